@@ -1,0 +1,90 @@
+"""What passes between families, the generation loop and runtimes, so that none imports another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensors = Mapping[str, Array]
+
+# A feed of at most this many tokens shares a step with other rows; a longer one runs alone.
+SHORT_FEED = 16
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    layers: int
+    kv_heads: int
+    head_size: int
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self.layers * 2 * self.kv_heads * self.head_size * 4
+
+
+@dataclass(frozen=True)
+class CacheRule:
+    """How a family's cache departs from one lasting entry for each token."""
+
+    # Once a sequence grows past this length, its cache is void and it is run again from the start.
+    restart_after: int | None = None
+    # Each full window of this many tokens is replaced by `summaries` entries: summarise(layer, entries).
+    window: int | None = None
+    summaries: int = 0
+    summarise: Callable[[int, Array], Array] | None = None
+
+    def window_start(self, position: int) -> int:
+        return position - position % self.window if self.window else 0
+
+    def entry(self, position: int) -> int:
+        """Where in the cache the token at that position goes."""
+        if not self.window:
+            return position
+        return position // self.window * self.summaries + position % self.window
+
+    def capacity(self, tokens: int) -> int:
+        """The most entries that a sequence holds on its way to that length."""
+        last = tokens - 1
+        return max(self.entry(last), self.entry(max(0, self.window_start(last) - 1))) + 1
+
+
+@dataclass(frozen=True)
+class Feed:
+    """New tokens for one slot, written to the cache after its first `past` entries."""
+
+    slot: int
+    past: int
+    inputs: Tensors  # each [tokens, ...]
+    keep: int = 1  # how many of the last positions go through the output head
+
+    def __len__(self) -> int:
+        return len(self.inputs["embeds"])
+
+
+class Batch(Protocol):
+    """A decoder with a KV cache of its own, whose slots come and go one by one."""
+
+    def reserve(self, count: int, capacity: int) -> list[int] | None:
+        """Return `count` slots of `capacity` entries, or None for now. An empty batch never refuses."""
+
+    def release(self, slot: int) -> None: ...
+
+    def run(self, feeds: Sequence[Feed]) -> list[Array]:
+        """Return each feed's logits, [keep, outputs]."""
+
+    def read(self, slot: int, layer: int, start: int, stop: int) -> Array:
+        """Copy keys and values out, as [2, kv_heads, stop - start, head_size]."""
+
+    def write(self, slot: int, layer: int, start: int, entries: Array) -> None: ...
+
+
+class Decoder(Protocol):
+    def batch(self, max_slots: int, budget_bytes: int) -> Batch: ...
+
+
+class Encoder(Protocol):
+    def __call__(self, inputs: Tensors) -> Array: ...
