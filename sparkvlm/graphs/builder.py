@@ -1,0 +1,127 @@
+"""Writes a forward pass as ONNX. Every value is a matrix, [tokens, width].
+
+Operators that runtimes fuse in ways of their own are kept whole, in the `sparkvlm` domain, and each
+runtime lowers them when it loads the graph. docs/formats.md defines them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from sparkvlm._contracts import Array
+from sparkvlm._errors import CheckpointError
+from sparkvlm.graphs.store import WeightStore
+from sparkvlm.graphs.weights import Dense, Weights
+
+_DOMAIN = "sparkvlm"
+_ACTIVATIONS = {
+    "gelu": "Gelu",
+    "gelu_new": "TanhGelu",
+    "gelu_pytorch_tanh": "TanhGelu",
+    "quick_gelu": "QuickGelu",
+    "silu": "Silu",
+}
+
+
+class Graph:
+    def __init__(self, weights: Weights, store: WeightStore, precision: str) -> None:
+        self.weights = weights
+        self._store = store
+        self._precision = precision
+        self._graph = onnx.GraphProto(name="sparkvlm")
+
+    def input(self, name: str, width: int) -> str:
+        return self._input(name, TensorProto.FLOAT, ["tokens", width])
+
+    def index_input(self, name: str) -> str:
+        return self._input(name, TensorProto.INT64, [f"{name}_count"])
+
+    def constant(self, value: Array) -> str:
+        name = f"w{len(self._graph.initializer)}"
+        # Shape inference needs to see small integer tensors, so those stay in the graph file.
+        small = value.dtype == np.int64
+        tensor = (
+            numpy_helper.from_array(value, name) if small else self._store.add(name, value.shape, [value])
+        )
+        self._graph.initializer.append(tensor)
+        return name
+
+    def tensor(self, name: str) -> str:
+        """A checkpoint's tensor as a matrix."""
+        value = self.weights.read(name)
+        return self.constant(value.reshape(-1, value.shape[-1]))
+
+    def linear(self, x: str, layer: Dense | str) -> str:
+        layer = Dense(layer) if isinstance(layer, str) else layer
+        shape, chunks = layer.matrix(self.weights)
+        weight = f"w{len(self._graph.initializer)}"
+        self._graph.initializer.append(self._store.add(weight, shape, chunks))
+        bias = layer.bias(self.weights)
+        return self._fused("Linear", x, weight, "" if bias is None else self.constant(bias))
+
+    def layer_norm(self, x: str, name: str, epsilon: float) -> str:
+        scale, bias = (self.constant(self.weights.read(f"{name}.{part}")) for part in ("weight", "bias"))
+        return self._node("LayerNormalization", x, scale, bias, epsilon=float(epsilon))
+
+    def rms_norm(self, x: str, name: str, epsilon: float, offset: float = 0.0) -> str:
+        scale = self.constant(self.weights.read(f"{name}.weight") + np.float32(offset))
+        return self._fused("RmsNorm", x, scale, epsilon=float(epsilon))
+
+    def activation(self, x: str, name: str) -> str:
+        if name not in _ACTIVATIONS:
+            raise CheckpointError(
+                f"The activation {name!r} is not implemented. "
+                f"Pass a checkpoint that uses one of: {', '.join(_ACTIVATIONS)}."
+            )
+        return self._fused(_ACTIVATIONS[name], x)
+
+    def rope(self, x: str, heads: int, head_size: int) -> str:
+        """Rotate each head's two halves by the graph's inputs `cos` and `sin`."""
+        cos, sin = (self.input(name, head_size // 2) for name in ("cos", "sin"))
+        return self._fused("Rope", x, cos, sin, heads=heads, head_size=head_size)
+
+    def attention(self, q: str, k: str, v: str, heads: int, head_size: int) -> str:
+        """Every token sees every other."""
+        return self._fused("Attention", q, k, v, heads=heads, head_size=head_size)
+
+    def cached_attention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:
+        """Each token sees its own row's cache, which it joins."""
+        return self._fused("CachedAttention", q, k, v, layer=layer, heads=heads)
+
+    def add(self, a: str, b: str) -> str:
+        return self._node("Add", a, b)
+
+    def multiply(self, a: str, b: str) -> str:
+        return self._node("Mul", a, b)
+
+    def regroup(self, x: str, width: int) -> str:
+        """Join consecutive tokens into wider ones."""
+        return self._node("Reshape", x, self.constant(np.array([-1, width], np.int64)))
+
+    def stack(self, *parts: str) -> str:
+        return self._node("Concat", *parts, axis=0)
+
+    def take(self, x: str, rows: str) -> str:
+        return self._node("Gather", x, rows, axis=0)
+
+    def finish(self, output: str) -> onnx.ModelProto:
+        self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, [None, None]))
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_DOMAIN, 1)]
+        return helper.make_model(self._graph, opset_imports=opsets, ir_version=8, producer_name="sparkvlm")
+
+    def _input(self, name: str, element: int, shape: list[Any]) -> str:
+        if all(known.name != name for known in self._graph.input):
+            self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
+        return name
+
+    def _fused(self, op: str, *inputs: str, **attributes: Any) -> str:
+        return self._node(op, *inputs, domain=_DOMAIN, **attributes)
+
+    def _node(self, op: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{op}_{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name

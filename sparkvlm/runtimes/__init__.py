@@ -1,0 +1,27 @@
+"""Private. Runs a bundle's graphs; the only importer of onnxruntime and openvino."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Protocol
+
+from sparkvlm._contracts import CacheShape, Decoder, Encoder
+
+ENGINES = ("onnx", "openvino")
+
+
+class Runtime(Protocol):
+    def encoder(self, graph: Path) -> Encoder: ...
+
+    def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
+
+
+def open_runtime(engine: str, device: str, threads: int) -> Runtime:
+    # Each import takes a while, and a job needs only one.
+    if engine == "onnx":
+        from sparkvlm.runtimes.ort.runtime import OrtRuntime
+
+        return OrtRuntime(device, threads)
+    from sparkvlm.runtimes.ov.runtime import OvRuntime
+
+    return OvRuntime(device, threads)

@@ -1,0 +1,113 @@
+"""Rewrites the `sparkvlm` operators as ONNX Runtime's fused ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from sparkvlm._contracts import Array, CacheShape
+from sparkvlm.runtimes.common import attributes
+
+_MICROSOFT = "com.microsoft"
+
+
+class Lowering:
+    """One method for each operator, named after it. `ragged` lets a step's rows differ in length."""
+
+    def __init__(self, cache: CacheShape | None = None, ragged: bool = False) -> None:
+        self._cache = cache
+        self._ragged = ragged
+        self._graph = onnx.GraphProto()
+        self._made: dict[str, str] = {}
+
+    def apply(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        self._graph.CopyFrom(model.graph)
+        del self._graph.node[:]
+        for node in model.graph.node:
+            if node.domain:
+                result = getattr(self, node.op_type)(*node.input, **attributes(node))
+                self._graph.node.append(helper.make_node("Identity", [result], node.output))
+            else:
+                self._graph.node.append(node)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_MICROSOFT, 1)]
+        return helper.make_model(self._graph, opset_imports=opsets, ir_version=8)
+
+    def Linear(self, x: str, weight: str, bias: str) -> str:
+        return self._node("Gemm", x, weight, bias, transB=1)
+
+    def RmsNorm(self, x: str, scale: str, epsilon: float) -> str:
+        return self._node("SimplifiedLayerNormalization", x, scale, epsilon=epsilon, axis=-1)
+
+    def Gelu(self, x: str) -> str:
+        return self._contrib("Gelu", x)
+
+    def TanhGelu(self, x: str) -> str:
+        return self._contrib("FastGelu", x)
+
+    def QuickGelu(self, x: str) -> str:
+        return self._contrib("QuickGelu", x, alpha=1.702)
+
+    def Silu(self, x: str) -> str:
+        return self._contrib("QuickGelu", x, alpha=1.0)
+
+    def Rope(self, x: str, cos: str, sin: str, heads: int, head_size: int) -> str:
+        # The tables hold one line for each token, so the positions simply count up from 0.
+        rotated = self._contrib("RotaryEmbedding", self._batched(x), self._ints(0), cos, sin, num_heads=heads)
+        return self._flat(rotated, heads * head_size)
+
+    def Attention(self, q: str, k: str, v: str, heads: int, head_size: int) -> str:
+        mixed = self._contrib("MultiHeadAttention", *map(self._batched, (q, k, v)), num_heads=heads)
+        return self._flat(mixed, heads * head_size)
+
+    def CachedAttention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:
+        """Only attention sees the padded [rows, width] layout; all other work is on real tokens."""
+        assert self._cache is not None
+        kv_heads, head_size = self._cache.kv_heads, self._cache.head_size
+        pad = self._input("pad", TensorProto.INT64, "rows", "width")
+        shape = ("rows", kv_heads, "capacity", head_size)
+        inputs = [self._node("Gather", part, pad) for part in (q, k, v)]
+        inputs += [self._input(f"past_{layer}_{part}", TensorProto.FLOAT, *shape) for part in (0, 1)]
+        inputs += [self._input("last", TensorProto.INT32, "rows"), self._input("total", TensorProto.INT32)]
+        if self._ragged:
+            inputs += [""] * 9 + [self._input("counts", TensorProto.INT32, "rows")]
+        mixed, *present = f"mixed_{layer}", f"present_{layer}_0", f"present_{layer}_1"
+        sizes: dict[str, Any] = {"num_heads": heads, "kv_num_heads": kv_heads}
+        self._graph.node.append(
+            helper.make_node("GroupQueryAttention", inputs, [mixed, *present], domain=_MICROSOFT, **sizes)
+        )
+        self._graph.output.extend(helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in present)
+        unpad = self._input("unpad", TensorProto.INT64, "tokens")
+        return self._node("Gather", self._flat(mixed, heads * head_size), unpad)
+
+    def _batched(self, x: str) -> str:
+        return self._node("Unsqueeze", x, self._ints(0))
+
+    def _flat(self, x: str, width: int) -> str:
+        return self._node("Reshape", x, self._ints(-1, width))
+
+    def _ints(self, *values: int) -> str:
+        return self._constant(f"ints{values}", np.array(values, np.int64))
+
+    def _constant(self, name: str, value: Array) -> str:
+        if name not in self._made:
+            self._graph.initializer.append(numpy_helper.from_array(value, name))
+        return self._made.setdefault(name, name)
+
+    def _input(self, name: str, element: int, *shape: int | str) -> str:
+        if name not in self._made:
+            self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
+        return self._made.setdefault(name, name)
+
+    def _contrib(self, op: str, *inputs: str, **settings: Any) -> str:
+        return self._node(op, *inputs, domain=_MICROSOFT, **settings)
+
+    def _node(self, op: str, *inputs: str, **settings: Any) -> str:
+        """Add a node, unless the same one is there already."""
+        key = repr((op, inputs, settings))
+        if key not in self._made:
+            self._made[key] = name = f"{op}.{len(self._made)}"
+            self._graph.node.append(helper.make_node(op, inputs, [name], name, **settings))
+        return self._made[key]

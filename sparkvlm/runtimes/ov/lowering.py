@@ -1,0 +1,107 @@
+"""Rebuilds a bundle's graph from OpenVINO's operators, in the patterns that its plugins fuse."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as op
+from onnx import helper
+
+from sparkvlm._contracts import CacheShape
+from sparkvlm.runtimes.common import attributes, map_tensors, read_graph
+from sparkvlm.runtimes.ov.paged import paged_attention
+
+Node = Any
+
+
+class Lowering:
+    """One method for each operator, named after it."""
+
+    def __init__(self, cache: CacheShape | None = None) -> None:
+        self._cache = cache
+        self._parameters: dict[str, Node] = {}
+
+    def apply(self, path: Path) -> ov.Model:
+        model = read_graph(path)
+        values: dict[str, Node] = {"": None}
+        for name, tensor in map_tensors(model, path.parent).items():
+            values[name] = op.constant(tensor, shared_memory=tensor.flags.writeable)
+        for item in model.graph.input:
+            kind = item.type.tensor_type
+            shape = [size.dim_value or -1 for size in kind.shape.dim]
+            values[item.name] = self._input(item.name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
+        for node in model.graph.node:
+            inputs = (values[name] for name in node.input)
+            values[node.output[0]] = getattr(self, node.op_type)(*inputs, **attributes(node))
+        return ov.Model([op.result(values[model.graph.output[0].name])], list(self._parameters.values()))
+
+    def Add(self, a: Node, b: Node) -> Node:
+        return op.add(a, b)
+
+    def Mul(self, a: Node, b: Node) -> Node:
+        return op.multiply(a, b)
+
+    def Reshape(self, x: Node, shape: Node) -> Node:
+        return op.reshape(x, shape, False)
+
+    def Concat(self, *parts: Node, axis: int) -> Node:
+        return op.concat(list(parts), axis)
+
+    def Gather(self, x: Node, rows: Node, axis: int) -> Node:
+        return op.gather(x, rows, axis)
+
+    def Linear(self, x: Node, weight: Node, bias: Node) -> Node:
+        product = op.matmul(x, weight, False, True)
+        return product if bias is None else op.add(product, _row(bias))
+
+    def LayerNormalization(self, x: Node, scale: Node, bias: Node, epsilon: float) -> Node:
+        normal = op.mvn(x, op.constant([1]), True, epsilon, "inside_sqrt")
+        return op.add(op.multiply(normal, _row(scale)), _row(bias))
+
+    def RmsNorm(self, x: Node, scale: Node, epsilon: float) -> Node:
+        mean = op.reduce_mean(op.power(x, np.float32(2)), op.constant([-1]), True)
+        inverse = op.power(op.sqrt(op.add(mean, np.float32(epsilon))), np.float32(-1))
+        return op.multiply(_row(scale), op.multiply(x, inverse))
+
+    def Gelu(self, x: Node) -> Node:
+        return op.gelu(x, "erf")
+
+    def TanhGelu(self, x: Node) -> Node:
+        return op.gelu(x, "tanh")
+
+    def QuickGelu(self, x: Node) -> Node:
+        return op.swish(x, np.float32(1.702))
+
+    def Silu(self, x: Node) -> Node:
+        return op.swish(x)
+
+    def Rope(self, x: Node, cos: Node, sin: Node, heads: int, head_size: int) -> Node:
+        halves = op.reshape(x, [0, heads, 2, head_size // 2], True)
+        swapped = op.gather(halves, [1, 0], 2)
+        cos, sin = (op.reshape(table, [0, 1, 1, head_size // 2], True) for table in (cos, sin))
+        signed = op.multiply(sin, np.array([-1, 1], np.float32).reshape(1, 1, 2, 1))
+        rotated = op.add(op.multiply(halves, cos), op.multiply(swapped, signed))
+        return op.reshape(rotated, [0, heads * head_size], True)
+
+    def Attention(self, q: Node, k: Node, v: Node, heads: int, head_size: int) -> Node:
+        order = [0, 2, 1, 3]
+        parts = (op.transpose(op.reshape(x, [1, -1, heads, head_size], False), order) for x in (q, k, v))
+        mixed = op.scaled_dot_product_attention(*parts)
+        return op.reshape(op.transpose(mixed, order), [-1, heads * head_size], False)
+
+    def CachedAttention(self, q: Node, k: Node, v: Node, layer: int, heads: int) -> Node:
+        assert self._cache is not None
+        return paged_attention(q, k, v, layer, heads, self._cache, self._input)
+
+    def _input(self, name: str, element: Any, shape: list[int]) -> Node:
+        if name not in self._parameters:
+            self._parameters[name] = op.parameter(shape, element, name=name)
+            self._parameters[name].output(0).set_names({name})
+        return self._parameters[name]
+
+
+def _row(vector: Node) -> Node:
+    return op.constant(vector.data[None])
