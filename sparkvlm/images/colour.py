@@ -1,0 +1,59 @@
+"""Any of Pillow's modes as 8-bit sRGB on a white ground."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+from PIL import Image, ImageCms
+
+_SRGB = ImageCms.createProfile("sRGB")
+
+
+def to_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _to_8_bits(image)
+    alpha = None
+    if image.has_transparency_data:
+        # Grey stays grey for now, since its profile would not fit RGB.
+        image = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
+        alpha = image.getchannel("A")
+        image = image.convert(image.mode[:-1])
+    if image.mode not in ("L", "RGB", "CMYK"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    if profile:
+        image = _apply_profile(image, profile)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha is None:
+        return image
+    ground = Image.new("RGB", image.size, "white")
+    ground.paste(image, mask=alpha)
+    return ground
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Scale deep grey, which Pillow's own conversion clips to white."""
+    values = np.asarray(image)
+    if image.mode.startswith("I;16"):
+        low, high = 0.0, 65535.0
+    else:
+        # These modes have no fixed white: take the smallest usual range that holds every value.
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        low, peak = min(0.0, float(values.min())), float(values.max())
+        high = next((top for top in (1.0, 255.0, 65535.0) if peak <= top), peak)
+    scaled = (values.astype(np.float32) - low) * (255 / (high - low)) + 0.5
+    grey = Image.fromarray(scaled.astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
+    return grey
+
+
+def _apply_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if ImageCms.getProfileDescription(source).startswith("sRGB"):
+            return image
+        return ImageCms.profileToProfile(image, source, _SRGB, outputMode="RGB") or image
+    except (OSError, ImageCms.PyCMSError):
+        return image  # viewers, too, show a picture whose profile is broken

@@ -1,0 +1,27 @@
+"""Private. One module for each family: its forward pass, its prompt and its pixel layout."""
+
+from __future__ import annotations
+
+from sparkvlm._errors import CheckpointError
+from sparkvlm.models.assets import Assets
+from sparkvlm.models.family import Family
+from sparkvlm.models.gpt2 import Gpt2
+from sparkvlm.models.smolvlm import SmolVlm
+
+_FAMILIES: tuple[type[Family], ...] = (SmolVlm, Gpt2)
+
+
+def family_for(assets: Assets) -> Family:
+    model_type = assets.json("config.json").get("model_type")
+    for family in _FAMILIES:
+        if model_type in family.model_types:
+            try:
+                return family(assets)
+            except KeyError as error:
+                raise CheckpointError(
+                    f"The configs in {assets.folder} lack the key {error}. Pass the publisher's files unchanged."
+                ) from error
+    known = ", ".join(name for family in _FAMILIES for name in family.model_types)
+    raise CheckpointError(
+        f"{assets.folder} has the unknown model_type {model_type!r}. Pass a checkpoint of type: {known}."
+    )

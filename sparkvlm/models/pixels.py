@@ -1,0 +1,56 @@
+"""Pixel arithmetic that the vision families share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sparkvlm._contracts import Array
+from sparkvlm.images.picture import Picture
+
+NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})
+
+
+def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
+    """Return [height, width, 3] floats, rescaled and standardised as the preprocessor config says."""
+    values = np.asarray(image).astype(np.float32).reshape(image.height, -1)
+    if config.get("do_rescale", True):
+        values *= np.float32(config.get("rescale_factor", 1 / 255))
+    if config.get("do_normalize", True):
+        # Spread along a whole line, since numpy is slow to broadcast over an axis of 3.
+        values -= np.tile(np.array(config["image_mean"], np.float32), image.width)
+        values /= np.tile(np.array(config["image_std"], np.float32), image.width)
+    return values.reshape(image.height, image.width, 3)
+
+
+def block_order(rows: int, columns: int, merge: int) -> Array:
+    """Number a grid's cells so that each merge x merge block's cells come one after another."""
+    cells = np.arange(rows * columns).reshape(rows // merge, merge, columns // merge, merge)
+    return cells.transpose(0, 2, 1, 3).ravel()
+
+
+def patches(pixels: Array, size: int, merge: int) -> Array:
+    """Cut [height, width, 3] into patches in block order, each flattened as (channel, y, x).
+
+    Attention does not mind the order, and this one makes merging neighbours a plain reshape.
+    """
+    rows, columns = pixels.shape[0] // size, pixels.shape[1] // size
+    grid = pixels[: rows * size, : columns * size].reshape(rows, size, columns, size, 3)
+    return grid.transpose(0, 2, 4, 1, 3).reshape(rows * columns, -1)[block_order(rows, columns, merge)]
+
+
+def tiles(pixels: Array, size: int) -> list[Array]:
+    height, width, _ = pixels.shape
+    return [pixels[y : y + size, x : x + size] for y in range(0, height, size) for x in range(0, width, size)]
+
+
+def tiles_filled(side: int, tile: int) -> int:
+    """How many tiles a side of that many pixels is worth: a tile counts once it is half full."""
+    return max(1, (side + tile // 2) // tile)
+
+
+def plan_key(picture: Picture, *settings: object) -> str:
+    return f"{picture.digest.hex()}{settings!r}"

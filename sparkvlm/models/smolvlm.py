@@ -1,0 +1,150 @@
+"""SmolVLM (Idefics3): square tiles through SigLIP, merged by pixel shuffle, into a Llama decoder."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sparkvlm._contracts import Tensors
+from sparkvlm.graphs.builder import Graph
+from sparkvlm.images.picture import Picture, Size
+from sparkvlm.models import pixels
+from sparkvlm.models.assets import Assets, require
+from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
+from sparkvlm.models.layers import Llama, output_head, vit_layer
+from sparkvlm.models.tokenizer import Piece
+
+# Published configs leave out what equals transformers' defaults.
+_VISION_DEFAULTS = {
+    "hidden_size": 1152,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 16,
+    "image_size": 224,
+    "patch_size": 32,
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": 1e-6,
+}
+_LONGEST_EDGE = 4096  # the publisher's processor never goes above this
+_FENCE = "<fake_token_around_image>"
+
+
+class SmolVlm(VisionFamily):
+    name = "SmolVLM"
+    model_types = ("idefics3", "smolvlm")
+    embedding = "model.text_model.embed_tokens.weight"
+    turn_markers = ("<|im_start|>",)
+    stop_tokens = ("<end_of_utterance>",)
+    placeholder = placeholder_example = "<image>"
+    preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size", "do_image_splitting"}
+
+    def __init__(self, assets: Assets) -> None:
+        super().__init__(assets)
+        text = self.config["text_config"]
+        require(text, model_type="llama", qk_layer_norms=False, use_resampler=False)
+        self._text = Llama.read(text)
+        self._vision: dict[str, Any] = {**_VISION_DEFAULTS, **self.config["vision_config"]}
+        self._merge = self.config.get("scale_factor", 2)
+        self.tile, self.patch = self._vision["image_size"], self._vision["patch_size"]
+        require(self._preprocessor, max_image_size={"longest_edge": self.tile})
+        self.tile_tokens = (self.tile // self.patch // self._merge) ** 2
+        self.cache_shape = self._text.cache_shape
+        self.context_length = text.get("max_position_embeddings", 2048)
+        self.vocab_size = text["vocab_size"]
+
+    def decoder(self, g: Graph) -> str:
+        return self._text.forward(g, "model.text_model", output_head(g, self.config, self.embedding))
+
+    def tower(self, g: Graph) -> str:
+        at, side = "model.vision_model", self.tile // self.patch
+        places = g.weights.read(f"{at}.embeddings.position_embedding.weight")
+        x = g.linear(g.input("patches", 3 * self.patch**2), f"{at}.embeddings.patch_embedding")
+        x = g.add(x, g.constant(places[pixels.block_order(side, side, self._merge)]))
+        for index in range(self._vision["num_hidden_layers"]):
+            x = vit_layer(g, x, f"{at}.encoder.layers.{index}", self._vision)
+        x = g.layer_norm(x, f"{at}.post_layernorm", self._vision["layer_norm_eps"])
+        x = g.regroup(x, self._vision["hidden_size"] * self._merge**2)
+        return g.linear(x, "model.connector.modality_projection.proj")
+
+    def position_inputs(self, prompt: Prompt, start: int, stop: int, total: int) -> Tensors:
+        return self._text.rotation(start, stop)
+
+    def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
+        plans = [self._plan(picture, options) for picture in pictures]
+        ids = self.tokenizer.encode(self.with_markup(pieces, [self._markup(*plan.grid) for plan in plans]))
+        bos, image = (self.tokenizer.added[name].id for name in (*self.turn_markers, self.placeholder))
+        ids = ids if ids[:1] == [bos] else [bos, *ids]
+        return Prompt(ids, plans, [at for at, token in enumerate(ids) if token == image])
+
+    def _markup(self, rows: int, columns: int) -> str:
+        tile = self.placeholder * self.tile_tokens
+        overview = f"{_FENCE}<global-img>{tile}{_FENCE}"
+        if rows * columns == 1:
+            return overview
+        lines = (
+            "".join(f"{_FENCE}<row_{row + 1}_col_{column + 1}>{tile}" for column in range(columns))
+            for row in range(rows)
+        )
+        return "\n".join([*lines, "", overview])
+
+    def _plan(self, picture: Picture, options: ImageOptions) -> ImagePlan:
+        config = self.preprocessor(options)
+        first = picture.size
+        if config.get("do_resize", True):
+            first = _scaled(first, min(config["size"]["longest_edge"], _LONGEST_EDGE))
+        columns, rows = self._grid(picture.size, first, config, options)
+        target = (columns * self.tile, rows * self.tile)
+        resample = config.get("resample", 1)
+
+        def views() -> list[Tensors]:
+            image = picture.rgb(None if options.detail == "reference" else target)
+            # The publisher goes by way of `first`. That detour is kept wherever we promise its answers.
+            if options.detail != "auto" and image.size == picture.size:
+                image = image.resize(first, resample)
+            image = image.resize(target, resample)
+            parts = pixels.tiles(pixels.normalise(image, config), self.tile)
+            if len(parts) > 1:
+                parts.append(pixels.normalise(image.resize((self.tile, self.tile), resample), config))
+            return [{"patches": pixels.patches(part, self.patch, self._merge)} for part in parts]
+
+        key = pixels.plan_key(picture, options)
+        return ImagePlan(key, self._tokens(columns, rows), views, grid=(rows, columns))
+
+    def _grid(self, size: Size, first: Size, config: Mapping[str, Any], options: ImageOptions) -> Size:
+        """Columns and rows of tiles."""
+        columns, rows = self._cover(first)
+        if options.detail == "low" or not config.get("do_image_splitting", True):
+            columns = rows = 1
+        elif options.detail == "auto":
+            columns = min(columns, pixels.tiles_filled(size[0], self.tile))
+            rows = min(rows, pixels.tiles_filled(size[1], self.tile))
+        while options.max_tokens is not None and self._tokens(columns, rows) > options.max_tokens:
+            if columns == rows == 1:
+                raise over_token_cap(self.tile_tokens, options)
+            # Take from the direction in which the picture's pixels are spread thinnest.
+            if rows == 1 or (columns > 1 and columns / size[0] > rows / size[1]):
+                columns -= 1
+            else:
+                rows -= 1
+        return columns, rows
+
+    def _cover(self, size: Size) -> Size:
+        """The publisher's grid. Its floating-point steps decide borderline cases, so they are kept."""
+        width, height = size
+        ratio = width / height
+        if width >= height:
+            columns = math.ceil(width / self.tile)
+            return columns, max(1, math.ceil(int(columns * self.tile / ratio) / self.tile))
+        rows = math.ceil(height / self.tile)
+        return max(1, math.ceil(int(rows * self.tile * ratio) / self.tile)), rows
+
+    def _tokens(self, columns: int, rows: int) -> int:
+        return self.tile_tokens * (1 if columns * rows == 1 else columns * rows + 1)
+
+
+def _scaled(size: Size, longest: int) -> Size:
+    """Bring the longer side to `longest`, and the shorter to an even number."""
+    ratio = size[0] / size[1]
+    shorter = int(longest / ratio) if ratio >= 1 else int(longest * ratio)
+    shorter = max(1, shorter + shorter % 2)
+    return (longest, shorter) if ratio >= 1 else (shorter, longest)

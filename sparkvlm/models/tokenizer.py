@@ -1,0 +1,98 @@
+"""Text to token ids, keeping what a user wrote apart from the prompt's markup."""
+
+from __future__ import annotations
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from sparkvlm.models.assets import Assets
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a prompt. Only in markup do special-token strings count as special tokens."""
+
+    text: str
+    markup: bool
+
+
+@dataclass(frozen=True)
+class AddedToken:
+    id: int
+    special: bool = True
+    lstrip: bool = False
+    rstrip: bool = False
+
+
+class Tokenizer(ABC):
+    def __init__(self, added: dict[str, AddedToken]) -> None:
+        self.added = added
+        longest_first = sorted(added, key=len, reverse=True)
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    @abstractmethod
+    def encode_text(self, text: str, first: bool) -> list[int]:
+        """Encode ordinary text. `first` says that no token comes before it."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Return the text, without special tokens."""
+
+    def encode(self, pieces: Iterable[Piece]) -> list[int]:
+        """Give what the tokenizer would for the joined text, had the user's part no special strings."""
+        texts, tokens = [""], []
+        for piece in pieces:
+            head, *rest = self._pattern.split(piece.text) if piece.markup else [piece.text]
+            texts[-1] += head
+            tokens += [self.added[name] for name in rest[::2]]
+            texts += rest[1::2]
+        ids: list[int] = []
+        for before, text, after in zip([None, *tokens], texts, [*tokens, None], strict=True):
+            text = text.lstrip() if before and before.rstrip else text
+            text = text.rstrip() if after and after.lstrip else text
+            ids += self.encode_text(text, before is None) if text else []
+            ids += [after.id] if after else []
+        return ids
+
+
+class JsonTokenizer(Tokenizer):
+    """A checkpoint's `tokenizer.json`."""
+
+    def __init__(self, assets: Assets) -> None:
+        self._assets = assets
+        spec = assets.json("tokenizer.json")
+        added = {
+            token["content"]: AddedToken(token["id"], token["special"], token["lstrip"], token["rstrip"])
+            for token in spec["added_tokens"]
+        }
+        super().__init__(added)
+        spec.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
+        self._first = self._later = _compile(json.dumps(spec))
+        if (spec.get("pre_tokenizer") or {}).get("prepend_scheme") == "first":
+            spec["pre_tokenizer"]["prepend_scheme"] = "never"
+            self._later = _compile(json.dumps(spec))
+
+    @cached_property
+    def _whole(self) -> Any:
+        return _compile(self._assets.text("tokenizer.json"))
+
+    def encode_text(self, text: str, first: bool) -> list[int]:
+        return list((self._first if first else self._later).encode(text, add_special_tokens=False).ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        # An output head can have more rows than there are tokens.
+        known = [token for token in ids if self._whole.id_to_token(token) is not None]
+        return self._whole.decode(known, skip_special_tokens=True)
+
+
+def _compile(spec: str) -> Any:
+    tokenizer = tokenizers.Tokenizer.from_str(spec)
+    # From tokenizers 1.0 on, only a compiled tokenizer encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
