@@ -1,0 +1,1 @@
+"""Private. Finds a checkpoint, converts it once, caches it and verifies it."""

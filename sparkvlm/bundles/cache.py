@@ -1,0 +1,56 @@
+"""The one folder on each machine where bundles live."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from sparkvlm._errors import CheckpointError
+from sparkvlm.bundles.bundle import Bundle
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("SPARKVLM_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sparkvlm"
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if folder.is_absolute() and os.access(nearest, os.W_OK):
+        return folder
+    # Executors often run as a user with no home.
+    return Path(tempfile.gettempdir()) / f"sparkvlm-{os.getuid()}"
+
+
+def find(key: str) -> Bundle | None:
+    try:
+        return Bundle.open(cache_folder() / "bundles" / key)
+    except CheckpointError:
+        return None
+
+
+def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:
+    """Return the cached bundle, having `fill` write it first if it is absent or damaged.
+
+    One process fills while others wait. The folder appears whole or not at all.
+    """
+    if bundle := find(key):
+        return bundle
+    folder = cache_folder() / "bundles" / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if bundle := find(key):
+            return bundle
+        partial = Path(f"{folder}.partial")
+        for stale in (partial, folder):
+            shutil.rmtree(stale, ignore_errors=True)
+        partial.mkdir()
+        try:
+            fill(partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return Bundle.open(folder)

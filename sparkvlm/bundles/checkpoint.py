@@ -1,0 +1,104 @@
+"""Reads a publisher's safetensors files, a tensor at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, about bfloat16)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from sparkvlm._contracts import Array
+from sparkvlm._errors import CheckpointError
+from sparkvlm.models.assets import Assets
+
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if (folder / _SINGLE).is_file():
+        return [folder / _SINGLE]
+    if not (folder / _INDEX).is_file():
+        raise _no_weights(folder)
+    shards = [folder / name for name in sorted(set(Assets(folder).json(_INDEX)["weight_map"].values()))]
+    if missing := [shard.name for shard in shards if not shard.is_file()]:
+        raise CheckpointError(
+            f"A shard is missing from {folder}: {', '.join(missing)}. "
+            "Download the checkpoint again, or pass its Hugging Face id."
+        )
+    return shards
+
+
+def refuse_export(folder: Path) -> None:
+    """Say so if the folder holds a model that another tool exported."""
+    if any(folder.glob("*.safetensors")):
+        return
+    for kind, patterns in {"OpenVINO": ["*.xml"], "ONNX": ["*.onnx", "onnx/*.onnx"]}.items():
+        if any(any(folder.glob(pattern)) for pattern in patterns):
+            raise CheckpointError(
+                f"{folder} holds an already exported {kind} model. sparkvlm builds its own graphs: pass "
+                "the publisher's checkpoint (config.json and safetensors files) or its Hugging Face id."
+            )
+
+
+def _no_weights(folder: Path) -> CheckpointError:
+    pickled = " PyTorch .bin files are not read." if any(folder.glob("*.bin")) else ""
+    return CheckpointError(
+        f"{folder} has neither {_SINGLE} nor {_INDEX}.{pickled} Pass a checkpoint saved as safetensors."
+    )
+
+
+class Checkpoint:
+    """`rename` maps a stored tensor name to the one that the family's code uses."""
+
+    def __init__(self, folder: Path, rename: Callable[[str], str], on_read: Callable[[int], None]) -> None:
+        self._folder = folder
+        self._on_read = on_read
+        self._tensors: dict[str, tuple[Path, str, tuple[int, ...]]] = {}
+        for path in weight_files(folder):
+            try:
+                with safe_open(path, "np") as file:
+                    for name in file.keys():  # noqa: SIM118  (not a dict)
+                        self._tensors[rename(name)] = (path, name, tuple(file.get_slice(name).get_shape()))
+            except SafetensorError as error:
+                raise CheckpointError(
+                    f"{path} is truncated or damaged ({error}). Download it again; in a git clone, "
+                    "run `git lfs pull`."
+                ) from error
+
+    @property
+    def values(self) -> int:
+        return sum(int(np.prod(shape)) for _, _, shape in self._tensors.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._find(name)[2]
+
+    def read(self, name: str, rows: slice = slice(None)) -> Array:
+        return self.read_stored(name, rows).astype(np.float32, copy=False)
+
+    def read_stored(self, name: str, rows: slice) -> Array:
+        path, stored, _ = self._find(name)
+        # Opened for each read, so that the pages already read stop counting as this process's memory.
+        with safe_open(path, "np") as file:
+            tensor = file.get_slice(stored)
+            if tensor.get_dtype() not in ("F32", "F16", "BF16"):
+                raise CheckpointError(
+                    f"{stored} in {path} is stored as {tensor.get_dtype()}. "
+                    "Pass the unquantised checkpoint (bf16, fp16 or fp32) and choose a precision."
+                )
+            value = tensor[rows]
+        self._on_read(value.size)
+        return value
+
+    def _find(self, name: str) -> tuple[Path, str, tuple[int, ...]]:
+        if name not in self._tensors:
+            raise CheckpointError(
+                f"{self._folder} has no tensor {name}, which its config.json calls for. "
+                "Pass a complete checkpoint, with any adapter merged in."
+            )
+        return self._tensors[name]

@@ -1,0 +1,49 @@
+"""Turns a checkpoint into a bundle."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, FileEntry, Manifest
+from sparkvlm.bundles.checkpoint import Checkpoint
+from sparkvlm.graphs.builder import Graph
+from sparkvlm.graphs.store import WeightStore
+from sparkvlm.models import family_for
+from sparkvlm.models.assets import ASSET_NAMES, Assets
+from sparkvlm.models.family import VisionFamily
+
+_EMBEDDING_ROWS = 4096  # copied at a time
+
+
+def convert(source: Path, target: Path, name: str, revision: str, precision: str) -> None:
+    family = family_for(Assets(source))
+    with Progress(console=Console(stderr=True)) as progress:
+        task = progress.add_task(f"Converting {Path(name).name} to {precision}")
+        weights = Checkpoint(source, family.tensor_name, lambda values: progress.advance(task, values))
+        progress.update(task, total=weights.values)
+
+        passes = {DECODER: family.decoder}
+        if isinstance(family, VisionFamily) and family.has_tower:
+            passes[VISION] = family.tower
+        for file_name, forward in passes.items():
+            store = (target / file_name).with_suffix(".bin")
+            with store.open("wb") as file:
+                graph = Graph(weights, WeightStore(file, store.name), precision)
+                (target / file_name).write_bytes(graph.finish(forward(graph)).SerializeToString())
+
+        tokens, width = weights.shape(family.embedding)
+        with (target / EMBEDDINGS).open("wb") as file:
+            for at in range(0, tokens, _EMBEDDING_ROWS):
+                rows = weights.read_stored(family.embedding, slice(at, min(at + _EMBEDDING_ROWS, tokens)))
+                file.write(rows.tobytes())
+
+        for asset in ASSET_NAMES:
+            if (source / asset).is_file():
+                shutil.copyfile(source / asset, target / asset)
+        files = {path.name: FileEntry.of(path) for path in sorted(target.iterdir())}
+        Manifest(name, revision, precision, rows.dtype.name, width, files).write(target)
+        progress.update(task, completed=weights.values)

@@ -1,0 +1,58 @@
+"""Fetches checkpoints from the Hugging Face hub."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+from sparkvlm._errors import CheckpointError
+from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.models.assets import ASSET_NAMES
+
+_COMMIT = "commit"
+
+
+def configs(repo: str, revision: str) -> tuple[str, Path]:
+    """Return the revision's commit, and a folder with its small files.
+
+    The first answer is kept. So later loads need no network, and a publisher's update never changes
+    a job's answers unasked.
+    """
+    folder = cache_folder() / "hub" / repo / quote(revision, safe="")
+    if not folder.is_dir():
+        snapshot = _download(repo, revision, list(ASSET_NAMES))
+        if not (snapshot / "config.json").is_file():
+            raise CheckpointError(f"{repo} has no config.json. Pass the id of a transformers checkpoint.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            partial = Path(scratch) / "partial"
+            partial.mkdir()
+            for name in set(ASSET_NAMES) & set(os.listdir(snapshot)):
+                shutil.copyfile(snapshot / name, partial / name)
+            (partial / _COMMIT).write_text(snapshot.name, encoding="utf-8")
+            try:
+                partial.rename(folder)
+            except OSError:
+                if not folder.is_dir():  # otherwise another process got there first
+                    raise
+    return (folder / _COMMIT).read_text(encoding="utf-8"), folder
+
+
+def weights(repo: str, commit: str) -> Path:
+    return _download(repo, commit, [*ASSET_NAMES, "model*.safetensors", "model.safetensors.index.json"])
+
+
+def _download(repo: str, revision: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import, and executors never need it
+
+    try:
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # the client's HTTP library, and so its errors, differ between releases
+        raise CheckpointError(
+            f"{repo} is not a folder here, and could not be downloaded from the Hugging Face hub "
+            f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0]}). Check the name and the "
+            "network, set HF_TOKEN for a gated model, or pass a folder that holds the checkpoint."
+        ) from error
