@@ -1,0 +1,38 @@
+"""Vision-language models as Spark ML stages, in pure Python.
+
+The public API is what this module, `sparkvlm.base` and `sparkvlm.annotator` export.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sparkvlm._errors import CheckpointError, RowError
+from sparkvlm._request import Request, Result
+from sparkvlm._version import __version__
+from sparkvlm.model import Model, load
+
+if TYPE_CHECKING:
+    from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
+    from sparkvlm.spark.session import start  # noqa: F401
+
+__all__ = ["CheckpointError", "Model", "Request", "Result", "RowError", "__version__", "load", "version"]
+
+# These need pyspark, which is optional, so they are imported on first use.
+_SPARK_NAMES = {
+    "start": "sparkvlm.spark.session",
+    "DocumentAssembler": "sparkvlm.base",
+    "Finisher": "sparkvlm.base",
+    "ImageAssembler": "sparkvlm.base",
+}
+
+
+def version() -> str:
+    return __version__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SPARK_NAMES:
+        raise AttributeError(f"module 'sparkvlm' has no attribute {name!r}")
+    return getattr(import_module(_SPARK_NAMES[name]), name)

@@ -1,0 +1,33 @@
+"""What goes into a model for one row, and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt, and the images it asks about: paths, encoded bytes or PIL images.
+
+    `origin` names the row in errors; it defaults to the first image's path.
+    """
+
+    prompt: str | None = None
+    images: Sequence[Any] = ()
+    _: KW_ONLY
+    origin: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One row's answer. A failed row has an `error`, an `error_kind` and no text."""
+
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)  # the new tokens, a stop token included
+    prompt_tokens: int = 0
+    finish_reason: str = "error"  # or "stop", or "length"
+    logprob: float | None = None  # the mean over the new tokens
+    error: str | None = None
+    error_kind: str | None = None

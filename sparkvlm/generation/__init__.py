@@ -1,0 +1,1 @@
+"""Private. The decode loop that all families share. It names no family and no runtime."""

@@ -1,0 +1,68 @@
+"""The whole product without Spark."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sparkvlm import _hardware
+from sparkvlm._options import Options
+from sparkvlm._prompts import build_prompt
+from sparkvlm._request import Request, Result
+from sparkvlm._run import Loaded, Run, as_request
+from sparkvlm.bundles.bundle import DECODER, VISION, Bundle
+from sparkvlm.bundles.source import Source
+from sparkvlm.runtimes import open_runtime
+
+__all__ = ["Model", "load"]
+
+
+class Model:
+    """A loaded model. Get one from `sparkvlm.load`."""
+
+    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int) -> None:
+        self.name = bundle.manifest.name
+        self.engine = engine
+        self.precision = bundle.manifest.precision
+        self.device = device
+        family = Source.of(bundle).family()
+        runtime = open_runtime(engine, device, threads)
+        tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
+        decoder = runtime.decoder(bundle.folder / DECODER, family.cache_shape)
+        self._loaded = Loaded(family, bundle.embeddings(), decoder, tower)
+
+    def generate(self, requests: Iterable[Request | str], **options: Any) -> Iterator[Result]:
+        """Answer the requests lazily and in order. docs/parameters.md lists the options."""
+        rows = [requests] if isinstance(requests, (Request, str)) else requests
+        return Run(self._loaded, self._checked(options)).results(rows)
+
+    def count_tokens(self, request: Request | str, **options: Any) -> int:
+        """Return the prompt's length, images included, without running the model."""
+        return len(build_prompt(self._loaded.family, as_request(request), self._checked(options)).token_ids)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, engine={self.engine!r}, precision={self.precision!r})"
+
+    def _checked(self, keywords: dict[str, Any]) -> Options:
+        options = Options(**keywords)
+        options.check_for(self._loaded.family)
+        return options
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    engine: str = "auto",
+    precision: str = "auto",
+    device: str = "cpu",
+    threads: int | None = None,
+    revision: str | None = None,
+) -> Model:
+    """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be 1 or more; got {threads}.")
+    engine = _hardware.choose_engine(engine, device)
+    source = Source.resolve(name, revision)
+    bundle = source.bundle(_hardware.choose_precision(precision, source.precision))
+    return Model(bundle, engine, device, threads or _hardware.cores())
