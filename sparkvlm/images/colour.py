@@ -11,6 +11,8 @@ _SRGB = ImageCms.createProfile("sRGB")
 
 
 def to_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    _scale_transparent_colour(image)
+    image.load()
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_8_bits(image)
     alpha = None
@@ -30,6 +32,18 @@ def to_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     ground = Image.new("RGB", image.size, "white")
     ground.paste(image, mask=alpha)
     return ground
+
+
+def _scale_transparent_colour(image: Image.Image) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but not the colour that the file declares transparent."""
+    key, tiles = image.info.get("transparency"), getattr(image, "tile", None)
+    if image.format != "PNG" or key is None or not tiles:
+        return
+    stored = tiles[0][3]
+    if stored == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in key)
+    elif stored in ("L;2", "L;4") and key <= (white := 2 ** int(stored[-1]) - 1):
+        image.info["transparency"] = key * 255 // white
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

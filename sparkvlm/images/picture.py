@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-import io
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from sparkvlm._errors import RowError
+from sparkvlm.images import formats
 from sparkvlm.images.colour import to_rgb
+from sparkvlm.images.limits import Limits
 
 Size = tuple[int, int]  # width, height
 _ORIENTATION = 0x0112
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _RAW_MODES = {1: ("L", "L"), 3: ("RGB", "BGR"), 4: ("RGBA", "BGRA")}
 
 
@@ -28,74 +36,94 @@ class Pixels:
     channels: int
     data: bytes
 
+    @classmethod
+    def or_file(
+        cls, width: int | None, height: int | None, channels: int | None, data: bytes | None
+    ) -> Pixels | bytes | None:
+        """Nothing in Spark's struct says whether its bytes are pixels or a file, so go by their number."""
+        if (
+            data
+            and width
+            and height
+            and width > 0
+            and channels in _RAW_MODES
+            and len(data) == width * height * channels
+        ):
+            return cls(int(width), int(height), int(channels), bytes(data))
+        return data
+
+    def image(self) -> Image.Image:
+        mode, order = _RAW_MODES[self.channels]
+        return Image.frombytes(mode, (self.width, self.height), self.data, "raw", order)
+
 
 @dataclass(frozen=True)
 class Picture:
     size: Size  # upright
     digest: bytes  # of the content
-    _open: Callable[[], Image.Image]
+    _decode: Callable[[Size | None], Image.Image]
 
     def rgb(self, shrinking_to: Size | None = None) -> Image.Image:
         """Decode. Given the size it is about to be shrunk to, a large JPEG comes back smaller."""
-        try:
-            image = self._open()
+        return self._decode(shrinking_to)
+
+
+def from_file(data: bytes, name: str, limits: Limits, frame: int = 0) -> Picture:
+    def header() -> Image.Image:
+        image = formats.open_header(data, name)
+        if frame:
+            image.seek(frame)
+        return image
+
+    with formats.blaming(data):
+        first = header()
+        _check(first, limits)
+        # Pillow turns a TIFF by itself, and would decode a whole PNG just to look for its EXIF.
+        skip = name == "TIFF" or (name == "PNG" and b"eXIf" not in data and b"type exif" not in data)
+        turn = 1 if skip else _orientation(first)
+        size = _turned(first.size, turn)
+
+    def decode(shrinking_to: Size | None) -> Image.Image:
+        with formats.blaming(data):
+            image = header()
             if shrinking_to:
                 # Twice the target, so that the resize that follows still has detail to filter.
-                width, height = (2 * side for side in shrinking_to)
-                image.draft(None, (width, height) if image.size == self.size else (height, width))
-            # A picture that the caller has already converted keeps its colours.
-            profile = image.info.get("icc_profile") if image.format else None
-            image.load()
-            if _orientation(image) != 1:
-                image = ImageOps.exif_transpose(image)
-            return to_rgb(image, profile)
-        except Exception as error:  # decoders raise all sorts on damaged files
-            raise _undecodable(error) from error
+                image.draft(None, _turned((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
+            with formats.decoding(image):
+                return _upright(to_rgb(image, image.info.get("icc_profile")), turn)
+
+    return Picture(size, hashlib.sha256(data).digest() + bytes(str(frame), "ascii"), decode)
 
 
-def open_picture(source: object) -> Picture:
-    if isinstance(source, (str, os.PathLike)):
-        try:
-            source = Path(source).read_bytes()
-        except OSError as error:
-            raise RowError("not_found", f"Cannot read the image: {error}.") from error
-    if source is None:
-        raise RowError("missing_image", "The image is null. Filter such rows out, or fill the column.")
-    if isinstance(source, Pixels):
-        mode, order = _RAW_MODES[source.channels]
-        source = Image.frombytes(mode, (source.width, source.height), source.data, "raw", order)
-    try:
-        if isinstance(source, Image.Image):
-            given = source
-            content = (
-                repr((given.mode, given.size, given.info, given.getpalette())).encode() + given.tobytes()
-            )
-            return _picture(content, lambda: given)
-        if isinstance(source, (bytes, bytearray, memoryview)):
-            data = bytes(source)
-            if not data:
-                raise RowError(
-                    "empty_image", "The image has no bytes: its file is empty or was not decodable."
-                )
-            return _picture(data, lambda: Image.open(io.BytesIO(data)))
-    except RowError:
-        raise
-    except Exception as error:
-        raise _undecodable(error) from error
-    raise RowError("not_an_image", f"An image is a path, bytes or a PIL image, not {type(source).__name__}.")
+def from_image(image: Image.Image, limits: Limits) -> Picture:
+    with formats.blaming(b""), formats.decoding(image):
+        _check(image, limits)
+        # A picture that the caller has already converted keeps its colours.
+        rgb = to_rgb(image, image.info.get("icc_profile") if image.format else None)
+        rgb = _upright(rgb, _orientation(image))
+        # A copy, since the caller may reuse or close theirs before we come to it.
+        rgb = rgb.copy() if rgb is image else rgb
+        digest = hashlib.sha256(repr(rgb.size).encode() + rgb.tobytes()).digest()
+    return Picture(rgb.size, digest, lambda _: rgb)
 
 
-def _picture(content: bytes, opener: Callable[[], Image.Image]) -> Picture:
-    image = opener()
-    size = image.size[::-1] if _orientation(image) > 4 else image.size
-    return Picture(size, hashlib.sha256(content).digest(), opener)
+def _check(image: Image.Image, limits: Limits) -> None:
+    if not (image.width > 0 and image.height > 0):
+        raise RowError("empty_image", "The image has no pixels. Replace it.")
+    limits.check_pixels(*image.size)
 
 
 def _orientation(image: Image.Image) -> int:
-    value = image.getexif().get(_ORIENTATION)
-    return value if value in range(1, 9) else 1
+    try:
+        value = image.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError):  # viewers, too, show a picture whose EXIF is broken
+        return 1
+    return value if value in _TO_UPRIGHT else 1
 
 
-def _undecodable(error: Exception) -> RowError:
-    reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-    return RowError("damaged_image", f"The image cannot be decoded ({reason}). Replace the file.")
+def _turned(size: Size, orientation: int) -> Size:
+    return (size[1], size[0]) if orientation > 4 else size
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TO_UPRIGHT[orientation]) if orientation in _TO_UPRIGHT else image

@@ -1,0 +1,123 @@
+"""Any file as numbered pages: many for a PDF or a TIFF, one for all else."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import math
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from sparkvlm._errors import RowError
+from sparkvlm.images import formats
+from sparkvlm.images.limits import Limits
+from sparkvlm.images.picture import Picture, from_file
+
+T = TypeVar("T")
+
+_SUBFILE_TYPE, _THUMBNAIL = 254, 1  # a TIFF tag, and its bit for a reduced copy of a page
+_POINTS_AN_INCH = 72
+_pdfium_lock = threading.Lock()  # PDFium is not safe in threads, even on separate documents
+
+
+@dataclass(frozen=True)
+class Paging:
+    mode: str = "single"  # or "each", or "together"
+    range: str | None = None  # such as "1-3,7,10-"
+    resolution: int = 150  # dots an inch, for PDFs
+
+    def __post_init__(self) -> None:
+        self._spans()
+        if self.resolution < 1:
+            raise ValueError(f"The resolution must be 1 or more dots an inch; got {self.resolution}.")
+
+    def select(self, count: int) -> list[int]:
+        pages = [page for page in range(1, count + 1) if any(a <= page <= b for a, b in self._spans())]
+        if not pages:
+            raise RowError("no_pages", f"None of the {count} page(s) is in the range {self.range}. Widen it.")
+        if len(pages) > 1 and self.mode == "single":
+            raise RowError(
+                "several_pages",
+                f"The document has {len(pages)} pages. Set pages to 'each' or 'together', or set a page range.",
+            )
+        return pages
+
+    def _spans(self) -> list[tuple[int, float]]:
+        spans = []
+        for part in (self.range or "1-").replace(" ", "").split(","):
+            found = re.fullmatch(r"([1-9]\d*)(-(\d*))?", part)
+            last = (int(found[3]) if found[3] else math.inf if found[2] else int(found[1])) if found else 0
+            if not found or last < int(found[1]):
+                raise ValueError(f"A page range counts from 1 and looks like '1-3,7,10-'; got {self.range!r}.")
+            spans.append((int(found[1]), last))
+        return spans
+
+
+class Document:
+    def __init__(self, data: bytes, paging: Paging, limits: Limits) -> None:
+        limits.check_bytes(len(data))
+        self._data, self._paging, self._limits = data, paging, limits
+        self._format = formats.identify(data)
+        self._frames = self._tiff_frames() if self._format == "TIFF" else [0]
+        if self._format == "PDF":
+            self.pages = paging.select(self._with_pdf(len))
+        else:
+            # A page range is about documents; a photo beside them is always read.
+            self.pages = paging.select(len(self._frames)) if len(self._frames) > 1 else [1]
+        limits.check_pages(len(self.pages))
+
+    @property
+    def needs_rendering(self) -> bool:
+        return self._format == "PDF" or len(self._frames) > 1
+
+    def picture(self, page: int) -> Picture:
+        if self._format != "PDF":
+            return from_file(self._data, self._format, self._limits, self._frames[page - 1])
+        scale = self._paging.resolution / _POINTS_AN_INCH
+        width, height = (math.ceil(side * scale) for side in self._with_pdf(lambda pdf: pdf[page - 1].get_size()))
+        self._limits.check_pixels(width, height)
+
+        def render(pdf: Any) -> Image.Image:
+            pdf.init_forms()  # or what was typed into a form would not show
+            return pdf[page - 1].render(scale=scale).to_pil().convert("RGB")
+
+        digest = hashlib.sha256(self._data).digest() + f"{page}@{scale}".encode()
+        return Picture((width, height), digest, lambda _: self._with_pdf(render))
+
+    def encoded(self, page: int) -> bytes:
+        """The page as an image file of its own."""
+        if not self.needs_rendering:
+            return self._data
+        buffer = io.BytesIO()
+        self.picture(page).rgb().save(buffer, "PNG", compress_level=1, icc_profile=None)
+        return buffer.getvalue()
+
+    def _tiff_frames(self) -> list[int]:
+        with formats.blaming(self._data):
+            image: Any = formats.open_header(self._data, "TIFF")
+            frames = []
+            for frame in range(image.n_frames):
+                image.seek(frame)
+                frames += [] if image.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL else [frame]
+            return frames or [0]
+
+    def _with_pdf(self, use: Callable[[Any], T]) -> T:
+        # Opened for each use: PDFium keeps what it has decoded for as long as the document is open.
+        import pypdfium2
+
+        with _pdfium_lock, formats.blaming(self._data):
+            try:
+                pdf = pypdfium2.PdfDocument(self._data)
+            except pypdfium2.PdfiumError as error:
+                if re.search("password|security", str(error), re.IGNORECASE):
+                    raise RowError("encrypted_pdf", "The PDF is encrypted. Save a copy without a password.") from error
+                raise
+            try:
+                return use(pdf)
+            finally:
+                pdf.close()

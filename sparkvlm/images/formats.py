@@ -1,0 +1,97 @@
+"""Tells a file's format by its content, and names what is wrong with one that cannot be read."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+import threading
+from collections.abc import Iterator
+
+from PIL import Image, ImageFile
+
+from sparkvlm._errors import RowError
+
+# Only these decoders ever see a row's bytes. Some of Pillow's others run outside programs.
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "GIF": rb"GIF8[79]a",
+    "WEBP": rb"RIFF....WEBP",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "BMP": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])",
+    "HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "PDF": rb".{0,1000}?%PDF-\d",
+}
+_HEAD = 1024
+_HTML = re.compile(rb"<(!doctype html|html|head|body|title|script|h1)\b", re.IGNORECASE)
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND", "GIF": b"\0;", "PDF": b"%%EOF"}
+_huge = threading.RLock()
+
+
+def sniff(data: bytes) -> str | None:
+    head = data[:_HEAD]
+    return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def identify(data: bytes) -> str:
+    if not data:
+        raise RowError("empty_image", "The image has no bytes: its file is empty, or Spark could not decode it.")
+    if name := sniff(data):
+        return name
+    if _HTML.search(data[:_HEAD]):
+        raise RowError(
+            "html_page",
+            "This is an HTML page, not an image: probably an error or login page. Fetch it again.",
+        )
+    raise RowError(
+        "not_an_image",
+        f"This is not an image in a known format. Convert it to one of: {', '.join(_SIGNATURES)}.",
+    )
+
+
+def open_header(data: bytes, name: str) -> ImageFile.ImageFile:
+    """Like `Image.open`, less its process-wide pixel limit: the caller applies ours."""
+    if name == "HEIF" and name not in Image.OPEN:
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+    Image.init()
+    return Image.OPEN[name][0](io.BytesIO(data), "")
+
+
+@contextlib.contextmanager
+def decoding(image: Image.Image) -> Iterator[None]:
+    """Lift Pillow's limit for a picture that has passed ours. Such pictures take turns, to bound memory."""
+    if image.width * image.height <= (Image.MAX_IMAGE_PIXELS or 1 << 26):
+        yield
+        return
+    with _huge:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@contextlib.contextmanager
+def blaming(data: bytes) -> Iterator[None]:
+    """Turn whatever a decoder raises on these bytes into the row's error."""
+    try:
+        yield
+    except (RowError, MemoryError, ImportError):  # the last two are the machine's fault
+        raise
+    except Image.DecompressionBombError as error:
+        raise RowError("too_many_pixels", f"The image is too large to decode ({error}). Shrink it.") from error
+    except Exception as error:
+        name = sniff(data) or "image"
+        if "truncated" in str(error).lower() or _is_cut_short(data, name):
+            raise RowError("truncated_image", f"The {name} file is truncated. Copy or fetch it again.") from error
+        raise RowError("damaged_image", f"The {name} file is damaged ({error}). Replace it.") from error
+
+
+def _is_cut_short(data: bytes, name: str) -> bool:
+    if name == "WEBP":
+        return int.from_bytes(data[4:8], "little") + 8 > len(data)
+    return _ENDINGS.get(name, b"") not in data[-_HEAD:]

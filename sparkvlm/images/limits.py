@@ -1,0 +1,39 @@
+"""How much one row may hold. The defaults lie above what people really bring."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparkvlm._errors import RowError
+
+
+@dataclass(frozen=True)
+class Limits:
+    bytes: int = 256 << 20
+    pixels: int = 300_000_000
+    pages: int = 2000
+
+    def check_bytes(self, size: int) -> None:
+        if size > self.bytes:
+            raise self.too_many_bytes()
+
+    def too_many_bytes(self) -> RowError:
+        return RowError(
+            "too_many_bytes", f"The file is over {self.bytes:,} bytes. Raise maxImageBytes (max_image_bytes)."
+        )
+
+    def check_pixels(self, width: int, height: int) -> None:
+        if width * height > self.pixels:
+            raise RowError(
+                "too_many_pixels",
+                f"The image is {width} x {height}, over {self.pixels:,} pixels. "
+                "Raise maxImagePixels (max_image_pixels), or for a PDF lower the resolution.",
+            )
+
+    def check_pages(self, count: int) -> None:
+        if count > self.pages:
+            raise RowError(
+                "too_many_pages",
+                f"The document has {count} pages to read, over {self.pages}. "
+                "Raise maxPages (max_pages), or set a page range.",
+            )
