@@ -13,9 +13,7 @@ from sparkvlm.models.family import Family, ImagePlan, Prompt
 
 
 class RowContext:
-    def __init__(
-        self, family: Family, prompt: Prompt, table: Array, encode: Callable[[ImagePlan], Array]
-    ) -> None:
+    def __init__(self, family: Family, prompt: Prompt, table: Array, encode: Callable[[ImagePlan], Array]) -> None:
         self.token_ids = prompt.token_ids
         self._family = family
         self._prompt = prompt

@@ -15,6 +15,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def check_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be 1 or more; got {threads}.")
+
+
 def choose_engine(engine: str, device: str) -> str:
     check_choice("engine", engine, ("auto", *ENGINES))
     check_choice("device", device, DEVICES)

@@ -8,12 +8,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sparkvlm.images.documents import Paging
+from sparkvlm.images.limits import Limits
+from sparkvlm.images.reader import Reader
+from sparkvlm.images.sources import Access
 from sparkvlm.models.family import Family, ImageOptions, VisionFamily
 
 _CHOICES = {
     "image_detail": ("auto", "reference", "low"),
     "prompt_format": ("auto", "chat", "raw"),
     "on_error": ("record", "fail"),
+    "pages": ("single", "together"),
 }
 _LEAST = {
     "max_new_tokens": 0,
@@ -27,12 +32,30 @@ _LEAST = {
     "batch_size": 1,
     "kv_cache_bytes": 1,
     "max_image_tokens": 1,
+    "max_image_bytes": 1,
+    "max_image_pixels": 1,
+    "max_pages": 1,
+    "max_images": 1,
+    "max_prompt_chars": 1,
 }
 
 
 def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
     if value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")
+
+
+def reader_from(options: Mapping[str, Any]) -> Reader:
+    """From the options about reading images, which ImageAssembler has too."""
+
+    def given(**names: str) -> dict[str, Any]:
+        return {field: options[name] for field, name in names.items() if name in options}
+
+    return Reader(
+        Access(**given(roots="allowed_roots", hosts="allowed_hosts", timeout="fetch_timeout", retries="fetch_retries")),
+        Paging(**given(mode="pages", range="page_range", resolution="resolution")),
+        Limits(**given(bytes="max_image_bytes", pixels="max_image_pixels", pages="max_pages")),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +86,22 @@ class Options:
     max_image_tokens: int | None = None
     preprocessor: Mapping[str, Any] = field(default_factory=dict)
     on_error: str = "record"
+    allowed_roots: Sequence[str] | None = None
+    allowed_hosts: Sequence[str] = ()
+    fetch_timeout: float = Access.timeout
+    fetch_retries: int = Access.retries
+    pages: str = Paging.mode
+    page_range: str | None = None
+    resolution: int = Paging.resolution
+    max_image_bytes: int = Limits.bytes
+    max_image_pixels: int = Limits.pixels
+    max_pages: int = Limits.pages
+    max_images: int = 64
+    max_prompt_chars: int = 1_000_000
+    reader: Reader = field(init=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "reader", reader_from(vars(self)))
         for name, allowed in _CHOICES.items():
             check_choice(name, getattr(self, name), allowed)
         for name, least in _LEAST.items():
@@ -78,9 +115,7 @@ class Options:
         if not 0 < self.repetition_penalty < math.inf:
             raise ValueError(f"repetition_penalty must be above 0; got {self.repetition_penalty}.")
         if self.num_beams > 1 and self.sampling:
-            raise ValueError(
-                "Beam search does not sample. Set num_beams (beamSize) to 1, or turn sampling off."
-            )
+            raise ValueError("Beam search does not sample. Set num_beams (beamSize) to 1, or turn sampling off.")
         if self.min_new_tokens > self.most_new_tokens or self.min_length > _or_infinity(self.max_length):
             raise ValueError("The minimum output length is above the maximum. Lower one or raise the other.")
 
@@ -90,11 +125,7 @@ class Options:
 
     @property
     def most_new_tokens(self) -> float:
-        return (
-            200
-            if self.max_new_tokens is None and self.max_length is None
-            else _or_infinity(self.max_new_tokens)
-        )
+        return 200 if self.max_new_tokens is None and self.max_length is None else _or_infinity(self.max_new_tokens)
 
     @property
     def image(self) -> ImageOptions:

@@ -8,7 +8,7 @@ from typing import Any
 from sparkvlm._errors import RowError
 from sparkvlm._options import Options
 from sparkvlm._request import Request
-from sparkvlm.images.picture import open_picture
+from sparkvlm.images.picture import Picture
 from sparkvlm.models.family import Family, Prompt
 from sparkvlm.models.tokenizer import Piece
 
@@ -23,12 +23,18 @@ def images_of(request: Request) -> Sequence[Any]:
 
 
 def build_prompt(family: Family, request: Request, options: Options) -> Prompt:
-    pictures = [open_picture(image) for image in images_of(request)]
+    pictures = _pictures(request, options)
     text = request.prompt or options.prompt
     if not text and not pictures:
         raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
     if text and not isinstance(text, str):
         raise RowError("bad_prompt", f"A prompt is a string, not {type(text).__name__}.")
+    if text and len(text) > options.max_prompt_chars:
+        raise RowError(
+            "prompt_too_long",
+            f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
+            "maxPromptChars (max_prompt_chars).",
+        )
     # A lone surrogate is not Unicode, and would make the tokenizer raise.
     text = (text or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if family.chat is None or (text and _is_raw(family, text, options)):
@@ -39,6 +45,20 @@ def build_prompt(family: Family, request: Request, options: Options) -> Prompt:
         question = [Piece(text or _DEFAULT_QUESTION, False)]
         pieces = family.chat.render(question, options.system_prompt, len(pictures), family.chat_content)
     return family.prompt(pieces, pictures, options.image)
+
+
+def _pictures(request: Request, options: Options) -> list[Picture]:
+    sources = images_of(request)
+    pictures: list[Picture] = []
+    for source in sources:
+        if max(len(sources), len(pictures)) <= options.max_images:
+            pictures += options.reader.pictures(source)
+    if max(len(sources), len(pictures)) > options.max_images:
+        raise RowError(
+            "too_many_images",
+            f"The row has over {options.max_images} images or pages. Split it, or raise maxImages (max_images).",
+        )
+    return pictures
 
 
 def _is_raw(family: Family, text: str, options: Options) -> bool:

@@ -21,6 +21,7 @@ from sparkvlm.generation.sampling import Rules, Sampler
 from sparkvlm.generation.scheduler import Job, Scheduler
 from sparkvlm.generation.search import decode
 from sparkvlm.generation.track import Cache, Track
+from sparkvlm.images.sources import origin_of
 from sparkvlm.models.family import Family, ImagePlan
 
 _AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
@@ -126,5 +127,5 @@ def as_request(item: Request | str) -> Request:
 
 
 def _origin(request: Request, index: int) -> str:
-    paths = (os.fspath(image) for image in images_of(request) if isinstance(image, (str, os.PathLike)))
+    paths = (origin_of(os.fspath(image)) for image in images_of(request) if isinstance(image, (str, os.PathLike)))
     return request.origin or next(paths, f"Row {index}")

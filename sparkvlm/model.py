@@ -60,8 +60,7 @@ def load(
     revision: str | None = None,
 ) -> Model:
     """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be 1 or more; got {threads}.")
+    _hardware.check_threads(threads)
     engine = _hardware.choose_engine(engine, device)
     source = Source.resolve(name, revision)
     bundle = source.bundle(_hardware.choose_precision(precision, source.precision))

@@ -6,6 +6,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -45,7 +46,10 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
-        fields = Assets(folder).json(MANIFEST)
+        return cls.parse(Assets(folder).json(MANIFEST), folder)
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any], folder: object) -> Manifest:
         if fields.get("format_version") != FORMAT_VERSION:
             raise CheckpointError(
                 f"The bundle in {folder} has format version {fields.get('format_version')}, and this "
@@ -63,6 +67,11 @@ class Manifest:
     def digest(self) -> str:
         """Names the bundle by its content."""
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:32]
+
+    @property
+    def content(self) -> list[str]:
+        """What decides the answers, wherever the checkpoint lay and whatever it was called."""
+        return [entry.sha256 for _, entry in sorted(self.files.items())]
 
     @property
     def size(self) -> int:

@@ -64,8 +64,7 @@ class Checkpoint:
                         self._tensors[rename(name)] = (path, name, tuple(file.get_slice(name).get_shape()))
             except SafetensorError as error:
                 raise CheckpointError(
-                    f"{path} is truncated or damaged ({error}). Download it again; in a git clone, "
-                    "run `git lfs pull`."
+                    f"{path} is truncated or damaged ({error}). Download it again; in a git clone, run `git lfs pull`."
                 ) from error
 
     @property

@@ -7,9 +7,7 @@ from sparkvlm.generation.sampling import Rules, Sampler, log_total
 from sparkvlm.generation.track import Track
 
 
-def decode(
-    track: Track, rules: Rules, sampler: Sampler, vocab_size: int, guess: bool = False
-) -> Steps[Outcome]:
+def decode(track: Track, rules: Rules, sampler: Sampler, vocab_size: int, guess: bool = False) -> Steps[Outcome]:
     """With `guess`, the model's further output heads propose the tokens after the next.
 
     They are fed along with it, and each is kept only if it is then picked in the ordinary way. So the
@@ -28,9 +26,7 @@ def decode(
             produced.append(token)
             history.append(token)
             if token in rules.stop_ids or len(produced) == rules.max_new_tokens:
-                return Outcome(
-                    produced, "stop" if token in rules.stop_ids else "length", total / len(produced)
-                )
+                return Outcome(produced, "stop" if token in rules.stop_ids else "length", total / len(produced))
             if guesses[right : right + 1] != [token]:
                 break
         track.take_back(len(guesses) - right)

@@ -44,9 +44,7 @@ class Graph:
         name = f"w{len(self._graph.initializer)}"
         # Shape inference needs to see small integer tensors, so those stay in the graph file.
         small = value.dtype == np.int64
-        tensor = (
-            numpy_helper.from_array(value, name) if small else self._store.add(name, value.shape, [value])
-        )
+        tensor = numpy_helper.from_array(value, name) if small else self._store.add(name, value.shape, [value])
         self._graph.initializer.append(tensor)
         return name
 

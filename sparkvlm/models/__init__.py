@@ -8,6 +8,7 @@ from sparkvlm.models.family import Family
 from sparkvlm.models.gpt2 import Gpt2
 from sparkvlm.models.smolvlm import SmolVlm
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _FAMILIES: tuple[type[Family], ...] = (SmolVlm, Gpt2)
 
 

@@ -40,9 +40,7 @@ class ChatTemplate:
         except TemplateError as error:
             raise RowError("bad_prompt", f"The model's chat template refuses this prompt: {error}") from error
         if system and _SYSTEM not in markup:
-            raise RowError(
-                "bad_prompt", "The model's chat template has no system turn. Unset the system prompt."
-            )
+            raise RowError("bad_prompt", "The model's chat template has no system turn. Unset the system prompt.")
         fills = {_SYSTEM: [Piece(system or "", False)], _QUESTION: question}
         parts = re.split(f"([{_SYSTEM}{_QUESTION}])", markup)
         return [piece for part in parts for piece in fills.get(part, [Piece(part, True)])]

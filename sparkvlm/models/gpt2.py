@@ -25,12 +25,8 @@ class Gpt2(Family):
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
         config = self.config
-        require(
-            config, scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False, add_cross_attention=False
-        )
-        self.cache_shape = CacheShape(
-            config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"]
-        )
+        require(config, scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+        self.cache_shape = CacheShape(config["n_layer"], config["n_head"], config["n_embd"] // config["n_head"])
         self.context_length = config["n_positions"]
         self.vocab_size = config["vocab_size"]
 
@@ -57,9 +53,7 @@ class Gpt2(Family):
 
     def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
         if pictures:
-            raise RowError(
-                "placeholder_mismatch", "GPT-2 reads no images. Use a vision model, or send text only."
-            )
+            raise RowError("placeholder_mismatch", "GPT-2 reads no images. Use a vision model, or send text only.")
         return Prompt(self.tokenizer.encode(pieces))
 
 

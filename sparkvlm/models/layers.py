@@ -34,9 +34,7 @@ class Llama:
         rope = rope_config(config)
         if (kind := rope.get("rope_type", rope.get("type"))) not in rope_types:
             require({"rope_scaling": kind}, rope_scaling=rope_types[0])
-        require(
-            {**config, **rope}, partial_rotary_factor=1.0, rope_interleaved=False, use_sliding_window=False
-        )
+        require({**config, **rope}, partial_rotary_factor=1.0, rope_interleaved=False, use_sliding_window=False)
         heads = config.get("num_attention_heads", 32)
         return cls(
             config["hidden_size"],

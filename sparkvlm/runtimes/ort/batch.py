@@ -60,7 +60,7 @@ class DenseBatch:
         widest = SHORT_FEED if self._ragged else 1
         groups = [[feed] for feed in feeds if len(feed) > widest]
         groups.append([feed for feed in feeds if len(feed) <= widest])
-        logits = {}
+        logits: dict[int, Array] = {}
         for group in filter(None, groups):
             logits.update(zip((feed.slot for feed in group), self._step(group), strict=True))
         return [logits[feed.slot] for feed in feeds]

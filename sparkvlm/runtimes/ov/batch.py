@@ -34,10 +34,7 @@ class PagedBatch:
             self._allocate(max(self._budget_blocks, count * blocks))
         # The lowest blocks first, so that the end of the pool is never touched unless needed.
         self._free.sort(reverse=True)
-        slots = {
-            next(self._names): np.array([self._free.pop() for _ in range(blocks)], np.int32)
-            for _ in range(count)
-        }
+        slots = {next(self._names): np.array([self._free.pop() for _ in range(blocks)], np.int32) for _ in range(count)}
         self._slots.update(slots)
         return list(slots)
 

@@ -1,0 +1,36 @@
+"""Between a pandas UDF's batches and plain rows."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+Record = Mapping[str, Any]
+_CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 16 << 20, 1.0
+
+
+def records(frames: Iterable[pd.DataFrame]) -> Iterator[Record]:
+    for frame in frames:
+        frame = frame.astype(object).where(frame.notna(), None)
+        for values in frame.itertuples(index=False, name=None):
+            yield dict(zip(frame.columns, values, strict=True))
+
+
+def items(array: Any) -> list[Any]:
+    return [] if array is None else [item for item in array if item is not None]
+
+
+def in_chunks(values: Iterable[Any], size: Callable[[Any], int] = lambda _: 0) -> Iterator[pd.Series]:
+    """Hand rows back promptly, but not singly when they come fast: each chunk has its cost."""
+    chunk, held, since = [], 0, time.monotonic()
+    for value in values:
+        chunk.append(value)
+        held += size(value)
+        if len(chunk) == _CHUNK_ROWS or held > _CHUNK_BYTES or time.monotonic() - since > _CHUNK_SECONDS:
+            yield pd.Series(chunk, dtype=object)
+            chunk, held, since = [], 0, time.monotonic()
+    if chunk:
+        yield pd.Series(chunk, dtype=object)

@@ -1,0 +1,90 @@
+"""Starts a Spark session that suits inference, and tells kinds of session apart."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from sparkvlm import _hardware
+
+# Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
+ARROW_BATCH_ROWS = 32
+
+
+def start(
+    gpu: bool = False,
+    apple_silicon: bool = False,
+    aarch64: bool = False,
+    memory: str = "4G",
+    cache_folder: str = "",
+    log_folder: str = "",
+    cluster_tmp_dir: str = "",
+    params: Mapping[str, Any] | None = None,
+    real_time_output: bool = False,
+    output_level: int = 1,
+    skip_sparknlp_maven: bool = False,
+    *,
+    master: str | None = None,
+) -> SparkSession:
+    """Get or create a session, by default on this machine's cores. `params` are further Spark settings.
+
+    The arguments are `sparknlp.start`'s. Those that choose its jar (`apple_silicon`, `aarch64`,
+    `skip_sparknlp_maven`) hold as they are, since there is no jar; others that cannot apply are refused.
+    """
+    if gpu:
+        raise ValueError("The GPU is chosen for each stage, not for the session. Call setDevice('cuda') instead.")
+    if apple_silicon and aarch64:
+        raise ValueError("Pass apple_silicon or aarch64, not both.")
+    if log_folder or cluster_tmp_dir or real_time_output or output_level != 1:
+        raise ValueError(
+            "log_folder, cluster_tmp_dir, real_time_output and output_level configure Spark NLP's jar, "
+            "which sparkvlm does not use. Remove them."
+        )
+    if not isinstance(params, (Mapping, type(None))):
+        raise TypeError("params must be a dict of Spark settings.")
+    extra = {key: str(value) for key, value in (params or {}).items()}
+    if cache_folder:
+        os.environ["SPARKVLM_CACHE"] = cache_folder
+    settings = {"spark.sql.execution.arrow.maxRecordsPerBatch": str(ARROW_BATCH_ROWS)}
+    master = master or extra.get("spark.master")
+    if master and master.startswith("sc://"):
+        builder = SparkSession.builder.remote(master)
+    elif not master and "SPARK_REMOTE" in os.environ:
+        builder = SparkSession.builder
+    else:
+        builder = SparkSession.builder.appName("sparkvlm")
+        settings["spark.driver.memory"] = memory
+        # Under spark-submit the JVM is there already, and has its master.
+        if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:
+            cores = extra.get("spark.driver.cores", "*")
+            master = f"local[{_hardware.cores() if cores == '*' else cores}]"
+        if master:
+            builder = builder.master(master)
+        if master and master.startswith("local"):
+            # Otherwise workers start whichever python3 is on PATH, which need not have sparkvlm.
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    for key, value in {**settings, **extra}.items():
+        builder = builder.config(key, value)
+    return builder.getOrCreate()
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def is_local(spark: SparkSession) -> bool:
+    """Whether the executor is this very machine."""
+    return not is_connect(spark) and bool(re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master or ""))
+
+
+def task_slots(spark: SparkSession) -> int | None:
+    """How many tasks can run at once, where the session lets us know."""
+    if is_connect(spark):
+        return None
+    context = spark.sparkContext
+    return max(1, context.defaultParallelism // int(float(context.getConf().get("spark.task.cpus") or 1)))

@@ -1,0 +1,76 @@
+"""Where a resumable job writes: a path or a table."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from dataclasses import dataclass
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkvlm._ledger import RETRY, STATE
+
+_ATTEMPT = "mapreduce.job.application.attempt.id"
+_ABSENT = ("PATH_NOT_FOUND", "UNABLE_TO_INFER_SCHEMA", "DELTA_PATH_DOES_NOT_EXIST", "DELTA_TABLE_NOT_FOUND")
+
+
+@dataclass(frozen=True)
+class Target:
+    spark: SparkSession
+    name: str
+    is_path: bool
+    format: str | None
+
+    @classmethod
+    def of(cls, spark: SparkSession, target: str | os.PathLike[str], format: str | None) -> Target:
+        name = os.fspath(target)
+        is_path = not isinstance(target, str) or "/" in name or "\\" in name or name.endswith(".parquet")
+        if is_path and format not in (None, "parquet", "delta"):
+            raise ValueError(f"A path is written as parquet or delta, not {format}. For other formats, name a table.")
+        return cls(spark, name, is_path, format or ("parquet" if is_path else None))
+
+    def read(self) -> DataFrame | None:
+        if not self.is_path:
+            return self.spark.table(self.name) if self.spark.catalog.tableExists(self.name) else None
+        try:
+            # Spark reads a path as a glob, though it writes to it as it stands.
+            literal = "".join(
+                f"\\{char}" if char in "[]{}*?" and self.format == "parquet" else char for char in self.name
+            )
+            table = self.spark.read.format(self.format or "parquet").load(literal)
+            return table if table.columns else None  # Connect looks only when asked for the columns
+        except AnalysisException as error:
+            if any(reason in str(error) for reason in _ABSENT):
+                return None
+            raise
+
+    def append(self, rows: DataFrame) -> None:
+        writer = rows.write.mode("append").partitionBy(STATE)
+        writer = writer.format(self.format) if self.format else writer
+        # Hadoop commits all it finds in the attempt's folder, a killed driver's leftovers included.
+        previous = self.spark.conf.get(_ATTEMPT, None)
+        if self.is_path:
+            writer.option(_ATTEMPT, _fresh_attempt()).save(self.name)
+            return
+        self.spark.conf.set(_ATTEMPT, _fresh_attempt())
+        try:
+            writer.saveAsTable(self.name)
+        finally:
+            self.spark.conf.unset(_ATTEMPT) if previous is None else self.spark.conf.set(_ATTEMPT, previous)
+
+    def drop_retries(self, existing: DataFrame) -> None:
+        if self.is_path and self.format == "parquet":
+            nothing = self.spark.createDataFrame([], existing.drop(STATE).schema)
+            nothing.write.mode("overwrite").parquet(f"{self.name}/{STATE}={RETRY}")
+            return
+        table = f"delta.`{self.name.replace('`', '``')}`" if self.is_path else self.name
+        try:
+            self.spark.sql(f"DELETE FROM IDENTIFIER(:name) WHERE {STATE} = '{RETRY}'", {"name": table}).collect()
+        except AnalysisException:  # a plain Parquet table has no DELETE
+            statement = f"ALTER TABLE IDENTIFIER(:name) DROP PARTITION ({STATE} = '{RETRY}')"
+            self.spark.sql(statement, {"name": table}).collect()
+
+
+def _fresh_attempt() -> str:
+    return str(1 + secrets.randbelow(1 << 30))
