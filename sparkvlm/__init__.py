@@ -9,19 +9,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sparkvlm._errors import CheckpointError, RowError
+from sparkvlm._ledger import JobStats, TooManyErrors
 from sparkvlm._request import Request, Result
 from sparkvlm._version import __version__
 from sparkvlm.model import Model, load
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
+    from sparkvlm.spark.resume import write  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
+    from sparkvlm.spark.stats import measure  # noqa: F401
 
-__all__ = ["CheckpointError", "Model", "Request", "Result", "RowError", "__version__", "load", "version"]
+__all__ = [
+    "CheckpointError",
+    "JobStats",
+    "Model",
+    "Request",
+    "Result",
+    "RowError",
+    "TooManyErrors",
+    "__version__",
+    "load",
+    "version",
+]
 
 # These need pyspark, which is optional, so they are imported on first use.
 _SPARK_NAMES = {
     "start": "sparkvlm.spark.session",
+    "write": "sparkvlm.spark.resume",
+    "measure": "sparkvlm.spark.stats",
     "DocumentAssembler": "sparkvlm.base",
     "Finisher": "sparkvlm.base",
     "ImageAssembler": "sparkvlm.base",

@@ -1,0 +1,3 @@
+from sparkvlm.cli import main
+
+main()

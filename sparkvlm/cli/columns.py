@@ -1,0 +1,47 @@
+"""Finds the columns of a list or a table by their usual names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+PATH_NAMES = ("path", "url", "uri", "file", "filename", "filepath", "imagepath", "imageurl", "image", "photo", "link")
+PROMPT_NAMES = ("prompt", "question")
+# The output's own columns; an input column of such a name is written as input_<name>.
+_RESERVED = (
+    *("row_id", "path", "page", "answer", "finish_reason", "logprob", "confidence", "scores"),
+    *("error", "error_kind", "prompt_tokens", "output_tokens", "sparkvlm_run", "sparkvlm_state"),
+)
+
+
+def find(names: Sequence[str], chosen: str | None, usual: Iterable[str]) -> str | None:
+    """Match without regard to case, spaces and punctuation."""
+    by_key = {_key(name): name for name in reversed(names)}
+    return next((by_key[key] for key in ([_key(chosen)] if chosen else usual) if key in by_key), None)
+
+
+def require(names: Sequence[str], chosen: str | None, usual: Iterable[str], flag: str) -> str:
+    if found := find(names, chosen, usual):
+        return found
+    wanted = f"no column {chosen!r}" if chosen else "no column of images"
+    raise ValueError(f"The input has {wanted}. Name one of these with {flag}: {', '.join(names)}.")
+
+
+def prompt_column(names: Sequence[str], chosen: str | None) -> str | None:
+    return require(names, chosen, (), "--prompt-col") if chosen else find(names, None, PROMPT_NAMES)
+
+
+def output_names(names: Iterable[str]) -> dict[str, str]:
+    """Map a free name in the output to each input column."""
+    taken, mapping = set(_RESERVED), {}
+    for name in names:
+        shown = name
+        while shown.lower() in taken or shown.startswith("_"):
+            shown = f"input_{shown}"
+        taken.add(shown.lower())
+        mapping[shown] = name
+    return mapping
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
