@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -36,6 +37,17 @@ class CacheRule:
     window: int | None = None
     summaries: int = 0
     summarise: Callable[[int, Array], Array] | None = None
+
+    def restarts(self, before: int, after: int) -> bool:
+        return self.restart_after is not None and before <= self.restart_after < after
+
+    def room(self, length: int) -> int:
+        """How many tokens can follow that many before the cache has to be rewritten."""
+        if self.window:
+            return self.window - length % self.window
+        return (
+            max(1, self.restart_after - length) if self.restart_after and length <= self.restart_after else sys.maxsize
+        )
 
     def window_start(self, position: int) -> int:
         return position - position % self.window if self.window else 0

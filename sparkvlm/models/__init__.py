@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from sparkvlm._errors import CheckpointError
 from sparkvlm.models.assets import Assets
+from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.family import Family
 from sparkvlm.models.gpt2 import Gpt2
+from sparkvlm.models.phi3v import Phi3V
+from sparkvlm.models.qwen2vl import Qwen2Vl
 from sparkvlm.models.smolvlm import SmolVlm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-_FAMILIES: tuple[type[Family], ...] = (SmolVlm, Gpt2)
+_FAMILIES: tuple[type[Family], ...] = (SmolVlm, Qwen2Vl, Phi3V, EvaByte, Gpt2)
 
 
 def family_for(assets: Assets) -> Family:
-    model_type = assets.json("config.json").get("model_type")
+    config = assets.json("config.json")
+    if config.get("quantization_config"):
+        raise CheckpointError(
+            f"{assets.folder} is already quantised. Pass the original checkpoint and choose a precision."
+        )
+    model_type = config.get("model_type")
     for family in _FAMILIES:
         if model_type in family.model_types:
             try:

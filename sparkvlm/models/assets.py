@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors.numpy import load_file
+
+from sparkvlm._contracts import Array
 from sparkvlm._errors import CheckpointError
 
+SIDE_TENSORS = "side.tensors"
 ASSET_NAMES = (
     "config.json",
     "generation_config.json",
@@ -48,6 +52,9 @@ class Assets:
     def preprocessor(self) -> dict[str, Any]:
         nested = self.optional("processor_config.json").get("image_processor")
         return nested or self.json("preprocessor_config.json")
+
+    def side_tensors(self) -> dict[str, Array]:
+        return load_file(self.folder / SIDE_TENSORS)
 
     def chat_template(self) -> str | None:
         if (self.folder / "chat_template.jinja").is_file():

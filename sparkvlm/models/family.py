@@ -14,6 +14,7 @@ import numpy as np
 from sparkvlm._contracts import Array, CacheRule, CacheShape, Tensors
 from sparkvlm._errors import RowError
 from sparkvlm.graphs.builder import Graph
+from sparkvlm.graphs.weights import Weights
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
@@ -43,7 +44,14 @@ class Prompt:
     token_ids: Sequence[int]
     images: Sequence[ImagePlan] = ()
     image_slots: Sequence[int] = ()  # where the images' embeddings go, in order
+    image_spans: Sequence[tuple[int, int]] = ()  # for images that are ordinary tokens
     positions: Array | None = None  # for a family that does not simply count tokens
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    images: Sequence[bytes] = ()
 
 
 class Family(ABC):
@@ -52,12 +60,14 @@ class Family(ABC):
     embedding: ClassVar[str]  # the token table's tensor
     turn_markers: ClassVar[tuple[str, ...]] = ()  # a prompt that starts with one is raw markup
     stop_tokens: ClassVar[tuple[str, ...]] = ()  # beyond those that the configs name
+    answer_lead: ClassVar[str] = ""  # what the model writes before an answer's first word
     preprocessor_keys: ClassVar[frozenset[str]] = frozenset()  # those that a user may override
 
     cache_shape: CacheShape
     context_length: int
     vocab_size: int
     cache_rule = CacheRule()
+    output_heads = 1  # head j predicts the token j + 1 places on
 
     def __init__(self, assets: Assets) -> None:
         self.assets = assets
@@ -82,8 +92,12 @@ class Family(ABC):
     def chat_content(self, text: str, images: int) -> Any:
         return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids)
+    def side_tensors(self, weights: Weights) -> dict[str, Array]:
+        """Weights that the family uses outside its graphs. A bundle keeps them with its assets."""
+        return {}
+
+    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions) -> Answer:
+        return Answer(self.tokenizer.decode(ids))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -110,7 +124,10 @@ class VisionFamily(Family):
 
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
-        self._preprocessor = assets.preprocessor()
+        self._preprocessor = self.published_preprocessor()
+
+    def published_preprocessor(self) -> dict[str, Any]:
+        return self.assets.preprocessor()
 
     def tower(self, g: Graph) -> str:
         """From one view's inputs, its embeddings."""

@@ -21,6 +21,7 @@ class Gpt2(Family):
     name = "GPT-2"
     model_types = ("gpt2",)
     embedding = "wte.weight"
+    answer_lead = " "
 
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
@@ -46,7 +47,7 @@ class Gpt2(Family):
             y = g.layer_norm(x, f"{at}.ln_2", epsilon)
             x = g.add(x, mlp(g, y, _conv(f"{at}.mlp.c_fc"), activation, _conv(f"{at}.mlp.c_proj")))
         x = g.layer_norm(g.take(x, g.index_input("keep")), "ln_f", epsilon)
-        return g.linear(x, output_head(g, self.config, self.embedding))
+        return g.linear(x, output_head(g, self.config, self.embedding), "head")
 
     def position_inputs(self, prompt: Prompt, start: int, stop: int, total: int) -> Tensors:
         return {"positions": np.arange(start, stop, dtype=np.int64)}

@@ -66,7 +66,7 @@ class Llama:
             sizes = {"gate": self.intermediate_size, "up": self.intermediate_size}
             gate, up = _projections(g, y, f"{at}.mlp", "gate_up_proj", sizes)
             x = g.add(x, g.linear(g.multiply(g.activation(gate, self.hidden_act), up), f"{at}.mlp.down_proj"))
-        return g.linear(self._norm(g, g.take(x, g.index_input("keep")), f"{prefix}.norm"), head)
+        return g.linear(self._norm(g, g.take(x, g.index_input("keep")), f"{prefix}.norm"), head, "head")
 
     def rotation(self, start: int, stop: int) -> Tensors:
         return rotation(np.arange(start, stop)[:, None], frequencies(self.rope_theta, self.head_dim))
@@ -93,8 +93,8 @@ def vit_layer(g: Graph, x: str, at: str, config: Mapping[str, Any]) -> str:
     return g.add(x, mlp(g, y, f"{at}.mlp.fc1", config["hidden_act"], f"{at}.mlp.fc2"))
 
 
-def mlp(g: Graph, x: str, first: Dense | str, activation: str, second: Dense | str) -> str:
-    return g.linear(g.activation(g.linear(x, first), activation), second)
+def mlp(g: Graph, x: str, first: Dense | str, activation: str, second: Dense | str, role: str = "body") -> str:
+    return g.linear(g.activation(g.linear(x, first, role), activation), second, role)
 
 
 def output_head(g: Graph, config: Mapping[str, Any], embedding: str) -> str:

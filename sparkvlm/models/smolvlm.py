@@ -35,6 +35,7 @@ class SmolVlm(VisionFamily):
     embedding = "model.text_model.embed_tokens.weight"
     turn_markers = ("<|im_start|>",)
     stop_tokens = ("<end_of_utterance>",)
+    answer_lead = " "
     placeholder = placeholder_example = "<image>"
     preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size", "do_image_splitting"}
 
@@ -58,13 +59,13 @@ class SmolVlm(VisionFamily):
     def tower(self, g: Graph) -> str:
         at, side = "model.vision_model", self.tile // self.patch
         places = g.weights.read(f"{at}.embeddings.position_embedding.weight")
-        x = g.linear(g.input("patches", 3 * self.patch**2), f"{at}.embeddings.patch_embedding")
+        x = g.linear(g.input("patches", 3 * self.patch**2), f"{at}.embeddings.patch_embedding", "bridge")
         x = g.add(x, g.constant(places[pixels.block_order(side, side, self._merge)]))
         for index in range(self._vision["num_hidden_layers"]):
             x = vit_layer(g, x, f"{at}.encoder.layers.{index}", self._vision)
         x = g.layer_norm(x, f"{at}.post_layernorm", self._vision["layer_norm_eps"])
         x = g.regroup(x, self._vision["hidden_size"] * self._merge**2)
-        return g.linear(x, "model.connector.modality_projection.proj")
+        return g.linear(x, "model.connector.modality_projection.proj", "bridge")
 
     def position_inputs(self, prompt: Prompt, start: int, stop: int, total: int) -> Tensors:
         return self._text.rotation(start, stop)

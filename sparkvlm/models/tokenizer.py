@@ -45,6 +45,10 @@ class Tokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text, without special tokens."""
 
+    @abstractmethod
+    def described(self) -> Any:
+        """The vocabulary, for a grammar: a tokenizer.json's text, or what llguidance's TokenizerWrapper takes."""
+
     def encode(self, pieces: Iterable[Piece]) -> list[int]:
         """Give what the tokenizer would for the joined text, had the user's part no special strings."""
         texts, tokens = [""], []
@@ -57,6 +61,8 @@ class Tokenizer(ABC):
         for before, text, after in zip([None, *tokens], texts, [*tokens, None], strict=True):
             text = text.lstrip() if before and before.rstrip else text
             text = text.rstrip() if after and after.lstrip else text
+            # A lone surrogate is not Unicode, and would make the tokenizer raise.
+            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
             ids += self.encode_text(text, before is None) if text else []
             ids += [after.id] if after else []
         return ids
@@ -82,6 +88,9 @@ class JsonTokenizer(Tokenizer):
     @cached_property
     def _whole(self) -> Any:
         return _compile(self._assets.text("tokenizer.json"))
+
+    def described(self) -> Any:
+        return self._assets.text("tokenizer.json")
 
     def encode_text(self, text: str, first: bool) -> list[int]:
         return list((self._first if first else self._later).encode(text, add_special_tokens=False).ids)
