@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+import safetensors.numpy
 from rich.console import Console
 from rich.progress import Progress
 
@@ -13,7 +14,7 @@ from sparkvlm.bundles.checkpoint import Checkpoint
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.models import family_for
-from sparkvlm.models.assets import ASSET_NAMES, Assets
+from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS, Assets
 from sparkvlm.models.family import VisionFamily
 
 _EMBEDDING_ROWS = 4096  # copied at a time
@@ -26,13 +27,14 @@ def convert(source: Path, target: Path, name: str, revision: str, precision: str
         weights = Checkpoint(source, family.tensor_name, lambda values: progress.advance(task, values))
         progress.update(task, total=weights.values)
 
-        passes = {DECODER: family.decoder}
+        passes = {DECODER: (family.decoder, precision)}
         if isinstance(family, VisionFamily) and family.has_tower:
-            passes[VISION] = family.tower
-        for file_name, forward in passes.items():
+            # A tower is bound by arithmetic and not by memory, so 4 bits would cost it both speed and accuracy.
+            passes[VISION] = (family.tower, "int8" if precision == "int4" else precision)
+        for file_name, (forward, stored_as) in passes.items():
             store = (target / file_name).with_suffix(".bin")
             with store.open("wb") as file:
-                graph = Graph(weights, WeightStore(file, store.name), precision)
+                graph = Graph(weights, WeightStore(file, store.name), stored_as)
                 (target / file_name).write_bytes(graph.finish(forward(graph)).SerializeToString())
 
         tokens, width = weights.shape(family.embedding)
@@ -41,6 +43,8 @@ def convert(source: Path, target: Path, name: str, revision: str, precision: str
                 rows = weights.read_stored(family.embedding, slice(at, min(at + _EMBEDDING_ROWS, tokens)))
                 file.write(rows.tobytes())
 
+        if side := family.side_tensors(weights):
+            (target / SIDE_TENSORS).write_bytes(safetensors.numpy.save(side))
         for asset in ASSET_NAMES:
             if (source / asset).is_file():
                 shutil.copyfile(source / asset, target / asset)

@@ -19,6 +19,9 @@ from sparkvlm.models.family import Family
 
 # Spark NLP's default names: the publisher's checkpoint, and the precision that the name stands for.
 _SPARK_NLP_NAMES = {
+    "smolvlm_instruct_int4": ("HuggingFaceTB/SmolVLM-Instruct", "int4"),
+    "qwen2_vl_2b_instruct_int4": ("Qwen/Qwen2-VL-2B-Instruct", "int4"),
+    "phi_3_vision_128k_instruct": ("microsoft/Phi-3-vision-128k-instruct", "int4"),
     "gpt2": ("openai-community/gpt2", "fp32"),
 }
 

@@ -6,6 +6,7 @@ runtime lowers them when it loads the graph. docs/formats.md defines them.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from sparkvlm._contracts import Array
 from sparkvlm._errors import CheckpointError
+from sparkvlm.graphs import quantise
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.graphs.weights import Dense, Weights
 
@@ -32,6 +34,7 @@ class Graph:
         self.weights = weights
         self._store = store
         self._precision = precision
+        self._mixers: dict[int, str] = {}
         self._graph = onnx.GraphProto(name="sparkvlm")
 
     def input(self, name: str, width: int) -> str:
@@ -53,13 +56,24 @@ class Graph:
         value = self.weights.read(name)
         return self.constant(value.reshape(-1, value.shape[-1]))
 
-    def linear(self, x: str, layer: Dense | str) -> str:
+    def linear(self, x: str, layer: Dense | str, role: str = "body") -> str:
+        """A layer's `role` is "body", "head", or "bridge" for those at either end of a vision tower."""
         layer = Dense(layer) if isinstance(layer, str) else layer
         shape, chunks = layer.matrix(self.weights)
-        weight = f"w{len(self._graph.initializer)}"
-        self._graph.initializer.append(self._store.add(weight, shape, chunks))
-        bias = layer.bias(self.weights)
-        return self._fused("Linear", x, weight, "" if bias is None else self.constant(bias))
+        values = layer.bias(self.weights)
+        bias = "" if values is None else self.constant(values)
+        # Bridges are small, and all that follows depends on them.
+        if self._precision == "fp32" or role == "bridge":
+            return self._fused("Linear", x, self._stream(shape, chunks), bias)
+        if self._precision == "int4" and role == "body" and shape[1] % quantise.BLOCK == 0:
+            parts = map(np.concatenate, zip(*map(quantise.to_int4, chunks), strict=True))
+            return self._fused("Int4Linear", x, *map(self.constant, parts), bias, width=shape[1], height=shape[0])
+        mix = quantise.mixer(shape[1])
+        weight, scale = map(np.concatenate, zip(*(quantise.to_int8(chunk, mix) for chunk in chunks), strict=True))
+        if len(mix) not in self._mixers:
+            self._mixers[len(mix)] = self.constant(mix)
+        stored = self.constant(weight.T), self.constant(scale), bias, self._mixers[len(mix)]
+        return self._fused("Int8Linear", x, *stored, width=shape[1], block=len(mix))
 
     def layer_norm(self, x: str, name: str, epsilon: float) -> str:
         scale, bias = (self.constant(self.weights.read(f"{name}.{part}")) for part in ("weight", "bias"))
@@ -110,6 +124,10 @@ class Graph:
         self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, [None, None]))
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_DOMAIN, 1)]
         return helper.make_model(self._graph, opset_imports=opsets, ir_version=8, producer_name="sparkvlm")
+
+    def _stream(self, shape: tuple[int, int], chunks: Iterable[Array]) -> str:
+        self._graph.initializer.append(self._store.add(f"w{len(self._graph.initializer)}", shape, chunks))
+        return self._graph.initializer[-1].name
 
     def _input(self, name: str, element: int, shape: list[Any]) -> str:
         if all(known.name != name for known in self._graph.input):

@@ -16,12 +16,13 @@ class Runtime(Protocol):
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
 
 
-def open_runtime(engine: str, device: str, threads: int) -> Runtime:
+def open_runtime(engine: str, threads: int, gpu: int | None) -> Runtime:
+    """`gpu` is the index of the engine's kind of GPU, or None for the CPU."""
     # Each import takes a while, and a job needs only one.
     if engine == "onnx":
         from sparkvlm.runtimes.ort.runtime import OrtRuntime
 
-        return OrtRuntime(device, threads)
+        return OrtRuntime(threads, gpu)
     from sparkvlm.runtimes.ov.runtime import OvRuntime
 
-    return OvRuntime(device, threads)
+    return OvRuntime(threads, gpu)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -45,9 +46,8 @@ class DenseBatch:
         if capacity > self._capacity or wanted > self._rows:
             longest = max([capacity, *(slot.capacity for slot in self._slots.values())])
             rows = min(self._max_slots, self._budget // (longest * self._shape.bytes_per_token))
-            if wanted > rows and self._slots:
+            if (wanted > rows and self._slots) or not self._resize(max(rows, count), longest):
                 return None
-            self._resize(max(rows, count), longest)
         free = sorted(set(range(self._rows)) - {slot.row for slot in self._slots.values()})
         slots = {next(self._names): _Slot(row, capacity) for row in free[:count]}
         self._slots.update(slots)
@@ -59,7 +59,10 @@ class DenseBatch:
     def run(self, feeds: Sequence[Feed]) -> list[Array]:
         widest = SHORT_FEED if self._ragged else 1
         groups = [[feed] for feed in feeds if len(feed) > widest]
-        groups.append([feed for feed in feeds if len(feed) <= widest])
+        groups.append([feed for feed in feeds if 1 < len(feed) <= widest])
+        # Single tokens keep to themselves: padded, they would take a kernel that rounds otherwise, and
+        # 8-bit activations would make of that last bit an answer that depends on the neighbours.
+        groups.append([feed for feed in feeds if len(feed) == 1])
         logits: dict[int, Array] = {}
         for group in filter(None, groups):
             logits.update(zip((feed.slot for feed in group), self._step(group), strict=True))
@@ -73,7 +76,7 @@ class DenseBatch:
         held.used = start + entries.shape[2]
         self._layers[layer][:, held.row, :, start : held.used] = entries
 
-    def _resize(self, rows: int, capacity: int) -> None:
+    def _resize(self, rows: int, capacity: int) -> bool:
         for layer, old in enumerate(self._layers):
             new = lazy_zeros(2, rows, self._shape.kv_heads, capacity, self._shape.head_size)
             for row, slot in enumerate(self._slots.values()):
@@ -82,6 +85,12 @@ class DenseBatch:
         for row, slot in enumerate(self._slots.values()):
             slot.row = row
         self._rows, self._capacity = rows, capacity
+        return True
+
+    def _memory(self, layer: int, part: int, first: int, stop: int) -> tuple[Any, ...]:
+        """Where some rows' keys (part 0) or values lie, as a binding describes it."""
+        view = self._layers[layer][part, first:stop]
+        return "cpu", 0, np.float32, view.shape, view.ctypes.data
 
     def _step(self, feeds: Sequence[Feed]) -> list[Array]:
         inputs, bounds = pack(feeds)
@@ -109,10 +118,9 @@ class DenseBatch:
         for name, value in inputs.items():
             binding.bind_cpu_input(name, value)
         binding.bind_output(self._session.get_outputs()[0].name)
-        for layer, cache in enumerate(self._layers):
+        for layer in range(self._shape.layers):
             for part in (0, 1):
-                view = cache[part, first:stop]
-                memory = ("cpu", 0, np.float32, view.shape, view.ctypes.data)
+                memory = self._memory(layer, part, first, stop)
                 binding.bind_input(f"past_{layer}_{part}", *memory)
                 binding.bind_output(f"present_{layer}_{part}", *memory)
         self._session.run_with_iobinding(binding)

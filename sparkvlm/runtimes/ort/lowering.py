@@ -17,9 +17,10 @@ _MICROSOFT = "com.microsoft"
 class Lowering:
     """One method for each operator, named after it. `ragged` lets a step's rows differ in length."""
 
-    def __init__(self, cache: CacheShape | None = None, ragged: bool = False) -> None:
+    def __init__(self, cache: CacheShape | None = None, ragged: bool = False, half_cache: bool = False) -> None:
         self._cache = cache
         self._ragged = ragged
+        self._stored = TensorProto.FLOAT16 if half_cache else TensorProto.FLOAT
         self._graph = onnx.GraphProto()
         self._made: dict[str, str] = {}
 
@@ -37,6 +38,31 @@ class Lowering:
 
     def Linear(self, x: str, weight: str, bias: str) -> str:
         return self._node("Gemm", x, weight, bias, transB=1)
+
+    def Int8Linear(self, x: str, weight: str, scale: str, bias: str, mix: str, width: int, block: int) -> str:
+        x = self._flat(self._node("MatMul", self._flat(x, block), mix), width)
+        if self._cache is None:  # a tower's run holds one view, which can share one scale
+            whole, *steps = (f"{x}.{part}" for part in ("bytes", "scale", "zero"))
+            if whole not in self._made:
+                self._made[whole] = whole
+                self._graph.node.append(helper.make_node("DynamicQuantizeLinear", [x], [whole, *steps]))
+            return self._contrib("MatMulIntegerToFloat", whole, weight, steps[0], scale, steps[1], "", bias)
+        # A decoder's run holds many rows, so each token gets a scale of its own.
+        peak = self._node("ReduceMax", self._node("Abs", x), axes=[1])
+        peak = self._node("Max", peak, self._constant("tiny", np.array(1e-20, np.float32)))
+        step, zero = (
+            self._constant("step", np.array(1 / 127, np.float32)),
+            self._constant("zero", np.array(128, np.uint8)),
+        )
+        whole = self._node("QuantizeLinear", self._node("Div", x, peak), step, zero)
+        product = self._node("Mul", self._contrib("MatMulIntegerToFloat", whole, weight, step, scale, zero), peak)
+        return self._node("Add", product, bias) if bias else product
+
+    def Int4Linear(self, x: str, weight: str, scale: str, zero: str, bias: str, width: int, height: int) -> str:
+        # Accuracy level 4 multiplies in 8 bits, with a scale for each block of each token.
+        sizes = {"K": width, "N": height, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        product = self._contrib("MatMulNBits", x, weight, scale, zero, **sizes)
+        return self._node("Add", product, bias) if bias else product
 
     def RmsNorm(self, x: str, scale: str, epsilon: float) -> str:
         return self._node("SimplifiedLayerNormalization", x, scale, epsilon=epsilon, axis=-1)
@@ -68,8 +94,8 @@ class Lowering:
         kv_heads, head_size = self._cache.kv_heads, self._cache.head_size
         pad = self._input("pad", TensorProto.INT64, "rows", "width")
         shape = ("rows", kv_heads, "capacity", head_size)
-        inputs = [self._node("Gather", part, pad) for part in (q, k, v)]
-        inputs += [self._input(f"past_{layer}_{part}", TensorProto.FLOAT, *shape) for part in (0, 1)]
+        inputs = [self._node("Gather", self._cast(part, self._stored), pad) for part in (q, k, v)]
+        inputs += [self._input(f"past_{layer}_{part}", self._stored, *shape) for part in (0, 1)]
         inputs += [self._input("last", TensorProto.INT32, "rows"), self._input("total", TensorProto.INT32)]
         if self._ragged:
             inputs += [""] * 9 + [self._input("counts", TensorProto.INT32, "rows")]
@@ -78,9 +104,12 @@ class Lowering:
         self._graph.node.append(
             helper.make_node("GroupQueryAttention", inputs, [mixed, *present], domain=_MICROSOFT, **sizes)
         )
-        self._graph.output.extend(helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in present)
+        self._graph.output.extend(helper.make_tensor_value_info(n, self._stored, shape) for n in present)
         unpad = self._input("unpad", TensorProto.INT64, "tokens")
-        return self._node("Gather", self._flat(mixed, heads * head_size), unpad)
+        return self._cast(self._node("Gather", self._flat(mixed, heads * head_size), unpad), TensorProto.FLOAT)
+
+    def _cast(self, x: str, element: int) -> str:
+        return x if self._stored == TensorProto.FLOAT else self._node("Cast", x, to=element)
 
     def _batched(self, x: str) -> str:
         return self._node("Unsqueeze", x, self._ints(0))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
 
 from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Tensors
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
+from sparkvlm.runtimes.ort.device_batch import DeviceBatch
 from sparkvlm.runtimes.ort.lowering import Lowering
 
 # From this release on, GroupQueryAttention takes rows with different numbers of new tokens.
 RAGGED = tuple(int(part) for part in ort.__version__.split(".")[:2]) >= (1, 32)
+_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,22 @@ class _Decoder:
     session: ort.InferenceSession
     shape: CacheShape
     ragged: bool
+    gpu: int | None
 
     def batch(self, max_slots: int, budget_bytes: int) -> Batch:
-        return DenseBatch(self.session, self.shape, max_slots, budget_bytes, self.ragged)
+        args = (self.session, self.shape, max_slots, budget_bytes, self.ragged)
+        return DenseBatch(*args) if self.gpu is None else DeviceBatch(*args, device="cuda", index=self.gpu)
 
 
 class OrtRuntime:
-    def __init__(self, device: str, threads: int) -> None:
+    def __init__(self, threads: int, gpu: int | None) -> None:
+        if gpu is not None and _CUDA not in ort.get_available_providers():
+            raise ValueError(
+                "device='cuda' needs ONNX Runtime's CUDA provider, which is not installed. "
+                "Run `pip uninstall onnxruntime && pip install onnxruntime-gpu`, or use device='cpu'."
+            )
         self._threads = threads
+        self._gpu = gpu
 
     def encoder(self, graph: Path) -> Encoder:
         session = self._session(graph, Lowering())
@@ -39,7 +50,8 @@ class OrtRuntime:
         return encode
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
-        return _Decoder(self._session(graph, Lowering(shape, RAGGED)), shape, RAGGED)
+        lowering = Lowering(shape, RAGGED, half_cache=self._gpu is not None)
+        return _Decoder(self._session(graph, lowering), shape, RAGGED, self._gpu)
 
     def _session(self, graph: Path, lowering: Lowering) -> ort.InferenceSession:
         options = ort.SessionOptions()
@@ -54,5 +66,12 @@ class OrtRuntime:
             "session.force_spinning_stop": "1",
         }.items():
             options.add_session_config_entry(key, value)
-        model = lowering.apply(read_graph(graph))
-        return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        providers: list[Any] = ["CPUExecutionProvider"] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
+        session = ort.InferenceSession(lowering.apply(read_graph(graph)).SerializeToString(), options, providers)
+        # Left alone, ONNX Runtime answers a failing GPU with a warning and the CPU.
+        session.disable_fallback()
+        if self._gpu is not None and _CUDA not in session.get_providers():
+            raise ValueError(
+                f"CUDA did not start on GPU {self._gpu}. Check the driver, CUDA and cuDNN, or use device='cpu'."
+            )
+        return session

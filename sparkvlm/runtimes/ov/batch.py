@@ -17,7 +17,7 @@ class PagedBatch:
         self._request = model.create_infer_request()
         self._shape = shape
         self._max_slots = max_slots
-        self._block = model.input("key_cache.0").partial_shape[2].get_length()
+        self._block = model.input("value_cache.0").partial_shape[2].get_length()
         self._budget_blocks = budget // (self._block * shape.bytes_per_token)
         self._slots: dict[int, Array] = {}  # each slot's blocks, in order
         self._names = itertools.count()
@@ -31,7 +31,8 @@ class PagedBatch:
             if len(self._slots) + count > self._max_slots or held + count * blocks > self._budget_blocks:
                 return None
         elif count * blocks > len(self._free):
-            self._allocate(max(self._budget_blocks, count * blocks))
+            self._free = list(range(max(self._budget_blocks, count * blocks)))
+            self._allocate(len(self._free))
         # The lowest blocks first, so that the end of the pool is never touched unless needed.
         self._free.sort(reverse=True)
         slots = {next(self._names): np.array([self._free.pop() for _ in range(blocks)], np.int32) for _ in range(count)}
@@ -75,7 +76,6 @@ class PagedBatch:
     def _allocate(self, blocks: int) -> None:
         shape = (2, blocks, self._shape.kv_heads, self._block, self._shape.head_size)
         self._layers = [lazy_zeros(*shape) for _ in range(self._shape.layers)]
-        self._free = list(range(blocks))
         for layer, (keys, values) in enumerate(self._layers):
             self._request.set_tensor(f"key_cache.{layer}", ov.Tensor(keys, shared_memory=True))
             self._request.set_tensor(f"value_cache.{layer}", ov.Tensor(values, shared_memory=True))

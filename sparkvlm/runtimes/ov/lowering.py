@@ -22,6 +22,8 @@ class Lowering:
 
     def __init__(self, cache: CacheShape | None = None) -> None:
         self._cache = cache
+        self._tensors: dict[str, Any] = {}
+        self.compressed = False
         self._parameters: dict[str, Node] = {}
 
     def apply(self, path: Path) -> ov.Model:
@@ -29,6 +31,7 @@ class Lowering:
         values: dict[str, Node] = {"": None}
         for name, tensor in map_tensors(model, path.parent).items():
             values[name] = op.constant(tensor, shared_memory=tensor.flags.writeable)
+            self._tensors[values[name].get_name()] = tensor
         for item in model.graph.input:
             kind = item.type.tensor_type
             shape = [size.dim_value or -1 for size in kind.shape.dim]
@@ -54,8 +57,27 @@ class Lowering:
         return op.gather(x, rows, axis)
 
     def Linear(self, x: Node, weight: Node, bias: Node) -> Node:
-        product = op.matmul(x, weight, False, True)
-        return product if bias is None else op.add(product, _row(bias))
+        return _biased(op.matmul(x, weight, False, True), bias)
+
+    def Int8Linear(self, x: Node, weight: Node, scale: Node, bias: Node, mix: Node, width: int, block: int) -> Node:
+        # The weights stay compressed, and the plugin quantises the activations where it has VNNI. Its
+        # 8-bit product for AVX2 is slower than its float one.
+        self.compressed = True
+        mixed = op.reshape(op.matmul(op.reshape(x, [-1, block], False), mix, False, False), [-1, width], False)
+        weight = op.multiply(op.convert(weight, np.float32), _row(scale))
+        return _biased(op.matmul(mixed, weight, False, False), bias)
+
+    def Int4Linear(self, x: Node, weight: Node, scale: Node, zero: Node, bias: Node, width: int, height: int) -> Node:
+        self.compressed = True
+        blocks = scale.data.shape[1]
+        packed = ov.Tensor(
+            self._tensors[weight.get_name()].reshape(-1), ov.Shape([height, blocks, width // blocks]), ov.Type.u4
+        )
+        zeros = np.stack([zero.data & 15, zero.data >> 4], axis=-1).reshape(height, -1, 1)[:, :blocks]
+        values = op.convert(ov.op.Constant(packed, shared_memory=True), np.float32)
+        values = op.subtract(values, op.convert(op.constant(np.ascontiguousarray(zeros)), np.float32))
+        values = op.multiply(values, op.constant(scale.data[..., None]))
+        return self.Linear(x, op.reshape(values, [height, width], False), bias)
 
     def LayerNormalization(self, x: Node, scale: Node, bias: Node, epsilon: float) -> Node:
         normal = op.mvn(x, op.constant([1]), True, epsilon, "inside_sqrt")
@@ -101,6 +123,10 @@ class Lowering:
             self._parameters[name] = op.parameter(shape, element, name=name)
             self._parameters[name].output(0).set_names({name})
         return self._parameters[name]
+
+
+def _biased(product: Node, bias: Node) -> Node:
+    return product if bias is None else op.add(product, _row(bias))
 
 
 def _row(vector: Node) -> Node:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import openvino as ov
 
 from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Tensors
 from sparkvlm.runtimes.ov.batch import PagedBatch
+from sparkvlm.runtimes.ov.device_batch import DeviceBatch
 from sparkvlm.runtimes.ov.lowering import Lowering
 
 
@@ -16,35 +19,50 @@ from sparkvlm.runtimes.ov.lowering import Lowering
 class _Decoder:
     model: ov.CompiledModel
     shape: CacheShape
+    gpu_context: Any
 
     def batch(self, max_slots: int, budget_bytes: int) -> Batch:
-        return PagedBatch(self.model, self.shape, max_slots, budget_bytes)
+        args = (self.model, self.shape, max_slots, budget_bytes)
+        return PagedBatch(*args) if self.gpu_context is None else DeviceBatch(*args, context=self.gpu_context)
 
 
 class OvRuntime:
-    def __init__(self, device: str, threads: int) -> None:
+    def __init__(self, threads: int, gpu: int | None) -> None:
         self._core = ov.Core()
-        self._settings = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": threads,
-            # Pinning can put every worker of a node on the same core.
-            "ENABLE_CPU_PINNING": False,
-            # Left alone, some processors get bf16, an 8-bit cache and 8-bit activations.
-            "INFERENCE_PRECISION_HINT": "f32",
-            "KV_CACHE_PRECISION": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-        }
+        self._device = "CPU" if gpu is None else f"GPU.{gpu}"
+        self._settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
+        if gpu is None:
+            self._settings |= {
+                "INFERENCE_NUM_THREADS": threads,
+                # Pinning can put every worker of a node on the same core.
+                "ENABLE_CPU_PINNING": False,
+                # Left alone, some processors get bf16 and an 8-bit cache.
+                "INFERENCE_PRECISION_HINT": "f32",
+                "KV_CACHE_PRECISION": "f32",
+            }
+        elif gpu >= sum(name.startswith("GPU") for name in self._core.available_devices):
+            raise ValueError(
+                f"device='gpu' needs an Intel GPU, and OpenVINO finds only {', '.join(self._core.available_devices)}. "
+                "Install the GPU's OpenCL driver, or use device='cpu'."
+            )
+        else:
+            self._settings["KV_CACHE_PRECISION"] = "f16"
 
     def encoder(self, graph: Path) -> Encoder:
-        model = self._compile(graph, Lowering())
+        request, lock = self._compile(graph, Lowering()).create_infer_request(), threading.Lock()
 
         def encode(inputs: Tensors) -> Array:
-            return model.create_infer_request().infer(dict(inputs), share_inputs=True)[0]
+            with lock:
+                return request.infer(dict(inputs), share_inputs=True)[0]
 
         return encode
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
-        return _Decoder(self._compile(graph, Lowering(shape)), shape)
+        context = None if self._device == "CPU" else self._core.get_default_context(self._device)
+        return _Decoder(self._compile(graph, Lowering(shape)), shape, context)
 
     def _compile(self, graph: Path, lowering: Lowering) -> ov.CompiledModel:
-        return self._core.compile_model(lowering.apply(graph), "CPU", self._settings)
+        model = lowering.apply(graph)
+        # Groups of 32 values within one token, so a row's scales never depend on its neighbours.
+        grouping = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 32 if lowering.compressed else 0}
+        return self._core.compile_model(model, self._device, self._settings | grouping)
