@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sparkvlm._schemas import Schema, as_json_schema
+from sparkvlm.generation.grammar import grammar_for
 from sparkvlm.images.documents import Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.reader import Reader
@@ -36,8 +38,54 @@ _LEAST = {
     "max_image_pixels": 1,
     "max_pages": 1,
     "max_images": 1,
+    "reuse_bytes": 0,
     "max_prompt_chars": 1,
 }
+
+_IMAGE_RANGES = {
+    "resample": (0, 5),
+    "jpeg_quality": (1, 100),
+    **dict.fromkeys(("size", "min_pixels", "max_pixels", "num_crops"), (1, math.inf)),
+}
+# What a question may set, by its Param's name too.
+_QUESTION_KEYS = {
+    "prompt": "prompt",
+    "choices": "choices",
+    "schema": "output_schema",
+    "outputSchema": "output_schema",
+    "regex": "output_regex",
+    "outputRegex": "output_regex",
+    "maxOutputLength": "max_new_tokens",
+    "stopStrings": "stop_strings",
+}
+
+
+def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
+    """Each question as keywords that JSON can hold."""
+    if not isinstance(questions, Mapping):
+        raise ValueError("questions is a dict from each name to a prompt, or to a dict with a 'prompt'.")
+    plain = {}
+    for name, given in questions.items():
+        given = given if isinstance(given, Mapping) else {"prompt": given}
+        keys = {_QUESTION_KEYS.get(key, key): value for key, value in given.items()}
+        if unknown := keys.keys() - _QUESTION_KEYS.values():
+            raise ValueError(f"The question {name!r} has {unknown.pop()!r}. It may have: {', '.join(_QUESTION_KEYS)}.")
+        if not (name and isinstance(name, str) and keys.get("prompt") and isinstance(keys["prompt"], str)):
+            raise ValueError(f"The question {name!r} needs a name and a prompt.")
+        if keys.get("output_schema") is not None:
+            keys["output_schema"] = as_json_schema(keys["output_schema"])
+        plain[name] = keys
+    return plain
+
+
+def choices_problem(choices: Sequence[str]) -> str | None:
+    if (
+        isinstance(choices, str)
+        or not len(choices)
+        or not all(isinstance(item, str) and item.strip() for item in choices)
+    ):
+        return "Choices are a list of one or more strings, none of them empty."
+    return "A choice is listed twice. Remove one." if len(set(choices)) < len(choices) else None
 
 
 def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
@@ -98,10 +146,20 @@ class Options:
     max_pages: int = Limits.pages
     max_images: int = 64
     max_prompt_chars: int = 1_000_000
+    reuse_bytes: int = 256 << 20
+    multibyte: bool = False
+    stop_strings: Sequence[str] = ()
+    choices: Sequence[str] | None = None
+    output_schema: Any = None
+    output_regex: str | None = None
+    questions: Mapping[str, Any] = field(default_factory=dict)
     reader: Reader = field(init=False)
+    schema: Schema | None = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reader", reader_from(vars(self)))
+        object.__setattr__(self, "schema", None if self.output_schema is None else Schema.of(self.output_schema))
+        self._check_constraints()
         for name, allowed in _CHOICES.items():
             check_choice(name, getattr(self, name), allowed)
         for name, least in _LEAST.items():
@@ -119,6 +177,46 @@ class Options:
         if self.min_new_tokens > self.most_new_tokens or self.min_length > _or_infinity(self.max_length):
             raise ValueError("The minimum output length is above the maximum. Lower one or raise the other.")
 
+    def _check_constraints(self) -> None:
+        if isinstance(self.stop_strings, str) or not all(isinstance(stop, str) and stop for stop in self.stop_strings):
+            raise ValueError("stop_strings is a list of strings, none of them empty.")
+        if self.choices is not None and (problem := choices_problem(self.choices) or self.against_choices()):
+            raise ValueError(problem)
+        if self.schema and self.output_regex is not None:
+            raise ValueError("Give an output schema or an output regex, not both.")
+        if self.constrained and (self.num_beams > 1 or self.stop_strings):
+            raise ValueError("A schema or regex decides where the answer ends. Remove the stop strings and the beams.")
+        if self.multibyte and self.num_beams > 1:
+            raise ValueError("Multibyte decoding does not search beams. Turn one of them off.")
+        if self.questions and (self.prompt or self.choices or self.constrained):
+            raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
+
+    def against_choices(self) -> str | None:
+        """Choices are scored and not decoded, so the settings of decoding could have no effect."""
+        unused = {
+            "a schema or regex": self.constrained,
+            "sampling": self.sampling,
+            "beams": self.num_beams > 1,
+            "stop strings or ids": self.stop_strings or self.stop_token_ids,
+            "a minimum length": self.min_new_tokens or self.min_length,
+            "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,
+        }
+        return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
+
+    def asked(self) -> dict[str, Options]:
+        """The options of each question, by name; with no questions, these alone."""
+        asked = {name: replace(self, questions={}, **keys) for name, keys in plain_questions(self.questions).items()}
+        return asked or {"": self}
+
+    def grammar(self, family: Family) -> str | None:
+        if not self.constrained:
+            return None
+        return grammar_for(self.schema.json_schema if self.schema else None, self.output_regex, family.answer_lead)
+
+    @property
+    def constrained(self) -> bool:
+        return self.output_schema is not None or self.output_regex is not None
+
     @property
     def sampling(self) -> bool:
         return self.do_sample and self.temperature > 0
@@ -132,6 +230,16 @@ class Options:
         return ImageOptions(self.image_detail, self.max_image_tokens, self.preprocessor)
 
     def check_for(self, family: Family) -> None:
+        for question in self.asked().values():
+            question.grammar(family)
+        if self.multibyte and family.output_heads == 1:
+            raise ValueError(f"This {family.name} model has one output head, so it cannot decode multibyte.")
+        for key, (least, most) in _IMAGE_RANGES.items():
+            value = self.preprocessor.get(key, least)
+            if not least <= (min(value.values()) if isinstance(value, Mapping) else value) <= most:
+                raise ValueError(f"{key} must be between {least} and {most}; got {value}.")
+        if self.preprocessor.get("min_pixels", 0) > self.preprocessor.get("max_pixels", math.inf):
+            raise ValueError("min_pixels is above max_pixels. Lower one or raise the other.")
         for name in ("ignore_token_ids", "stop_token_ids"):
             if unknown := [token for token in getattr(self, name) if not 0 <= token < family.vocab_size]:
                 raise ValueError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from sparkvlm import _templates
 from sparkvlm._errors import RowError
 from sparkvlm._options import Options
 from sparkvlm._request import Request
@@ -22,32 +23,7 @@ def images_of(request: Request) -> Sequence[Any]:
     return request.images if isinstance(request.images, (list, tuple)) else [request.images]
 
 
-def build_prompt(family: Family, request: Request, options: Options) -> Prompt:
-    pictures = _pictures(request, options)
-    text = request.prompt or options.prompt
-    if not text and not pictures:
-        raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
-    if text and not isinstance(text, str):
-        raise RowError("bad_prompt", f"A prompt is a string, not {type(text).__name__}.")
-    if text and len(text) > options.max_prompt_chars:
-        raise RowError(
-            "prompt_too_long",
-            f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
-            "maxPromptChars (max_prompt_chars).",
-        )
-    # A lone surrogate is not Unicode, and would make the tokenizer raise.
-    text = (text or "").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if family.chat is None or (text and _is_raw(family, text, options)):
-        if options.system_prompt:
-            raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
-        pieces = [Piece(text, True)]
-    else:
-        question = [Piece(text or _DEFAULT_QUESTION, False)]
-        pieces = family.chat.render(question, options.system_prompt, len(pictures), family.chat_content)
-    return family.prompt(pieces, pictures, options.image)
-
-
-def _pictures(request: Request, options: Options) -> list[Picture]:
+def open_pictures(request: Request, options: Options) -> list[Picture]:
     sources = images_of(request)
     pictures: list[Picture] = []
     for source in sources:
@@ -59,6 +35,35 @@ def _pictures(request: Request, options: Options) -> list[Picture]:
             f"The row has over {options.max_images} images or pages. Split it, or raise maxImages (max_images).",
         )
     return pictures
+
+
+def build_prompt(family: Family, request: Request, pictures: Sequence[Picture], options: Options) -> Prompt:
+    text = request.prompt or options.prompt or ""
+    if not isinstance(text, str):
+        raise RowError("bad_prompt", f"A prompt is a string, not {type(text).__name__}.")
+    if not text and not pictures:
+        raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
+    raw = family.chat is None or bool(text and _is_raw(family, text, options))
+    if text and not request.prompt:  # a row's own text is data, and never a template
+        choices = request.choices or options.choices
+        listed = {_templates.CHOICES: ", ".join(map(str, choices))} if choices else {}
+        pieces = _templates.fill(text, {**listed, **request.values}, raw)
+    else:
+        pieces = [Piece(text or _DEFAULT_QUESTION, raw)]
+    if sum(len(piece.text) for piece in pieces) > options.max_prompt_chars:
+        raise RowError(
+            "prompt_too_long",
+            f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
+            "maxPromptChars (max_prompt_chars).",
+        )
+    if family.chat and not raw:
+        pieces = family.chat.render(pieces, options.system_prompt, len(pictures), family.chat_content)
+    elif options.system_prompt:
+        raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
+    prompt = family.prompt(pieces, pictures, options.image)
+    if not prompt.token_ids:
+        raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
+    return prompt
 
 
 def _is_raw(family: Family, text: str, options: Options) -> bool:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Request:
-    """A prompt, and the images it asks about: paths, encoded bytes or PIL images.
+    """A prompt, and the images it asks about: paths, URLs, encoded bytes or PIL images.
 
-    `origin` names the row in errors; it defaults to the first image's path.
+    `values` fill the fields of the call's `prompt`. `choices` are this row's own, in place of the
+    call's. `origin` names the row in errors; it defaults to the first image's path.
     """
 
     prompt: str | None = None
     images: Sequence[Any] = ()
     _: KW_ONLY
+    values: Mapping[str, object] = field(default_factory=dict)
+    choices: Sequence[str] | None = None
     origin: str | None = None
 
 
@@ -28,6 +31,10 @@ class Result:
     token_ids: list[int] = field(default_factory=list)  # the new tokens, a stop token included
     prompt_tokens: int = 0
     finish_reason: str = "error"  # or "stop", or "length"
-    logprob: float | None = None  # the mean over the new tokens
+    logprob: float | None = None  # the mean over the new tokens that no grammar forced
     error: str | None = None
     error_kind: str | None = None
+    scores: dict[str, float] | None = None  # with choices: each one's probability
+    value: Any = None  # with a schema: the parsed answer
+    images: list[bytes] = field(default_factory=list)  # JPEG files that the model wrote
+    answers: dict[str, Result] = field(default_factory=dict)  # with questions: each one's result

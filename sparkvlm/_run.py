@@ -1,123 +1,105 @@
-"""One call of `Model.generate`: turns requests into the scheduler's jobs, and outcomes into results."""
+"""One call of `Model.generate`: reads ahead, feeds the scheduler, and hands back each row's result."""
 
 from __future__ import annotations
 
-import hashlib
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-import numpy as np
-
-from sparkvlm._context import RowContext
-from sparkvlm._contracts import Array, Decoder, Encoder
+from sparkvlm._ahead import map_ahead
 from sparkvlm._errors import RowError
+from sparkvlm._loaded import Loaded
 from sparkvlm._options import Options
-from sparkvlm._prompts import build_prompt, check_length, images_of
+from sparkvlm._prompts import images_of, open_pictures
+from sparkvlm._question import Prepared, Question, failure
 from sparkvlm._request import Request, Result
-from sparkvlm.generation.beams import beam_search
-from sparkvlm.generation.protocols import Outcome, Steps
-from sparkvlm.generation.sampling import Rules, Sampler
 from sparkvlm.generation.scheduler import Job, Scheduler
-from sparkvlm.generation.search import decode
-from sparkvlm.generation.track import Cache, Track
+from sparkvlm.generation.track import Cache
+from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.sources import origin_of
-from sparkvlm.models.family import Family, ImagePlan
 
 _AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A bundle, open in a runtime."""
-
-    family: Family
-    embeddings: Array
-    decoder: Decoder
-    tower: Encoder | None
+_DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
 
 
 class Run:
     def __init__(self, loaded: Loaded, options: Options) -> None:
-        self._loaded = loaded
-        self._family = loaded.family
+        family = loaded.family
+        if loaded.on_gpu and (options.num_beams > 1 or family.cache_rule.window):
+            raise ValueError("Beam search and EvaByte rewrite the KV cache, which is not done on a GPU. Use the CPU.")
         self._options = options
+        loaded.limit_reuse(options.reuse_bytes)
         slots = options.batch_size * options.num_beams if options.batch_size else _AUTO_BATCH
-        batch = loaded.decoder.batch(slots, options.kv_cache_bytes)
-        self._cache = Cache(batch, self._family.cache_shape.layers, self._family.cache_rule)
+        self._batch = loaded.decoder.batch(slots, options.kv_cache_bytes)
+        cache = Cache(self._batch, family.cache_shape, family.cache_rule, loaded.prefixes)
+        self._questions = [Question(loaded, cache, asked) for asked in options.asked().values()]
 
     def results(self, requests: Iterable[Request | str]) -> Iterator[Result]:
-        scheduler: Scheduler[tuple[str, Result]] = Scheduler(self._cache.batch)
-        for origin, result in scheduler.run(self._job(*numbered) for numbered in enumerate(requests)):
+        origins: deque[str] = deque()
+
+        def named() -> Iterator[Request]:
+            for index, request in enumerate(map(as_request, requests)):
+                origins.append(_origin(request, index))
+                yield request
+
+        rows = map_ahead(self._prepare, named(), FETCHES_AT_ONCE)
+        rows = map_ahead(_decode_ahead, _first_sightings(rows), _DECODED_AHEAD)
+        scheduler: Scheduler[Result] = Scheduler(self._batch)
+        results = scheduler.run(prepared.job for row in rows for prepared in row)
+        for answers in zip(*[results] * len(self._questions), strict=True):
+            result = (
+                _joined(dict(zip(self._options.questions, answers, strict=True)))
+                if self._options.questions
+                else answers[0]
+            )
+            origin = origins.popleft()
             if result.error_kind and self._options.on_error == "fail":
                 raise RowError(result.error_kind, f"{origin}: {result.error}")
             yield result
 
-    def _job(self, index: int, item: Request | str) -> Job[tuple[str, Result]]:
-        request = as_request(item)
-        origin, length = _origin(request, index), 0
-
-        def failed(error: RowError) -> tuple[str, Result]:
-            return origin, Result(prompt_tokens=length, error=error.message, error_kind=error.kind)
-
+    def _prepare(self, request: Request) -> list[Prepared]:
         try:
-            prompt = build_prompt(self._family, request, self._options)
-            length = len(prompt.token_ids)
-            check_length(self._family, prompt, self._options)
+            pictures = open_pictures(request, self._options)
         except RowError as error:
-            return Job.done(failed(error))
-        rules = self._rules(length)
-        if rules.max_new_tokens <= 0:
-            return Job.done((origin, Result(prompt_tokens=length, finish_reason="length")))
-        context = RowContext(self._family, prompt, self._loaded.embeddings, self._encode)
+            return [Prepared(Job.done(failure(error)))] * len(self._questions)
+        if self._options.questions:
+            request = replace(request, prompt=None)
+        return [question.prepare(request, pictures) for question in self._questions]
 
-        def start(slots: list[int]) -> Steps[tuple[str, Result]]:
-            tracks = [Track(self._cache, slot, context) for slot in slots]
-            if len(tracks) > 1:
-                outcome = yield from beam_search(tracks, rules, self._family.vocab_size)
-            else:
-                outcome = yield from decode(tracks[0], rules, self._sampler(context), self._family.vocab_size)
-            return origin, self._result(outcome, length)
 
-        capacity = self._family.cache_rule.capacity(length + rules.max_new_tokens)
-        return Job(self._options.num_beams, capacity, start, failed)
-
-    def _rules(self, prompt_length: int) -> Rules:
-        options, total = self._options, self._family.context_length
-        total = total if options.max_length is None else min(total, options.max_length)
-        return Rules(
-            int(min(options.most_new_tokens, total - prompt_length)),
-            max(options.min_new_tokens, options.min_length - prompt_length),
-            self._family.stop_ids | frozenset(options.stop_token_ids),
-            frozenset(options.ignore_token_ids),
-            options.repetition_penalty,
-            options.no_repeat_ngram_size,
+def _first_sightings(rows: Iterable[list[Prepared]]) -> Iterator[tuple[list[Prepared], bool]]:
+    """Flag the rows whose image is not the previous row's, which will have been encoded by then."""
+    last = None
+    for row in rows:
+        key = next(
+            (item.context.prompt.images[0].key for item in row if item.context and item.context.prompt.images), None
         )
+        yield row, key not in (None, last)
+        last = key
 
-    def _sampler(self, context: RowContext) -> Sampler:
-        options = self._options
-        if not options.sampling:
-            return Sampler()
-        seed = None
-        if options.seed is not None:
-            # From the row's content and not its place, which changes with batches and partitions.
-            digest = hashlib.sha256(f"{options.seed}:".encode() + context.fingerprint.tobytes()).digest()
-            seed = int.from_bytes(digest, "little")
-        return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
 
-    def _encode(self, plan: ImagePlan) -> Array:
-        assert self._loaded.tower is not None
-        return plan.assemble([self._loaded.tower(view) for view in plan.views()])
+def _decode_ahead(flagged: tuple[list[Prepared], bool]) -> list[Prepared]:
+    row, new = flagged
+    try:
+        if new:
+            next(item.context for item in row if item.context).decode_ahead()
+    except RowError as error:
+        return [Prepared(Job.done(item.job.failed(error))) for item in row]
+    return row
 
-    def _result(self, outcome: Outcome, prompt_length: int) -> Result:
-        ids = list(outcome.token_ids)
-        return Result(
-            text=self._family.decode(ids[:-1] if outcome.finish_reason == "stop" else ids),
-            token_ids=ids,
-            prompt_tokens=prompt_length,
-            finish_reason=outcome.finish_reason,
-            logprob=outcome.logprob,
-        )
+
+def _joined(answers: dict[str, Result]) -> Result:
+    results = answers.values()
+    failed = next((result for result in results if result.error), None)
+    reasons = [result.finish_reason for result in results]
+    return Result(
+        prompt_tokens=sum(result.prompt_tokens for result in results),
+        finish_reason=next(reason for reason in ("error", "length", "stop") if reason in reasons),
+        error=failed.error if failed else None,
+        error_kind=failed.error_kind if failed else None,
+        answers=answers,
+    )
 
 
 def as_request(item: Request | str) -> Request:

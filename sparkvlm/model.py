@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sparkvlm import _hardware
+from sparkvlm._loaded import Loaded
 from sparkvlm._options import Options
-from sparkvlm._prompts import build_prompt
+from sparkvlm._prompts import build_prompt, open_pictures
 from sparkvlm._request import Request, Result
-from sparkvlm._run import Loaded, Run, as_request
-from sparkvlm.bundles.bundle import DECODER, VISION, Bundle
+from sparkvlm._run import Run, as_request
+from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
-from sparkvlm.runtimes import open_runtime
 
 __all__ = ["Model", "load"]
 
@@ -21,16 +22,12 @@ __all__ = ["Model", "load"]
 class Model:
     """A loaded model. Get one from `sparkvlm.load`."""
 
-    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int) -> None:
+    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = 0) -> None:
         self.name = bundle.manifest.name
         self.engine = engine
         self.precision = bundle.manifest.precision
         self.device = device
-        family = Source.of(bundle).family()
-        runtime = open_runtime(engine, device, threads)
-        tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
-        decoder = runtime.decoder(bundle.folder / DECODER, family.cache_shape)
-        self._loaded = Loaded(family, bundle.embeddings(), decoder, tower)
+        self._loaded = Loaded(bundle, engine, threads, None if device == "cpu" else gpu)
 
     def generate(self, requests: Iterable[Request | str], **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order. docs/parameters.md lists the options."""
@@ -39,7 +36,11 @@ class Model:
 
     def count_tokens(self, request: Request | str, **options: Any) -> int:
         """Return the prompt's length, images included, without running the model."""
-        return len(build_prompt(self._loaded.family, as_request(request), self._checked(options)).token_ids)
+        checked, row = self._checked(options), as_request(request)
+        row, pictures = replace(row, prompt=None) if checked.questions else row, open_pictures(row, checked)
+        return sum(
+            len(build_prompt(self._loaded.family, row, pictures, asked).token_ids) for asked in checked.asked().values()
+        )
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, engine={self.engine!r}, precision={self.precision!r})"
@@ -63,5 +64,5 @@ def load(
     _hardware.check_threads(threads)
     engine = _hardware.choose_engine(engine, device)
     source = Source.resolve(name, revision)
-    bundle = source.bundle(_hardware.choose_precision(precision, source.precision))
+    bundle = source.bundle(_hardware.choose_precision(precision, source, device))
     return Model(bundle, engine, device, threads or _hardware.cores())

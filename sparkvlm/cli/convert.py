@@ -22,7 +22,7 @@ def convert(model: str, precision: str, revision: str | None, output: Path | Non
     if output and output.exists() and (output.is_file() or any(output.iterdir())):
         raise click.ClickException(f"{output} exists already. Remove it, or choose another --output.")
     source = Source.resolve(model, revision)
-    folder = source.bundle(_hardware.choose_precision(precision, source.precision)).folder
+    folder = source.bundle(_hardware.choose_precision(precision, source, "cpu")).folder
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:

@@ -54,7 +54,7 @@ def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool,
         _say(f"Skipped {len(skipped)}:", *skipped[: 2 * _SHOWN], *more, err=True)
     if obstacle:
         _say(f"Running in-process, without Spark: {obstacle}.", err=True)
-        bundle = plan.source.bundle(_hardware.choose_precision(plan.precision, plan.source.precision))
+        bundle = plan.source.bundle(_hardware.choose_precision(plan.precision, plan.source, plan.device))
         if overwrite:
             output.clear()
         with _Bar(plan.table.count) as bar:

@@ -34,7 +34,7 @@ def beam_search(tracks: Sequence[Track], rules: Rules, vocab_size: int) -> Steps
         candidates = _extend(beams, lines, rules, width * max(2, 1 + len(rules.stop_ids)))
         beams = []
         for rank, beam in enumerate(candidates):
-            if beam.produced[-1] in rules.stop_ids or len(beam.produced) == rules.max_new_tokens:
+            if rules.stops(beam.produced) or len(beam.produced) == rules.max_new_tokens:
                 finished += [beam] if rank < width else []
             elif len(beams) < width:
                 beams.append(beam)
@@ -46,7 +46,7 @@ def beam_search(tracks: Sequence[Track], rules: Rules, vocab_size: int) -> Steps
     if not finished:
         raise no_token_left()
     best = finished[0]
-    reason = "stop" if best.produced[-1] in rules.stop_ids else "length"
+    reason = "stop" if rules.stops(best.produced) else "length"
     return Outcome(best.produced, reason, best.logprob / len(best.produced))
 
 

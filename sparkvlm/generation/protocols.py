@@ -25,6 +25,10 @@ class Context(Protocol):
     def fingerprint(self) -> Array:
         """One integer for each token. Rows that agree up to some point have the same cache up to it."""
 
+    @property
+    def seams(self) -> Sequence[int]:
+        """Rising lengths inside the prompt, up to which another row may share its cache."""
+
     def inputs(self, tokens: Sequence[int], start: int, stop: int) -> Tensors:
         """The decoder's inputs for `tokens[start:stop]`, where `tokens` begins with the prompt."""
 
@@ -34,6 +38,7 @@ class Outcome:
     token_ids: Sequence[int]
     finish_reason: str
     logprob: float | None = None  # the mean over `token_ids`
+    scores: dict[str, float] | None = None
 
 
 def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,12 @@ class Rules:
     ignored_ids: frozenset[int] = frozenset()
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
+    has_stop_string: Callable[[Sequence[int]], bool] | None = None
+
+    def stops(self, produced: Sequence[int]) -> bool:
+        if produced[-1] in self.stop_ids:
+            return True
+        return len(produced) >= self.min_new_tokens and bool(self.has_stop_string and self.has_stop_string(produced))
 
     def apply(self, scores: Array, history: Sequence[int], produced: int) -> Array:
         """`history` is the prompt and the `produced` tokens after it."""

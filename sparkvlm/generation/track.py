@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparkvlm._contracts import Array, Batch, CacheRule, Feed
+from sparkvlm._contracts import Array, Batch, CacheRule, CacheShape, Feed
 from sparkvlm.generation.protocols import Context, Steps
+from sparkvlm.generation.reuse import Recent, Stretch
 
 PREFILL_SLICE = 512  # bounds the memory that a long prompt's activations take
 
@@ -14,8 +16,9 @@ PREFILL_SLICE = 512  # bounds the memory that a long prompt's activations take
 @dataclass(frozen=True)
 class Cache:
     batch: Batch
-    layers: int
+    shape: CacheShape
     rule: CacheRule
+    prefixes: Recent[Stretch]
 
 
 class Track:
@@ -24,37 +27,45 @@ class Track:
         self._slot = slot
         self._context = context
         self._done = 0  # how many of the tokens the cache stands for
+        self._summarised = 0  # how many of those only as summaries
         self.tokens: list[int] = []
 
     def prefill(self) -> Steps[Array]:
-        """Run the prompt. Return the logits after it, [1, outputs]."""
-        return (yield from self.feed(self._context.token_ids))
+        """Run the prompt. Return the logits after it, [1, outputs].
+
+        It is cut at the context's seams whether or not anything is reused, and reused only up to a
+        seam. So the arithmetic, and with it the answer, is the same to the last bit either way.
+        """
+        cache, context = self._cache, self._context
+        self.tokens = list(context.token_ids)
+        # A stretch's key stands for all the tokens and cuts up to its end, and for the side of a restart.
+        key, reusing = bytes([cache.rule.restarts(0, len(self.tokens))]), True
+        for seam in context.seams:
+            key = hashlib.sha256(key + context.fingerprint[self._done : seam].tobytes()).digest()
+            if reusing and (stretch := cache.prefixes.get(key)):
+                for layer, entries in enumerate(stretch.layers):
+                    cache.batch.write(self._slot, layer, stretch.start, entries)
+                self._done, self._summarised = seam, cache.rule.window_start(seam - 1)
+                continue
+            reusing, start, summarised = False, self._entries, self._summarised
+            yield from self._run(seam, 1)
+            start = start if summarised == self._summarised else cache.rule.entry(summarised)
+            if (size := (self._entries - start) * cache.shape.bytes_per_token) <= cache.prefixes.most_bytes:
+                layers = [self._read(layer, start) for layer in range(cache.shape.layers)]
+                cache.prefixes.put(key, Stretch(start, layers), size)
+        return (yield from self._run(len(self.tokens), 1))
 
     def feed(self, tokens: Sequence[int], keep: int = 1) -> Steps[Array]:
         """Append tokens. Return the logits after each of the last `keep`, which is at most `room`."""
-        rule = self._cache.rule
         self.tokens += tokens
-        if rule.restart_after is not None and self._done <= rule.restart_after < len(self.tokens):
+        if self._cache.rule.restarts(self._done, len(self.tokens)):
             self._done = 0
-        while True:
-            start = self._done
-            stop = min(len(self.tokens), start + PREFILL_SLICE)
-            if rule.window:
-                stop = min(stop, rule.window_start(start) + rule.window)
-                if start and start % rule.window == 0:
-                    self._summarise(start)
-            last = stop == len(self.tokens)
-            inputs = self._context.inputs(self.tokens, start, stop)
-            (logits,) = yield [Feed(self._slot, rule.entry(start), inputs, keep if last else 1)]
-            self._done = stop
-            if last:
-                return logits
+        return (yield from self._run(len(self.tokens), keep))
 
     @property
     def room(self) -> int:
         """How many tokens can be fed in one piece, and all but the first taken back."""
-        window = self._cache.rule.window
-        return min(PREFILL_SLICE, window - len(self.tokens) % window) if window else PREFILL_SLICE
+        return min(PREFILL_SLICE, self._cache.rule.room(len(self.tokens)))
 
     def take_back(self, count: int) -> None:
         self._done -= count
@@ -62,21 +73,41 @@ class Track:
 
     def become(self, other: Track) -> None:
         """Take on the tokens and the cache of another track of the same row."""
-        rule, batch = self._cache.rule, self._cache.batch
         shared = 0
-        if rule == CacheRule():
+        if self._cache.rule == CacheRule():
             pairs = zip(self.tokens, other.tokens, strict=False)
             shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(self._done, other._done))
-        stop = rule.entry(other._done - 1) + 1
-        for layer in range(self._cache.layers):
-            batch.write(self._slot, layer, shared, batch.read(other._slot, layer, shared, stop))
-        self.tokens, self._done = list(other.tokens), other._done
+        for layer in range(self._cache.shape.layers):
+            self._cache.batch.write(self._slot, layer, shared, other._read(layer, shared))
+        self.tokens, self._done, self._summarised = list(other.tokens), other._done, other._summarised
 
-    def _summarise(self, position: int) -> None:
-        """Replace the window that ends at `position` by its summaries."""
-        rule, batch = self._cache.rule, self._cache.batch
-        assert rule.window and rule.summarise
-        first = rule.entry(position - rule.window)
-        for layer in range(self._cache.layers):
-            window = batch.read(self._slot, layer, first, first + rule.window)
-            batch.write(self._slot, layer, first, rule.summarise(layer, window))
+    @property
+    def _entries(self) -> int:
+        rule = self._cache.rule
+        return rule.entry(self._summarised) + self._done - self._summarised
+
+    def _read(self, layer: int, start: int) -> Array:
+        return self._cache.batch.read(self._slot, layer, start, self._entries)
+
+    def _run(self, end: int, keep: int) -> Steps[Array]:
+        rule = self._cache.rule
+        while True:
+            start, stop = self._done, min(end, self._done + PREFILL_SLICE)
+            if rule.window:
+                stop = min(stop, rule.window_start(start) + rule.window)
+                if rule.window_start(start) > self._summarised:
+                    self._summarise()
+            inputs = self._context.inputs(self.tokens, start, stop)
+            (logits,) = yield [Feed(self._slot, rule.entry(start), inputs, keep if stop == end else 1)]
+            self._done = stop
+            if stop == end:
+                return logits
+
+    def _summarise(self) -> None:
+        """Replace the full window by its summaries."""
+        rule = self._cache.rule
+        assert rule.summarise
+        first = rule.entry(self._summarised)
+        for layer in range(self._cache.shape.layers):
+            self._cache.batch.write(self._slot, layer, first, rule.summarise(layer, self._read(layer, first)))
+        self._summarised = self._done
