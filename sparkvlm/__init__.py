@@ -1,6 +1,6 @@
 """Vision-language models as Spark ML stages, in pure Python.
 
-The public API is what this module, `sparkvlm.base` and `sparkvlm.annotator` export.
+The public API is what this module, `sparkvlm.base`, `sparkvlm.annotator` and `sparkvlm.functions` export.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from sparkvlm.model import Model, load
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
+    from sparkvlm.spark.notebook import display  # noqa: F401
     from sparkvlm.spark.resume import write  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
     from sparkvlm.spark.stats import measure  # noqa: F401
@@ -36,6 +37,7 @@ __all__ = [
 # These need pyspark, which is optional, so they are imported on first use.
 _SPARK_NAMES = {
     "start": "sparkvlm.spark.session",
+    "display": "sparkvlm.spark.notebook",
     "write": "sparkvlm.spark.resume",
     "measure": "sparkvlm.spark.stats",
     "DocumentAssembler": "sparkvlm.base",
@@ -49,6 +51,8 @@ def version() -> str:
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("annotator", "base", "functions"):
+        return import_module(f"sparkvlm.{name}")
     if name not in _SPARK_NAMES:
         raise AttributeError(f"module 'sparkvlm' has no attribute {name!r}")
     return getattr(import_module(_SPARK_NAMES[name]), name)

@@ -27,6 +27,11 @@ def cores() -> int:
     return max(1, min(count, int(quota[0]) // int(quota[1]))) if quota and quota[0].isdigit() else count
 
 
+def threads_per_worker(cores: int) -> int:
+    """Few workers hold few copies of the model, but many threads on one small model spend their time waiting."""
+    return next((threads for threads in (4, 3, 2, 5) if cores % threads == 0), min(cores, 4))
+
+
 def free_memory() -> int:
     """Bytes that this process can still take, a container's limit included."""
     free = psutil.virtual_memory().available

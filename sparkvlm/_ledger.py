@@ -14,7 +14,17 @@ DONE, RETRY = "done", "retry"
 PASSING_KINDS = ("access_denied", "not_allowed", "read_failed", "server_error", "timeout", "unreachable")
 # Options that change how a job runs, but not what a row's answer is.
 OPERATIONAL = frozenset(
-    {"batch_size", "kv_cache_bytes", "on_error", "allowed_roots", "allowed_hosts", "fetch_timeout", "fetch_retries"}
+    {
+        "batch_size",
+        "kv_cache_bytes",
+        "reuse_bytes",
+        "multibyte",
+        "on_error",
+        "allowed_roots",
+        "allowed_hosts",
+        "fetch_timeout",
+        "fetch_retries",
+    }
 )
 _FAIR_SAMPLE = 20
 _FIRST_STEP, _STEPS = 100, 20

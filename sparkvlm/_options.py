@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,7 +67,7 @@ def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
     plain = {}
     for name, given in questions.items():
         given = given if isinstance(given, Mapping) else {"prompt": given}
-        keys = {_QUESTION_KEYS.get(key, key): value for key, value in given.items()}
+        keys = {_QUESTION_KEYS.get(key, str(key)): value for key, value in given.items()}
         if unknown := keys.keys() - _QUESTION_KEYS.values():
             raise ValueError(f"The question {name!r} has {unknown.pop()!r}. It may have: {', '.join(_QUESTION_KEYS)}.")
         if not (name and isinstance(name, str) and keys.get("prompt") and isinstance(keys["prompt"], str)):
@@ -180,6 +180,8 @@ class Options:
     def _check_constraints(self) -> None:
         if isinstance(self.stop_strings, str) or not all(isinstance(stop, str) and stop for stop in self.stop_strings):
             raise ValueError("stop_strings is a list of strings, none of them empty.")
+        if self.questions and (self.prompt or self.choices or self.constrained):
+            raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
         if self.choices is not None and (problem := choices_problem(self.choices) or self.against_choices()):
             raise ValueError(problem)
         if self.schema and self.output_regex is not None:
@@ -188,13 +190,12 @@ class Options:
             raise ValueError("A schema or regex decides where the answer ends. Remove the stop strings and the beams.")
         if self.multibyte and self.num_beams > 1:
             raise ValueError("Multibyte decoding does not search beams. Turn one of them off.")
-        if self.questions and (self.prompt or self.choices or self.constrained):
-            raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
 
     def against_choices(self) -> str | None:
         """Choices are scored and not decoded, so the settings of decoding could have no effect."""
         unused = {
             "a schema or regex": self.constrained,
+            "questions (give each its own list)": self.questions,
             "sampling": self.sampling,
             "beams": self.num_beams > 1,
             "stop strings or ids": self.stop_strings or self.stop_token_ids,
@@ -229,7 +230,15 @@ class Options:
     def image(self) -> ImageOptions:
         return ImageOptions(self.image_detail, self.max_image_tokens, self.preprocessor)
 
-    def check_for(self, family: Family) -> None:
+    def plain(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those options, with schemas as JSON: an executor may not know a Pydantic class."""
+        schema = None if self.output_schema is None else as_json_schema(self.output_schema)
+        values = {**vars(self), "output_schema": schema, "questions": plain_questions(self.questions)}
+        return {name: values[name] for name in names}
+
+    def check_for(self, family: Family, row_choices: bool = False) -> None:
+        if row_choices and (problem := self.against_choices()):
+            raise ValueError(problem)
         for question in self.asked().values():
             question.grammar(family)
         if self.multibyte and family.output_heads == 1:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sparkvlm import _ledger as ledger
+from sparkvlm._columns import Output
 from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.source import Source
 
@@ -43,6 +44,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Plan:
+    CHOICE_SEPARATOR: ClassVar[str] = r"\s*\|\s*"
+
     table: Table
     source: Source
     engine: str
@@ -50,6 +53,9 @@ class Plan:
     device: str
     options: Mapping[str, Any]  # keywords of `Model.generate`
     reading: Mapping[str, Any]  # those about fetching and pages
+    fields: Mapping[str, str]  # the prompt's, to the table's columns
+    choices_column: str | None
+    outputs: Sequence[Output]
     parts: str  # the folder of Parquet files to write
     max_error_rate: float | None
     rows_per_step: int | None
@@ -59,5 +65,5 @@ class Plan:
         settings = {
             key: value for key, value in {**self.options, **self.reading}.items() if key not in ledger.OPERATIONAL
         }
-        prompts = [settings.pop(key, None) for key in ("prompt", "prompt_template", "system_prompt", "questions")]
-        return ledger.stamp(manifest.content, prompts, [settings, self.table.columns])
+        prompts = [settings.pop(key, None) for key in ("prompt", "system_prompt", "questions")]
+        return ledger.stamp(manifest.content, prompts, [settings, self.table.columns, self.choices_column])

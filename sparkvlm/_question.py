@@ -96,7 +96,7 @@ class Question:
         return Job(1 + needs_spare, rule.capacity(length + longest), start, lambda error: failure(error, length))
 
     def _row_spellings(self, choices: Sequence[str]) -> dict[Tokens, str]:
-        if problem := choices_problem(choices) or self._options.against_choices():
+        if problem := choices_problem(choices):
             raise RowError("bad_choices", problem)
         return self._spell(choices)
 

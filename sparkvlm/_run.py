@@ -60,6 +60,8 @@ class Run:
 
     def _prepare(self, request: Request) -> list[Prepared]:
         try:
+            if request.choices is not None and (problem := self._options.against_choices()):
+                raise RowError("bad_choices", problem)
             pictures = open_pictures(request, self._options)
         except RowError as error:
             return [Prepared(Job.done(failure(error)))] * len(self._questions)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import decimal
 import json
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from sparkvlm import _ddl
 
 SparkType = Any  # Spark's JSON form: a name, or a dict for a struct, array or map
 _EXACT = "x-sparkType"  # keeps a DDL type that JSON Schema has no word for
+_FIRST_YEAR, _LAST_YEAR = 1678, 2261  # what pandas, and so a UDF, can carry as a timestamp
 _BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
 _SIMPLE = {"string": "string", "integer": "long", "number": "double", "boolean": "boolean"}
 _FORMATS = {"date": "date", "date-time": "timestamp"}
@@ -33,8 +35,9 @@ class Schema:
         return cls(closed, kind)
 
     def parse(self, text: str) -> Any:
-        """Raise ValueError for a date that has the right shape but does not exist."""
+        """Raise ValueError for a value that has the right shape but no column can hold."""
         value = json.loads(text)
+        json.dumps(value, ensure_ascii=False).encode()  # an escape can spell half a surrogate pair
         typed(value, self.spark_type)
         return value
 
@@ -67,9 +70,18 @@ def typed(value: Any, kind: SparkType) -> Any:
         if kind["type"] == "array":
             return [typed(item, kind["elementType"]) for item in value]
         return {key: typed(item, kind["valueType"]) for key, item in value.items()}
+    if kind in ("float", "double"):
+        return float(str(value))  # by way of text, a huge integer becomes infinity and not an exception
+    if kind.startswith("decimal"):
+        return decimal.Decimal(str(value))
     if kind == "date":
         return datetime.date.fromisoformat(value)
-    return datetime.datetime.fromisoformat(value.replace("Z", "+00:00")) if kind == "timestamp" else value
+    if kind == "timestamp":
+        moment = datetime.datetime.fromisoformat(value.replace("Z", "+00:00"))
+        if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
+            raise ValueError(f"the year {moment.year} is outside {_FIRST_YEAR} to {_LAST_YEAR}")
+        return moment.astimezone(datetime.timezone.utc)
+    return value
 
 
 def _from_spark(kind: SparkType) -> dict[str, Any]:

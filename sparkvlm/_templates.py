@@ -26,7 +26,8 @@ def fill(template: str, values: Mapping[str, object], markup: bool) -> list[Piec
         elif values.get(part) is None:
             raise RowError(
                 "missing_value",
-                f"The prompt's field {{{part}}} has no value in this row. Fill it, or write {{{{{part}}}}} for plain braces.",
+                f"The prompt's field {{{part}}} has no value in this row. "
+                f"Fill it, or write {{{{{part}}}}} for plain braces.",
             )
         else:
             pieces.append(Piece(str(values[part]), False))

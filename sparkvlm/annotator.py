@@ -1,5 +1,11 @@
 """The models as Spark ML stages, under Spark NLP's import path."""
 
-from sparkvlm.spark.annotators import GPT2Transformer, SmolVLMTransformer
+from sparkvlm.spark.annotators import (
+    EvaByteTransformer,
+    GPT2Transformer,
+    Phi3Vision,
+    Qwen2VLTransformer,
+    SmolVLMTransformer,
+)
 
-__all__ = ["GPT2Transformer", "SmolVLMTransformer"]
+__all__ = ["EvaByteTransformer", "GPT2Transformer", "Phi3Vision", "Qwen2VLTransformer", "SmolVLMTransformer"]

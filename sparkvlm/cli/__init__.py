@@ -9,6 +9,8 @@ import click
 from sparkvlm._ledger import TooManyErrors
 from sparkvlm._version import __version__
 from sparkvlm.cli.convert import convert
+from sparkvlm.cli.doctor import doctor
+from sparkvlm.cli.report import report
 from sparkvlm.cli.run import run
 
 
@@ -22,7 +24,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[run, convert], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[run, convert, report, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="sparkvlm")
 def main() -> None:
     """Ask vision-language models about images, on Spark or without it."""

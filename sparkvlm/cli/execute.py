@@ -61,22 +61,22 @@ def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool,
             stats = in_process.run(plan, bundle, lambda: bar.reach(bar.tasks[0].completed + 1))
             bar.reach(stats.rows + stats.skipped)
     else:
-        stats = _on_spark(plan, output, session, overwrite)
-    _summarise(output, stats)
+        stats = _on_spark(plan, output, {**session, "connect": remote}, overwrite)
+    _summarise(plan, output, stats)
 
 
 def _on_spark(plan: Plan, output: Output, session: dict[str, Any], overwrite: bool) -> JobStats:
     from sparkvlm.spark import command
 
     with command.session(**session) as spark, tempfile.NamedTemporaryFile() as tally:
-        annotator = command.annotator_for(plan, spark)
+        command.wanted(plan).bundle(spark)  # converts now, before an earlier output is cleared
         if overwrite:
             output.clear()
         with _Bar(plan.table.count, Path(tally.name)) as bar:
-            return command.run(spark, plan, annotator, Path(tally.name), lambda s: bar.reach(s.rows + s.skipped))
+            return command.run(spark, plan, Path(tally.name), lambda s: bar.reach(s.rows + s.skipped))
 
 
-def _summarise(output: Output, stats: JobStats) -> None:
+def _summarise(plan: Plan, output: Output, stats: JobStats) -> None:
     if not sources.is_uri(output.parts) and not os.path.isdir(output.parts):
         raise ValueError(f"The cluster wrote {output.parts} where this machine cannot see it. Use a shared path.")
     table = read_results(output.parts)
@@ -84,17 +84,22 @@ def _summarise(output: Output, stats: JobStats) -> None:
     kinds = Counter(filter(None, table["error_kind"].to_pylist()))
     earlier = f", after {stats.skipped} done earlier" if stats.skipped else ""
     _say(f"{stats.rows} row(s) in {stats.seconds:.0f} s ({stats.rows_per_second:.2f} a second){earlier}.")
-    _say(f"Wrote {len(table)} row(s) to {output.path}:", *map(_line, rows_of(table.slice(0, _SHOWN))))
+    _say(f"Wrote {len(table)} row(s) to {output.path}:", *(_line(plan, row) for row in rows_of(table.slice(0, _SHOWN))))
     if kinds:
         _say(f"{kinds.total()} failed:", *(f"{kind}: {count}" for kind, count in kinds.most_common()))
     if kinds.total() == len(table):
         raise click.ClickException("Every row failed. The `error` column says why.")
 
 
-def _line(row: dict[str, Any]) -> str:
+def _line(plan: Plan, row: dict[str, Any]) -> str:
     name = os.path.basename(row["path"] or "") or row.get("row_id")
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
-    text = " ".join((f"ERROR {row['error']}" if row["error"] else row["answer"]).split())
+    answers = [
+        f"{item.question}: " * bool(item.question) + str(row[item.name])
+        for item in plan.outputs
+        if item.holds == "answer" or (item.question and item.holds == "value")
+    ]
+    text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"
 
 

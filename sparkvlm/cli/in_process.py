@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import re
 import shutil
 import time
 import uuid
@@ -21,24 +22,14 @@ from sparkvlm import _ledger as ledger
 from sparkvlm._ledger import JobStats
 from sparkvlm._options import reader_from
 from sparkvlm._plan import IMAGE, PROMPT, Plan
-from sparkvlm._request import Request, Result
+from sparkvlm._request import Request
 from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.cli.arrow_types import arrow_type
 from sparkvlm.cli.parquet import open_dataset, parquet_rows
 from sparkvlm.images import pages
 from sparkvlm.model import Model
 
 Row = Mapping[str, Any]
-_COLUMNS = {
-    "page": pa.int32(),
-    "answer": pa.string(),
-    "finish_reason": pa.string(),
-    "logprob": pa.float64(),
-    "error": pa.string(),
-    "error_kind": pa.string(),
-    "prompt_tokens": pa.int64(),
-    "output_tokens": pa.int64(),
-    ledger.STAMP: pa.string(),
-}
 
 
 def run(plan: Plan, bundle: Bundle, advance: Callable[[], object]) -> JobStats:
@@ -56,7 +47,10 @@ def run(plan: Plan, bundle: Bundle, advance: Callable[[], object]) -> JobStats:
     model = Model(bundle, _hardware.choose_engine(plan.engine, plan.device), plan.device, _hardware.cores())
     answered = _answers(plan, model, (row for row in rows if row[table.key] not in done), advance)
     keys = (list(group) for _, group in itertools.groupby(answered, lambda row: row[table.key]))
-    schema = pa.schema({**dict.fromkeys(table.columns, pa.string()), **_COLUMNS})
+    outputs = {item.name: arrow_type(item.type) for item in plan.outputs}
+    schema = pa.schema(
+        {**dict.fromkeys(table.columns, pa.string()), "page": pa.int32(), **outputs, ledger.STAMP: pa.string()}
+    )
     example = None
     while step := list(itertools.islice(keys, plan.rows_per_step or 100)):
         _commit(Path(plan.parts), step, schema, stamp)
@@ -92,11 +86,14 @@ def _answers(plan: Plan, model: Model, rows: Iterable[Row], advance: Callable[[]
     def requests() -> Iterator[Request]:
         for row, page, images in _images(plan, rows):
             waiting.append({**{name: row.get(name) for name in plan.table.columns}, "page": page})
-            yield Request(row.get(PROMPT), images)
+            values = {name: row.get(column) for name, column in plan.fields.items()}
+            listed = plan.choices_column and (row.get(plan.choices_column) or "").strip()
+            choices = None if listed is None else re.split(plan.CHOICE_SEPARATOR, listed)
+            yield Request(row.get(PROMPT), images, values=values, choices=choices)
 
     for result in model.generate(requests(), **plan.options):
         advance()
-        yield {**waiting.popleft(), **_columns(result)}
+        yield {**waiting.popleft(), **{item.name: item.value(result) for item in plan.outputs}}
 
 
 def _images(plan: Plan, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, list[object]]]:
@@ -111,16 +108,6 @@ def _images(plan: Plan, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, 
             yield from ((row, page.number, [page.source]) for page in rendered)
         else:
             yield row, None, [page.source for page in rendered]
-
-
-def _columns(result: Result) -> dict[str, Any]:
-    return {
-        "answer": None if result.error else result.text.strip(" \t\n\r"),
-        "output_tokens": len(result.token_ids),
-        **{
-            name: getattr(result, name) for name in ("finish_reason", "logprob", "error", "error_kind", "prompt_tokens")
-        },
-    }
 
 
 def _commit(parts: Path, step: list[list[dict[str, Any]]], schema: pa.Schema, stamp: str) -> None:

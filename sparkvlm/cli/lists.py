@@ -71,6 +71,8 @@ def _json_lines(text: str, path: Path) -> list[dict[str, Any]]:
 def _as_text(value: Any) -> str | None:
     if value is None:
         return None
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "|".join(value)  # as a spreadsheet's cell of choices is written
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="replace").decode()
 

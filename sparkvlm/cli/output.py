@@ -83,7 +83,7 @@ class Output:
         # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
         with partial.open("w", encoding="utf-8-sig" if self.text_format == "csv" else "utf-8", newline="") as file:
             if self.text_format == "csv":
-                writer = csv.writer(file)
+                table, writer = table.flatten(), csv.writer(file)
                 writer.writerow(map(_cell, table.column_names))
                 writer.writerows(map(_cell, row.values()) for row in rows_of(table))
             else:
@@ -99,9 +99,10 @@ def read_results(parts: str) -> pa.Table:
     return table.select(ordered).sort_by([(name, "ascending") for name in ("path", "row_id", "page") if name in names])
 
 
-def rows_of(table: pa.Table) -> Iterator[dict[str, Any]]:
+def rows_of(table: Any) -> Iterator[dict[str, Any]]:
+    """From an Arrow table or dataset."""
     maps = [item.name for item in table.schema if pa.types.is_map(item.type)]
-    for batch in table.to_batches(1024):
+    for batch in table.to_batches():
         for row in batch.to_pylist():
             yield {**row, **{name: dict(row[name]) for name in maps if row[name] is not None}}
 

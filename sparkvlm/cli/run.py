@@ -1,24 +1,17 @@
-"""`sparkvlm run`: its flags, and the plan that they make."""
+"""`sparkvlm run`: its flags, and its input."""
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from sparkvlm import _hardware
-from sparkvlm import _ledger as ledger
-from sparkvlm._options import Options, reader_from
-from sparkvlm._plan import Plan, Table
-from sparkvlm.bundles.source import Source
+from sparkvlm._plan import Table
 from sparkvlm.images import sources
 from sparkvlm.models import DEFAULT_MODEL
-from sparkvlm.models.family import VisionFamily
 from sparkvlm.runtimes import ENGINES
-
-_READING = ("pages", "page_range", "resolution", "max_pages", "max_image_bytes", "fetch_timeout", "fetch_retries")
 
 
 @click.command()
@@ -26,6 +19,12 @@ _READING = ("pages", "page_range", "resolution", "max_pages", "max_image_bytes",
 @click.option("--output", "-o", required=True, help="Where to write: .parquet (a folder), .jsonl or .csv.")
 @click.option("--prompt", "-p", help="The question, for rows without their own.  [default: Describe this image.]")
 @click.option("--system-prompt", help="The chat's system message.")
+@click.option("--choices", help="The answer is one of these: cat,dog,bird. Use | if a choice has a comma.")
+@click.option("--choices-col", help="A list's or table's column with each row's choices: cat|dog.")
+@click.option("--schema", help="A DDL string such as 'total DOUBLE, date STRING', a JSON Schema, or a file with one.")
+@click.option("--regex", help="The whole answer matches this.")
+@click.option("--questions", help="JSON, or a file with it: names to prompts, each giving a column.")
+@click.option("--stop", multiple=True, help="End the answer before this text.")
 @click.option("--model", "-m", default=DEFAULT_MODEL, show_default=True, help="A Hugging Face id or a folder.")
 @click.option("--engine", type=click.Choice(["auto", *ENGINES]), default="auto")
 @click.option("--precision", type=click.Choice(["auto", *_hardware.PRECISIONS]), default="auto")
@@ -60,6 +59,7 @@ def run(source: str, output: str, overwrite: bool, resume: bool, **flags: Any) -
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
     from sparkvlm.cli.output import Output
+    from sparkvlm.cli.planning import make_plan
 
     target = Output.at(output)
     target.check(source, overwrite, resume)
@@ -69,7 +69,7 @@ def run(source: str, output: str, overwrite: bool, resume: bool, **flags: Any) -
     session = {"master": flags.pop("master"), "params": dict(item.split("=", 1) for item in conf)}
     no_spark = flags.pop("no_spark")
     table = _table(source, flags.pop("image_col"), flags.pop("prompt_col"))
-    execute(_plan(table, target.parts, flags), target, session, no_spark, overwrite)
+    execute(make_plan(table, target.parts, flags), target, session, no_spark, overwrite)
 
 
 def _table(source: str, image_col: str | None, prompt_col: str | None) -> Table:
@@ -86,26 +86,3 @@ def _table(source: str, image_col: str | None, prompt_col: str | None) -> Table:
     if image_col or prompt_col:
         raise click.UsageError("--image-col and --prompt-col are for a list or a table, not a folder.")
     return table
-
-
-def _plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
-    if not table.count:
-        raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
-    stepping = [flags.pop(name) for name in ("max_error_rate", "rows_per_step", "num_partitions")]
-    ledger.check_limits(*stepping)
-    name, *running = (flags.pop(name) for name in ("model", "engine", "precision", "device"))
-    roots = [root if sources.is_uri(root) else os.path.abspath(root) for root in flags.pop("allow_root")]
-    reading: dict[str, Any] = {"allowed_roots": [*table.roots, *roots], "allowed_hosts": list(flags.pop("allow_host"))}
-    options = {key: value for key, value in flags.items() if value is not None}
-    reading.update({key: options.pop(key) for key in _READING if key in options})
-    if table.has_files:
-        reading = {"pages": "each", **reading, **{key: options[key] for key in options.keys() & {"max_image_pixels"}}}
-    elif reading.keys() & _READING:
-        raise click.UsageError("This table holds decoded pixels, so the flags for files and pages do not apply.")
-    reader_from(reading)
-    source = Source.resolve(name)
-    if not isinstance(family := source.family(), VisionFamily):
-        raise ValueError(f"{name} is a {family.name} model, which reads no images. Pass a vision model.")
-    Options(**options).check_for(family)
-    engine, precision, device = running
-    return Plan(table, source, engine, precision, device, options, reading, parts, *stepping)

@@ -159,7 +159,7 @@ class EvaByte(VisionFamily):
                 into = text
             else:
                 into.append(token)
-        quality, images = self.preprocessor(options)["jpeg_quality"], []
+        quality, images = self.preprocessor(options)["jpeg_quality"], list[bytes]()
         for at, *stream in reversed(spans):
             if image := bare_jpeg.restore(_bytes(stream), quality):
                 text[at:at] = _ids(self.placeholder.encode())

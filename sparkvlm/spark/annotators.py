@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
-
-from pyspark.sql import Column
-from pyspark.sql import functions as F
+from typing import Any, ClassVar
 
 from sparkvlm.models import DEFAULT_MODEL
+from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.gpt2 import Gpt2
+from sparkvlm.models.phi3v import Phi3V
+from sparkvlm.models.qwen2vl import Qwen2Vl
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.frames import Record
 from sparkvlm.spark.generator import Generator
 from sparkvlm.spark.params import Setting, boolean, integer, number, numbers, one_of, refused, string
 from sparkvlm.spark.worker import Display
@@ -22,7 +21,7 @@ _ZERO_SHOT = "it belongs to zero-shot classifiers"
 
 
 class VisionGenerator(Generator):
-    inputAnnotatorTypes = [A.IMAGE]  # noqa: RUF012
+    _reads: ClassVar[tuple[str, ...]] = (A.IMAGE,)
 
     imageDetail = Setting("How many pixels the model sees", one_of("auto", "reference", "low"), "auto", "image_detail")
     maxImageTokens = Setting("The most tokens that one image takes", integer, option="max_image_tokens")
@@ -50,26 +49,6 @@ class VisionGenerator(Generator):
         if "size" in keywords["preprocessor"]:
             keywords["preprocessor"]["size"] = {"longest_edge": self._value("size")}
         return {**keywords, "max_image_bytes": sys.maxsize}  # that limit is the assembler's
-
-    def _rows(self, annotations: Column) -> Column:
-        def image(item: Column) -> Column:
-            return F.struct(
-                *(item[name].alias(name) for name in ("origin", "height", "width", "text")),
-                item["nChannels"].alias("channels"),
-                item["result"].alias("data"),
-                *(F.try_element_at(item["metadata"], F.lit(key)).alias(key) for key in ("error_kind", "error")),
-            )
-
-        return F.struct(F.transform(annotations, image).alias("images"))
-
-    def _light_row(self, annotations: list[Any]) -> Record:
-        failures = dict.fromkeys(("error_kind", "error"))
-        return {
-            "images": [
-                {**failures, **item.metadata, **vars(item), "channels": item.nChannels, "data": item.result}
-                for item in annotations
-            ]
-        }
 
 
 class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
@@ -100,33 +79,66 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
         return super()._keywords(family)
 
 
+class Qwen2VLTransformer(VisionGenerator, public=_PUBLIC):
+    """Answers questions about images with Qwen2-VL."""
+
+    _family = Qwen2Vl
+    _default_model = "qwen2_vl_2b_instruct_int4"
+
+    minPixels = Setting("A smaller image is enlarged to this area", integer, image_key="min_pixels")
+    maxPixels = Setting("A larger image is shrunk to this area", integer, image_key="max_pixels")
+    minPixelValue = Setting("Spark NLP's name for minPixels", integer, image_key="min_pixels")
+    maxPixelValue = Setting("Spark NLP's name for maxPixels", integer, image_key="max_pixels")
+
+
+class Phi3Vision(VisionGenerator, public=_PUBLIC):
+    """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
+
+    _family = Phi3V
+    _default_model = "phi_3_vision_128k_instruct"
+
+    numCrops = Setting("The most tiles that an image is cut into", integer, image_key="num_crops")
+
+    def _display(self) -> Display:
+        return Display(trimmed=True)
+
+
+class EvaByteTransformer(VisionGenerator, public=_PUBLIC):
+    """Answers about images or documents with EvaByte, which reads and writes bytes."""
+
+    _family = EvaByte
+    _default_model = "EvaByte/EvaByte-SFT"
+    _reads = (A.IMAGE, A.DOCUMENT)
+
+    jpegQuality = Setting("The quality at which images become bytes", integer, image_key="jpeg_quality")
+    stripEndingSentinel = Setting("Leave a final image open for the model", boolean, image_key="strip_ending_sentinel")
+    multibyte = Setting("Check several guessed bytes in each step; the answer is the same", boolean, False, "multibyte")
+    outputImageCol = Setting("An IMAGE column for the pictures in the answers", string)
+
+    def _image_column(self) -> str | None:
+        return self._value("outputImageCol")
+
+
 class GPT2Transformer(Generator, public=_PUBLIC):
     """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""
 
     _family = Gpt2
     _default_model = "gpt2"
-    _display = Display(with_prompt=True)
-    inputAnnotatorTypes = [A.DOCUMENT]  # noqa: RUF012
+    _reads = (A.DOCUMENT,)
 
     task = Setting("Put before each text, with a space", string, "")
     minOutputLength = Setting("Tokens, the prompt's included, before a stop is allowed", integer, 0, "min_length")
     maxOutputLength = Setting("The most tokens, the prompt's included", integer, 20, "max_length")
 
-    def _answered(self, annotations: Column) -> Column:
-        return annotations if self._value("prompt") else F.filter(annotations, lambda item: item["result"] != "")
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        keywords = super()._keywords(family)
+        if self._prefix() and self._value("questions"):
+            raise ValueError("With questions, write the task into each question's prompt.")
+        return {**keywords, "prompt": self._prefix() + keywords["prompt"]} if "prompt" in keywords else keywords
 
-    def _light_answered(self, annotations: list[Any]) -> list[Any]:
-        return [item for item in annotations if item.result or self._value("prompt")]
-
-    def _rows(self, annotations: Column) -> Column:
-        def text(item: Column) -> Column:
-            own = F.when(item["result"] != "", item["result"]).otherwise(F.lit(self._value("prompt")))
-            return F.concat(F.lit(self._prefix()), own)
-
-        return F.struct(F.transform(annotations, text).alias("texts"))
-
-    def _light_row(self, annotations: list[Any]) -> Record:
-        return {"texts": [self._prefix() + (item.result or self._value("prompt")) for item in annotations]}
+    def _display(self) -> Display:
+        constraints = ("choices", "choicesCol", "outputSchema", "outputRegex", "questions")
+        return Display(with_prompt=not any(map(self._value, constraints)))
 
     def _prefix(self) -> str:
         return self._value("task") + " " if self._value("task") else ""

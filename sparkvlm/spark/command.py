@@ -13,64 +13,54 @@ from pyspark.sql.types import StringType, StructField, StructType
 from sparkvlm._ledger import JobStats
 from sparkvlm._plan import IMAGE, PROMPT, Plan
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.annotators import VisionGenerator
+from sparkvlm.spark import rows as task_rows
+from sparkvlm.spark.deploy import Wanted
 from sparkvlm.spark.image_assembler import ImageAssembler
-from sparkvlm.spark.resume import Steps, outcome_columns, run_stages
+from sparkvlm.spark.remote import remote_udf
+from sparkvlm.spark.resume import Steps
 from sparkvlm.spark.session import is_local, start
 from sparkvlm.spark.target import Target
+from sparkvlm.spark.worker import Task
 
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
 
 
 @contextlib.contextmanager
-def session(master: str | None, params: dict[str, str]) -> Iterator[SparkSession]:
-    quiet = {} if (master or "").startswith("sc://") else _QUIET
-    spark = start(master=master, params={**quiet, **params})
+def session(master: str | None, params: dict[str, str], connect: bool) -> Iterator[SparkSession]:
+    spark = start(master=master, params={**({} if connect else _QUIET), **params})
     try:
         yield spark
     finally:
         spark.stop()
 
 
-def annotator_for(plan: Plan, spark: SparkSession) -> VisionGenerator:
-    family = type(plan.source.family())
-    stage = next(kind for kind in VisionGenerator.__subclasses__() if kind._family is family)()
-    stage._source = plan.source
-    stage.setParams(inputCols="_images", outputCol="_answer", **stage._from_options(plan.options))
-    stage.setParams(engine=plan.engine, precision=plan.precision, device=plan.device)
-    stage._bundle(spark)  # converts now, before an earlier output is cleared
-    return stage
+def wanted(plan: Plan) -> Wanted:
+    return Wanted(plan.source, plan.engine, plan.precision, plan.device)
 
 
-def run(
-    spark: SparkSession, plan: Plan, annotator: VisionGenerator, tally: Path, progress: Callable[[JobStats], object]
-) -> JobStats:
-    table, rows = plan.table, _read(spark, plan)
+def run(spark: SparkSession, plan: Plan, tally: Path, progress: Callable[[JobStats], object]) -> JobStats:
+    table = plan.table
     assembler = ImageAssembler(inputCol=IMAGE, outputCol="_images", textCol=PROMPT, pageCol="_page")
     assembler.setParams(**assembler._from_options(plan.reading))
-    annotator._tally_file = str(tally) if is_local(spark) else None
+    deployed, broadcasts = wanted(plan).deploy(spark)
+    tally_file = str(tally) if is_local(spark) else None
+    task = Task(deployed, dict(plan.options), list(plan.fields), plan.outputs, tally_file=tally_file)
+    row = [task_rows.images(F.col("_images"))]
+    if plan.fields:
+        row.append(F.array(*map(A.column, plan.fields.values())).alias("values"))
+    if plan.choices_column:
+        row.append(F.split(F.trim(A.column(plan.choices_column)), plan.CHOICE_SEPARATOR).alias("choices"))
 
     def transform(rows: DataFrame) -> DataFrame:
-        rows = run_stages([assembler, annotator], rows)
-        answer = F.col("_answer")[0]
-        page = F.col("_page") if "_page" in rows.columns else F.lit(None).cast("int")
-        return rows.select(
-            *map(A.column, table.columns),
-            page.alias("page"),
-            F.when(answer["metadata"]["finish_reason"] != "error", _stripped(answer["result"])).alias("answer"),
-            answer["metadata"]["finish_reason"].alias("finish_reason"),
-            F.try_element_at(answer["metadata"], F.lit("logprob")).cast("double").alias("logprob"),
-            *outcome_columns(),
+        rows = assembler.transform(rows).withColumn(
+            "_found", remote_udf(task, task.returns, broadcasts)(F.struct(*row))
         )
+        page = F.col("_page") if "_page" in rows.columns else F.lit(None).cast("int")
+        return rows.select(*map(A.column, table.columns), page.alias("page"), "_found.*")
 
-    stamp = plan.stamp(annotator._bundle(spark).manifest)
-    target = Target(spark, plan.parts, True, "parquet")
+    target, stamp = Target(spark, plan.parts, True, "parquet"), plan.stamp(deployed.shipment.manifest)
     steps = Steps(target, [table.key], stamp, plan.max_error_rate, plan.rows_per_step, plan.partitions)
-    return steps.run(rows, transform, True, progress)
-
-
-def _stripped(text: Column) -> Column:
-    return F.regexp_replace(text, r"^[ \t\n\r]+|[ \t\n\r]+$", "")
+    return steps.run(_read(spark, plan), transform, True, progress)
 
 
 def _read(spark: SparkSession, plan: Plan) -> DataFrame:

@@ -69,8 +69,9 @@ class DocumentAssembler(Stage, public="sparkvlm.base"):
             raise ValueError(f"{self.uid} needs a map as its metadataCol, and {name!r} is not one.")
         return A.overlay(A.column(name).cast(A.METADATA), A.string_map(**entries))
 
-    def _annotate(self, rows: list[LightRow]) -> None:
-        for row in rows:
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        kinds[self._required("outputCol")] = A.DOCUMENT
+        for row in table:
             text = row["#texts"].pop(0) or ""
             for pattern, replacement in _CLEANUPS[self._value("cleanupMode")]:
                 text = re.sub(pattern, replacement, text)

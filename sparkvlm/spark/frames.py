@@ -23,14 +23,23 @@ def items(array: Any) -> list[Any]:
     return [] if array is None else [item for item in array if item is not None]
 
 
-def in_chunks(values: Iterable[Any], size: Callable[[Any], int] = lambda _: 0) -> Iterator[pd.Series]:
+def in_series(values: Iterable[Any], size: Callable[[Any], int]) -> Iterator[pd.Series]:
+    return (pd.Series(chunk, dtype=object) for chunk in _chunks(values, size))
+
+
+def in_frames(rows: Iterable[Record]) -> Iterator[pd.DataFrame]:
+    for chunk in _chunks(rows, lambda _: 0):
+        yield pd.DataFrame({name: pd.Series([row[name] for row in chunk], dtype=object) for name in chunk[0]})
+
+
+def _chunks(values: Iterable[Any], size: Callable[[Any], int]) -> Iterator[list[Any]]:
     """Hand rows back promptly, but not singly when they come fast: each chunk has its cost."""
     chunk, held, since = [], 0, time.monotonic()
     for value in values:
         chunk.append(value)
         held += size(value)
         if len(chunk) == _CHUNK_ROWS or held > _CHUNK_BYTES or time.monotonic() - since > _CHUNK_SECONDS:
-            yield pd.Series(chunk, dtype=object)
+            yield chunk
             chunk, held, since = [], 0, time.monotonic()
     if chunk:
-        yield pd.Series(chunk, dtype=object)
+        yield chunk

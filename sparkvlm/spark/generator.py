@@ -1,4 +1,4 @@
-"""What all annotators share: their model, the generation Params, and the transform."""
+"""What all annotators share: their model, and the transform."""
 
 from __future__ import annotations
 
@@ -8,80 +8,31 @@ from typing import Any, ClassVar, TypeVar
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
 
-from sparkvlm import _hardware
+from sparkvlm import _columns
 from sparkvlm._options import Options
-from sparkvlm.bundles.bundle import Bundle, Manifest
+from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.source import Source
 from sparkvlm.models.family import Family
-from sparkvlm.runtimes import ENGINES
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark import saved_bundle, worker
-from sparkvlm.spark.params import (
-    Setting,
-    boolean,
-    integer,
-    integers,
-    number,
-    one_of,
-    refused,
-    string,
-    strings,
-)
+from sparkvlm.spark import deploy, rows, saved_bundle
+from sparkvlm.spark.generation_params import GenerationParams
 from sparkvlm.spark.remote import remote_udf
-from sparkvlm.spark.shipping import SHIPPING, Shipment, ship
 from sparkvlm.spark.stage import LightRow, Stage
+from sparkvlm.spark.worker import ANSWERS, OWN_KEYS, Display, Task
 
 G = TypeVar("G", bound="Generator")
 
 
-def _one_column(value: Any) -> list[str]:
-    if len(strings(value)) != 1:
-        raise TypeError(f"An annotator reads exactly one column; got {value!r}.")
-    return strings(value)
+class Generator(GenerationParams, Stage):
+    outputAnnotatorType = A.DOCUMENT
 
-
-class Generator(Stage):
     _family: ClassVar[type[Family]]
     _default_model: ClassVar[str]
-    _display: ClassVar[worker.Display] = worker.Display()
+    _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
     _source: Source | None = None
     _tally_file: str | None = None
-
-    inputCols = Setting("The one annotation column to read", _one_column)
-    outputCol = Setting("The DOCUMENT column to write", string)
-    lazyAnnotator = Setting("Whether LightPipeline skips this stage", boolean, False)
-    onError = Setting("record a row's fault in its metadata, or fail", one_of("record", "fail"), "record", "on_error")
-
-    engine = Setting("The runtime", one_of("auto", *ENGINES), "auto")
-    precision = Setting("fp32 gives the publisher's answers", one_of("auto", *_hardware.PRECISIONS), "auto")
-    device = Setting("Where the model runs", one_of(*_hardware.DEVICES), "cpu")
-    threads = Setting("Threads for each worker; by default spark.task.cpus", integer)
-    modelShipping = Setting("Whether the model is sent to the executors", one_of(*SHIPPING), "auto")
-    batchSize = Setting("The most rows decoded together; automatic unless set", integer, option="batch_size")
-    kvCacheBytes = Setting("The KV cache's budget in each worker", integer, option="kv_cache_bytes")
-
-    prompt = Setting("The prompt for rows that have none", string, option="prompt")
-    systemPrompt = Setting("The chat's system message", string, option="system_prompt")
-    promptFormat = Setting("Plain text (chat) or markup (raw)", one_of("auto", "chat", "raw"), "auto", "prompt_format")
-    maxPromptChars = Setting("A longer prompt is refused untokenised", integer, option="max_prompt_chars")
-    maxInputLength = Setting("A longer prompt, in tokens, is an error", integer, option="max_input_length")
-    minOutputLength = Setting("New tokens before a stop token is allowed", integer, 0, "min_new_tokens")
-    maxOutputLength = Setting("The most new tokens, a stop token included", integer, 200, "max_new_tokens")
-    doSample = Setting("Sample, rather than take the best token", boolean, False, "do_sample")
-    temperature = Setting("Divides the logits when sampling; 0 is greedy", number, 1.0, "temperature")
-    topK = Setting("Sample from this many tokens; 0 or -1 for all", integer, 50, "top_k")
-    topP = Setting("Sample from the likeliest tokens that reach this mass", number, 1.0, "top_p")
-    randomSeed = Setting("Makes a row's sampled answer repeatable", integer, option="seed")
-    repetitionPenalty = Setting("Above 1, discourages tokens already seen", number, 1.0, "repetition_penalty")
-    noRepeatNgramSize = Setting("No n-gram of this size occurs twice", integer, 0, "no_repeat_ngram_size")
-    ignoreTokenIds = Setting("Tokens that are never produced", integers, [], "ignore_token_ids")
-    stopTokenIds = Setting("Tokens that end an answer, beside the model's own", integers, [], "stop_token_ids")
-    beamSize = Setting("Beams to search; 1 is no search", integer, 1, "num_beams")
-    configProtoBytes = refused("it configures TensorFlow")
-
-    inputAnnotatorTypes: ClassVar[list[str]]
-    outputAnnotatorType = A.DOCUMENT
 
     @classmethod
     def pretrained(
@@ -95,23 +46,15 @@ class Generator(Stage):
         """Take a Hugging Face id, a folder, or Spark NLP's default name. It is converted on first use."""
         if lang != "en" or remote_loc is not None:
             raise ValueError("lang and remote_loc address Spark NLP's hub. Pass a Hugging Face id or a folder alone.")
-        source = Source.resolve(name or cls._default_model, revision)
-        if not isinstance(family := source.family(), cls._family):
-            raise ValueError(
-                f"{source.name} is a {family.name} model, which {cls.__name__} does not run. "
-                "Use that family's annotator."
-            )
         stage = cls()
-        stage._source = source
+        stage._source = Source.resolve(name or cls._default_model, revision)
+        if not isinstance(family := stage._source.family(), cls._family):
+            raise ValueError(f"{name} is a {family.name} model, not one for {cls.__name__}. Use its own annotator.")
         return stage
 
     @classmethod
     def pretrainedEngine(
-        cls: type[G],
-        name: str = "default",
-        lang: str = "en",
-        remote_loc: str | None = None,
-        engine: str = "onnx",
+        cls: type[G], name: str = "default", lang: str = "en", remote_loc: str | None = None, engine: str = "onnx"
     ) -> G:
         return cls.pretrained(None if name == "default" else name, lang, remote_loc).setParams(engine=engine)
 
@@ -124,101 +67,134 @@ class Generator(Stage):
             raise ValueError(f"{folder} is not a folder on the driver. For a Hugging Face id, call pretrained().")
         return cls.pretrained(folder).setParams(engine="openvino" if use_openvino else None)
 
-    def _rows(self, annotations: Column) -> Column:
-        """The struct that `worker.requests_of` reads, from the input column."""
-        raise NotImplementedError
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        """The Params as `Model.generate`'s keywords."""
+        return {**self._gather("option"), "preprocessor": self._gather("image_key")}
 
-    def _light_row(self, annotations: list[Any]) -> worker.Record:
-        """The same, on the driver."""
-        raise NotImplementedError
+    def _display(self) -> Display:
+        return Display()
 
-    def _answered(self, annotations: Column) -> Column:
-        """The input annotations that get an answer."""
-        return annotations
+    def _prefix(self) -> str:
+        """What goes before each input text."""
+        return ""
 
-    def _light_answered(self, annotations: list[Any]) -> list[Any]:
-        return annotations
+    def _image_column(self) -> str | None:
+        """Where the images in the answers go."""
+        return None
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         (name,), output = self._required("inputCols"), self._required("outputCol")
-        self._check_input(dataset, name)
-        options, spark = self._options(), dataset.sparkSession
-        shipment, broadcasts = ship(spark, self._bundle(spark), self._value("modelShipping"))
-        task = worker.Task(self._engine(shipment), options, self._display, self._tally_file)
-        (kind,) = self.inputAnnotatorTypes
-        inputs, answers = self._answered(A.read_as(dataset, name, kind)), f"_answers_{self.uid}"
-        dataset = dataset.withColumn(answers, remote_udf(task, worker.ANSWERS, broadcasts)(self._rows(inputs)))
+        kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
+        keywords, fields, outputs = self._asking()
+        _columns.check_free([item.name for item in outputs], [*dataset.columns, output])
+        inputs = A.read_as(dataset, name, kind)
+        if kind == A.DOCUMENT and not self._has_own_prompt():
+            inputs = F.filter(inputs, lambda item: item["result"] != "")
+        row = [rows.images(inputs) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
+        row += self._row_values(dataset, fields)
+
+        spark, partitions = dataset.sparkSession, self._value("numPartitions")
+        if kind == A.IMAGE:
+            deploy.warn_of_large_batches(spark)
+        if partitions is None:
+            deploy.warn_of_idle_cores(dataset)
+        deployed, broadcasts = self._wanted().deploy(spark)
+        task = Task(deployed, keywords, fields, outputs, self._display(), self._tally_file)
+        found = f"_found_{self.uid}"
+        dataset = dataset if partitions is None else dataset.repartition(partitions)
+        dataset = dataset.withColumn(found, remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
+        answers = F.col(found)[ANSWERS]
 
         def document(answer: Column, index: Column) -> Column:
             metadata = F.map_from_arrays(answer["keys"], answer["values"])
             if kind == A.DOCUMENT:
+                given = inputs[(index / self._answers_each()).cast("int")]["metadata"]
                 # An input that was itself a failed answer must not pass its error on.
-                inherited = F.map_filter(inputs[index]["metadata"], lambda key, _: ~key.isin(*worker.OWN_KEYS))
-                metadata = A.overlay(inherited, metadata)
+                metadata = A.overlay(F.map_filter(given, lambda key, _: ~key.isin(*OWN_KEYS)), metadata)
             return A.document_struct(answer["text"], metadata)
 
-        documents = F.transform(A.column(answers), document)
-        return A.with_annotations(dataset, output, A.DOCUMENT, documents).drop(answers)
-
-    def _annotate(self, rows: list[LightRow]) -> None:
-        (name,), output = self._required("inputCols"), self._required("outputCol")
-        options, bundle = self._options(), self._bundle(None)
-        task = worker.Task(self._engine(Shipment(bundle.manifest, str(bundle.folder))), options, self._display)
-        inputs = [self._light_answered(row[name]) for row in rows]
-        answers = task.answers(map(self._light_row, inputs), (), _hardware.cores())
-        for row, given, found in zip(rows, inputs, answers, strict=True):
-            row[output] = []
-            for index, answer in enumerate(found):
-                inherited = given[index].metadata if self.inputAnnotatorTypes == [A.DOCUMENT] else {}
-                metadata = {key: value for key, value in inherited.items() if key not in worker.OWN_KEYS}
-                row[output].append(A.document(answer["text"], {**metadata, **worker.metadata_in(answer)}))
-
-    def _check_input(self, dataset: DataFrame, name: str) -> None:
-        (wanted,) = self.inputAnnotatorTypes
-        kinds = {field.name: field.metadata.get("annotatorType") for field in dataset.schema}
-        if kinds.get(name) != wanted:
-            fitting = [column for column, kind in kinds.items() if kind == wanted]
-            raise ValueError(
-                f"Wrong or missing inputCols annotators in {self.uid}: {name!r} is not a column of {wanted} "
-                "annotations. "
-                + (
-                    f"Pass one of {fitting}."
-                    if fitting
-                    else f"Put a{'n' * (wanted == A.IMAGE)} {wanted.title()}Assembler before it."
-                )
+        dataset = A.with_annotations(dataset, output, A.DOCUMENT, F.transform(answers, document))
+        if column := self._image_column():
+            files = F.flatten(F.transform(answers, lambda answer: answer["images"]))
+            images = F.transform(
+                files, lambda data, at: A.image_struct(data, F.lit(""), A.string_map(image=at), F.lit(""))
             )
+            dataset = A.with_annotations(dataset, column, A.IMAGE, images)
+        for item in outputs:
+            dataset = dataset.withColumn(item.name, F.col(found)[item.name])
+        return dataset.drop(found)
 
-    def _model_source(self) -> Source:
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        (name,), output = self._required("inputCols"), self._required("outputCol")
+        kind = self._check_input(name, kinds, TypeError)
+        keywords, fields, _ = self._asking()
+        if fields or self._value("choicesCol"):
+            raise ValueError("LightPipeline has no columns for a prompt's fields or choicesCol. Call transform().")
+        task = Task(self._wanted().deploy(None)[0], keywords, display=self._display())
+        every = kind == A.IMAGE or self._has_own_prompt()
+        inputs = [[item for item in row[name] if every or item.result] for row in table]
+        asked = (rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs)
+        for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
+            row[output] = []
+            for index, answer in enumerate(found[ANSWERS]):
+                inherited = given[index // self._answers_each()].metadata if kind == A.DOCUMENT else {}
+                metadata = {key: value for key, value in inherited.items() if key not in OWN_KEYS}
+                metadata.update(zip(answer["keys"], answer["values"], strict=True))
+                row[output].append(A.document(answer["text"], metadata))
+            if column := self._image_column():
+                files = [data for answer in found[ANSWERS] for data in answer["images"]]
+                row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
+        kinds.update({output: A.DOCUMENT, self._image_column() or "": A.IMAGE})
+
+    def _check_input(self, name: str, kinds: dict[str, Any], error: type[Exception] = ValueError) -> str:
+        if kinds.get(name) not in self._reads:
+            fitting = [column for column, kind in kinds.items() if kind in self._reads]
+            remedy = f"Pass one of {fitting}" if fitting else f"Put {self._reads[0].title()}Assembler before it"
+            raise error(
+                f"Wrong or missing inputCols annotators in {self.uid}: {name!r} is not a column of "
+                f"{' or '.join(self._reads)} annotations. {remedy}."
+            )
+        return kinds[name]
+
+    def _asking(self) -> tuple[dict[str, Any], list[str], list[_columns.Output]]:
+        """The keywords, the prompt's fields and the typed columns, checked so that no job starts with bad ones."""
+        family = self._wanted().source.family()
+        keywords, row_choices = self._keywords(family), bool(self._value("choicesCol"))
+        options = Options(**keywords)
+        options.check_for(family, row_choices)
+        if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
+            raise ValueError("numPartitions must be 1 or more.")
+        outputs = _columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_")
+        return keywords, _columns.template_fields(options, row_choices), outputs
+
+    def _row_values(self, dataset: DataFrame, fields: list[str]) -> list[Column]:
+        needed_by = f"The prompt of {self.uid} (write {{{{name}}}} for plain braces)"
+        values = [A.column(A.find_field(dataset, name, needed_by).name).cast("string") for name in fields]
+        columns = [F.array(*values).alias("values")] if values else []
+        if name := self._value("choicesCol"):
+            if not isinstance(A.find_field(dataset, name, self.uid).dataType, ArrayType):
+                raise ValueError(f"choicesCol must be an array, and {name!r} is not. Use split() to make one.")
+            columns.append(A.column(name).cast("array<string>").alias("choices"))
+        return columns
+
+    def _has_own_prompt(self) -> bool:
+        return bool(self._value("prompt") or self._value("questions"))
+
+    def _answers_each(self) -> int:
+        return len(self._value("questions") or [None])
+
+    def _wanted(self) -> deploy.Wanted:
         if self._source is None:
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
-        return self._source
-
-    def _keywords(self, family: Any) -> dict[str, Any]:
-        return {**self._gather("option"), "preprocessor": self._gather("image_key")}
-
-    def _options(self) -> dict[str, Any]:
-        """The Params as `Model.generate`'s keywords, checked here so that no job starts with bad ones."""
-        family = self._model_source().family()
-        keywords = self._keywords(family)
-        Options(**keywords).check_for(family)
-        _hardware.check_threads(self._value("threads"))
-        return keywords
-
-    def _bundle(self, spark: SparkSession | None) -> Bundle:
-        source = self._model_source()
-        return source.bundle(_hardware.choose_precision(self._value("precision"), source.precision))
-
-    def _engine(self, shipment: Shipment) -> worker.Engine:
-        device = self._value("device")
-        engine = _hardware.choose_engine(self._value("engine"), device)
-        return worker.Engine(shipment, engine, device, self._value("threads"))
+        names = ("engine", "precision", "device", "threads", "modelShipping")
+        return deploy.Wanted(self._source, *map(self._value, names))
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(self._bundle(spark).manifest)} if self._source else {}
+        return {"bundle": asdict(self._wanted().bundle(spark).manifest)} if self._source else {}
 
     def _save_data(self, spark: SparkSession, path: str) -> None:
         if self._source:
-            saved_bundle.save(spark, self._bundle(spark), f"{path}/bundle", self._value("modelShipping"))
+            saved_bundle.save(spark, self._wanted().bundle(spark), f"{path}/bundle", self._value("modelShipping"))
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
         if "bundle" in stored:

@@ -117,7 +117,8 @@ class ImageAssembler(Stage, public="sparkvlm.base"):
     def _reader(self) -> Reader:
         return reader_from(self._gather("option"))
 
-    def _annotate(self, rows: list[LightRow]) -> None:
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        kinds[self._required("outputCol")] = A.IMAGE
         reader = self._reader()
         if reader.paging.mode == "each":
             raise ValueError(
@@ -125,7 +126,7 @@ class ImageAssembler(Stage, public="sparkvlm.base"):
             )
         if not self.isSet("allowedRoots"):  # these paths are the program's, not a table's
             reader = replace(reader, access=replace(reader.access, roots=None))
-        for row, located in zip(rows, pages.locate(reader, ([row["#image"]] for row in rows)), strict=True):
+        for row, located in zip(table, pages.locate(reader, ([row["#image"]] for row in table)), strict=True):
             row[self._required("outputCol")] = images = []
             for at, page in enumerate(pages.render(reader, located)):
                 entries = {

@@ -9,7 +9,6 @@ from typing import Any
 from pyspark.ml import PipelineModel
 from pyspark.sql import DataFrame
 
-from sparkvlm.spark import annotations as A
 from sparkvlm.spark.document_assembler import DocumentAssembler
 from sparkvlm.spark.finisher import Finisher
 from sparkvlm.spark.generator import Generator
@@ -112,17 +111,9 @@ class LightPipeline:
                         "Call transform(), or setIgnoreUnsupported(True)."
                     )
             elif not (isinstance(stage, Generator) and stage._value("lazyAnnotator")):
-                if isinstance(stage, Generator):
-                    (name,), (wanted,) = stage._required("inputCols"), stage.inputAnnotatorTypes
-                    if kinds.get(name) != wanted:
-                        raise TypeError(
-                            f"Wrong or missing inputCols annotators in {stage.uid}: "
-                            f"no earlier stage writes {wanted} annotations to {name!r}."
-                        )
-                kinds[stage._required("outputCol")] = getattr(stage, "outputAnnotatorType", A.DOCUMENT)
                 running.append(stage)
         for stage in running:
-            stage._annotate(rows)
+            stage._annotate(rows, kinds)
         if self.output_cols:
             shown = [
                 name for name in shown or [*self.output_cols, "document"] if name in (*self.output_cols, "document")

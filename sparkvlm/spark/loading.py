@@ -10,7 +10,7 @@ from pyspark.sql.types import ArrayType, StructType
 from sparkvlm.images import pages
 from sparkvlm.images.pages import Page
 from sparkvlm.images.reader import Reader
-from sparkvlm.spark.frames import in_chunks, records
+from sparkvlm.spark.frames import in_series, records
 
 PAGES = ArrayType(
     StructType()
@@ -35,7 +35,7 @@ def render(reader: Reader, frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series
 
 
 def _series(rows: Iterable[Iterable[Page]]) -> Iterator[pd.Series]:
-    return in_chunks(
+    return in_series(
         ([vars(page) for page in row] for row in rows),
         lambda row: sum(len(page["data"] or b"") for page in row),
     )

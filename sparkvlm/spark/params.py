@@ -117,5 +117,9 @@ class HasSettings(Params):
 
     def _gather(self, role: str) -> dict[str, Any]:
         """The values that are set or have a default, keyed by each Param's `option` or `image_key`."""
-        values = {getattr(item, role): self._value(item.name) for item in self._settings()}
-        return {key: value for key, value in values.items() if key and value is not None}
+        values: dict[str, Any] = {}
+        for item in self._settings():
+            key, value = getattr(item, role), self._value(item.name)
+            if key and value is not None and values.setdefault(key, value) != value:
+                raise ValueError(f"{item.name} and another Param of the same meaning disagree. Set only one.")
+        return values

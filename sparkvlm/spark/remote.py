@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 from pyspark.sql.functions import pandas_udf
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StructType
 
 from sparkvlm._version import __version__
 
-Work = Callable[..., Iterator[pd.Series]]
+Work = Callable[..., Iterator[Any]]
 
 
-def remote_udf(work: Work, returns: DataType, *attachments: Any) -> Any:
-    """`work(frames, *attachments)` gets the UDF's one struct argument as data frames.
+def remote_udf(work: Work, returns: DataType, *attachments: Any, several_arguments: bool = False) -> Any:
+    """`work(frames, *attachments)` gets the UDF's one struct argument as data frames, or else tuples of them all.
 
     `work` must pickle. `attachments` are for broadcasts, which only Spark's own pickling can carry.
     """
     payload, version = pickle.dumps(work), __version__
 
     # This closure names nothing of sparkvlm, so that it unpickles where sparkvlm is missing, and can say so.
-    def sparkvlm(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+    def sparkvlm(frames: Any) -> Any:
         import importlib
         import socket
         import sys
@@ -38,5 +38,9 @@ def remote_udf(work: Work, returns: DataType, *attachments: Any) -> Any:
             )
         return pickle.loads(payload)(frames, *attachments)
 
+    # Spark tells the kind of UDF by these hints.
+    takes = Iterator[tuple[pd.Series, ...]] if several_arguments else Iterator[pd.DataFrame]
+    gives = Iterator[pd.DataFrame] if isinstance(returns, StructType) else Iterator[pd.Series]
+    sparkvlm.__annotations__ = {"frames": takes, "return": gives}
     # Otherwise the optimiser may copy the call into a filter, or into each use of its result.
     return pandas_udf(sparkvlm, returns).asNondeterministic()  # type: ignore[call-overload]

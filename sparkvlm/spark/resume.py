@@ -24,7 +24,7 @@ from sparkvlm.spark.target import Target
 _BUCKETS = 1 << 30
 _ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
 _OUTCOME = ("error", "error_kind", *TOKEN_COLUMNS)
-_PROMPT_PARAMS = ("prompt", "promptTemplate", "systemPrompt", "questions")
+_PROMPT_PARAMS = ("prompt", "systemPrompt", "questions")
 
 
 def write(
@@ -55,12 +55,14 @@ def write(
     columns = list(dict.fromkeys([*keys, *kept]))
 
     def transform(rows: DataFrame) -> DataFrame:
-        rows = run_stages(stages, rows)
+        rows = _run_stages(stages, rows)
         added = [item for item in rows.schema if item.name not in (*df.columns, *_own(_OUTCOME))]
         names = [*columns, *(item.name for item in added if not A.is_annotation(item.dataType, A.IMAGE))]
         if taken := set(names) & {*_OUTCOME, ledger.STAMP, ledger.STATE}:
             raise ValueError(f"write adds a column {taken.pop()!r} of its own. Rename yours.")
-        return rows.select(*map(A.column, names), *outcome_columns())
+        return rows.select(
+            *map(A.column, names), *(F.col(own).alias(name) for name, own in zip(_OUTCOME, _own(_OUTCOME), strict=True))
+        )
 
     transform(df)  # checks the wiring before any job starts
     target = Target.of(df.sparkSession, table_or_path, format)
@@ -68,7 +70,7 @@ def write(
     return job.run(df, transform, resume, progress)
 
 
-def run_stages(stages: Sequence[Any], rows: DataFrame) -> DataFrame:
+def _run_stages(stages: Sequence[Any], rows: DataFrame) -> DataFrame:
     """Transform, noting each row's outcome on the way, since a Finisher may drop the annotations."""
     first = True
     for stage in stages:
@@ -81,10 +83,6 @@ def run_stages(stages: Sequence[Any], rows: DataFrame) -> DataFrame:
                 rows = rows.withColumn(own, found[name])
             first = False
     return rows
-
-
-def outcome_columns() -> list[Any]:
-    return [F.col(own).alias(name) for name, own in zip(_OUTCOME, _own(_OUTCOME), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -194,7 +192,7 @@ def _stamp(stages: Sequence[Any], df: DataFrame, columns: Sequence[str]) -> str:
         else:
             values = {param.name: value for param, value in stage.extractParamMap().items()}
         if isinstance(stage, Generator):
-            models.append(stage._bundle(df.sparkSession).manifest.content)
+            models.append(stage._wanted().bundle(df.sparkSession).manifest.content)
             prompts.append({name: values.pop(name) for name in _PROMPT_PARAMS if name in values})
         settings.append([type(stage).__name__, values])
     return ledger.stamp(models, prompts, [settings, columns])

@@ -63,6 +63,9 @@ def start(
         if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:
             cores = extra.get("spark.driver.cores", "*")
             master = f"local[{_hardware.cores() if cores == '*' else cores}]"
+        if local := re.fullmatch(r"local\[(\d+|\*)\]", master or ""):
+            cpus = _hardware.cores() if local[1] == "*" else int(local[1])
+            settings["spark.task.cpus"] = str(_hardware.threads_per_worker(cpus))
         if master:
             builder = builder.master(master)
         if master and master.startswith("local"):

@@ -35,8 +35,8 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
     def read(cls) -> MLReader:
         return _Reader(cls)
 
-    def _annotate(self, rows: list[LightRow]) -> None:
-        """Add this stage's output to each row, on the driver."""
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        """On the driver, add this stage's output to each row, and its kind of annotation to `kinds`."""
         raise NotImplementedError
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:

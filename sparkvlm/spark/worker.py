@@ -3,51 +3,33 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict, deque
+import json
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from pyspark import TaskContext
-from pyspark.sql.types import ArrayType, StringType, StructType
+from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 
+from sparkvlm import _templates
+from sparkvlm._columns import Output
 from sparkvlm._errors import RowError
 from sparkvlm._request import Request, Result
 from sparkvlm.images.picture import Pixels
 from sparkvlm.model import Model
-from sparkvlm.spark.frames import Record, in_chunks, items, records
-from sparkvlm.spark.shipping import Shipment
+from sparkvlm.spark.deploy import Deployed
+from sparkvlm.spark.frames import Record, in_frames, items, records
 
+ANSWERS = "_answers"
 OWN_KEYS = (
-    *("model", "engine", "precision", "finish_reason", "prompt_tokens"),
-    *("output_tokens", "logprob", "error", "error_kind"),
+    *("model", "engine", "precision", "finish_reason", "prompt_tokens", "output_tokens"),
+    *("logprob", "error", "error_kind", "question", "confidence", "scores"),
 )
 _STRINGS = ArrayType(StringType())
-ANSWERS = ArrayType(StructType().add("text", StringType()).add("keys", _STRINGS).add("values", _STRINGS))
-
-_MODELS_KEPT = 2  # a reused worker may serve a notebook that tries one model after another
-_models: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
-
-
-@dataclass(frozen=True)
-class Engine:
-    """A model and how to run it."""
-
-    shipment: Shipment
-    engine: str
-    device: str
-    threads: int | None
-
-    def model(self, broadcasts: Sequence[Any], default_threads: int) -> Model:
-        threads = self.threads or default_threads
-        key = (self.shipment.manifest.digest, self.engine, self.device, threads)
-        if key not in _models:
-            while len(_models) >= _MODELS_KEPT:
-                _models.popitem(last=False)
-            _models[key] = Model(self.shipment.open(broadcasts), self.engine, self.device, threads)
-        _models.move_to_end(key)
-        return _models[key]
+# Two lists for the metadata, since maps inside arrays cross Arrow differently from one release to the next.
+_ANSWER = StructType().add("text", StringType()).add("keys", _STRINGS).add("values", _STRINGS)
+_ANSWER.add("images", ArrayType(BinaryType()))
 
 
 @dataclass(frozen=True)
@@ -57,63 +39,89 @@ class Display:
     with_prompt: bool = False
     trimmed: bool = False
 
-    def text(self, prompt: str, result: Result) -> str:
-        text = prompt + result.text if self.with_prompt and not result.error else result.text
-        return text.strip() if self.trimmed else text
-
 
 @dataclass(frozen=True)
 class Task:
-    """All that the UDF captures. It must stay small, since Spark sends it with every task."""
+    """All that the UDF captures. It must stay small, since Spark sends it with every task.
 
-    engine: Engine
+    A row has `texts`, which get an answer each, or `images`, which get one together. It may also have
+    a `prompt`, `choices`, and the `values` of the prompt's `fields`.
+    """
+
+    deployed: Deployed
     options: dict[str, Any]
-    display: Display
-    tally_file: str | None = None  # gets a byte for each answer, for a progress bar on the same machine
+    fields: Sequence[str] = ()
+    outputs: Sequence[Output] = ()  # typed columns, from a row's first result
+    display: Display | None = None  # if the rows are to get annotations too
+    tally_file: str | None = None  # gets a byte a row, for a progress bar on the same machine
 
-    def __call__(self, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.Series]:
-        context = TaskContext.get()
-        return in_chunks(self.answers(records(frames), broadcasts, max(1, int(context.cpus())) if context else 1))
+    @property
+    def returns(self) -> StructType:
+        columns = [{"name": item.name, "type": item.type, "nullable": True, "metadata": {}} for item in self.outputs]
+        struct = StructType.fromJson({"type": "struct", "fields": columns})
+        return struct.add(ANSWERS, ArrayType(_ANSWER)) if self.display else struct
 
-    def answers(self, rows: Iterator[Record], broadcasts: Sequence[Any], threads: int) -> Iterator[list[Record]]:
-        """Each row may have any number of requests. A partition with no rows loads no model."""
+    def __call__(self, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.DataFrame]:
+        return in_frames(self.answer(records(frames), broadcasts))
+
+    def answer(self, rows: Iterator[Record], broadcasts: Sequence[Any]) -> Iterator[Record]:
         first = next(rows, None)
-        if first is None:
+        if first is None:  # a partition with no rows loads no model
             return
-        model = self.engine.model(broadcasts, threads)
-        asked: deque[list[str]] = deque()  # for each row in flight, its prompts
+        model = self.deployed.model(broadcasts)
+        asked: deque[list[str]] = deque()  # for each row in flight, what its results are shown after
 
         def requests() -> Iterator[Request]:
             for row in itertools.chain([first], rows):
-                made = requests_of(row)
-                asked.append([request.prompt or "" for request in made])
+                made = self._requests(row)
+                asked.append([self._echo(request) for request in made])
                 yield from made
 
-        gathered: list[Record] = []
+        gathered: list[Result] = []
         for result in model.generate(requests(), **self.options):
             while not asked[0]:
-                asked.popleft()
-                yield []
-            gathered.append(_record(model, self.display.text(asked[0][len(gathered)], result), result))
-            if self.tally_file:
-                with open(self.tally_file, "ab") as tally:
-                    tally.write(b".")
+                yield self._row(model, asked.popleft(), [])
+            gathered.append(result)
             if len(gathered) == len(asked[0]):
-                asked.popleft()
-                yield gathered
+                yield self._row(model, asked.popleft(), gathered)
                 gathered = []
-        yield from ([] for _ in asked)
+        yield from (self._row(model, echoes, []) for echoes in asked)
 
+    def _requests(self, row: Record) -> list[Request]:
+        shared: dict[str, Any] = {"values": dict(zip(self.fields, row["values"] if self.fields else (), strict=True))}
+        if "choices" in row and (row["choices"] is not None or not self.options.get("choices")):
+            shared["choices"] = [] if row["choices"] is None else list(row["choices"])
+        if "texts" in row:
+            return [Request(text, origin=f"The text {text[:60]!r}", **shared) for text in items(row["texts"])]
+        if "sources" in row:
+            return [Request(row["prompt"], row["sources"], **shared)]
+        images = items(row["images"])
+        prompt = next((image["text"] for image in images if image["text"]), None)
+        origin = next((image["origin"] for image in images if image["origin"]), "A row with no origin")
+        sources = [None] if row["images"] is None else [_source(image) for image in images]
+        return [Request(prompt, sources, origin=origin, **shared)]
 
-def requests_of(row: Record) -> list[Request]:
-    """A row has `texts`, which get an answer each, or `images`, which get one together."""
-    if "texts" in row:
-        return [Request(text, origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
-    images = items(row["images"])
-    prompt = next((image["text"] for image in images if image["text"]), None)
-    origin = next((image["origin"] for image in images if image["origin"]), "A row with no origin")
-    sources = [None] if row["images"] is None else [_source(image) for image in images]
-    return [Request(prompt, sources, origin=origin)]
+    def _echo(self, request: Request) -> str:
+        if not (self.display and self.display.with_prompt):
+            return ""
+        try:
+            pieces = () if request.prompt else _templates.fill(self.options["prompt"], request.values, True)
+        except RowError:  # the row fails, and shows no text
+            return ""
+        return request.prompt or "".join(piece.text for piece in pieces)
+
+    def _row(self, model: Model, echoes: list[str], results: list[Result]) -> Record:
+        if self.tally_file:
+            with open(self.tally_file, "ab") as tally:
+                tally.write(b".")
+        row = {item.name: item.value(results[0]) if results else None for item in self.outputs}
+        if self.display:
+            row[ANSWERS] = [
+                _annotation(model, answer, name, echo, self.display)
+                for echo, result in zip(echoes, results, strict=True)
+                for name, answer in result.answers.items() or [("", result)]
+            ]
+        return row
 
 
 def _source(image: Record) -> object:
@@ -122,14 +130,18 @@ def _source(image: Record) -> object:
     return Pixels.or_file(*(image[key] for key in ("width", "height", "channels", "data")))
 
 
-def _record(model: Model, text: str, result: Result) -> Record:
-    logprob = None if result.logprob is None else f"{result.logprob:.6f}"
-    values = (model.name, model.engine, model.precision, result.finish_reason, result.prompt_tokens)
-    more = (len(result.token_ids), logprob, result.error, result.error_kind)
-    metadata = {key: str(value) for key, value in zip(OWN_KEYS, values + more, strict=True) if value is not None}
-    # Two lists, since maps inside structs cross Arrow differently from one Spark release to the next.
-    return {"text": text, "keys": list(metadata), "values": list(metadata.values())}
-
-
-def metadata_in(answer: Record) -> dict[str, str]:
-    return dict(zip(answer["keys"], answer["values"], strict=True))
+def _annotation(model: Model, result: Result, question: str, echo: str, display: Display) -> Record:
+    scores = result.scores
+    values = (
+        *(model.name, model.engine, model.precision, result.finish_reason, result.prompt_tokens, len(result.token_ids)),
+        *(result.logprob, result.error, result.error_kind, question or None),
+        *((max(scores.values()), json.dumps(scores, ensure_ascii=False)) if scores else (None, None)),
+    )
+    metadata = {
+        key: f"{value:.6f}" if isinstance(value, float) else str(value)
+        for key, value in zip(OWN_KEYS, values, strict=True)
+        if value is not None
+    }
+    text = "" if result.error else echo + result.text
+    text = text.strip() if display.trimmed else text
+    return {"text": text, "keys": list(metadata), "values": list(metadata.values()), "images": result.images}

@@ -75,3 +75,7 @@ class OrtRuntime:
                 f"CUDA did not start on GPU {self._gpu}. Check the driver, CUDA and cuDNN, or use device='cpu'."
             )
         return session
+
+
+def describe() -> str:
+    return f"{ort.__version__}, with {'' if _CUDA in ort.get_available_providers() else 'no '}CUDA provider"

@@ -66,3 +66,7 @@ class OvRuntime:
         # Groups of 32 values within one token, so a row's scales never depend on its neighbours.
         grouping = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 32 if lowering.compressed else 0}
         return self._core.compile_model(model, self._device, self._settings | grouping)
+
+
+def describe() -> str:
+    return f"{ov.__version__.partition('-')[0]}, on {', '.join(ov.Core().available_devices)}"

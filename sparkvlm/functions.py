@@ -1,0 +1,5 @@
+"""Inference as a column function, for sessions and jobs without pyspark.ml."""
+
+from sparkvlm.spark.function import generate, register
+
+__all__ = ["generate", "register"]

@@ -1,0 +1,1 @@
+"""Private. Answers beside their images, as HTML."""
