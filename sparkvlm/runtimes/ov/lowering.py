@@ -22,7 +22,7 @@ class Lowering:
 
     def __init__(self, cache: CacheShape | None = None) -> None:
         self._cache = cache
-        self._tensors: dict[str, Any] = {}
+        self.tensors: dict[str, Any] = {}
         self.compressed = False
         self._parameters: dict[str, Node] = {}
 
@@ -31,7 +31,7 @@ class Lowering:
         values: dict[str, Node] = {"": None}
         for name, tensor in map_tensors(model, path.parent).items():
             values[name] = op.constant(tensor, shared_memory=tensor.flags.writeable)
-            self._tensors[values[name].get_name()] = tensor
+            self.tensors[values[name].get_name()] = tensor
         for item in model.graph.input:
             kind = item.type.tensor_type
             shape = [size.dim_value or -1 for size in kind.shape.dim]
@@ -71,7 +71,7 @@ class Lowering:
         self.compressed = True
         blocks = scale.data.shape[1]
         packed = ov.Tensor(
-            self._tensors[weight.get_name()].reshape(-1), ov.Shape([height, blocks, width // blocks]), ov.Type.u4
+            self.tensors[weight.get_name()].reshape(-1), ov.Shape([height, blocks, width // blocks]), ov.Type.u4
         )
         zeros = np.stack([zero.data & 15, zero.data >> 4], axis=-1).reshape(height, -1, 1)[:, :blocks]
         values = op.convert(ov.op.Constant(packed, shared_memory=True), np.float32)

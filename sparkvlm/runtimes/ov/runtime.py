@@ -14,10 +14,25 @@ from sparkvlm.runtimes.ov.batch import PagedBatch
 from sparkvlm.runtimes.ov.device_batch import DeviceBatch
 from sparkvlm.runtimes.ov.lowering import Lowering
 
+# A compiled model reads some weights straight from their mapped file, but does not keep the map
+# alive. So each of these two holds on to its `weights`.
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    request: ov.InferRequest
+    weights: object
+    lock: threading.Lock
+
+    def __call__(self, inputs: Tensors) -> Array:
+        with self.lock:
+            return self.request.infer(dict(inputs), share_inputs=True)[0]
+
 
 @dataclass(frozen=True)
 class _Decoder:
     model: ov.CompiledModel
+    weights: object
     shape: CacheShape
     gpu_context: Any
 
@@ -49,17 +64,13 @@ class OvRuntime:
             self._settings["KV_CACHE_PRECISION"] = "f16"
 
     def encoder(self, graph: Path) -> Encoder:
-        request, lock = self._compile(graph, Lowering()).create_infer_request(), threading.Lock()
-
-        def encode(inputs: Tensors) -> Array:
-            with lock:
-                return request.infer(dict(inputs), share_inputs=True)[0]
-
-        return encode
+        lowering = Lowering()
+        return _Encoder(self._compile(graph, lowering).create_infer_request(), lowering.tensors, threading.Lock())
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         context = None if self._device == "CPU" else self._core.get_default_context(self._device)
-        return _Decoder(self._compile(graph, Lowering(shape)), shape, context)
+        lowering = Lowering(shape)
+        return _Decoder(self._compile(graph, lowering), lowering.tensors, shape, context)
 
     def _compile(self, graph: Path, lowering: Lowering) -> ov.CompiledModel:
         model = lowering.apply(graph)
