@@ -72,6 +72,7 @@ class Feed:
     past: int
     inputs: Tensors  # each [tokens, ...]
     keep: int = 1  # how many of the last positions go through the output head
+    shareable: bool = False  # part of a prefix that the next row may have too
 
     def __len__(self) -> int:
         return len(self.inputs["embeds"])

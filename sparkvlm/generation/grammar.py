@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,23 @@ class Constraint:
         allowed = np.unpackbits(bits, count=len(scores), bitorder="little").view(bool)
         self._check()
         allowed[self._stop_ids] = self._matcher.is_accepting()
-        return np.where(allowed, scores, np.float32(-np.inf))
+        masked, wanted = np.where(allowed, scores, np.float32(-np.inf)), int(scores.argmax())
+        if not allowed[wanted]:
+            # A model that wants `",` where only `"}` may come means to close the string. With its wish merely
+            # masked, it would ramble on inside it. So the wish passes to the nearest token that is allowed.
+            heir = next(
+                (token for token in self._beginnings(wanted) if allowed[token] and scores[token] > -np.inf), None
+            )
+            if heir is not None:
+                masked[heir] = np.logaddexp(masked[heir], scores[wanted])
+        return masked
+
+    def _beginnings(self, token: int) -> Iterator[int]:
+        """The tokens that spell a start of this one, longest first. A wish to stop is one to close a string."""
+        spelled = b'"\n' if token in self._stop_ids else self._tokenizer.decode_bytes([token])
+        for length in range(len(spelled) - 1, 0, -1):
+            if len(tokens := self._tokenizer.tokenize_bytes(spelled[:length])) == 1:
+                yield tokens[0]
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)

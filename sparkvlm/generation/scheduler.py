@@ -46,7 +46,7 @@ class _Row(Generic[T]):
 
     @property
     def prefilling(self) -> bool:
-        return any(len(feed) > SHORT_FEED for feed in self.feeds)
+        return any(feed.shareable or len(feed) > SHORT_FEED for feed in self.feeds)
 
 
 class Scheduler(Generic[T]):

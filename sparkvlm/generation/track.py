@@ -48,7 +48,7 @@ class Track:
                 self._done, self._summarised = seam, cache.rule.window_start(seam - 1)
                 continue
             reusing, start, summarised = False, self._entries, self._summarised
-            yield from self._run(seam, 1)
+            yield from self._run(seam, 1, shareable=True)
             start = start if summarised == self._summarised else cache.rule.entry(summarised)
             if (size := (self._entries - start) * cache.shape.bytes_per_token) <= cache.prefixes.most_bytes:
                 layers = [self._read(layer, start) for layer in range(cache.shape.layers)]
@@ -89,7 +89,7 @@ class Track:
     def _read(self, layer: int, start: int) -> Array:
         return self._cache.batch.read(self._slot, layer, start, self._entries)
 
-    def _run(self, end: int, keep: int) -> Steps[Array]:
+    def _run(self, end: int, keep: int, shareable: bool = False) -> Steps[Array]:
         rule = self._cache.rule
         while True:
             start, stop = self._done, min(end, self._done + PREFILL_SLICE)
@@ -98,7 +98,7 @@ class Track:
                 if rule.window_start(start) > self._summarised:
                     self._summarise()
             inputs = self._context.inputs(self.tokens, start, stop)
-            (logits,) = yield [Feed(self._slot, rule.entry(start), inputs, keep if stop == end else 1)]
+            (logits,) = yield [Feed(self._slot, rule.entry(start), inputs, keep if stop == end else 1, shareable)]
             self._done = stop
             if stop == end:
                 return logits
