@@ -1,0 +1,39 @@
+import os
+import sys
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fresh_cache():
+    """Every run converts anew, so that no test passes on a bundle from older code."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARKVLM_CACHE", folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    import sparkvlm
+
+    settings = {
+        "spark.task.cpus": 1,
+        "spark.sql.shuffle.partitions": 2,
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
+    }
+    session = sparkvlm.start(memory="1G", master="local[2]", params=settings)
+    yield session
+    session.stop()

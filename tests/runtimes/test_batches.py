@@ -1,0 +1,74 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import sparkvlm
+from sparkvlm.bundles.source import Source
+from sparkvlm.runtimes.ort import runtime
+from sparkvlm.runtimes.ort.device_batch import DeviceBatch
+from sparkvlm.runtimes.ort.lowering import Lowering
+from sparkvlm.spark.deploy import task_gpu
+from tests.support import cases, checkpoint, tiny
+
+CASES = cases("qwen2vl")
+
+
+def answers(model, **options):
+    return [result.token_ids for result in model.generate([given.request for given in CASES], **options)]
+
+
+def test_older_onnx_runtimes_feed_row_by_row(monkeypatch):
+    monkeypatch.setattr(runtime, "RAGGED", False)
+    model, every = sparkvlm.load(checkpoint("evabyte"), precision="fp32"), cases("evabyte")
+    results = model.generate([given.request for given in every], multibyte=True, **every[0].options)
+    assert [result.token_ids for result in results] == [given["greedy_ids"] for given in every]
+
+
+def test_the_gpus_half_precision_cache_on_the_cpu(monkeypatch):
+    """The graph, bindings and offsets that CUDA gets, with the CPU standing in as the device."""
+    model, folder = tiny("qwen2vl"), Source.resolve(checkpoint("qwen2vl")).bundle("fp32").folder
+    shape = model._loaded.family.cache_shape
+    session = runtime.OrtRuntime(1, None)._session(folder / "decoder.onnx", Lowering(shape, runtime.RAGGED, True))
+
+    def batch(*limits):
+        return DeviceBatch(session, shape, *limits, runtime.RAGGED, device="cpu", index=0)
+
+    monkeypatch.setattr(model._loaded, "decoder", SimpleNamespace(batch=batch))
+    monkeypatch.setattr(model._loaded, "on_gpu", True)
+    assert answers(model, max_new_tokens=4) == [given["greedy_ids"][:4] for given in CASES]
+    with pytest.raises(ValueError, match="not done on a GPU"):
+        answers(model, num_beams=2)
+
+
+@pytest.mark.parametrize(("device", "said"), [("cuda", "onnxruntime-gpu"), ("gpu", "Intel GPU")])
+def test_a_missing_gpu_is_an_error(device, said):
+    from sparkvlm.runtimes.ov import runtime as other
+
+    if "no CUDA" not in runtime.describe() or "GPU" in other.describe():
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(ValueError, match=said):
+        sparkvlm.load(checkpoint("qwen2vl"), device=device)
+
+
+@pytest.mark.parametrize(("visible", "index"), [("", 3), ("3", 0), ("2,3", 1)])
+def test_the_gpu_comes_from_the_tasks_resources(visible, index, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert task_gpu(SimpleNamespace(resources=lambda: {"gpu": SimpleNamespace(addresses=["3"])})) == index
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
+@pytest.mark.parametrize("engine", ["onnx", "openvino"])
+def test_vision_attention_holds_no_patches_by_patches_matrix(engine):
+    """12,544 patches: one such matrix would be 630 MB for each of the 4 heads."""
+    code = f"""
+import re, sparkvlm, PIL.Image
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+model = sparkvlm.load({str(checkpoint("qwen2vl"))!r}, engine={engine!r}, precision="fp32", threads=2)
+before, request = peak(), sparkvlm.Request("Hi", [PIL.Image.new("RGB", (1568, 1568))])
+(result,) = model.generate([request], max_new_tokens=1, preprocessor={{"max_pixels": 10**7}})
+assert result.prompt_tokens > 3136
+print((peak() - before) // 1024)
+"""
+    assert int(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout) < 400

@@ -1,0 +1,215 @@
+"""The reference cases, and small things that many tests need."""
+
+import contextlib
+import functools
+import http.server
+import io
+import json
+import os
+import shutil
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import sparkvlm
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+EXAMPLES = ROOT / "examples" / "images"
+ENGINES = ("onnx", "openvino")
+TINY = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_gpt2")
+VISION = TINY[:4]
+
+
+def shared(path):
+    """A folder of material that may not be copied into the project."""
+    folder = ROOT.parent / "shared" / path
+    if not folder.exists():
+        pytest.skip(f"../shared/{path} is not beside this checkout")
+    return folder
+
+
+def checkpoint(family):
+    return DATA / "reference" / family / "checkpoint"
+
+
+def edited_checkpoint(family, folder, file="config.json", **changes):
+    shutil.copytree(checkpoint(family), folder, dirs_exist_ok=True)
+    (folder / file).write_text(json.dumps({**json.loads((folder / file).read_text()), **changes}))
+    return folder
+
+
+@functools.cache
+def reference(family):
+    return json.loads((DATA / "reference" / family / "cases.json").read_text(encoding="utf-8"))
+
+
+@functools.cache
+def tiny(family, engine="onnx", precision="fp32"):
+    return sparkvlm.load(checkpoint(family), engine=engine, precision=precision, threads=1)
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    fields: dict
+
+    def __getitem__(self, key):
+        return self.fields[key]
+
+    @property
+    def arrays(self):
+        return np.load(DATA / "reference" / self.family / self["npz"])
+
+    @property
+    def pictures(self):
+        """Converted as the references were, which drops alpha and colour profiles."""
+        folder = DATA / "reference" / self.family
+        places = [
+            (folder / path, DATA / "photos" / Path(path).name, EXAMPLES / Path(path).name) for path in self["images"]
+        ]
+        return [Image.open(next(filter(Path.exists, tried))).convert("RGB") for tried in places]
+
+    @property
+    def request(self):
+        return sparkvlm.Request(self["prompt"], self.pictures)
+
+    @property
+    def options(self):
+        names = {"eos_token_id": "stop_token_ids", "suppress_tokens": "ignore_token_ids"}
+        options = {names.get(key, key): value for key, value in self.fields.get("options", {}).items()}
+        if "num_crops" in self.fields:
+            options["preprocessor"] = {"num_crops": self["num_crops"]}
+        detail = "low" if self.fields.get("do_image_splitting") is False else "reference"
+        return {"max_new_tokens": 24, "prompt_format": "raw", "image_detail": detail, **options}
+
+
+def cases(family):
+    return [Case(family, fields) for fields in reference(family)["cases"]]
+
+
+def case(family, name):
+    return next(found for found in cases(family) if found["name"] == name)
+
+
+def one(model, request, **options):
+    (result,) = model.generate([request], **options)
+    return result
+
+
+def picture(seed=0, size=(60, 40)):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)).resize(size)
+
+
+def encoded(image, format="PNG", **settings):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **settings)
+    return buffer.getvalue()
+
+
+def document(count, format="PDF"):
+    """Page n is a flat grey of 4n, as far as greys go."""
+    first, *rest = (Image.new("RGB", (72, 36), (4 * page % 256,) * 3) for page in range(1, count + 1))
+    return encoded(first, format, save_all=True, append_images=rest)
+
+
+def locked_pdf():
+    import pypdf
+
+    writer, buffer = pypdf.PdfWriter(clone_from=io.BytesIO(document(1))), io.BytesIO()
+    writer.encrypt("secret")
+    writer.write(buffer)
+    return buffer.getvalue()
+
+
+def png_header(width, height):
+    """A PNG that claims that size, with a few bytes behind its header."""
+    import zlib
+
+    data = bytearray(encoded(Image.new("L", (1, 1))))
+    data[16:24] = width.to_bytes(4, "big") + height.to_bytes(4, "big")
+    data[29:33] = zlib.crc32(data[12:29]).to_bytes(4, "big")
+    return bytes(data)
+
+
+def bad_files():
+    """Bytes for each kind of error that a file's content can cause."""
+    jpeg, png = encoded(picture(size=(300, 200)), "JPEG"), encoded(picture())
+    return {
+        "empty_image": b"",
+        "not_an_image": b"just some words",
+        "html_page": b"\n<!DOCTYPE html><html><body>Please sign in</body></html>",
+        "truncated_image": jpeg[: len(jpeg) // 2],
+        "damaged_image": png[:60] + bytes(40) + png[100:],
+        "encrypted_pdf": locked_pdf(),
+        "too_many_pixels": png_header(50_000, 50_000),
+    }
+
+
+@contextlib.contextmanager
+def serving(respond):
+    """A loopback server. `respond(handler)` returns (status, headers, body), or writes its own reply."""
+    seen = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self)
+            with contextlib.suppress(ConnectionError):
+                if reply := respond(self):
+                    status, headers, body = reply
+                    self.send_response(status)
+                    for name, value in {"Content-Length": len(body), **headers}.items():
+                        self.send_header(name, str(value))
+                    self.end_headers()
+                    self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *args):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
+        server.request_queue_size = 64
+        server.server_bind()
+        server.server_activate()
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", seen
+        finally:
+            server.shutdown()
+
+
+class Recorder:
+    """Notes what a model's decoder is fed and returns, and how often its tower runs."""
+
+    def __init__(self, model, monkeypatch):
+        self.steps, self.logits, self.views = [], [], []
+        loaded, decoder, tower = model._loaded, model._loaded.decoder, model._loaded.tower
+        loaded.limit_reuse(0)
+        monkeypatch.setattr(loaded, "decoder", self)
+        monkeypatch.setattr(loaded, "tower", lambda view: self.views.append(view) or tower(view))
+        self._decoder = decoder
+
+    def batch(self, *args):
+        batch = self._decoder.batch(*args)
+        run = batch.run
+
+        def recording(feeds):
+            self.steps.append(feeds)
+            self.logits.append(run(feeds))
+            return self.logits[-1]
+
+        batch.run = recording
+        return batch
+
+    @property
+    def tokens_fed(self):
+        return sum(len(feed) for feeds in self.steps for feed in feeds)
+
+
+def child_environment(**changes):
+    return {**os.environ, **{key: str(value) for key, value in changes.items()}}
