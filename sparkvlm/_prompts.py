@@ -37,19 +37,23 @@ def open_pictures(request: Request, options: Options) -> list[Picture]:
     return pictures
 
 
-def build_prompt(family: Family, request: Request, pictures: Sequence[Picture], options: Options) -> Prompt:
+def build_prompt(
+    family: Family, request: Request, pictures: Sequence[Picture], options: Options, frame: tuple[str, str] = ("", "")
+) -> Prompt:
+    """`frame` is text to put before and after the question."""
     text = request.prompt or options.prompt or ""
     if not isinstance(text, str):
         raise RowError("bad_prompt", f"A prompt is a string, not {type(text).__name__}.")
     if not text and not pictures:
         raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
-    raw = family.chat is None or bool(text and _is_raw(family, text, options))
+    raw = is_raw(family, request, options)
     if text and not request.prompt:  # a row's own text is data, and never a template
         choices = request.choices or options.choices
         listed = {_templates.CHOICES: ", ".join(map(str, choices))} if choices else {}
         pieces = _templates.fill(text, {**listed, **request.values}, raw)
     else:
         pieces = [Piece(text or _DEFAULT_QUESTION, raw)]
+    pieces = [Piece(frame[0], False), *pieces, Piece(frame[1], False)]
     if sum(len(piece.text) for piece in pieces) > options.max_prompt_chars:
         raise RowError(
             "prompt_too_long",
@@ -66,14 +70,15 @@ def build_prompt(family: Family, request: Request, pictures: Sequence[Picture], 
     return prompt
 
 
-def _is_raw(family: Family, text: str, options: Options) -> bool:
-    if options.prompt_format == "auto":
-        return text.startswith(family.turn_markers)
-    return options.prompt_format == "raw"
+def is_raw(family: Family, request: Request, options: Options) -> bool:
+    text = str(request.prompt or options.prompt or "")
+    if family.chat is None or not text:
+        return family.chat is None
+    return text.startswith(family.turn_markers) if options.prompt_format == "auto" else options.prompt_format == "raw"
 
 
-def check_length(family: Family, prompt: Prompt, options: Options) -> None:
-    length, most = len(prompt.token_ids), options.max_input_length
+def check_length(family: Family, prompt: Prompt, length: int, options: Options) -> None:
+    most = options.max_input_length
     if length >= family.context_length:
         limit = f"leaves no room for an answer in the model's context of {family.context_length}"
     elif most is not None and length > most:

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparkvlm import _hardware
+from sparkvlm._choices import prompt_and_rounds, whole_length
 from sparkvlm._context import RowContext
 from sparkvlm._errors import RowError
 from sparkvlm._loaded import Loaded
 from sparkvlm._options import Options, choices_problem
-from sparkvlm._prompts import build_prompt, check_length
+from sparkvlm._prompts import check_length
 from sparkvlm._request import Request, Result
 from sparkvlm.generation.beams import beam_search
-from sparkvlm.generation.choices import Tokens, choose
+from sparkvlm.generation.choices import Round, choose
 from sparkvlm.generation.grammar import Constraint
 from sparkvlm.generation.protocols import Outcome, Steps
 from sparkvlm.generation.sampling import Rules, Sampler
@@ -24,7 +25,6 @@ from sparkvlm.generation.scheduler import Job
 from sparkvlm.generation.search import decode
 from sparkvlm.generation.track import PREFILL_SLICE, Cache, Track
 from sparkvlm.images.picture import Picture
-from sparkvlm.models.tokenizer import Piece
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,18 @@ class Question:
         self._stop_ids = self._family.stop_ids | frozenset(options.stop_token_ids)
         grammar = options.grammar(self._family)
         self._constraint = Constraint.start(loaded.vocabulary, grammar, self._stop_ids) if grammar else None
-        self._spellings = self._spell(options.choices) if options.choices else None
 
     def prepare(self, request: Request, pictures: Sequence[Picture]) -> Prepared:
         length = 0
         try:
-            spellings = self._spellings if request.choices is None else self._row_spellings(request.choices)
-            prompt = build_prompt(self._family, request, pictures, self._options)
-            length = len(prompt.token_ids)
-            check_length(self._family, prompt, self._options)
+            if request.choices is not None and (problem := choices_problem(request.choices)):
+                raise RowError("bad_choices", problem)
+            prompt, rounds = prompt_and_rounds(self._family, request, pictures, self._options)
+            length = whole_length(prompt, rounds)
+            check_length(self._family, prompt, length, self._options)
             context, rules = RowContext(self._loaded, prompt), self._rules(length)
-            if spellings:
-                job = self._choosing(context, rules, spellings)
+            if rounds:
+                job = self._choosing(context, rules, rounds)
             elif rules.max_new_tokens > 0:
                 job = self._decoding(context, rules)
             else:
@@ -78,40 +78,22 @@ class Question:
         capacity = self._family.cache_rule.capacity(length + rules.max_new_tokens)
         return Job(self._options.num_beams, capacity, start, lambda error: failure(error, length))
 
-    def _choosing(self, context: RowContext, rules: Rules, spellings: dict[Tokens, str]) -> Job[Result]:
-        rule, length, longest = self._family.cache_rule, len(context.token_ids), max(map(len, spellings))
-        if longest > rules.max_new_tokens:
+    def _choosing(self, context: RowContext, rules: Rules, rounds: list[Round]) -> Job[Result]:
+        rule, shared, length = self._family.cache_rule, len(context.token_ids), whole_length(context.prompt, rounds)
+        longest = max(asked.longest for asked in rounds)
+        if shared + longest - length > rules.max_new_tokens:
             raise _cut_off()
 
         def start(slots: list[int]) -> Steps[Result]:
             track, *spare = (Track(self._cache, slot, context) for slot in slots)
-            outcome = yield from choose(track, next(iter(spare), None), spellings, self._family.vocab_size)
-            return self._result(context, outcome, spellings[tuple(outcome.token_ids)])
+            outcome = yield from choose(track, next(iter(spare), None), rounds, self._family.vocab_size)
+            text = rounds[-1].spellings[tuple(outcome.token_ids)]
+            return replace(_plain(outcome, length), text=text, scores=outcome.scores)
 
-        needs_spare = longest > min(rule.room(length), PREFILL_SLICE)
+        needs_spare = longest > min(rule.room(shared), PREFILL_SLICE)
         if needs_spare and self._loaded.on_gpu:
-            raise RowError(
-                "bad_choices", "On a GPU, these choices cannot be scored at this prompt length. Use the CPU."
-            )
-        return Job(1 + needs_spare, rule.capacity(length + longest), start, lambda error: failure(error, length))
-
-    def _row_spellings(self, choices: Sequence[str]) -> dict[Tokens, str]:
-        if problem := choices_problem(choices):
-            raise RowError("bad_choices", problem)
-        return self._spell(choices)
-
-    def _spell(self, choices: Sequence[str]) -> dict[Tokens, str]:
-        """Each choice as written and, since models begin an answer with a capital, also so."""
-
-        def tokens(text: str) -> Tokens:
-            return tuple(self._family.tokenizer.encode([Piece(self._family.answer_lead + text, False)]))
-
-        spellings = {tokens(choice): choice for choice in choices}
-        if len(spellings) < len(choices):
-            raise RowError("bad_choices", "Two of the choices are the same to this model's tokenizer. Remove one.")
-        for choice in choices:
-            spellings.setdefault(tokens(choice[0].upper() + choice[1:]), choice)
-        return spellings
+            raise RowError("bad_choices", "On a GPU, choices cannot be scored at this prompt length. Use the CPU.")
+        return Job(1 + needs_spare, rule.capacity(shared + longest), start, lambda error: failure(error, length))
 
     def _check_memory(self, job: Job[Result]) -> None:
         """A row over the budget runs alone, if it can run at all."""
@@ -151,16 +133,9 @@ class Question:
             seed = int.from_bytes(digest, "little")
         return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
 
-    def _result(self, context: RowContext, outcome: Outcome, choice: str | None = None) -> Result:
-        ids, options = list(outcome.token_ids), self._options
-        result = Result(
-            token_ids=ids,
-            prompt_tokens=len(context.token_ids),
-            finish_reason=outcome.finish_reason,
-            logprob=outcome.logprob,
-        )
-        if choice is not None:
-            return replace(result, text=choice, scores=outcome.scores)
+    def _result(self, context: RowContext, outcome: Outcome) -> Result:
+        result, options = _plain(outcome, len(context.token_ids)), self._options
+        ids = result.token_ids
         answer = self._family.answer(
             context.prompt, ids[:-1] if ids and ids[-1] in self._stop_ids else ids, options.image
         )
@@ -180,6 +155,11 @@ class Question:
                 "invalid_value", f"The answer {text!r} does not fit its column ({error}). Ask for a string."
             )
         return replace(failure(fault, result.prompt_tokens), token_ids=ids)
+
+
+def _plain(outcome: Outcome, prompt_tokens: int) -> Result:
+    ids, reason = list(outcome.token_ids), outcome.finish_reason
+    return Result(token_ids=ids, prompt_tokens=prompt_tokens, finish_reason=reason, logprob=outcome.logprob)
 
 
 def _cut_off() -> RowError:

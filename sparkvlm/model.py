@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from sparkvlm import _hardware
+from sparkvlm._choices import prompt_and_rounds, whole_length
 from sparkvlm._loaded import Loaded
 from sparkvlm._options import Options
-from sparkvlm._prompts import build_prompt, open_pictures
+from sparkvlm._prompts import open_pictures
 from sparkvlm._request import Request, Result
 from sparkvlm._run import Run, as_request
 from sparkvlm.bundles.bundle import Bundle
@@ -39,7 +40,8 @@ class Model:
         checked, row = self._checked(options), as_request(request)
         row, pictures = replace(row, prompt=None) if checked.questions else row, open_pictures(row, checked)
         return sum(
-            len(build_prompt(self._loaded.family, row, pictures, asked).token_ids) for asked in checked.asked().values()
+            whole_length(*prompt_and_rounds(self._loaded.family, row, pictures, asked))
+            for asked in checked.asked().values()
         )
 
     def __repr__(self) -> str:

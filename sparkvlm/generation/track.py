@@ -21,6 +21,11 @@ class Cache:
     prefixes: Recent[Stretch]
 
 
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = zip(first, second, strict=False)
+    return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
+
+
 class Track:
     def __init__(self, cache: Cache, slot: int, context: Context) -> None:
         self._cache = cache
@@ -73,10 +78,7 @@ class Track:
 
     def become(self, other: Track) -> None:
         """Take on the tokens and the cache of another track of the same row."""
-        shared = 0
-        if self._cache.rule == CacheRule():
-            pairs = zip(self.tokens, other.tokens, strict=False)
-            shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(self._done, other._done))
+        shared = shared_length(self.tokens, other.tokens) if self._cache.rule == CacheRule() else 0
         for layer in range(self._cache.shape.layers):
             self._cache.batch.write(self._slot, layer, shared, other._read(layer, shared))
         self.tokens, self._done, self._summarised = list(other.tokens), other._done, other._summarised

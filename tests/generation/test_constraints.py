@@ -158,3 +158,18 @@ def test_values_fit_their_columns():
 def test_an_unsupported_schema_is_refused_up_front(schema):
     with pytest.raises(ValueError, match="schema"):
         tiny("tiny_gpt2").generate([], output_schema=schema)
+
+
+@pytest.mark.parametrize("family", ["qwen2vl", "evabyte"])
+def test_a_chat_is_asked_for_a_letter_in_both_directions(family):
+    """Checked against the two lettered questions, each written out and scored on its own."""
+    model, image, found = tiny(family), picture(), []
+    for first, second in ("cat", "cat food"), ("cat food", "cat"):
+        prompt = f"Question: What?\nChoices:\nA. {first}\nB. {second}\nAnswer with the letter."
+        # Over 26 choices are scored in their own words; the extra ones cancel out in a ratio.
+        spellings = ["A", "B", "Answer: A", "Answer: B", *(f"~{number}" for number in range(23))]
+        p = one(model, Request(prompt, [image]), choices=spellings).scores
+        found.append({first: p["A"] + p["Answer: A"], second: p["B"] + p["Answer: B"]})
+    expected = math.sqrt(math.prod(p["cat"] / p["cat food"] for p in found))
+    scores = one(model, Request("What?", [image]), choices=["cat food", "cat"]).scores
+    assert scores["cat"] / scores["cat food"] == pytest.approx(expected, rel=1e-3)
