@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
+# Where a runtime keeps files for a machine's workers to share: shelf(key, fill) returns a filled folder.
+Shelf = Callable[[str, Callable[[Path], None]], Path]
 
 # A feed of at most this many tokens shares a step with other rows; a longer one runs alone.
 SHORT_FEED = 16

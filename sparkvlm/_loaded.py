@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sparkvlm import _hardware
 from sparkvlm._contracts import Array
+from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.generation import grammar
@@ -22,7 +23,9 @@ class Loaded:
         self.family = Source.of(bundle).family()
         self.on_gpu = gpu is not None
         self.embeddings = bundle.embeddings()
-        runtime = open_runtime(engine, threads, gpu)
+        # With room on this machine for a second worker, the weights are worth sharing.
+        shared = gpu is None and 2 * threads <= _hardware.cores()
+        runtime = open_runtime(engine, threads, gpu, partial(cache.prepared, bundle) if shared else None)
         self.tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
         self.decoder = runtime.decoder(bundle.folder / DECODER, self.family.cache_shape)
         self.features: Recent[Array] = Recent()

@@ -33,17 +33,27 @@ def find(key: str) -> Bundle | None:
 
 
 def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:
-    """Return the cached bundle, having `fill` write it first if it is absent or damaged.
-
-    One process fills while others wait. The folder appears whole or not at all.
-    """
-    if bundle := find(key):
-        return bundle
+    """Return the cached bundle, having `fill` write it first if it is absent or damaged."""
     folder = cache_folder() / "bundles" / key
+    _fill_once(folder, lambda: find(key) is not None, fill)
+    return Bundle.open(folder)
+
+
+def prepared(bundle: Bundle, key: str, fill: Callable[[Path], None]) -> Path:
+    """Return a folder with what a runtime has made of a bundle for this machine."""
+    folder = cache_folder() / "prepared" / f"{bundle.manifest.digest}-{key}"
+    _fill_once(folder, folder.is_dir, fill)
+    return folder
+
+
+def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> None:
+    """One process fills while others wait. The folder appears whole or not at all."""
+    if ready():
+        return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if bundle := find(key):
-            return bundle
+        if ready():
+            return
         partial = Path(f"{folder}.partial")
         for stale in (partial, folder):
             shutil.rmtree(stale, ignore_errors=True)
@@ -53,4 +63,3 @@ def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-    return Bundle.open(folder)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+import platform
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
-from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Tensors
+from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Shelf, Tensors
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
 from sparkvlm.runtimes.ort.device_batch import DeviceBatch
@@ -16,7 +18,8 @@ from sparkvlm.runtimes.ort.lowering import Lowering
 
 # From this release on, GroupQueryAttention takes rows with different numbers of new tokens.
 RAGGED = tuple(int(part) for part in ort.__version__.split(".")[:2]) >= (1, 32)
-_CUDA = "CUDAExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class _Decoder:
 
 
 class OrtRuntime:
-    def __init__(self, threads: int, gpu: int | None) -> None:
+    def __init__(self, threads: int, gpu: int | None, shelf: Shelf | None = None) -> None:
         if gpu is not None and _CUDA not in ort.get_available_providers():
             raise ValueError(
                 "device='cuda' needs ONNX Runtime's CUDA provider, which is not installed. "
@@ -40,6 +43,7 @@ class OrtRuntime:
             )
         self._threads = threads
         self._gpu = gpu
+        self._shelf = shelf
 
     def encoder(self, graph: Path) -> Encoder:
         session = self._session(graph, Lowering())
@@ -54,20 +58,11 @@ class OrtRuntime:
         return _Decoder(self._session(graph, lowering), shape, RAGGED, self._gpu)
 
     def _session(self, graph: Path, lowering: Lowering) -> ort.InferenceSession:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = self._threads
-        options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        # A plan for each new input shape would pile up over a long job.
-        options.enable_mem_pattern = False
-        for key, value in {
-            "session.model_external_initializers_file_folder_path": str(graph.parent),
-            # Threads spin between a run's operators but not after it, when others need the cores.
-            "session.force_spinning_stop": "1",
-        }.items():
-            options.add_session_config_entry(key, value)
-        providers: list[Any] = ["CPUExecutionProvider"] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
-        session = ort.InferenceSession(lowering.apply(read_graph(graph)).SerializeToString(), options, providers)
+        model = lowering.apply(read_graph(graph)).SerializeToString()
+        if self._shelf:
+            return self._shared_session(model, graph, self._shelf)
+        providers: list[Any] = [_CPU] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
+        session = ort.InferenceSession(model, self._options({_WEIGHTS_FOLDER: str(graph.parent)}), providers)
         # Left alone, ONNX Runtime answers a failing GPU with a warning and the CPU.
         session.disable_fallback()
         if self._gpu is not None and _CUDA not in session.get_providers():
@@ -75,6 +70,44 @@ class OrtRuntime:
                 f"CUDA did not start on GPU {self._gpu}. Check the driver, CUDA and cuDNN, or use device='cpu'."
             )
         return session
+
+    def _shared_session(self, model: bytes, graph: Path, shelf: Shelf) -> ort.InferenceSession:
+        """A session repacks its weights into memory of its own, unless it can map them ready packed from a file."""
+
+        def pack(folder: Path) -> None:
+            options = self._options(
+                {
+                    _WEIGHTS_FOLDER: str(graph.parent),
+                    "session.optimized_model_external_initializers_file_name": "packed.bin",
+                    "session.save_external_prepacked_constant_initializers": "1",
+                }
+            )
+            options.optimized_model_filepath = str(folder / graph.name)
+            ort.InferenceSession(model, options, [_CPU])
+
+        # The packing depends on the release and on the processor's instructions.
+        key = hashlib.sha256(model + repr((ort.__version__, _processor())).encode()).hexdigest()[:16]
+        options = self._options({})
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # that has been done
+        return ort.InferenceSession(str(shelf(key, pack) / graph.name), options, [_CPU])
+
+    def _options(self, entries: dict[str, str]) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        # A plan for each new input shape would pile up over a long job.
+        options.enable_mem_pattern = False
+        # Threads spin between a run's operators but not after it, when others need the cores.
+        for key, value in {"session.force_spinning_stop": "1", **entries}.items():
+            options.add_session_config_entry(key, value)
+        return options
+
+
+def _processor() -> list[str]:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return [platform.machine(), *sorted({line for line in lines if line.startswith(("flags", "Features"))})]
 
 
 def describe() -> str:
