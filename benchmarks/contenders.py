@@ -1,0 +1,209 @@
+"""One timed run of one tool, in that tool's own environment. speed.py starts it, with a spec on stdin.
+
+Each contender is a function from its spec to `answer(rows)`, where a row is (image path or None, prompt).
+"""
+
+import atexit
+import base64
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+
+
+def sparkvlm_options(spec):
+    options = {
+        "max_new_tokens": spec["new_tokens"],
+        "stop_token_ids": spec.get("stop_ids", []),
+        **spec.get("options", {}),
+    }
+    options.update({"min_new_tokens": spec["new_tokens"]} if spec.get("exact_length") else {})
+    return {**options, **({"image_detail": "low"} if spec.get("one_tile") else {})}
+
+
+def sparkvlm_direct(spec):
+    import sparkvlm
+
+    started = time.perf_counter()
+    model = sparkvlm.load(spec["model"], **spec.get("load", {}))
+    spec["load_seconds"] = time.perf_counter() - started
+
+    def answer(rows):
+        requests = (sparkvlm.Request(prompt, [path] if path else []) for path, prompt in rows)
+        return [result.text for result in model.generate(requests, on_error="fail", **sparkvlm_options(spec))]
+
+    return answer
+
+
+def table(spark, rows, partitions):
+    data = [(at, Path(path).read_bytes(), prompt) for at, (path, prompt) in enumerate(rows)]
+    return spark.createDataFrame(
+        spark.sparkContext.parallelize(data, partitions), "id int, content binary, text string"
+    )
+
+
+def sparkvlm_spark(spec):
+    import sparkvlm
+    from sparkvlm.annotator import SmolVLMTransformer
+    from sparkvlm.base import ImageAssembler
+
+    workers = spec.get("workers", 1)
+    spark = sparkvlm.start(params={**QUIET, "spark.task.cpus": CORES // workers})
+    stage = SmolVLMTransformer.pretrained(spec["model"]).setParams(
+        inputCols="image", outputCol="answer", onError="fail"
+    )
+    stage.setParams(**spec.get("load", {}), **stage._from_options(sparkvlm_options(spec)))
+
+    def answer(rows):
+        images = ImageAssembler(inputCol="content", outputCol="image").transform(table(spark, rows, workers))
+        return [row[1][0] for row in sorted(stage.transform(images).select("id", "answer.result").collect())]
+
+    return answer
+
+
+def generate_with(model, spec):
+    """Batched generation through transformers' interface, which optimum-intel shares."""
+    import torch
+    import transformers
+    from PIL import Image
+
+    text_only = spec["model"].endswith("gpt2")
+    processor = (transformers.AutoTokenizer if text_only else transformers.AutoProcessor).from_pretrained(spec["model"])
+    tokenizer = getattr(processor, "tokenizer", processor)
+    tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
+    options = {"max_new_tokens": spec["new_tokens"], "do_sample": False, "pad_token_id": tokenizer.pad_token_id}
+    options.update({"min_new_tokens": spec["new_tokens"]} if spec.get("exact_length") else {})
+    options.update({"eos_token_id": [tokenizer.eos_token_id, *spec["stop_ids"]]} if "stop_ids" in spec else {})
+
+    def prepare(rows):
+        if text_only:
+            return tokenizer([prompt for _, prompt in rows], padding=True, return_tensors="pt")
+        chats = [[{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}] for _, text in rows]
+        return processor(
+            text=processor.apply_chat_template(chats, add_generation_prompt=True),
+            images=[[Image.open(source).convert("RGB")] for source, _ in rows],
+            padding=True,
+            return_tensors="pt",
+            **({"do_image_splitting": False} if spec.get("one_tile") else {}),
+        )
+
+    def answer(rows):
+        texts = []
+        for at in range(0, len(rows), spec["batch"]):
+            inputs = prepare(rows[at : at + spec["batch"]])
+            with torch.inference_mode():
+                ids = model.generate(**inputs, **options)[:, inputs["input_ids"].shape[1] :]
+            texts += tokenizer.batch_decode(ids, skip_special_tokens=True)
+        return texts
+
+    return answer
+
+
+def transformers_direct(spec):
+    import torch
+    import transformers
+
+    torch.set_num_threads(CORES)
+    kind = (
+        transformers.AutoModelForCausalLM
+        if spec["model"].endswith("gpt2")
+        else transformers.AutoModelForImageTextToText
+    )
+    return generate_with(kind.from_pretrained(spec["model"], dtype=torch.float32), spec)
+
+
+def transformers_udf(spec):
+    import io
+    from collections.abc import Iterator
+
+    import pandas as pd
+    from pyspark.sql import SparkSession
+    from pyspark.sql.functions import pandas_udf
+
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    spark = SparkSession.builder.master(f"local[{CORES}]").config(map={**QUIET, "spark.task.cpus": CORES}).getOrCreate()
+
+    @pandas_udf("string")
+    def ask(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.Series]:
+        if not hasattr(sys, "peer"):  # loaded once for each worker
+            sys.peer = transformers_direct(spec)
+        for files, prompts in batches:
+            yield pd.Series(sys.peer(list(zip(map(io.BytesIO, files), prompts, strict=True))))
+
+    return lambda rows: [row[0] for row in table(spark, rows, 1).select(ask("content", "text")).collect()]
+
+
+def optimum_intel(spec):
+    from optimum.intel import OVModelForVisualCausalLM
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": str(CORES)}
+    return generate_with(OVModelForVisualCausalLM.from_pretrained(spec["export"], ov_config=settings), spec)
+
+
+def openvino_genai(spec):
+    import numpy as np
+    import openvino
+    import openvino_genai as genai
+    from PIL import Image
+
+    pipeline, length = genai.VLMPipeline(spec["export"], "CPU"), spec["new_tokens"]
+
+    def ask(path, prompt):
+        image = openvino.Tensor(np.array(Image.open(path).convert("RGB")))
+        return pipeline.generate(prompt, images=[image], max_new_tokens=length, ignore_eos=True).texts[0]
+
+    return lambda rows: [ask(*row) for row in rows]
+
+
+def llama_cpp(spec):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = ["--host", "127.0.0.1", "--port", port, "-t", CORES, "-np", spec["batch"], "-c", 2048 * spec["batch"]]
+    command = [spec["server"], "-m", spec["weights"], "--mmproj", spec["projector"], *spec.get("flags", []), *flags]
+    atexit.register(subprocess.Popen(list(map(str, command)), stdout=sys.stderr).terminate)
+
+    def call(path, body=None):
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", data, {"Content-Type": "application/json"})
+        return json.load(urllib.request.urlopen(request, timeout=900))
+
+    for _ in range(300):
+        try:
+            call("/health")
+            break
+        except OSError:
+            time.sleep(0.2)
+
+    def ask(row):
+        url = "data:image/jpeg;base64," + base64.b64encode(Path(row[0]).read_bytes()).decode()
+        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": row[1]}]
+        body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": spec["new_tokens"]}
+        reply = call("/v1/chat/completions", {**body, "ignore_eos": bool(spec.get("exact_length"))})
+        spec["prompt_tokens"] = reply["usage"]["prompt_tokens"]
+        return reply["choices"][0]["message"]["content"]
+
+    return lambda rows: list(ThreadPoolExecutor(spec["batch"]).map(ask, rows))
+
+
+def main():
+    spec = json.load(sys.stdin)
+    answer = globals()[spec["contender"]](spec)
+    if spec["warm_up"]:
+        answer(spec["warm_up"])
+    warm, started = time.time(), time.perf_counter()
+    texts = answer(spec["rows"])
+    first_row = warm if spec["warm_up"] else time.time()
+    noted = {key: spec[key] for key in ("load_seconds", "prompt_tokens") if key in spec}
+    print(json.dumps({"seconds": time.perf_counter() - started, "first_row_at": first_row, "answers": texts, **noted}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""Times sparkvlm and its peers in turns, each in its own process and environment. Run it on an idle machine.
+
+python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER]
+"""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+import labelled
+import measure
+
+HERE = Path(__file__).parent
+SMALL, LARGE = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
+# SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens, at two operations for each multiply-add.
+ROW_GIGAFLOP = 213 + 17 + 13
+FP32, INT8 = {"precision": "fp32"}, {"precision": "int8"}
+QUESTIONS = ["What is this?", "What colour is it?", "Is it indoors?", "Is there a person?", "How many are there?"]
+
+
+def peers(folder, batch, tiling):
+    gguf = {
+        "server": f"{folder}/llama-server",
+        "weights": f"{folder}/q8_0.gguf",
+        "projector": f"{folder}/{tiling}.gguf",
+    }
+    return {
+        "transformers": {"contender": "transformers_udf", "python": f"{folder}/hf/bin/python", "batch": batch},
+        "optimum": {"contender": "optimum_intel", "python": f"{folder}/ov/bin/python", "batch": batch},
+        "llama": {"contender": "llama_cpp", "batch": batch, **gguf},
+    }
+
+
+def same_work(items, folder):
+    """One tile and exactly 48 new tokens a row. Each tool gets enough rows to fill its batch."""
+    rows = [(item["path"], "Describe this image.") for item in items]
+    work = {"model": SMALL, "new_tokens": 48, "exact_length": True, "one_tile": True, "gigaflop": ROW_GIGAFLOP}
+    ours, theirs = {**work, "contender": "sparkvlm_spark", "rows": rows[:32]}, peers(folder, 8, "one_tile")
+    theirs = {name: {**work, **spec, "rows": rows[:8]} for name, spec in theirs.items()}
+    yield "sparkvlm fp32", {**ours, "load": FP32}
+    yield "transformers fp32, batch 8", theirs["transformers"]
+    yield "transformers fp32, batch 16", {**theirs["transformers"], "batch": 16, "rows": rows[:16]}
+    yield "sparkvlm int8", {**ours, "load": INT8}
+    yield "optimum-intel fp32, batch 8", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
+    yield "sparkvlm fp32, OpenVINO", {**ours, "load": {**FP32, "engine": "openvino"}}
+    yield "optimum-intel int8, batch 8", {**theirs["optimum"], "export": f"{folder}/export_int8"}
+    yield "llama.cpp q8_0, 8 slots", theirs["llama"]
+    yield "sparkvlm int8, two workers", {**ours, "load": INT8, "workers": 2}
+
+
+def defaults(items, folder):
+    """The labelled question, at each tool's own image settings. At 13 tiles a row, one row is sample enough."""
+    rows = [(item["path"], labelled.question(item)) for item in items]
+    work = {"model": SMALL, "new_tokens": labelled.new_tokens(items[0]), "graded": True}
+    slow = {**work, "rows": rows[:1], "warm_up": []}
+    theirs = {name: {**slow, **spec} for name, spec in peers(folder, 1, "tiled").items()}
+    ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
+    yield "sparkvlm", ours
+    yield "transformers", {**theirs["transformers"], "contender": "transformers_direct"}
+    yield "sparkvlm without Spark", {**ours, "contender": "sparkvlm_direct"}
+    yield "optimum-intel", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
+    yield "llama.cpp", theirs["llama"]
+    yield "sparkvlm 500M", {**ours, "model": LARGE, "rows": rows[:32]}
+    yield (
+        "sparkvlm fp32, reference",
+        {**slow, "contender": "sparkvlm_direct", "load": FP32, "options": {"image_detail": "reference"}},
+    )
+
+
+def questions(items, folder):
+    """One tile and 8 new tokens for each question; then a free answer beside constrained ones."""
+    work = {"contender": "sparkvlm_direct", "model": SMALL, "one_tile": True, "new_tokens": 8, "exact_length": True}
+    paths = [item["path"] for item in items[:16]]
+    yield "one question", {**work, "rows": [(path, QUESTIONS[0]) for path in paths]}
+    yield "five questions", {**work, "rows": [(path, text) for path in paths for text in QUESTIONS]}
+
+
+def constraints(items, folder):
+    """A constrained answer beside a free one of the same length."""
+    work = {"contender": "sparkvlm_direct", "model": SMALL, "one_tile": True, "new_tokens": 64}
+    rows = [(item["path"], labelled.OBJECT_QUESTION) for item in items[:16]]
+    lettered = [(path, labelled.question(items[0])) for path, _ in rows]
+    yield "a letter", {**work, "rows": lettered}
+    yield "choices", {**work, "rows": rows, "options": {"choices": items[0]["choices"]}}
+    yield "16 free tokens", {**work, "rows": rows, "new_tokens": 16, "exact_length": True}
+    yield "schema", {**work, "rows": rows, "options": {"output_schema": "subject VARCHAR(20), outdoors BOOLEAN"}}
+
+
+def gpt2(items, folder):
+    """64 prompts, each answered to the end of its sentence or for 64 tokens."""
+    openings = ["The {} is", "I once saw a {} that", "Nobody knows why the {}", "According to a new study of the {},"]
+    rows = [(None, openings[at % 4].format(item["label"])) for at, item in enumerate(items[:64])]
+    work = {"model": "openai-community/gpt2", "new_tokens": 64, "stop_ids": [13], "rows": rows}
+    yield "sparkvlm fp32", {**work, "contender": "sparkvlm_direct"}
+    for batch in (16, 32, 64):
+        peer = {"contender": "transformers_direct", "python": f"{folder}/hf/bin/python", "batch": batch}
+        yield f"transformers, batch {batch}", {**work, **peer}
+
+
+def scale(items, folder):
+    """A tiny random checkpoint, so that everything but the model shows."""
+    tiny = HERE.parent / "tests/data/reference/tiny_smolvlm/checkpoint"
+    work = {"contender": "sparkvlm_spark", "model": str(tiny), "new_tokens": 8, "options": {"reuse_bytes": 0}}
+    rows = [(item["path"], "Describe this image.") for item in items[:100]]
+    yield "100 rows", {**work, "rows": rows}
+    yield "1,000 rows", {**work, "rows": rows * 10}
+
+
+def qwen(items, folder):
+    """Qwen2-VL-2B's shape with random weights (see real_size.py), int4, 16 new tokens."""
+    work = {
+        "new_tokens": 16,
+        "exact_length": True,
+        "rows": [(item["path"], "Describe this image.") for item in items[:2]],
+    }
+    yield (
+        "sparkvlm",
+        {**work, "contender": "sparkvlm_direct", "model": f"{folder}/qwen2vl", "load": {"precision": "int4"}},
+    )
+    peer = {"contender": "openvino_genai", "python": f"{folder}/ov/bin/python", "export": f"{folder}/export_qwen2vl"}
+    yield "OpenVINO GenAI", {**work, **peer}
+
+
+SUITES = {suite.__name__: suite for suite in (same_work, defaults, questions, constraints, gpt2, scale, qwen)}
+
+
+def run(spec, items, limit):
+    image, prompt = spec["rows"][0]
+    spec = {"warm_up": [(image and items[-1]["path"], prompt)], **spec}  # an image that is timed last, if at all
+    started = time.time()
+    line, peak = measure.watched([spec.get("python", sys.executable), HERE / "contenders.py"], json.dumps(spec))
+    found = json.loads(line)
+    answers, rate = found.pop("answers"), len(spec["rows"]) / found["seconds"]
+    found.update(rows=len(answers), rows_per_second=rate, peak_gb=peak / 1e9)
+    found["first_row_seconds"] = found.pop("first_row_at") - started
+    found.update({"share_of_limit": rate * spec["gigaflop"] / limit} if "gigaflop" in spec else {})
+    found.update({"right": sum(map(labelled.is_right, items, answers))} if spec.get("graded") else {})
+    return {**{key: round(value, 4) for key, value in found.items()}, "first_answer": answers[0][:60]}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("suites", nargs="*", default=["same_work", "defaults"], help=", ".join(SUITES))
+    parser.add_argument("--peers", type=Path, default=HERE / ".work", help="the folder that setup_peers.sh made")
+    parser.add_argument("--only", default="", help="run only the entries whose name has this text")
+    args = parser.parse_args()
+    items, limit = labelled.read(args.labels), 0
+    for suite in args.suites:
+        for name, spec in SUITES[suite](items, args.peers.absolute()):
+            if args.only in name:
+                # A shared machine's speed drifts, so it is measured before each entry; the limit is the best so far.
+                limit = max(limit, now := measure.gigaflops())
+                found = {"suite": suite, "name": name, "gigaflops": round(now), **run(spec, items, limit)}
+                print(json.dumps(found), flush=True)
+
+
+if __name__ == "__main__":
+    main()
