@@ -67,6 +67,7 @@ def defaults(items, folder):
         "sparkvlm fp32, reference",
         {**slow, "contender": "sparkvlm_direct", "load": FP32, "options": {"image_detail": "reference"}},
     )
+    yield "sparkvlm int8, reference", {**slow, "contender": "sparkvlm_direct", "options": {"image_detail": "reference"}}
 
 
 def questions(items, folder):

@@ -14,6 +14,8 @@ from sparkvlm.generation.protocols import Steps
 T = TypeVar("T")
 
 _MAX_UNDELIVERED = 1024  # finished rows that may queue up behind a slow one
+# Only this many long prompts start before the first answers are out, so that a look at a few rows is quick.
+FIRST_WAVE = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class _Row(Generic[T]):
 class Scheduler(Generic[T]):
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
+        self._first_wave: list[_Row[T]] = []
         self._running: list[_Row[T]] = []
         self._undelivered: deque[_Row[T]] = deque()
 
@@ -63,7 +66,8 @@ class Scheduler(Generic[T]):
                 yield self._undelivered.popleft().result[0]
             # A prompt is finished before the next row comes in, which may share its beginning.
             prefilling = [row for row in self._running if row.prefilling]
-            if not prefilling and len(self._undelivered) < _MAX_UNDELIVERED:
+            held = len(self._first_wave) == FIRST_WAVE and any(row.work for row in self._first_wave)
+            if not prefilling and not held and len(self._undelivered) < _MAX_UNDELIVERED:
                 waiting = waiting or next(jobs, None)
                 if waiting and self._admit(waiting):
                     waiting = None
@@ -80,6 +84,8 @@ class Scheduler(Generic[T]):
         self._undelivered.append(row)
         self._running.append(row)
         self._advance(row, None)
+        if row.prefilling and len(self._first_wave) < FIRST_WAVE:
+            self._first_wave.append(row)
         return True
 
     def _step(self, rows: list[_Row[T]]) -> None:

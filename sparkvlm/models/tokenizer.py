@@ -80,14 +80,14 @@ class JsonTokenizer(Tokenizer):
         }
         super().__init__(added)
         spec.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
-        self._first = self._later = _compile(json.dumps(spec))
+        self._first = self._later = _compile(spec)
         if (spec.get("pre_tokenizer") or {}).get("prepend_scheme") == "first":
             spec["pre_tokenizer"]["prepend_scheme"] = "never"
-            self._later = _compile(json.dumps(spec))
+            self._later = _compile(spec)
 
     @cached_property
     def _whole(self) -> Any:
-        return _compile(self._assets.text("tokenizer.json"))
+        return _compile(self._assets.json("tokenizer.json"))
 
     def described(self) -> Any:
         return self._assets.text("tokenizer.json")
@@ -101,7 +101,10 @@ class JsonTokenizer(Tokenizer):
         return self._whole.decode(known, skip_special_tokens=True)
 
 
-def _compile(spec: str) -> Any:
-    tokenizer = tokenizers.Tokenizer.from_str(spec)
+def _compile(spec: dict[str, Any]) -> Any:
+    if tokenizers.__version__.startswith("0.19."):  # it knows a merge only as one string
+        merges = spec["model"].get("merges", [])
+        merges[:] = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
     # From tokenizers 1.0 on, only a compiled tokenizer encodes.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

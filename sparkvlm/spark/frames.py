@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from sparkvlm.generation.scheduler import FIRST_WAVE
+
 Record = Mapping[str, Any]
 _CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 16 << 20, 1.0
 
@@ -35,10 +37,11 @@ def in_frames(rows: Iterable[Record]) -> Iterator[pd.DataFrame]:
 def _chunks(values: Iterable[Any], size: Callable[[Any], int]) -> Iterator[list[Any]]:
     """Hand rows back promptly, but not singly when they come fast: each chunk has its cost."""
     chunk, held, since = [], 0, time.monotonic()
-    for value in values:
+    for count, value in enumerate(values, 1):
         chunk.append(value)
         held += size(value)
-        if len(chunk) == _CHUNK_ROWS or held > _CHUNK_BYTES or time.monotonic() - since > _CHUNK_SECONDS:
+        full = count == FIRST_WAVE or len(chunk) == _CHUNK_ROWS or held > _CHUNK_BYTES
+        if full or time.monotonic() - since > _CHUNK_SECONDS:
             yield chunk
             chunk, held, since = [], 0, time.monotonic()
     if chunk:

@@ -50,7 +50,11 @@ def start(
     extra = {key: str(value) for key, value in (params or {}).items()}
     if cache_folder:
         os.environ["SPARKVLM_CACHE"] = cache_folder
-    settings = {"spark.sql.execution.arrow.maxRecordsPerBatch": str(ARROW_BATCH_ROWS)}
+    settings = {
+        "spark.sql.execution.arrow.maxRecordsPerBatch": str(ARROW_BATCH_ROWS),
+        # Answers are small, and would sit in the usual 64 KB buffer while show(5) waits for them.
+        "spark.sql.execution.pandas.udf.buffer.size": "256",
+    }
     master = master or extra.get("spark.master")
     if master and master.startswith("sc://"):
         builder = SparkSession.builder.remote(master)

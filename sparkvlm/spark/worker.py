@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import pyspark
 from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 
 from sparkvlm import _templates
@@ -68,6 +69,8 @@ class Task:
         first = next(rows, None)
         if first is None:  # a partition with no rows loads no model
             return
+        if pyspark.__version__ == "3.5.0":
+            pd.Timstamp = pd.Timestamp  # that release misspells it where it converts a nested timestamp
         model = self.deployed.model(broadcasts)
         asked: deque[list[str]] = deque()  # for each row in flight, what its results are shown after
 

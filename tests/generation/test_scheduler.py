@@ -85,3 +85,16 @@ def test_what_is_kept_for_reuse_is_capped_in_bytes():
         recent.get(key) or recent.put(key, key, 4)
     recent.put("huge", "huge", 11)
     assert [recent.get(key) for key in ("a", "b", "c", "huge")] == ["a", None, "c", None]
+
+
+def test_the_first_answers_do_not_wait_for_a_full_batch():
+    def long_prompt(slots):
+        started.append(slots)
+        yield [Feed(slots[0], 0, {"embeds": [0] * 99})]
+        yield [Feed(slots[0], 0, {"embeds": [0]})]
+
+    started, batch = [], FakeBatch(32)
+    results = Scheduler(batch).run([Job(1, 1, long_prompt, None)] * 40)
+    assert len(list(itertools.islice(results, 6))) == 6
+    assert len(started) == 8
+    assert (len(list(results)), batch.steps[-1]) == (34, 32)

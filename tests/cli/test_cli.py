@@ -1,0 +1,245 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import sparkvlm
+from sparkvlm.cli import main
+from sparkvlm.cli.lists import list_table
+from tests.spark.helpers import images
+from tests.support import EXAMPLES, checkpoint, child_environment, document, one, serving, tiny
+
+MODEL = ["--model", checkpoint("qwen2vl"), "--precision", "fp32"]
+SHORT = [*MODEL, "--max-new-tokens", 6]
+NAMES = ["A.PNG", "_under.png", "sub/caf\u00e9 [1].png", "sub/12:30.png", "no_extension"]
+
+
+def invoke(*args, ok=True):
+    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    assert (result.exit_code == 0) == ok, result.output
+    return result.output
+
+
+def command(*args, **environment):
+    args = [sys.executable, "-m", "sparkvlm", *map(str, args)]
+    done = subprocess.run(args, capture_output=True, text=True, env=child_environment(**environment), check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout + done.stderr
+
+
+def answer(data, prompt=None):
+    return one(tiny("qwen2vl"), sparkvlm.Request(prompt, [data]), max_new_tokens=6).text.strip()
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in" / "sub").mkdir(parents=True)
+    files = {
+        **dict(zip(NAMES, images(5), strict=True)),
+        "two.pdf": document(2),
+        "bad.jpg": b"<html>",
+        "notes.txt": b"Hi",
+        "._A.PNG": b"\0",
+    }
+    for name, data in files.items():
+        (tmp_path / "in" / name).write_bytes(data)
+    return tmp_path / "in"
+
+
+def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
+    flags = ["run", folder, "--prompt", "What?", *SHORT]
+    said = command(*flags, "-o", tmp_path / "spark.parquet")
+    assert all(part in said for part in ("Skipped 2", "notes.txt", "html_page: 1", "Wrote 8 row(s)", "A.PNG: "))
+    assert "in-process" not in said
+    assert "Java was not found" in command(*flags, "-o", tmp_path / "alone.parquet", JAVA_HOME=tmp_path)
+    on_spark, alone = (
+        pd.read_parquet(tmp_path / name).sort_values(["path", "page"], ignore_index=True)
+        for name in ("spark.parquet", "alone.parquet")
+    )
+    pd.testing.assert_frame_equal(on_spark, alone)
+    found = dict(zip(on_spark.path, on_spark.answer, strict=True))
+    assert [found[str(folder / name)] for name in NAMES] == [answer(data, "What?") for data in images(5)]
+    assert on_spark[on_spark.path.str.endswith(".pdf")].page.tolist() == [1, 2]
+    (folder / "new.png").write_bytes(images(1)[0])
+    assert "1 row(s) in" in invoke(*flags, "-o", tmp_path / "spark.parquet", "--resume", "--no-spark")
+
+
+def test_a_parquet_table_with_typed_answers_both_ways(tmp_path):
+    frame = pd.DataFrame(
+        {"content": images(2), "path": ["same", "same"], "Kind": ["cat", "dog"], "options": ["a | b", "c|d"]}
+    )
+    (tmp_path / "my table" / "day=1").mkdir(parents=True)
+    frame.to_parquet(tmp_path / "my table" / "day=1" / "a+b c.parquet")
+    flags = ["run", tmp_path / "my table", "-p", "A {kind}?", "--choices-col", "options", *MODEL]
+    command(*flags, "-o", tmp_path / "spark.jsonl")
+    invoke(*flags, "-o", tmp_path / "alone.jsonl", "--no-spark")
+    assert lines(tmp_path / "spark.jsonl") == lines(tmp_path / "alone.jsonl")
+    expected = one(tiny("qwen2vl"), sparkvlm.Request("A dog?", images(2)[1:]), choices=["c", "d"])
+    assert lines(tmp_path / "spark.jsonl")[1]["scores"] == pytest.approx(expected.scores)
+    invoke("report", tmp_path / "spark.jsonl", "--images", tmp_path / "my table")
+    assert (tmp_path / "spark.html").read_text().count("data:image/webp") == 2
+
+
+def test_a_schema_and_questions_become_columns(folder, tmp_path):
+    flags = ["run", folder / "*.PNG", *MODEL, "--no-spark"]
+    invoke(*flags, "--schema", "total TINYINT, path BOOLEAN", "-o", tmp_path / "a.jsonl")
+    (row,) = lines(tmp_path / "a.jsonl")
+    assert {"total": row["total"], "path": row["answer_path"]} == json.loads(row["answer"])
+    questions = {
+        "pet": {"prompt": "Pet?", "choices": ["cat", "dog"]},
+        "bill": {"prompt": "Sum?", "schema": "paid BOOLEAN"},
+    }
+    invoke(*flags, "--questions", json.dumps(questions), "-o", tmp_path / "b.csv")
+    (row,) = csv.DictReader((tmp_path / "b.csv").open(encoding="utf-8-sig"))
+    assert row["bill.paid"] in ("True", "False")
+    assert json.loads(row["pet_scores"])[row["pet"]] == float(row["pet_confidence"])
+
+
+def test_nothing_is_overwritten_unasked(folder, tmp_path):
+    flags, out = ["run", folder / "A.PNG", *SHORT, "--no-spark", "-o"], tmp_path / "out.csv"
+    out.write_text("mine")
+    assert "--overwrite" in invoke(*flags, out, ok=False)
+    assert "no earlier run" in invoke(*flags, out, "--resume", ok=False)
+    assert "not a folder" in invoke(*flags, out, "--overwrite", "--model", "absent", ok=False)
+    assert out.read_text() == "mine"
+    assert "holds, the input" in invoke(*flags, folder, "--overwrite", ok=False)
+    assert "did not write" in invoke(*flags, folder / "sub", "--overwrite", ok=False)
+    invoke(*flags, out, "--overwrite", "--regex", r"=1\+1")
+    assert next(csv.DictReader(out.open(encoding="utf-8-sig")))["answer"] == "'=1+1"
+    assert "settings" in invoke(*flags, out, "--resume", ok=False)
+    invoke(*flags, out, "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.csv", 'path,prompt\nA.PNG,"Hi, é"\n', "utf-8"),
+        ("a.csv", "\ufeffImage Path;PROMPT \r\n\r\n A.PNG ;Hi, é\r\n;\r\n", "utf-8"),
+        ("a.csv", 'My photos,,\n\nFile,Question,\nA.PNG,"Hi, é",\n', "utf-8"),
+        ("a.tsv", "Path\tPrompt\r\nA.PNG\tHi, é\r\n", "utf-16"),
+        ("a.jsonl", '\ufeff{"URL": "A.PNG", "Prompt": "Hi, é"}\r\n\r\n', "utf-8"),
+    ],
+)
+def test_lists_as_spreadsheets_save_them(folder, name, text, encoding):
+    (folder / name).write_bytes(text.encode(encoding))
+    invoke("run", folder / name, *SHORT, "--no-spark", "-o", folder / "out.jsonl")
+    assert [(row["path"], row["answer"]) for row in lines(folder / "out.jsonl")] == [
+        (str(folder / "A.PNG"), answer(images(1)[0], "Hi, é"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"a.png,Hi\n", "no header"),
+        (b"path,prompt\na.png,Hi, you\n", "Line 2"),
+        (b'path\n"a.png\nb.png\n', "Line 3"),
+        (b"path\ncaf\xe9\n", "line 2"),
+    ],
+)
+def test_an_unclear_list_is_refused(tmp_path, data, said):
+    (tmp_path / "a.csv").write_bytes(data)
+    with pytest.raises(ValueError, match=said):
+        list_table(tmp_path / "a.csv", None, None)
+
+
+def test_expired_links_fail_the_job_and_resume_mends_it(tmp_path):
+    status = [403]
+    with serving(lambda _: (status[0], {}, images(1)[0])) as (url, _):
+        (tmp_path / "a.csv").write_text("url\n" + "".join(f"{url}/{number}?key=secret\n" for number in range(60)))
+        flags = [
+            "run",
+            tmp_path / "a.csv",
+            *SHORT,
+            "--no-spark",
+            "--allow-host",
+            "127.0.0.1",
+            "--rows-per-step",
+            20,
+            "-o",
+            tmp_path / "o.jsonl",
+        ]
+        assert "20 of 20 rows failed" in invoke(*flags, ok=False)
+        status[0] = 200
+        invoke(*flags, "--resume")
+    assert [row["error"] for row in lines(tmp_path / "o.jsonl")] == [None] * 60
+    assert b"secret" not in (tmp_path / "o.jsonl").read_bytes()
+
+
+def test_convert_makes_a_bundle_that_loads_anywhere(tmp_path):
+    invoke("convert", checkpoint("qwen2vl"), "--precision", "int4", "-o", tmp_path / "bundle")
+    assert sparkvlm.load(tmp_path / "bundle").precision == "int4"
+    assert "exists already" in invoke("convert", checkpoint("qwen2vl"), "-o", tmp_path / "bundle", ok=False)
+
+
+def test_doctor_says_what_to_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    monkeypatch.setattr("sparkvlm._hardware.cores", lambda: 8)
+    monkeypatch.setattr("sparkvlm._hardware.free_memory", lambda: 6e9)
+    said = invoke("doctor", "--task-cpus", 1, ok=False)
+    assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
+
+
+def test_the_report_in_a_browser(tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser is None:
+        assert not os.environ.get("CI"), "CI installs Chromium"
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    markup = "</div><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
+    (tmp_path / "a.png").write_bytes(images(1)[0])
+    rows = [
+        {
+            "path": str(tmp_path / "a.png"),
+            "answer": f"row {at}",
+            "logprob": -at / 1e4,
+            "error": None,
+            "error_kind": None,
+        }
+        for at in range(10_000)
+    ]
+    rows[-1]["answer"] = markup
+    rows += [{"path": "b", "error": "Gone", "error_kind": kind} for kind in ("timeout", "html_page", "html_page")]
+    pd.DataFrame(rows).to_parquet(tmp_path / "out.parquet")
+    invoke("report", tmp_path / "out.parquet")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page()
+        page.goto((tmp_path / "out.html").as_uri())
+        shown = page.locator("#answers .entry:not([hidden]) .answer")
+        assert (page.title(), shown.count(), shown.all_text_contents()[:2]) == (
+            "out.parquet",
+            100,
+            [markup, "row 9998"],
+        )
+        assert page.locator("summary").all_text_contents() == ["html_page: 2", "timeout: 1"]
+        page.wait_for_function("() => document.querySelector('#answers img').naturalWidth === 56")
+        page.click("#next")
+        assert shown.first.text_content() == "row 9899"
+        page.fill("#search", "ROW 1234")
+        assert shown.all_text_contents() == ["row 1234"]
+
+
+@pytest.mark.real_weights
+def test_the_readmes_job_captions_each_example(tmp_path):
+    command("run", EXAMPLES, "--prompt", "Describe this image in one sentence.", "-o", tmp_path / "captions.jsonl")
+    subjects = {
+        "astronaut.png": ("astronaut", "woman"),
+        "chelsea.png": ("cat",),
+        "coffee.png": ("cup",),
+        "rocket.jpg": ("rocket",),
+    }
+    found = {os.path.basename(row["path"]): row["answer"].lower() for row in lines(tmp_path / "captions.jsonl")}
+    assert {name: any(word in found[name] for word in words) for name, words in subjects.items()} == dict.fromkeys(
+        found, True
+    ), found

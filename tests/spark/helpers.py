@@ -1,0 +1,48 @@
+from pyspark.ml import Pipeline
+
+from sparkvlm import annotator
+from sparkvlm.base import DocumentAssembler, ImageAssembler
+from tests.support import checkpoint, encoded, picture
+
+STAGES = {
+    "tiny_smolvlm": annotator.SmolVLMTransformer,
+    "qwen2vl": annotator.Qwen2VLTransformer,
+    "phi3v": annotator.Phi3Vision,
+    "evabyte": annotator.EvaByteTransformer,
+    "tiny_gpt2": annotator.GPT2Transformer,
+}
+
+
+def stage(family="qwen2vl", **params):
+    defaults = {"inputCols": "input", "outputCol": "answer", "precision": "fp32", "maxOutputLength": 6}
+    return STAGES[family].pretrained(checkpoint(family)).setParams(**{**defaults, **params})
+
+
+def assembler(**params):
+    return ImageAssembler(**{"inputCol": "content", "outputCol": "input", **params})
+
+
+def documents(**params):
+    return DocumentAssembler(**{"inputCol": "text", "outputCol": "input", **params})
+
+
+def fitted(df, *stages):
+    return Pipeline(stages=list(stages)).fit(df)
+
+
+def run(df, *stages):
+    """The rows, in the order of their `id`."""
+    return sorted(fitted(df, *stages).transform(df).collect(), key=lambda row: row.id)
+
+
+def images(count):
+    return [encoded(picture(seed, (56, 56))) for seed in range(count)]
+
+
+def table(spark, files, prompts=None):
+    rows = [(at, f"file{at}", data, prompts[at] if prompts else "What?") for at, data in enumerate(files)]
+    return spark.createDataFrame(rows, "id int, path string, content binary, text string")
+
+
+def texts(rows, column="answer"):
+    return [row[column][0].result for row in rows]

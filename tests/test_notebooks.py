@@ -1,0 +1,43 @@
+"""Each notebook's cells run in an IPython shell, on the tiny SmolVLM."""
+
+import contextlib
+import json
+import os
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+from tests.support import ROOT, checkpoint
+
+
+def execute(name):
+    """Return the notebook's variables, and all that it showed."""
+    cells = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text(encoding="utf-8"))["cells"]
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+        patch.chdir(ROOT / "notebooks")
+        patch.setenv("SPARKVLM_MODEL", os.environ.get("SPARKVLM_MODEL", str(checkpoint("tiny_smolvlm"))))
+        shell = InteractiveShell.instance(user_ns={})
+        stack.callback(InteractiveShell.clear_instance)
+        stack.callback(shell.restore_sys_module_state)
+        with capture_output() as captured:
+            for cell in cells:
+                if cell["cell_type"] == "code":
+                    shell.run_cell("".join(cell["source"])).raise_error()
+    return shell.user_ns, captured.stdout + "".join(str(item.data) for item in captured.outputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "shown"),
+    [
+        ("quick_start", 4, "data:image/webp"),
+        ("receipts", 3, "total|"),
+        ("catalogue", 3, 'class="svlm"'),
+        ("from_spark_nlp", 3, "Annotation(annotatorType='document'"),
+        ("databricks", None, "data:image/webp"),
+    ],
+)
+def test_notebook(spark, name, rows, shown):
+    variables, output = execute(name)
+    assert shown in output
+    assert rows is None or variables["stats"].rows == rows
