@@ -243,10 +243,11 @@ def test_the_optimiser_runs_each_row_once(spark, tmp_path):
     # The two costs that the docs warn of.
     assert calls(lambda out: out.where("id < 2").collect(), few) == 8
     assert calls(lambda out: (out.collect(), out.collect()), few) == 16
-    # Last, since the worker runs on until Spark ends it. The tiny model answers hundreds of rows a second.
-    assert calls(lambda out: out.limit(5).collect()) < 400
+    # Last, since the worker runs on until Spark ends it; and slowed, since a real model is not this fast.
+    counted.setParams(batchSize=1, minOutputLength=200, maxOutputLength=200)
+    assert calls(lambda out: out.limit(5).collect()) < 100
     counted._tally_file = str(tally := tmp_path / "another")
-    assert calls(lambda out: out.select("answer.result").show(5)) < 400
+    assert calls(lambda out: out.select("answer.result").show(5)) < 100
 
 
 def test_warnings_of_idle_cores_and_large_batches(spark):
