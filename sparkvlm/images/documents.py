@@ -62,6 +62,7 @@ class Document:
     def __init__(self, data: bytes, paging: Paging, limits: Limits) -> None:
         limits.check_bytes(len(data))
         self._data, self._paging, self._limits = data, paging, limits
+        self._digest = hashlib.sha256(data).digest()
         self._format = formats.identify(data)
         self._frames = self._tiff_frames() if self._format == "TIFF" else [0]
         if self._format == "PDF":
@@ -77,7 +78,9 @@ class Document:
 
     def picture(self, page: int) -> Picture:
         if self._format != "PDF":
-            return from_file(self._data, self._format, self._limits, self._frames[page - 1])
+            return from_file(
+                self._data, self._digest + str(page - 1).encode(), self._format, self._limits, self._frames[page - 1]
+            )
         scale = self._paging.resolution / _POINTS_AN_INCH
         width, height = (math.ceil(side * scale) for side in self._with_pdf(lambda pdf: pdf[page - 1].get_size()))
         self._limits.check_pixels(width, height)
@@ -86,7 +89,7 @@ class Document:
             pdf.init_forms()  # or what was typed into a form would not show
             return pdf[page - 1].render(scale=scale).to_pil().convert("RGB")
 
-        digest = hashlib.sha256(self._data).digest() + f"{page}@{scale}".encode()
+        digest = self._digest + f"{page}@{scale}".encode()
         return Picture((width, height), digest, lambda _: self._with_pdf(render))
 
     def encoded(self, page: int) -> bytes:

@@ -68,7 +68,7 @@ class Picture:
         return self._decode(shrinking_to)
 
 
-def from_file(data: bytes, name: str, limits: Limits, frame: int = 0) -> Picture:
+def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int) -> Picture:
     def header() -> Image.Image:
         image = formats.open_header(data, name)
         if frame:
@@ -92,7 +92,7 @@ def from_file(data: bytes, name: str, limits: Limits, frame: int = 0) -> Picture
             with formats.decoding(image):
                 return _upright(to_rgb(image, image.info.get("icc_profile")), turn)
 
-    return Picture(size, hashlib.sha256(data).digest() + bytes(str(frame), "ascii"), decode)
+    return Picture(size, digest, decode)
 
 
 def from_image(image: Image.Image, limits: Limits) -> Picture:

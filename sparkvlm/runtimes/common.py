@@ -42,7 +42,7 @@ def map_tensors(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
 
 def lazy_zeros(*shape: int) -> Array:
     """Zeros that take memory only where written. numpy's own would be rounded up to huge pages."""
-    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape)), np.float32).reshape(shape)
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(shape)
 
 
 def pack(feeds: Sequence[Feed]) -> tuple[dict[str, Array], Array]:

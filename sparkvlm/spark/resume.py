@@ -64,7 +64,7 @@ def write(
             *map(A.column, names), *(F.col(own).alias(name) for name, own in zip(_OUTCOME, _own(_OUTCOME), strict=True))
         )
 
-    transform(df)  # checks the wiring before any job starts
+    transform(df.repartition(2))  # checks the wiring before any job starts; each step repartitions too
     target = Target.of(df.sparkSession, table_or_path, format)
     job = Steps(target, keys, _stamp(stages, df, columns), maxErrorRate, rowsPerStep, numPartitions)
     return job.run(df, transform, resume, progress)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -34,11 +35,13 @@ class Target:
         if not self.is_path:
             return self.spark.table(self.name) if self.spark.catalog.tableExists(self.name) else None
         try:
-            # Spark reads a path as a glob, though it writes to it as it stands.
-            literal = "".join(
-                f"\\{char}" if char in "[]{}*?" and self.format == "parquet" else char for char in self.name
-            )
-            table = self.spark.read.format(self.format or "parquet").load(literal)
+            reader, literal = self.spark.read.format(self.format or "parquet"), self.name
+            if self.format == "parquet":
+                # Spark reads a path as a glob, though it writes to it as it stands.
+                literal = re.sub(r"([][{}*?])", r"\\\1", self.name)
+                # Asked for one absent path, Spark 4 logs a stack trace before it raises; asked for two, it does not.
+                _ = self.spark.read.schema("unused int").parquet(literal, literal).columns
+            table = reader.load(literal)
             return table if table.columns else None  # Connect looks only when asked for the columns
         except AnalysisException as error:
             if any(reason in str(error) for reason in _ABSENT):

@@ -23,7 +23,7 @@ from sparkvlm.base import Finisher
 from sparkvlm.bundles.bundle import FileEntry
 from sparkvlm.bundles.source import Source
 from tests.spark.helpers import STAGES, assembler, documents, fitted, images, run, stage, table, texts
-from tests.support import ROOT, checkpoint, child_environment, encoded, picture, serving, tiny
+from tests.support import ROOT, bad_files, checkpoint, child_environment, document, encoded, picture, serving, tiny
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
 OLD = pyspark.__version__.startswith("3.")
@@ -134,6 +134,28 @@ def large_rows(folder):
     done.set()
     assert [tuple(row) for row in reasons] == [("1", 5000)]
     assert 0 < max(peak) < 800e6, max(peak)
+
+
+def capped(folder):
+    """One row in three is bad, in every way that a source or a file can be, under a limit on the workers' memory."""
+    spark = sparkvlm.start(params={**QUIET, "spark.executor.pyspark.memory": "3g"})
+    files = {**bad_files(), "several_pages": document(2), "too_many_bytes": bytes(100_001)}
+    statuses = {"http_not_found": 404, "access_denied": 403, "server_error": 500, "http_error": 400}
+    good = images(6)
+    for name, data in {**files, **dict(enumerate(good))}.items():
+        (folder / str(name)).write_bytes(data)
+    with serving(lambda request: (statuses[request.path[1:]], {}, b"")) as (url, _):
+        bad = {**{kind: kind for kind in files}, **{kind: f"{url}/{kind}" for kind in statuses}}
+        bad.update(file_not_found="absent", not_allowed="../outside", missing_image=None, bad_source="data:;base64,@")
+        sources = [source for at, first in enumerate(bad.values()) for source in (first, str(at % 6), str(5 - at % 6))]
+        df = spark.createDataFrame(
+            [(*row, "What?") for row in enumerate(sources)], "id int, content string, text string"
+        )
+        access = {"allowedRoots": str(folder), "allowedHosts": "127.0.0.1", "fetchRetries": 0, "maxImageBytes": 100_000}
+        rows = run(df, assembler(**access), stage())
+    clean = expected(good)
+    assert [row.answer[0].metadata["error_kind"] for row in rows[::3]] == list(bad)
+    assert texts(rows[1::3] + rows[2::3]) == [clean[int(source)] for source in sources[1::3] + sources[2::3]]
 
 
 def connect(folder):

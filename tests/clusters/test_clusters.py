@@ -39,7 +39,7 @@ def own_group(args, log, **environment):
         process.wait()
 
 
-@pytest.mark.parametrize("name", ["cluster", "large_rows", "connect", "jars", "gpu_settings"])
+@pytest.mark.parametrize("name", ["cluster", "large_rows", "capped", "connect", "jars", "gpu_settings"])
 def test_scenario(name, tmp_path):
     if name == "jars" and not OLD:
         pytest.skip("these jars are built for Spark 3.5, and run in that environment")
