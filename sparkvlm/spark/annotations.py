@@ -129,7 +129,7 @@ def overlay(base: Column, top: Column) -> Column:
 
 def with_annotations(df: DataFrame, name: str, kind: str, value: Column) -> DataFrame:
     # The only way to declare an expression nullable is to make it conditional.
-    nullable = F.when(F.lit(0) == 0, value.cast(COLUMN_TYPES[kind]))
+    nullable = F.when(F.lit(1) > 0, value.cast(COLUMN_TYPES[kind]))
     return df.withColumn(name, nullable).withMetadata(name, {"annotatorType": kind})
 
 

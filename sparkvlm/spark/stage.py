@@ -64,6 +64,7 @@ class _Writer(MLWriter):
 
     def save(self, path: str) -> None:
         spark, path = self.sparkSession, str(path)
+        handle = _metadata_handle(spark)
         stored = {"sparkvlm": {"formatVersion": FORMAT_VERSION, **self._stage._prepare_save(spark)}}
         if self.shouldOverwrite and is_connect(spark):
             # Spark's own way of clearing the folder calls the JVM.
@@ -72,7 +73,7 @@ class _Writer(MLWriter):
             self._handleOverwrite(path)
         # The metadata goes last: a save that was cut short then fails to load.
         self._stage._save_data(spark, path)
-        DefaultParamsWriter.saveMetadata(self._stage, path, _metadata_handle(spark), stored)
+        DefaultParamsWriter.saveMetadata(self._stage, path, handle, stored)
 
 
 class _Reader(MLReader):
@@ -96,4 +97,6 @@ class _Reader(MLReader):
 
 def _metadata_handle(spark: SparkSession) -> Any:
     """Spark 3.5's helpers take a SparkContext; Spark 4's also take a session."""
+    if is_connect(spark) and spark.version.startswith("3."):
+        raise ValueError("On Spark Connect, saving and loading stages needs Spark 4. Use a classic session for it.")
     return spark if is_connect(spark) else spark.sparkContext

@@ -1,4 +1,4 @@
-"""Rows, errors and tokens, read from the annotations themselves, so that it works on any session."""
+"""Rows, errors and tokens, read from the annotations themselves, with no need of a SparkContext."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkvlm._ledger import JobStats
 from sparkvlm.spark import annotations as A
+from sparkvlm.spark.session import is_connect
 
 TOKEN_COLUMNS = ("prompt_tokens", "output_tokens")
 
@@ -37,6 +38,8 @@ def measure(df: DataFrame, action: Callable[[DataFrame], object], column: str | 
 
     `column` is the annotator's output column; it may be left out when `df` has only one DOCUMENT column.
     """
+    if is_connect(df.sparkSession) and df.sparkSession.version.startswith("3."):
+        raise ValueError("Spark Connect 3.5 cannot observe a job. Use sparkvlm.write, which returns the same totals.")
     names = [column] if column else [item.name for item in df.schema if A.is_annotation(item.dataType, A.DOCUMENT)]
     if len(names) != 1:
         raise ValueError(f"Pass the annotator's output column as `column`. The DOCUMENT columns are: {names}.")

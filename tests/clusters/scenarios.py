@@ -191,21 +191,24 @@ def connect(folder):
     rows = Finisher(inputCols="answer").transform(answers).orderBy("id").collect()
     assert [row.finished_answer[0] for row in rows] == wanted
     assert len(list((folder / "node").glob("bundles/*/sparkvlm.json"))) == 1
-    stats = sparkvlm.measure(answers, lambda out: out.collect())
-    assert (stats.rows, stats.errors, stats.output_tokens) == (3, 1, 12)
+    with pytest.raises(ValueError, match="cannot observe") if OLD else contextlib.nullcontext():
+        stats = sparkvlm.measure(answers, lambda out: out.collect())
+        assert (stats.rows, stats.errors, stats.output_tokens) == (3, 1, 12)
     asked = functions.generate("content", "What?", checkpoint("qwen2vl"), precision="fp32", max_new_tokens=6)
     assert [row[0] for row in df.select(asked.answer).collect()] == [*map(str.strip, wanted[:2]), None]
     assert "data:image/webp" in execute("databricks")[1]
 
-    for _ in range(2):
-        stage().write().overwrite().save(str(folder / "stage"))
-    os.environ["SPARKVLM_CACHE"] = str(folder / "empty")
-    model = PipelineModel([assembler(), STAGES["qwen2vl"].load(str(folder / "stage"))])
-    if not OLD:
+    model = PipelineModel([assembler(), stage()])
+    with pytest.raises(ValueError, match="needs Spark 4") if OLD else contextlib.nullcontext():
+        for _ in range(2):
+            stage().write().overwrite().save(str(folder / "stage"))
+        os.environ["SPARKVLM_CACHE"] = str(folder / "empty")
+        model = PipelineModel([assembler(), STAGES["qwen2vl"].load(str(folder / "stage"))])
         fitted(df, *model.stages).write().overwrite().save(str(folder / "pipeline"))
         model = PipelineModel.load(str(folder / "pipeline"))
     sparkvlm.write(model, df.where("id = 0"), folder / "out", key="id")
-    assert sparkvlm.write(model, df, folder / "out", key="id", resume=True).skipped == 1
+    stats = sparkvlm.write(model, df, folder / "out", key="id", resume=True)
+    assert (stats.skipped, stats.rows, stats.errors, stats.output_tokens) == (1, 2, 1, 6)
     assert texts(sorted(spark.read.parquet(str(folder / "out")).collect())) == wanted
     spark.stop()
 
@@ -220,11 +223,7 @@ def jars(folder):
         "com.johnsnowlabs.nlp:" + name
         for name in ("jsl-llamacpp-cpu_2.12", "jsl-openvino-cpu_2.12", "tensorflow-cpu_2.12")
     ]
-    unused += [
-        "com.microsoft.onnxruntime:onnxruntime",
-        "com.google.cloud:google-cloud-storage",
-        "com.amazonaws:aws-java-sdk-s3",
-    ]
+    unused += ["com.microsoft.onnxruntime:onnxruntime"]
     settings = {
         "spark.jars.packages": f"com.johnsnowlabs.nlp:spark-nlp_2.12:{sparknlp.version()},"
         "io.delta:delta-spark_2.12:3.2.0",
