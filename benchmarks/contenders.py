@@ -83,6 +83,9 @@ def generate_with(model, spec):
     options.update({"min_new_tokens": spec["new_tokens"]} if spec.get("exact_length") else {})
     options.update({"eos_token_id": [tokenizer.eos_token_id, *spec["stop_ids"]]} if "stop_ids" in spec else {})
 
+    if spec.get("one_tile"):
+        processor.image_processor.do_image_splitting = False
+
     def prepare(rows):
         if text_only:
             return tokenizer([prompt for _, prompt in rows], padding=True, return_tensors="pt")
@@ -92,13 +95,13 @@ def generate_with(model, spec):
             images=[[Image.open(source).convert("RGB")] for source, _ in rows],
             padding=True,
             return_tensors="pt",
-            **({"do_image_splitting": False} if spec.get("one_tile") else {}),
         )
 
     def answer(rows):
         texts = []
         for at in range(0, len(rows), spec["batch"]):
             inputs = prepare(rows[at : at + spec["batch"]])
+            spec["prompt_tokens"] = inputs["input_ids"].shape[1]
             with torch.inference_mode():
                 ids = model.generate(**inputs, **options)[:, inputs["input_ids"].shape[1] :]
             texts += tokenizer.batch_decode(ids, skip_special_tokens=True)

@@ -5,6 +5,7 @@ python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER]
 
 import argparse
 import json
+import re
 import sys
 import time
 from pathlib import Path
@@ -40,7 +41,7 @@ def same_work(items, folder):
     ours, theirs = {**work, "contender": "sparkvlm_spark", "rows": rows[:32]}, peers(folder, 8, "one_tile")
     theirs = {name: {**work, **spec, "rows": rows[:8]} for name, spec in theirs.items()}
     yield "sparkvlm fp32", {**ours, "load": FP32}
-    yield "transformers fp32, batch 8", theirs["transformers"]
+    # 16 was the better of batches of 8 and 16.
     yield "transformers fp32, batch 16", {**theirs["transformers"], "batch": 16, "rows": rows[:16]}
     yield "sparkvlm int8", {**ours, "load": INT8}
     yield "optimum-intel fp32, batch 8", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
@@ -146,12 +147,12 @@ def main():
     parser.add_argument("labels", type=Path)
     parser.add_argument("suites", nargs="*", default=["same_work", "defaults"], help=", ".join(SUITES))
     parser.add_argument("--peers", type=Path, default=HERE / ".work", help="the folder that setup_peers.sh made")
-    parser.add_argument("--only", default="", help="run only the entries whose name has this text")
+    parser.add_argument("--only", default="", help="run only the entries whose name matches this pattern")
     args = parser.parse_args()
     items, limit = labelled.read(args.labels), 0
     for suite in args.suites:
         for name, spec in SUITES[suite](items, args.peers.absolute()):
-            if args.only in name:
+            if re.search(args.only, name):
                 # A shared machine's speed drifts, so it is measured before each entry; the limit is the best so far.
                 limit = max(limit, now := measure.gigaflops())
                 found = {"suite": suite, "name": name, "gigaflops": round(now), **run(spec, items, limit)}

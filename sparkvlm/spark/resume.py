@@ -106,7 +106,7 @@ class Steps:
         total = self._count_unique(df)
         retried = self._reopen(resume)
         before, _ = self._totals()
-        pending = self._pending(df).count() if before.rows else total
+        pending = int(self._pending(df).count()) if before.rows else total
         slots = self.partitions or task_slots(df.sparkSession)
         watch = ledger.ErrorWatch(self.max_error_rate, pending, retried)
         stats, now, example, low = JobStats(skipped=total - pending), before, None, 0
@@ -136,7 +136,7 @@ class Steps:
                 f"The key {', '.join(self.keys)} is null or repeated in {rows - distinct} row(s), so a resumed "
                 "job could not tell which are done. Drop those rows, or add a column to the key."
             )
-        return rows
+        return int(rows)  # Connect 3.5 gives numpy's integers, and then refuses them in a filter
 
     def _reopen(self, resume: bool) -> int:
         """Check what is there, and clear the rows to be tried again. Return how many they were."""
@@ -173,7 +173,7 @@ class Steps:
         columns = totals(F.col("error"), *map(F.col, TOKEN_COLUMNS))
         example = F.coalesce(F.max(F.when(F.col(ledger.STATE) == ledger.RETRY, F.col("error"))), F.max("error"))
         *counts, message = existing.agg(*columns, example).collect()[0]
-        return JobStats(*counts), message
+        return JobStats(*map(int, counts)), message
 
 
 def _own(names: Sequence[str]) -> list[str]:

@@ -67,12 +67,14 @@ class Target:
             nothing = self.spark.createDataFrame([], existing.drop(STATE).schema)
             nothing.write.mode("overwrite").parquet(f"{self.name}/{STATE}={RETRY}")
             return
-        table = f"delta.`{self.name.replace('`', '``')}`" if self.is_path else self.name
+        if self.is_path:
+            self.spark.sql(f"DELETE FROM delta.`{self.name.replace('`', '``')}` WHERE {STATE} = '{RETRY}'").collect()
+            return
+        table = {"name": self.name}
         try:
-            self.spark.sql(f"DELETE FROM IDENTIFIER(:name) WHERE {STATE} = '{RETRY}'", {"name": table}).collect()
+            self.spark.sql(f"DELETE FROM IDENTIFIER(:name) WHERE {STATE} = '{RETRY}'", table).collect()
         except AnalysisException:  # a plain Parquet table has no DELETE
-            statement = f"ALTER TABLE IDENTIFIER(:name) DROP PARTITION ({STATE} = '{RETRY}')"
-            self.spark.sql(statement, {"name": table}).collect()
+            self.spark.sql(f"ALTER TABLE IDENTIFIER(:name) DROP PARTITION ({STATE} = '{RETRY}')", table).collect()
 
 
 def _fresh_attempt() -> str:
