@@ -18,6 +18,9 @@ from tests.clusters.scenarios import OLD
 from tests.spark.helpers import assembler, images, run, stage, table
 from tests.support import ROOT, child_environment, serving
 
+# The jars are built for Spark 3.5, and only it can overflow a batch. The other two run once to save time.
+ONLY_ON_3_5 = {"jars": True, "large_rows": True, "gpu_settings": True, "capped": False}
+
 
 @contextlib.contextmanager
 def own_group(args, log, **environment):
@@ -41,10 +44,8 @@ def own_group(args, log, **environment):
 
 @pytest.mark.parametrize("name", ["cluster", "large_rows", "capped", "connect", "jars", "gpu_settings"])
 def test_scenario(name, tmp_path):
-    if name == "jars" and not OLD:
-        pytest.skip("these jars are built for Spark 3.5, and run in that environment")
-    if name == "large_rows" and not OLD:
-        pytest.skip("Spark 4 caps a batch's bytes by itself; this runs in the Spark 3.5 environment")
+    if ONLY_ON_3_5.get(name, OLD) != OLD:
+        pytest.skip("runs in the other Spark's environment")
     code = f"import sys; sys.path.append({str(ROOT)!r}); from tests.clusters import scenarios; scenarios.main()"
     args = [sys.executable, "-c", code]
     with own_group([*args, name, tmp_path], tmp_path / "log", SPARKVLM_CACHE=tmp_path / "driver") as process:

@@ -62,5 +62,5 @@ def test_every_family_stays_close_to_its_publisher(family, engine, precision, le
 @pytest.mark.real_weights
 def test_int8_gives_the_publishers_answer_where_it_is_clear():
     given = case("smolvlm", "grey_one_tile")
-    model = sparkvlm.load(reference("smolvlm")["model"], precision="int8")
+    model = sparkvlm.load(reference("smolvlm")["model"], precision="int8", threads=1)
     assert one(model, given.request, **given.options).text == given["greedy_text"]

@@ -25,7 +25,7 @@ def family(request):
 def model(family, engine):
     if family in TINY:
         return tiny(family, engine)
-    return sparkvlm.load(reference(family)["model"], engine=engine, precision="fp32")
+    return sparkvlm.load(reference(family)["model"], engine=engine, precision="fp32", threads=1)
 
 
 def input_ids(model, request, **keywords):
