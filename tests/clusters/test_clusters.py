@@ -8,6 +8,7 @@ import sys
 import threading
 
 import pandas as pd
+import psutil
 import pytest
 from pyspark import cloudpickle
 from pyspark.sql.types import StringType
@@ -23,7 +24,7 @@ ONLY_ON_3_5 = {"jars": True, "large_rows": True, "gpu_settings": True, "capped":
 
 
 @contextlib.contextmanager
-def own_group(args, log, **environment):
+def own_session(args, log, **environment):
     """Start a process, and end it and all that it started on the way out."""
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -37,8 +38,11 @@ def own_group(args, log, **environment):
     try:
         yield process
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        # Spark's Python workers have a process group of their own, and would outlive the driver's for a moment.
+        for pid in psutil.pids():
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(pid) == process.pid:
+                    os.kill(pid, signal.SIGKILL)
         process.wait()
 
 
@@ -48,7 +52,7 @@ def test_scenario(name, tmp_path):
         pytest.skip("runs in the other Spark's environment")
     code = f"import sys; sys.path.append({str(ROOT)!r}); from tests.clusters import scenarios; scenarios.main()"
     args = [sys.executable, "-c", code]
-    with own_group([*args, name, tmp_path], tmp_path / "log", SPARKVLM_CACHE=tmp_path / "driver") as process:
+    with own_session([*args, name, tmp_path], tmp_path / "log", SPARKVLM_CACHE=tmp_path / "driver") as process:
         assert process.wait(900) == 0, (tmp_path / "log").read_text()[-6000:]
 
 
@@ -74,7 +78,7 @@ def test_a_killed_driver_is_resumed(tmp_path):
             "-o",
             tmp_path / "out.parquet",
         ]
-        with own_group([sys.executable, "-m", "sparkvlm", *args], tmp_path / "log"):
+        with own_session([sys.executable, "-m", "sparkvlm", *args], tmp_path / "log"):
             assert halfway.wait(300), (tmp_path / "log").read_text()[-3000:]
         done = len(pd.read_parquet(tmp_path / "out.parquet"))
         resumed.set()
