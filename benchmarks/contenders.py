@@ -100,7 +100,7 @@ def generate_with(model, spec):
     def answer(rows):
         texts = []
         for at in range(0, len(rows), spec["batch"]):
-            inputs = prepare(rows[at : at + spec["batch"]])
+            inputs = prepare(rows[at : at + spec["batch"]]).to(spec.get("device", "cpu"))
             spec["prompt_tokens"] = inputs["input_ids"].shape[1]
             with torch.inference_mode():
                 ids = model.generate(**inputs, **options)[:, inputs["input_ids"].shape[1] :]
@@ -120,7 +120,8 @@ def transformers_direct(spec):
         if spec["model"].endswith("gpt2")
         else transformers.AutoModelForImageTextToText
     )
-    return generate_with(kind.from_pretrained(spec["model"], dtype=torch.float32), spec)
+    model = kind.from_pretrained(spec["model"], dtype=spec.get("dtype", "float32"))
+    return generate_with(model.to(spec.get("device", "cpu")), spec)
 
 
 def transformers_udf(spec):
@@ -132,7 +133,8 @@ def transformers_udf(spec):
     from pyspark.sql.functions import pandas_udf
 
     os.environ["PYSPARK_PYTHON"] = sys.executable
-    spark = SparkSession.builder.master(f"local[{CORES}]").config(map={**QUIET, "spark.task.cpus": CORES}).getOrCreate()
+    settings = {**QUIET, "spark.task.cpus": CORES}
+    spark = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
 
     @pandas_udf("string")
     def ask(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.Series]:

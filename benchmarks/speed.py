@@ -1,10 +1,11 @@
 """Times sparkvlm and its peers in turns, each in its own process and environment. Run it on an idle machine.
 
-python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER]
+python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER] [--rounds N]
 """
 
 import argparse
 import json
+import os
 import re
 import sys
 import time
@@ -125,7 +126,21 @@ def qwen(items, folder):
     yield "OpenVINO GenAI", {**work, **peer}
 
 
-SUITES = {suite.__name__: suite for suite in (same_work, defaults, questions, constraints, gpt2, scale, qwen)}
+def cuda(items, folder):
+    """`same_work` on an NVIDIA GPU, without Spark. Both tools run in this environment."""
+    rows = [(items[at % len(items)]["path"], "Describe this image.") for at in range(256)]
+    work = {"model": os.environ.get("SPARKVLM_MODEL", SMALL), "new_tokens": 48, "exact_length": True, "one_tile": True}
+    work.update(rows=rows, warm_up=rows[:64])
+    yield (
+        "sparkvlm",
+        {**work, "contender": "sparkvlm_direct", "load": {"device": "cuda"}, "options": {"reuse_bytes": 0}},
+    )
+    for dtype in "float32", "bfloat16":
+        peer = {"contender": "transformers_direct", "device": "cuda", "dtype": dtype, "batch": 64}
+        yield f"transformers {dtype}, batch 64", {**work, **peer}
+
+
+SUITES = {suite.__name__: suite for suite in (same_work, defaults, questions, constraints, gpt2, scale, qwen, cuda)}
 
 
 def run(spec, items, limit):
@@ -148,9 +163,10 @@ def main():
     parser.add_argument("suites", nargs="*", default=["same_work", "defaults"], help=", ".join(SUITES))
     parser.add_argument("--peers", type=Path, default=HERE / ".work", help="the folder that setup_peers.sh made")
     parser.add_argument("--only", default="", help="run only the entries whose name matches this pattern")
+    parser.add_argument("--rounds", type=int, default=1, help="how many turns each entry gets")
     args = parser.parse_args()
     items, limit = labelled.read(args.labels), 0
-    for suite in args.suites:
+    for suite in args.suites * args.rounds:
         for name, spec in SUITES[suite](items, args.peers.absolute()):
             if re.search(args.only, name):
                 # A shared machine's speed drifts, so it is measured before each entry; the limit is the best so far.
