@@ -11,6 +11,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
+# The tests' JVMs live too briefly to repay the optimising compiler, which took half of their time.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 pytest.register_assert_rewrite("tests.support")
 
 
