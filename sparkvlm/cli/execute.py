@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections import Counter
@@ -85,6 +86,8 @@ def _summarise(plan: Plan, output: Output, stats: JobStats) -> None:
     earlier = f", after {stats.skipped} done earlier" if stats.skipped else ""
     _say(f"{stats.rows} row(s) in {stats.seconds:.0f} s ({stats.rows_per_second:.2f} a second){earlier}.")
     _say(f"Wrote {len(table)} row(s) to {output.path}:", *(_line(plan, row) for row in rows_of(table.slice(0, _SHOWN))))
+    if truncated := table["finish_reason"].to_pylist().count("length"):
+        _say(f"{truncated} answer(s) were cut short by --max-new-tokens.")
     if kinds:
         _say(f"{kinds.total()} failed:", *(f"{kind}: {count}" for kind, count in kinds.most_common()))
     if kinds.total() == len(table):
@@ -95,12 +98,16 @@ def _line(plan: Plan, row: dict[str, Any]) -> str:
     name = os.path.basename(row["path"] or "") or row.get("row_id")
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
     answers = [
-        f"{item.question}: " * bool(item.question) + str(row[item.name])
+        f"{item.question}: " * bool(item.question) + _text(row[item.name])
         for item in plan.outputs
         if item.holds == "answer" or (item.question and item.holds == "value")
     ]
     text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _say(heading: str, *lines: str, err: bool = False) -> None:

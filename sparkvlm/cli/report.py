@@ -64,17 +64,25 @@ def report(
     entries = _with_thumbnails(shown + failed, images, reader)
     output.write_text(page.report(name, entries, total, failures), encoding="utf-8")
     blank = sum(not entry.thumbnail and not entry.error for entry in entries)
-    hint = f" {blank} image(s) could not be read here; see --images, --allow-root and --allow-host." if blank else ""
-    click.echo(f"Wrote {output}.{hint}")
+    click.echo(f"Wrote {output}.")
+    if blank:
+        click.echo(
+            f"{blank} image(s) could not be read by their path or url. See --images, --allow-root and --allow-host."
+        )
 
 
 def _rows(results: str) -> Iterator[dict[str, Any]]:
+    import pyarrow as pa
+
     from sparkvlm.cli.output import Output, rows_of
     from sparkvlm.cli.parquet import open_dataset
 
-    target = Output.at(results)
+    target = Output.at(results.rstrip("/").removesuffix(".parts"))
     if sources.is_uri(target.parts) or os.path.exists(target.parts):
-        return rows_of(open_dataset(target.parts))
+        try:
+            return rows_of(open_dataset(target.parts))
+        except pa.ArrowInvalid:
+            raise ValueError(f"{results} is no Parquet table. Pass the --output of `sparkvlm run`.") from None
     if target.text_format == "jsonl" and os.path.exists(results):
         with open(results, encoding="utf-8") as file:
             return iter([json.loads(line) for line in file if line.strip()])

@@ -16,13 +16,12 @@ from sparkvlm.images import formats
 from sparkvlm.images.documents import Paging
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.sources import origin_of
 
 _THUMBNAIL = 128
 _LONGEST_DETAIL = 500
-_HIDDEN = (
-    *("path", "page", "row_id", "answer", "finish_reason", "logprob", "confidence", "error", "error_kind"),
-    *("prompt_tokens", "output_tokens", "modificationTime", "length", ledger.STAMP, ledger.STATE),
-)
+_OUTCOME = ("answer", "finish_reason", "logprob", "error", "error_kind", "prompt_tokens", "output_tokens")
+_PLACES = ("path", "url", "uri")
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Entry:
     image: object
     page: int | None
     answers: list[str]
+    truncated: bool
     details: dict[str, str]
     confidence: float | None
     error: str | None
@@ -39,10 +39,11 @@ class Entry:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Entry:
-        row = _lifted(row)
+        row, calls = _lifted(row)
         annotations = [item for value in row.values() if _is_annotations(value) for item in value]
         said = [{**dict(item["metadata"] or ()), "text": item["result"]} for item in annotations if "begin" in item]
-        said = [item for item in said if "finish_reason" in item] or [{**row, "text": row.get("answer")}]
+        said = [item for item in said if "finish_reason" in item] + [_outcome(call) for call in calls]
+        said = said or [_outcome(row)]
         images = [item for item in annotations if "nChannels" in item]
         images += [value for value in row.values() if isinstance(value, dict) and "nChannels" in value]
         files = [
@@ -50,19 +51,24 @@ class Entry:
             for value in row.values()
             if isinstance(value, (bytes, bytearray)) and formats.sniff(bytes(value[:1024]))
         ]
-        path = row.get("path") or next((item["origin"] for item in images), None)
+        places = [*(row.get(name) for name in _PLACES), *(item["origin"] for item in images)]
+        path = next((place for place in places if place and isinstance(place, str)), None)
         image = next((_pixels(item) for item in images), None)
         failed = next((item for item in [*said, row] if item.get("error")), {})
-        sure = [
-            float(value) for name, value in row.items() if name.endswith("_confidence") and isinstance(value, float)
-        ]
+        scored = _confidence_columns(row)
+        sure = [row[name] for name in scored if row[name] is not None]
         sure = sure or [level for level in map(_confidence, said) if level is not None]
+        hidden = {*_PLACES, *_OUTCOME, *scored, "page", "row_id", ledger.STAMP, ledger.STATE}
+        hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         return cls(
-            name=str(path or row.get("row_id") or ""),
+            name=origin_of(path) if path else str(row.get("row_id") or ""),
             image=image or next(iter(files), path),
             page=None if image else row.get("page"),
             answers=[item["text"].strip() for item in said if isinstance(item["text"], str) and "question" not in item],
-            details={name: _shown(name, value) for name, value in row.items() if _is_detail(name, value)},
+            truncated=any(item["finish_reason"] == "length" for item in said),
+            details={
+                name: _shown(name, value) for name, value in row.items() if name not in hidden and _is_detail(value)
+            },
             confidence=min(sure, default=None),
             error=failed.get("error"),
             error_kind=failed.get("error_kind"),
@@ -80,21 +86,36 @@ class Entry:
         return replace(self, image=None, thumbnail=base64.b64encode(buffer.getvalue()).decode())
 
 
-def _lifted(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Spread out the column function's struct."""
-    flat: dict[str, Any] = {}
-    for name, value in row.items():
-        flat.update(value if isinstance(value, dict) and "finish_reason" in value else {name: value})
-    return flat
+def _lifted(row: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return the row with the typed fields of the column function's structs spread out, and those structs."""
+    calls = {name: value for name, value in row.items() if isinstance(value, dict) and "finish_reason" in value}
+    flat = {name: value for name, value in row.items() if name not in calls}
+    for name, call in calls.items():
+        flat.update({f"{name}_{field}": value for field, value in call.items() if field not in _OUTCOME})
+    return flat, list(calls.values())
+
+
+def _outcome(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**{name: row.get(name) for name in _OUTCOME}, "text": row.get("answer")}
+
+
+def _confidence_columns(row: Mapping[str, Any]) -> list[str]:
+    """Ours stand beside their scores. Any other of that name is the user's, or a field that the model wrote."""
+    starts = (name.removesuffix("confidence") for name in row if name.endswith("confidence"))
+    return [
+        f"{start}confidence"
+        for start in starts
+        if isinstance(row.get(f"{start}scores"), dict) and isinstance(row[f"{start}confidence"], float)
+    ]
 
 
 def _is_annotations(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) and "annotatorType" in item for item in value)
 
 
-def _is_detail(name: str, value: Any) -> bool:
+def _is_detail(value: Any) -> bool:
     image = isinstance(value, (bytes, bytearray)) or (isinstance(value, dict) and "nChannels" in value)
-    return not (value is None or image or name in _HIDDEN or name.endswith("_confidence") or _is_annotations(value))
+    return not (value is None or image or _is_annotations(value))
 
 
 def _pixels(item: Mapping[str, Any]) -> object:
