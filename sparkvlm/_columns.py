@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,3 +92,17 @@ def template_fields(options: Options, row_choices: bool) -> list[str]:
         if not (name == _templates.CHOICES and (asked.choices or row_choices))
     ]
     return list(dict.fromkeys(names))
+
+
+def choices_in(cell: Iterable[str] | str | None, fixed: Sequence[str] | None) -> list[str] | None:
+    """A row with an empty cell takes the fixed choices, if there are any."""
+    choices = listed(cell) if isinstance(cell, str) else [] if cell is None else list(cell)
+    return None if fixed and not choices else choices
+
+
+def listed(text: str) -> list[str]:
+    """The choices in a flag or a cell: a JSON array, or else texts between bars, or else between commas."""
+    with contextlib.suppress(json.JSONDecodeError):
+        if isinstance(array := json.loads(text), list):
+            return array
+    return [choice.strip() for choice in text.split("|" if "|" in text else ",")] if text.strip() else []

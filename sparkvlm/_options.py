@@ -80,8 +80,8 @@ def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
 
 def choices_problem(choices: Sequence[str]) -> str | None:
     if (
-        isinstance(choices, str)
-        or not len(choices)
+        not isinstance(choices, (list, tuple))
+        or not choices
         or not all(isinstance(item, str) and item.strip() for item in choices)
     ):
         return "Choices are a list of one or more strings, none of them empty."
@@ -180,7 +180,9 @@ class Options:
     def _check_constraints(self) -> None:
         if isinstance(self.stop_strings, str) or not all(isinstance(stop, str) and stop for stop in self.stop_strings):
             raise ValueError("stop_strings is a list of strings, none of them empty.")
-        if self.questions and (self.prompt or self.choices or self.constrained):
+        if not isinstance(self.output_regex, (str, type(None))):
+            raise ValueError("output_regex is the pattern's text. For a compiled one, pass its `.pattern`.")
+        if self.questions and (self.prompt or self.choices is not None or self.constrained):
             raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
         if self.choices is not None and (problem := choices_problem(self.choices) or self.against_choices()):
             raise ValueError(problem)
@@ -206,7 +208,12 @@ class Options:
 
     def asked(self) -> dict[str, Options]:
         """The options of each question, by name; with no questions, these alone."""
-        asked = {name: replace(self, questions={}, **keys) for name, keys in plain_questions(self.questions).items()}
+        asked = {}
+        for name, keys in plain_questions(self.questions).items():
+            try:
+                asked[name] = replace(self, questions={}, **keys)
+            except ValueError as error:
+                raise ValueError(f"The question {name!r}: {error}") from None
         return asked or {"": self}
 
     def grammar(self, family: Family) -> str | None:

@@ -26,6 +26,7 @@ class ParquetInput:
     path: FieldPath | None
     prompt: FieldPath | None
     others: Mapping[str, str]  # output names to the table's
+    lists: Sequence[str]  # those of the table's that hold lists of strings, which are written as JSON
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,6 @@ class Table:
 
 @dataclass(frozen=True)
 class Plan:
-    CHOICE_SEPARATOR: ClassVar[str] = r"\s*\|\s*"
-
     table: Table
     source: Source
     engine: str

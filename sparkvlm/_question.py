@@ -81,7 +81,10 @@ class Question:
     def _choosing(self, context: RowContext, rules: Rules, rounds: list[Round]) -> Job[Result]:
         rule, shared, length = self._family.cache_rule, len(context.token_ids), whole_length(context.prompt, rounds)
         longest = max(asked.longest for asked in rounds)
-        if shared + longest - length > rules.max_new_tokens:
+        if (
+            max(asked.answer_length for asked in rounds) > rules.max_new_tokens
+            or shared + longest > self._family.context_length
+        ):
             raise _cut_off()
 
         def start(slots: list[int]) -> Steps[Result]:

@@ -62,6 +62,8 @@ class Run:
         try:
             if request.choices is not None and (problem := self._options.against_choices()):
                 raise RowError("bad_choices", problem)
+            if request.values and not (self._options.prompt or self._options.questions):
+                raise RowError("bad_prompt", "A request's own prompt has no fields. Pass the template as `prompt=`.")
             pictures = open_pictures(request, self._options)
         except RowError as error:
             return [Prepared(Job.done(failure(error)))] * len(self._questions)
@@ -93,13 +95,14 @@ def _decode_ahead(flagged: tuple[list[Prepared], bool]) -> list[Prepared]:
 
 def _joined(answers: dict[str, Result]) -> Result:
     results = answers.values()
-    failed = next((result for result in results if result.error), None)
+    name, failed = next(((name, result) for name, result in answers.items() if result.error), ("", Result()))
+    shared = len(answers) == sum(result.error == failed.error for result in results)
     reasons = [result.finish_reason for result in results]
     return Result(
         prompt_tokens=sum(result.prompt_tokens for result in results),
         finish_reason=next(reason for reason in ("error", "length", "stop") if reason in reasons),
-        error=failed.error if failed else None,
-        error_kind=failed.error_kind if failed else None,
+        error=failed.error if shared or not failed.error else f"The question {name!r}: {failed.error}",
+        error_kind=failed.error_kind,
         answers=answers,
     )
 

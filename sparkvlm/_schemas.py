@@ -29,6 +29,8 @@ class Schema:
     @classmethod
     def of(cls, given: Any) -> Schema:
         root = as_json_schema(given)
+        if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
+            raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
         closed, kind = _walk(root, root, "the root", ())
         if not (isinstance(kind, dict) and kind["type"] == "struct"):
             raise _unsupported("the root", "it is not an object with properties")
@@ -45,7 +47,7 @@ class Schema:
 def as_json_schema(given: Any) -> dict[str, Any]:
     """From a JSON Schema (a dict or its text), a DDL string, a StructType or a Pydantic model."""
     if hasattr(given, "model_json_schema"):
-        return given.model_json_schema()
+        return _from_pydantic(given)
     if hasattr(given, "__fields__") and hasattr(given, "schema"):  # Pydantic 1
         return given.schema()
     if hasattr(given, "jsonValue"):
@@ -82,6 +84,20 @@ def typed(value: Any, kind: SparkType) -> Any:
             raise ValueError(f"the year {moment.year} is outside {_FIRST_YEAR} to {_LAST_YEAR}")
         return moment.astimezone(datetime.timezone.utc)
     return value
+
+
+def _from_pydantic(model: Any) -> dict[str, Any]:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> dict[str, Any]:
+            """Pydantic's own is a number or a string, which no column is."""
+            digits, places = schema.get("max_digits"), schema.get("decimal_places")
+            kind = _from_spark("double" if places is None else f"decimal({digits or 18},{places})")
+            bounds = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+            return {**kind, **{word: float(schema[key]) for key, word in bounds.items() if key in schema}}
+
+    return model.model_json_schema(schema_generator=Generator)
 
 
 def _from_spark(kind: SparkType) -> dict[str, Any]:

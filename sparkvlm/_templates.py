@@ -9,8 +9,9 @@ from sparkvlm._errors import RowError
 from sparkvlm.models.tokenizer import Piece
 
 CHOICES = "choices"  # a field that needs no column: it lists the row's choices
-# Only a plain name in braces is a field, so that JSON in a prompt needs no escaping.
-_FIELD = re.compile(r"\{(\{[^\W\d]\w*\}|[^\W\d]\w*)\}")
+# Only words in braces are a field, so that JSON in a prompt needs no escaping.
+_NAME = r"[^\W\d]\w*(?:[ -]\w+)*"
+_FIELD = re.compile(rf"\{{(\{{{_NAME}\}}|{_NAME})\}}")
 
 
 def fields(template: str | None) -> list[str]:
@@ -32,3 +33,9 @@ def fill(template: str, values: Mapping[str, object], markup: bool) -> list[Piec
         else:
             pieces.append(Piece(str(values[part]), False))
     return pieces
+
+
+def own_text(text: str | None, values: Mapping[str, object]) -> str | None:
+    """A row's text is asked in place of the template, unless the template reads that very text as a field."""
+    read = ("".join(value.split()) for value in values.values() if isinstance(value, str))
+    return None if text and "".join(text.split()) in read else text

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import random
-import re
 import shutil
 import time
 import uuid
@@ -17,8 +16,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm import _hardware
+from sparkvlm import _hardware, _templates
 from sparkvlm import _ledger as ledger
+from sparkvlm._columns import choices_in
 from sparkvlm._ledger import JobStats
 from sparkvlm._options import reader_from
 from sparkvlm._plan import IMAGE, PROMPT, Plan
@@ -87,9 +87,9 @@ def _answers(plan: Plan, model: Model, rows: Iterable[Row], advance: Callable[[]
         for row, page, images in _images(plan, rows):
             waiting.append({**{name: row.get(name) for name in plan.table.columns}, "page": page})
             values = {name: row.get(column) for name, column in plan.fields.items()}
-            listed = plan.choices_column and (row.get(plan.choices_column) or "").strip()
-            choices = None if listed is None else re.split(plan.CHOICE_SEPARATOR, listed)
-            yield Request(row.get(PROMPT), images, values=values, choices=choices)
+            cell = plan.choices_column
+            choices = choices_in(row.get(cell), plan.options.get("choices")) if cell else None
+            yield Request(_templates.own_text(row.get(PROMPT), values), images, values=values, choices=choices)
 
     for result in model.generate(requests(), **plan.options):
         advance()

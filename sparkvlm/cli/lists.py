@@ -71,8 +71,6 @@ def _json_lines(text: str, path: Path) -> list[dict[str, Any]]:
 def _as_text(value: Any) -> str | None:
     if value is None:
         return None
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = "|".join(value)  # as a spreadsheet's cell of choices is written
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="replace").decode()
 
@@ -107,7 +105,7 @@ def _body(reader: Any, header: list[str], path: Path) -> list[dict[str, Any]]:
             if any(cell.strip() for cell in row[len(header) :]):
                 raise csv.Error("more cells than the header has; put quotes around text that holds the delimiter")
             if any(cell.strip() for cell in row):
-                records.append({name: cell for name, cell in zip(header, row, strict=False) if name})
+                records.append({name: cell or None for name, cell in zip(header, row, strict=False) if name})
     except csv.Error as error:
         raise ValueError(f"Line {reader.line_num} of {path} cannot be read: {error}.") from None
     return records

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -37,7 +38,8 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     if not (_is_text(kind) or _is_bytes(kind) or "bytes" in fields or "nChannels" in fields):
         raise ValueError(f"The column {name!r} is {kind}, which holds no images. Name another with --image-col.")
     prompt = columns.prompt_column(names, prompt_col)
-    plain = [n for n in names if n not in (name, path_name) and _is_plain(schema.field(n).type)]
+    lists = [n for n in names if _is_list_of_text(schema.field(n).type)]
+    plain = [n for n in names if n not in (name, path_name) and (n in lists or _is_plain(schema.field(n).type))]
     found = ParquetInput(
         location,
         depth=1 + len(re.findall("/[^/]+=[^/]*(?=/)", dataset.files[0].rpartition(location.rpartition("/")[2])[2])),
@@ -45,6 +47,7 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
         path=(path_name,) if path_name else inner,
         prompt=(prompt,) if prompt else None,
         others=columns.output_names(plain),
+        lists=lists,
     )
     roots = [] if remote else [os.path.dirname(location)]
     shown = ["row_id", "path", *found.others]
@@ -77,6 +80,8 @@ def _at(value: Any, path: FieldPath | None) -> Any:
 
 
 def _text(value: object) -> str | None:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -86,6 +91,10 @@ def _is_bytes(kind: pa.DataType) -> bool:
 
 def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _is_list_of_text(kind: pa.DataType) -> bool:
+    return (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and _is_text(kind.value_type)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -61,7 +61,7 @@ def _constraints(flags: dict[str, Any]) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise ValueError(f"--questions is neither JSON nor a file that holds JSON: {error}.") from None
     return {
-        "choices": choices and [choice.strip() for choice in choices.split("|" if "|" in choices else ",")],
+        "choices": choices and _columns.listed(choices),
         "output_schema": schema and _text_or_file(schema),
         "output_regex": flags.pop("regex"),
         "questions": questions,
@@ -70,6 +70,8 @@ def _constraints(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text_or_file(value: str) -> str:
+    if value.lower().endswith(".json") and not os.path.isfile(value):
+        raise ValueError(f"There is no file {value}. Check the path.")
     return Path(value).read_text(encoding="utf-8-sig") if os.path.isfile(value) else value
 
 

@@ -20,7 +20,9 @@ from sparkvlm.runtimes import ENGINES
 @click.option("--prompt", "-p", help="The question, for rows without their own.  [default: Describe this image.]")
 @click.option("--system-prompt", help="The chat's system message.")
 @click.option("--choices", help="The answer is one of these: cat,dog,bird. Use | if a choice has a comma.")
-@click.option("--choices-col", help="A list's or table's column with each row's choices: cat|dog.")
+@click.option(
+    "--choices-col", help="A list's or table's column with each row's choices: an array, or as for --choices."
+)
 @click.option("--schema", help="A DDL string such as 'total DOUBLE, date STRING', a JSON Schema, or a file with one.")
 @click.option("--regex", help="The whole answer matches this.")
 @click.option("--questions", help="JSON, or a file with it: names to prompts, each giving a column.")

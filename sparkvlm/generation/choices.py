@@ -28,6 +28,12 @@ class Round:
     def longest(self) -> int:
         return len(self.tail) + max(map(len, self.spellings))
 
+    @property
+    def answer_length(self) -> int:
+        """How many tokens it takes for every choice to be spelled in some way."""
+        by_length = sorted(self.spellings.items(), key=lambda pair: -len(pair[0]))
+        return max({choice: len(tokens) for tokens, choice in by_length}.values())
+
 
 def choose(track: Track, spare: Track | None, rounds: Sequence[Round], vocab_size: int) -> Steps[Outcome]:
     """In a round, a choice scores the probability that the answer begins with it, and not with a longer choice.

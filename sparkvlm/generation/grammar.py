@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,9 @@ def grammar_for(schema: Mapping[str, Any] | None, regex: str | None, lead: str) 
         body = "%json " + json.dumps({**schema, "x-guidance": _LAYOUT})
     grammar = LLMatcher.grammar_from_lark(f"start: {json.dumps(lead) if lead else ''} answer\nanswer: {body}\n")
     if problem := LLMatcher.validate_grammar(grammar):
-        raise ValueError(f"The output {'regex' if schema is None else 'schema'} is not supported: {problem.strip()}")
+        # The rest of llguidance's message quotes the grammar, which the user never wrote.
+        reason = re.sub(r"^at \d+\(\d+\): |\n\s*\d+ \|.*", "", problem.strip(), flags=re.DOTALL)
+        raise ValueError(f"The output {'regex' if schema is None else 'schema'} is not supported: {reason}")
     return grammar
 
 

@@ -49,7 +49,7 @@ def run(spark: SparkSession, plan: Plan, tally: Path, progress: Callable[[JobSta
     if plan.fields:
         row.append(F.array(*map(A.column, plan.fields.values())).alias("values"))
     if plan.choices_column:
-        row.append(F.split(F.trim(A.column(plan.choices_column)), plan.CHOICE_SEPARATOR).alias("choices"))
+        row.append(A.column(plan.choices_column).alias("choices"))
 
     def transform(rows: DataFrame) -> DataFrame:
         rows = assembler.transform(rows).withColumn(
@@ -76,13 +76,16 @@ def _read(spark: SparkSession, plan: Plan) -> DataFrame:
     def at(path: tuple[str, ...] | None) -> Column:
         return F.lit(None).cast("string") if path is None else F.col(".".join(f"`{part}`" for part in path))
 
+    def as_text(name: str) -> Column:
+        return F.to_json(A.column(name)) if name in found.lists else A.column(name).cast("string")
+
     # As many folders as the table's partitions take, and the file's name.
     file = F.url_decode(F.regexp_replace(F.col("_metadata.file_path"), r"\+", "%2B"))
     name = F.substring_index(file, "/", -found.depth)
     return rows.select(
         F.concat_ws(":", name, F.col("_metadata.row_index")).alias(table.key),
         F.regexp_replace(at(found.path).cast("string"), *found.REDACTION).alias("path"),
-        *(A.column(source).cast("string").alias(shown) for shown, source in found.others.items()),
+        *(as_text(source).alias(shown) for shown, source in found.others.items()),
         at(found.image).alias(IMAGE),
         at(found.prompt).cast("string").alias(PROMPT),
     )

@@ -14,7 +14,7 @@ import pyspark
 from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 
 from sparkvlm import _templates
-from sparkvlm._columns import Output
+from sparkvlm._columns import Output, choices_in
 from sparkvlm._errors import RowError
 from sparkvlm._request import Request, Result
 from sparkvlm.images.picture import Pixels
@@ -91,18 +91,21 @@ class Task:
         yield from (self._row(model, echoes, []) for echoes in asked)
 
     def _requests(self, row: Record) -> list[Request]:
-        shared: dict[str, Any] = {"values": dict(zip(self.fields, row["values"] if self.fields else (), strict=True))}
-        if "choices" in row and (row["choices"] is not None or not self.options.get("choices")):
-            shared["choices"] = [] if row["choices"] is None else list(row["choices"])
+        values, choices = dict(zip(self.fields, row["values"] if self.fields else (), strict=True)), None
+        if "choices" in row:
+            choices = choices_in(row["choices"], self.options.get("choices"))
+
+        def request(text: str | None, sources: Sequence[object], origin: str | None) -> Request:
+            return Request(_templates.own_text(text, values), sources, values=values, choices=choices, origin=origin)
+
         if "texts" in row:
-            return [Request(text, origin=f"The text {text[:60]!r}", **shared) for text in items(row["texts"])]
+            return [request(text, (), f"The text {text[:60]!r}") for text in items(row["texts"])]
         if "sources" in row:
-            return [Request(row["prompt"], row["sources"], **shared)]
+            return [request(row["prompt"], row["sources"], None)]
         images = items(row["images"])
         prompt = next((image["text"] for image in images if image["text"]), None)
         origin = next((image["origin"] for image in images if image["origin"]), "A row with no origin")
-        sources = [None] if row["images"] is None else [_source(image) for image in images]
-        return [Request(prompt, sources, origin=origin, **shared)]
+        return [request(prompt, [None] if row["images"] is None else [_source(image) for image in images], origin)]
 
     def _echo(self, request: Request) -> str:
         if not (self.display and self.display.with_prompt):

@@ -75,19 +75,41 @@ def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
 
 
 def test_a_parquet_table_with_typed_answers_both_ways(tmp_path):
-    frame = pd.DataFrame(
-        {"content": images(2), "path": ["same", "same"], "Kind": ["cat", "dog"], "options": ["a | b", "c|d"]}
-    )
+    columns = {"path": ["same", "same"], "Question": ["cat", "dog"], "options": [["a|é", "b"], ["c, d", "e"]]}
+    frame = pd.DataFrame({"content": images(2), **columns})
     (tmp_path / "my table" / "day=1").mkdir(parents=True)
     frame.to_parquet(tmp_path / "my table" / "day=1" / "a+b c.parquet")
-    flags = ["run", tmp_path / "my table", "-p", "A {kind}?", "--choices-col", "options", *MODEL]
+    flags = ["run", tmp_path / "my table", "-p", "A {question}?", "--choices-col", "options", *MODEL]
     command(*flags, "-o", tmp_path / "spark.jsonl")
     invoke(*flags, "-o", tmp_path / "alone.jsonl", "--no-spark")
     assert lines(tmp_path / "spark.jsonl") == lines(tmp_path / "alone.jsonl")
-    expected = one(tiny("qwen2vl"), sparkvlm.Request("A dog?", images(2)[1:]), choices=["c", "d"])
+    expected = one(tiny("qwen2vl"), sparkvlm.Request("A dog?", images(2)[1:]), choices=["c, d", "e"])
     assert lines(tmp_path / "spark.jsonl")[1]["scores"] == pytest.approx(expected.scores)
     invoke("report", tmp_path / "spark.jsonl", "--images", tmp_path / "my table")
     assert (tmp_path / "spark.html").read_text().count("data:image/webp") == 2
+
+
+def test_a_lists_cells_fill_the_prompt_and_the_choices(folder):
+    cells = ['cat,"a, b"', 'cat,"a, b | c"', 'cat,"[""a|b"", ""c""]"', "cat,", ",a|b"]
+    (folder / "a.csv").write_text(
+        "n,path,Product Name,pick\n" + "".join(f"{n},A.PNG,{c}\n" for n, c in enumerate(cells))
+    )
+    flags = ["-p", "A {Product Name}?", "--choices-col", "pick", "--choices", "x,y", *MODEL, "--no-spark"]
+    invoke("run", folder / "a.csv", *flags, "-o", folder / "out.jsonl")
+    *rows, empty = sorted(lines(folder / "out.jsonl"), key=lambda row: row["n"])
+    for row, choices in zip(rows, (["a", "b"], ["a, b", "c"], ["a|b", "c"], ["x", "y"]), strict=True):
+        expected = one(tiny("qwen2vl"), sparkvlm.Request("A cat?", images(1)), choices=choices)
+        assert row["scores"] == pytest.approx(expected.scores, abs=1e-5)
+    assert empty["error_kind"] == "missing_value"
+
+
+def test_mistaken_paths_are_named(folder, tmp_path):
+    flags = ["run", folder / "A.PNG", *SHORT, "--no-spark", "-o", tmp_path / "out.csv"]
+    assert "no file absent.json" in invoke(*flags, "--schema", "absent.json", ok=False)
+    assert "no Parquet table" in invoke("report", folder, ok=False)
+    assert "1 answer(s) were cut short" in invoke(*flags)
+    invoke("report", tmp_path / "out.csv.parts", "-o", tmp_path / "page.html")
+    assert "Cut short" in (tmp_path / "page.html").read_text()
 
 
 def test_a_schema_and_questions_become_columns(folder, tmp_path):

@@ -100,6 +100,24 @@ def test_questions_equal_separate_calls_and_encode_once(monkeypatch):
     }
 
 
+def test_an_error_names_its_question():
+    questions = {"short": "Say", "long": {"prompt": "Fill", "schema": SCHEMA}}
+    result = one(tiny("qwen2vl"), Request(images=[picture()]), questions=questions, max_new_tokens=3)
+    assert result.error.startswith("The question 'long': The length limit")
+    assert result.answers["short"].error is None
+    with pytest.raises(ValueError, match="The question 'pick': Choices are a list"):
+        tiny("qwen2vl").generate([], questions={"pick": {"prompt": "?", "choices": 3}})
+
+
+def test_a_letter_is_one_token_long():
+    assert one(tiny("qwen2vl"), "Which?", choices=["yes", "no"], max_new_tokens=1).text in ("yes", "no")
+    assert one(tiny("tiny_gpt2"), "Which?", choices=["a", "xqzxqz"], max_new_tokens=2).error_kind == "cut_off"
+
+
+def test_values_need_a_template():
+    assert one(tiny("qwen2vl"), Request("A {kind}?", values={"kind": "cat"})).error_kind == "bad_prompt"
+
+
 class Line(pydantic.BaseModel):
     price: float | None
 
@@ -107,6 +125,8 @@ class Line(pydantic.BaseModel):
 class Receipt(pydantic.BaseModel):
     day: datetime.date
     lines: list[Line]
+    total: decimal.Decimal = pydantic.Field(max_digits=6, decimal_places=2, ge=0)
+    tip: decimal.Decimal
 
 
 DDL = (
@@ -120,7 +140,7 @@ def test_each_way_of_writing_a_schema(spark):
 
     by_spark = spark.createDataFrame([], DDL).schema
     assert column(DDL) == column(by_spark) == by_spark.simpleString()
-    assert column(Receipt) == "struct<day:date,lines:array<struct<price:double>>>"
+    assert column(Receipt) == "struct<day:date,lines:array<struct<price:double>>,total:decimal(6,2),tip:double>"
     assert (
         column(SCHEMA)
         == column(json.dumps(SCHEMA))
@@ -148,6 +168,7 @@ def test_values_fit_their_columns():
         "a BINARY",
         "{not json",
         {"type": "string"},
+        {"total": "number"},
         {"properties": {"a": {}}},
         {"properties": {"a": {"anyOf": [{"type": "string"}, {"type": "number"}]}}},
         {"properties": {"a": {"$ref": "#/properties/a"}}},

@@ -138,6 +138,15 @@ def test_gpt2_answers_each_document_in_its_own_row(spark):
     assert [item.metadata["sentence"] for item in rows[0].answer] == ["0", "2"]
 
 
+def test_a_template_that_reads_the_rows_own_text_is_asked(spark):
+    df = table(spark, images(1), ["cat "])
+    (row,) = run(df, assembler(), stage(prompt="Is this a {text}?"))
+    assert texts([row]) == [one(tiny("qwen2vl"), Request("Is this a cat ?", images(1)), max_new_tokens=6).text]
+    assert row.answer[0].metadata["prompt_tokens"] == str(
+        tiny("qwen2vl").count_tokens(Request("Is this a cat ?", images(1)))
+    )
+
+
 def test_evabyte_reads_documents_and_returns_images(spark):
     """A raw prompt leaves a JPEG open, and the one byte that the model adds is harmless after its end."""
     given = case("evabyte", "short_text")
