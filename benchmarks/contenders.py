@@ -7,6 +7,7 @@ import atexit
 import base64
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -38,7 +39,10 @@ def sparkvlm_direct(spec):
 
     def answer(rows):
         requests = (sparkvlm.Request(prompt, [path] if path else []) for path, prompt in rows)
-        return [result.text for result in model.generate(requests, on_error="fail", **sparkvlm_options(spec))]
+        results = list(model.generate(requests, on_error="fail", **sparkvlm_options(spec)))
+        spec["prompt_tokens"] = results[0].prompt_tokens
+        spec["mean_new_tokens"] = sum(len(result.token_ids) for result in results) / len(results)
+        return [result.text for result in results]
 
     return answer
 
@@ -64,9 +68,19 @@ def sparkvlm_spark(spec):
 
     def answer(rows):
         images = ImageAssembler(inputCol="content", outputCol="image").transform(table(spark, rows, workers))
-        return [row[1][0] for row in sorted(stage.transform(images).select("id", "answer.result").collect())]
+        found = sorted(stage.transform(images).select("id", "answer.result").collect())
+        spec["worker_peak_gb"] = worker_peak_bytes() / 1e9
+        return [row[1][0] for row in found]
 
     return answer
+
+
+def worker_peak_bytes():
+    import psutil
+
+    workers = [child for child in psutil.Process().children(recursive=True) if "pyspark.daemon" in child.cmdline()]
+    statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in workers)
+    return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
 
 
 def generate_with(model, spec):
@@ -163,7 +177,9 @@ def openvino_genai(spec):
 
     def ask(path, prompt):
         image = openvino.Tensor(np.array(Image.open(path).convert("RGB")))
-        return pipeline.generate(prompt, images=[image], max_new_tokens=length, ignore_eos=True).texts[0]
+        result = pipeline.generate(prompt, images=[image], max_new_tokens=length, ignore_eos=True)
+        spec["prompt_tokens"] = result.perf_metrics.get_num_input_tokens()
+        return result.texts[0]
 
     return lambda rows: [ask(*row) for row in rows]
 
@@ -206,7 +222,9 @@ def main():
     warm, started = time.time(), time.perf_counter()
     texts = answer(spec["rows"])
     first_row = warm if spec["warm_up"] else time.time()
-    noted = {key: spec[key] for key in ("load_seconds", "prompt_tokens") if key in spec}
+    noted = {
+        key: spec[key] for key in ("load_seconds", "prompt_tokens", "mean_new_tokens", "worker_peak_gb") if key in spec
+    }
     print(json.dumps({"seconds": time.perf_counter() - started, "first_row_at": first_row, "answers": texts, **noted}))
 
 

@@ -37,7 +37,7 @@ print(hub.snapshot_download('$model', allow_patterns=['*.json', 'model.safetenso
   convert() { hf/bin/python llama/*/vendor/llama.cpp/convert_hf_to_gguf.py source --outtype q8_0 "$@"; }
   convert --outfile q8_0.gguf
   convert --mmproj --outfile tiled.gguf
-  # llama.cpp has no switch for one tile, so a second projector is told that 512 pixels is the most.
+  # llama.cpp has no switch for its tiling, so a second projector is told that 512 pixels is the most.
   sed -i 's/"longest_edge": 2048/"longest_edge": 512/' source/preprocessor_config.json
   convert --mmproj --outfile one_tile.gguf
 fi

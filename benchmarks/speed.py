@@ -4,6 +4,7 @@ python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER] [--rounds N
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -39,24 +40,28 @@ def same_work(items, folder):
     """One tile and exactly 48 new tokens a row. Each tool gets enough rows to fill its batch."""
     rows = [(item["path"], "Describe this image.") for item in items]
     work = {"model": SMALL, "new_tokens": 48, "exact_length": True, "one_tile": True, "gigaflop": ROW_GIGAFLOP}
-    ours, theirs = {**work, "contender": "sparkvlm_spark", "rows": rows[:32]}, peers(folder, 8, "one_tile")
-    theirs = {name: {**work, **spec, "rows": rows[:8]} for name, spec in theirs.items()}
+    ours, theirs = {**work, "contender": "sparkvlm_spark", "rows": rows[:64]}, peers(folder, 8, "one_tile")
+
+    def peer(name, batch, **more):
+        return {**work, **theirs[name], "batch": batch, "rows": rows[:batch], **more}
+
     yield "sparkvlm fp32", {**ours, "load": FP32}
-    # 16 was the better of batches of 8 and 16.
-    yield "transformers fp32, batch 16", {**theirs["transformers"], "batch": 16, "rows": rows[:16]}
+    for batch in 8, 16, 32:
+        yield f"transformers fp32, batch {batch}", peer("transformers", batch)
     yield "sparkvlm int8", {**ours, "load": INT8}
-    yield "optimum-intel fp32, batch 8", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
-    yield "sparkvlm fp32, OpenVINO", {**ours, "load": {**FP32, "engine": "openvino"}}
-    yield "optimum-intel int8, batch 8", {**theirs["optimum"], "export": f"{folder}/export_int8"}
-    yield "llama.cpp q8_0, 8 slots", theirs["llama"]
+    for precision, batch in itertools.product(("fp32", "int8"), (8, 16)):
+        yield f"optimum-intel {precision}, batch {batch}", peer("optimum", batch, export=f"{folder}/export_{precision}")
+    yield "sparkvlm fp32, OpenVINO", {**ours, "load": {**FP32, "engine": "openvino"}, "rows": rows[:32]}
+    # It cannot encode fewer: an image is always an overview and at least one tile.
+    yield "llama.cpp q8_0, 8 slots, two tiles", peer("llama", 8, gigaflop=ROW_GIGAFLOP + 213 + 15)
     yield "sparkvlm int8, two workers", {**ours, "load": INT8, "workers": 2}
 
 
 def defaults(items, folder):
-    """The labelled question, at each tool's own image settings. At 13 tiles a row, one row is sample enough."""
+    """The labelled question, at each tool's own image settings. At 13 tiles a row, two rows are sample enough."""
     rows = [(item["path"], labelled.question(item)) for item in items]
     work = {"model": SMALL, "new_tokens": labelled.new_tokens(items[0]), "graded": True}
-    slow = {**work, "rows": rows[:1], "warm_up": []}
+    slow = {**work, "rows": rows[:2]}
     theirs = {name: {**slow, **spec} for name, spec in peers(folder, 1, "tiled").items()}
     ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm", ours
@@ -64,6 +69,7 @@ def defaults(items, folder):
     yield "sparkvlm without Spark", {**ours, "contender": "sparkvlm_direct"}
     yield "optimum-intel", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
     yield "llama.cpp", theirs["llama"]
+    yield "sparkvlm fp32", {**ours, "load": FP32, "rows": rows[:32]}
     yield "sparkvlm 500M", {**ours, "model": LARGE, "rows": rows[:32]}
     yield (
         "sparkvlm fp32, reference",
@@ -73,7 +79,7 @@ def defaults(items, folder):
 
 
 def questions(items, folder):
-    """One tile and 8 new tokens for each question; then a free answer beside constrained ones."""
+    """One tile and 8 new tokens for each question."""
     work = {"contender": "sparkvlm_direct", "model": SMALL, "one_tile": True, "new_tokens": 8, "exact_length": True}
     paths = [item["path"] for item in items[:16]]
     yield "one question", {**work, "rows": [(path, QUESTIONS[0]) for path in paths]}
@@ -106,9 +112,9 @@ def scale(items, folder):
     """A tiny random checkpoint, so that everything but the model shows."""
     tiny = HERE.parent / "tests/data/reference/tiny_smolvlm/checkpoint"
     work = {"contender": "sparkvlm_spark", "model": str(tiny), "new_tokens": 8, "options": {"reuse_bytes": 0}}
-    rows = [(item["path"], "Describe this image.") for item in items[:100]]
-    yield "100 rows", {**work, "rows": rows}
-    yield "1,000 rows", {**work, "rows": rows * 10}
+    rows = [(item["path"], "Describe this image.") for item in items[:200]]
+    yield "200 rows", {**work, "rows": rows}
+    yield "2,000 rows", {**work, "rows": rows * 10}
 
 
 def qwen(items, folder):
