@@ -40,7 +40,7 @@ def sparkvlm_direct(spec):
     def answer(rows):
         requests = (sparkvlm.Request(prompt, [path] if path else []) for path, prompt in rows)
         results = list(model.generate(requests, on_error="fail", **sparkvlm_options(spec)))
-        spec["prompt_tokens"] = results[0].prompt_tokens
+        spec["prompt_tokens"] = results[-1].prompt_tokens
         spec["mean_new_tokens"] = sum(len(result.token_ids) for result in results) / len(results)
         return [result.text for result in results]
 

@@ -149,7 +149,7 @@ def cuda(items, folder):
 SUITES = {suite.__name__: suite for suite in (same_work, defaults, questions, constraints, gpt2, scale, qwen, cuda)}
 
 
-def run(spec, items, limit):
+def run(spec, items):
     image, prompt = spec["rows"][0]
     spec = {"warm_up": [(image and items[-1]["path"], prompt)], **spec}  # an image that is timed last, if at all
     started = time.time()
@@ -158,7 +158,7 @@ def run(spec, items, limit):
     answers, rate = found.pop("answers"), len(spec["rows"]) / found["seconds"]
     found.update(rows=len(answers), rows_per_second=rate, peak_gb=peak / 1e9)
     found["first_row_seconds"] = found.pop("first_row_at") - started
-    found.update({"share_of_limit": rate * spec["gigaflop"] / limit} if "gigaflop" in spec else {})
+    found.update({"useful_gigaflops": rate * spec["gigaflop"]} if "gigaflop" in spec else {})
     found.update({"right": sum(map(labelled.is_right, items, answers))} if spec.get("graded") else {})
     return {**{key: round(value, 4) for key, value in found.items()}, "first_answer": answers[0][:60]}
 
@@ -171,14 +171,17 @@ def main():
     parser.add_argument("--only", default="", help="run only the entries whose name matches this pattern")
     parser.add_argument("--rounds", type=int, default=1, help="how many turns each entry gets")
     args = parser.parse_args()
-    items, limit = labelled.read(args.labels), 0
+    items, runs = labelled.read(args.labels), []
     for suite in args.suites * args.rounds:
         for name, spec in SUITES[suite](items, args.peers.absolute()):
             if re.search(args.only, name):
-                # A shared machine's speed drifts, so it is measured before each entry; the limit is the best so far.
-                limit = max(limit, now := measure.gigaflops())
-                found = {"suite": suite, "name": name, "gigaflops": round(now), **run(spec, items, limit)}
-                print(json.dumps(found), flush=True)
+                # A shared machine's speed drifts, so it is measured before each entry.
+                runs.append({"suite": suite, "name": name, "gigaflops": round(measure.gigaflops()), **run(spec, items)})
+                print(json.dumps(runs[-1]), flush=True)
+    for found in runs:
+        if "useful_gigaflops" in found:
+            share = found["useful_gigaflops"] / max(other["gigaflops"] for other in runs)
+            print(f"{found['name']}: {share:.0%} of the arithmetic limit", file=sys.stderr)
 
 
 if __name__ == "__main__":
