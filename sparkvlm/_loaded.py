@@ -14,7 +14,8 @@ from sparkvlm.generation import grammar
 from sparkvlm.generation.reuse import Recent, Stretch
 from sparkvlm.runtimes import open_runtime
 
-_WORKING_BYTES = 256 << 20  # the runtime itself, and one slice's activations
+_WORKING_BYTES = 256 << 20  # the runtime itself
+_WORKING_SHARE = 0.3  # of the weights' size, for activations and repacking; from benchmarks/real_size.py
 
 
 class Loaded:
@@ -44,7 +45,8 @@ def _check_memory(bundle: Bundle) -> None:
     """Better a refusal than the kernel's out-of-memory killer, which leaves no message."""
     manifest = bundle.manifest
     # The token table stays on disk, and is read a row at a time.
-    needed, free = manifest.size - manifest.files[EMBEDDINGS].size + _WORKING_BYTES, _hardware.free_memory()
+    weights = manifest.size - manifest.files[EMBEDDINGS].size
+    needed, free = weights * (1 + _WORKING_SHARE) + _WORKING_BYTES, _hardware.free_memory()
     if needed > free:
         smaller = {"fp32": "precision='int8' or 'int4', ", "int8": "precision='int4', "}.get(manifest.precision, "")
         raise MemoryError(
