@@ -16,7 +16,7 @@ POINTS = [
     ("sparkvlm", "256M-Instruct_int8_auto", "256M", (-34, -3)),
     ("sparkvlm fp32", "256M-Instruct_fp32_auto", "256M, fp32", (8, -3)),
     ("sparkvlm 500M", "500M-Instruct_int8_auto", "500M", (8, -3)),
-    ("sparkvlm int8, reference", "256M-Instruct_int8_reference", "256M, the publisher's tiling", (-134, -3)),
+    ("sparkvlm int8, reference", "256M-Instruct_int8_reference", "256M, with the\npublisher's tiling", (-82, -3)),
 ]
 PEERS = ["transformers", "optimum-intel", "llama.cpp"]
 
@@ -37,10 +37,10 @@ def main(labels, speed, output):
         margin = 196 * (share * (1 - share) / found["rows"]) ** 0.5
         axes.errorbar(seconds(entry), 100 * share, margin, fmt="o", capsize=3, color="tab:blue")
         axes.annotate(label, (seconds(entry), 100 * share), offset, textcoords="offset points")
-    for peer, height in zip(sorted(PEERS, key=seconds), (61, 69, 77), strict=True):  # timed, but not graded
-        axes.axvline(seconds(peer), color="grey", linestyle=":")
-        axes.annotate(peer, (seconds(peer), height), rotation=90, ha="right", color="dimgrey")
-    axes.set(xscale="log", xlim=(0.6, 100), ylim=(60, 90))
+    fastest, *_, slowest = sorted(map(seconds, PEERS))  # timed, but not graded
+    axes.axvspan(fastest, slowest, color="lightgrey")
+    axes.annotate("\n".join(["Peers, 256M:", *PEERS]), (slowest * 1.05, 70), color="dimgrey")
+    axes.set(xscale="log", xlim=(0.6, 70), ylim=(60, 90))
     axes.set(xlabel="Seconds a photo, on two cores", ylabel="Right, % (95% interval)")
     axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50], map(str, ticks))
     axes.spines[["top", "right"]].set_visible(False)
