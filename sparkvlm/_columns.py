@@ -102,7 +102,7 @@ def choices_in(cell: Iterable[str] | str | None, fixed: Sequence[str] | None) ->
 
 def listed(text: str) -> list[str]:
     """The choices in a flag or a cell: a JSON array, or else texts between bars, or else between commas."""
-    with contextlib.suppress(json.JSONDecodeError):
+    with contextlib.suppress(ValueError, RecursionError):
         if isinstance(array := json.loads(text), list):
             return array
     return [choice.strip() for choice in text.split("|" if "|" in text else ",")] if text.strip() else []

@@ -103,6 +103,13 @@ def test_a_lists_cells_fill_the_prompt_and_the_choices(folder):
     assert empty["error_kind"] == "missing_value"
 
 
+@pytest.mark.parametrize("cell", ["[" * 5000, "9" * 5000, "[1]"], ids=["nested", "digits", "number"])
+def test_an_odd_cell_of_choices_costs_only_its_row(folder, cell):
+    (folder / "a.csv").write_text(f"path,pick\nA.PNG,{cell}\nA.PNG,a|b\n")
+    invoke("run", folder / "a.csv", "--choices-col", "pick", *SHORT, "--no-spark", "-o", folder / "out.jsonl")
+    assert {row["pick"]: bool(row["error"]) for row in lines(folder / "out.jsonl")} == {cell: True, "a|b": False}
+
+
 def test_mistaken_paths_are_named(folder, tmp_path):
     flags = ["run", folder / "A.PNG", *SHORT, "--no-spark", "-o", tmp_path / "out.csv"]
     assert "no file absent.json" in invoke(*flags, "--schema", "absent.json", ok=False)
