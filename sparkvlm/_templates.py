@@ -38,4 +38,4 @@ def fill(template: str, values: Mapping[str, object], markup: bool) -> list[Piec
 def own_text(text: str | None, values: Mapping[str, object]) -> str | None:
     """A row's text is asked in place of the template, unless the template reads that very text as a field."""
     read = ("".join(value.split()) for value in values.values() if isinstance(value, str))
-    return None if text and "".join(text.split()) in read else text
+    return None if text and values and "".join(text.split()) in read else text

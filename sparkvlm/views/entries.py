@@ -56,8 +56,7 @@ class Entry:
         image = next((_pixels(item) for item in images), None)
         failed = next((item for item in [*said, row] if item.get("error")), {})
         scored = _confidence_columns(row)
-        sure = [row[name] for name in scored if row[name] is not None]
-        sure = sure or [level for level in map(_confidence, said) if level is not None]
+        sure = [row[name] for name in scored] or [level for level in map(_confidence, said) if level is not None]
         hidden = {*_PLACES, *_OUTCOME, *scored, "page", "row_id", ledger.STAMP, ledger.STATE}
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         return cls(
