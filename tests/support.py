@@ -10,6 +10,8 @@ import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
@@ -213,3 +215,31 @@ class Recorder:
 
 def child_environment(**changes):
     return {**os.environ, **{key: str(value) for key, value in changes.items()}}
+
+
+@contextlib.contextmanager
+def object_store(objects):
+    """A stand-in for S3 that lists and serves a dict of keys. Yields the query that makes a URI lead to it."""
+
+    def respond(request):
+        address = urlsplit(request.path)
+        key, query = unquote(address.path).removeprefix("/bucket").lstrip("/"), dict(parse_qsl(address.query))
+        if not key:
+            listed = "".join(
+                f"<Contents><Key>{escape(name)}</Key><Size>{len(data)}</Size>"
+                "<LastModified>2026-01-02T03:04:05.000Z</LastModified></Contents>"
+                for name, data in sorted(objects.items())
+                if name.startswith(query.get("prefix", ""))
+            )
+            return 200, {}, f"<ListBucketResult><IsTruncated>false</IsTruncated>{listed}</ListBucketResult>".encode()
+        if key not in objects:
+            return 404, {}, b""
+        size, headers = len(objects[key]), {"Last-Modified": "Fri, 02 Jan 2026 03:04:05 GMT"}
+        if "Range" in request.headers:
+            return 206, {**headers, "Content-Range": f"bytes 0-{size - 1}/{size}"}, objects[key]
+        return 200, headers, objects[key]
+
+    with serving(respond) as (url, _), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        yield f"?region=us-east-1&scheme=http&endpoint_override={url.removeprefix('http://')}"
