@@ -8,18 +8,18 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparkvlm._errors import CheckpointError, RowError
-from sparkvlm._ledger import JobStats, TooManyErrors
-from sparkvlm._request import Request, Result
-from sparkvlm._version import __version__
-from sparkvlm.model import Model, load
+from sparkvlm.backends.model import Model, load
+from sparkvlm.core.errors import CheckpointError, RowError
+from sparkvlm.core.request import Request, Result
+from sparkvlm.core.version import __version__
+from sparkvlm.jobs.ledger import JobStats, TooManyErrors
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
     from sparkvlm.spark.notebook import display  # noqa: F401
-    from sparkvlm.spark.resume import write  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
-    from sparkvlm.spark.stats import measure  # noqa: F401
+    from sparkvlm.spark.writing.resume import write  # noqa: F401
+    from sparkvlm.spark.writing.stats import measure  # noqa: F401
 
 __all__ = [
     "CheckpointError",
@@ -38,8 +38,8 @@ __all__ = [
 _SPARK_NAMES = {
     "start": "sparkvlm.spark.session",
     "display": "sparkvlm.spark.notebook",
-    "write": "sparkvlm.spark.resume",
-    "measure": "sparkvlm.spark.stats",
+    "write": "sparkvlm.spark.writing.resume",
+    "measure": "sparkvlm.spark.writing.stats",
     "DocumentAssembler": "sparkvlm.base",
     "Finisher": "sparkvlm.base",
     "ImageAssembler": "sparkvlm.base",

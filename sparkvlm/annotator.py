@@ -1,6 +1,6 @@
 """The models as Spark ML stages, under Spark NLP's import path."""
 
-from sparkvlm.spark.annotators import (
+from sparkvlm.spark.stages.annotators import (
     EvaByteTransformer,
     GPT2Transformer,
     Phi3Vision,

@@ -6,15 +6,19 @@ import sys
 
 from tests.support import ROOT
 
-BOTTOM = {"_errors", "_contracts", "_version", "_ahead"}
-BELOW = {
-    "images": set(),
-    "runtimes": set(),
-    "graphs": set(),
-    "generation": set(),
-    "models": {"graphs", "images"},
-    "bundles": {"models", "graphs"},
-    "views": {"images", "_ledger"},
+PACKAGE = ROOT / "sparkvlm"
+PUBLIC = {"__init__", "__main__", "base", "annotator", "functions"}
+LAYERS = [
+    *("cli", "spark", "jobs", "review", "backends", "questions", "engine"),
+    *("bundles", "models", "graphs", "runtimes", "images", "core"),
+]
+# These know less than all that lies below them.
+ONLY = {
+    "questions": {"core"},
+    "engine": {"core"},
+    "graphs": {"core"},
+    "runtimes": {"core"},
+    "models": {"graphs", "images", "core"},
 }
 DOORS = {
     "pyspark": {"spark"},
@@ -26,19 +30,24 @@ DOORS = {
 
 
 def imports():
-    for path in (ROOT / "sparkvlm").rglob("*.py"):
-        layer = path.relative_to(ROOT / "sparkvlm").parts[0].removesuffix(".py")
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from ((layer, (base + alias.name).split(".")) for alias in node.names)
 
 
+def test_the_root_holds_only_public_names_and_layers():
+    assert {path.stem for path in PACKAGE.glob("*.py")} == PUBLIC
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    assert {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")} <= set(LAYERS)
+
+
 def test_imports_point_down():
-    ours = {(layer, name[1]) for layer, name in imports() if name[0] == "sparkvlm" and name[1] != layer}
-    assert {(layer, used) for layer, used in ours if layer in BELOW and used not in BELOW[layer] | BOTTOM} == set()
-    assert {layer for layer, used in ours if used == "spark"} == {"__init__", "base", "annotator", "functions", "cli"}
-    assert {layer for layer, used in ours if used == "cli"} == {"__main__"}
+    ours = {(layer, name[1]) for layer, name in imports() if name[0] == "sparkvlm" and layer not in {name[1], *PUBLIC}}
+    allowed = {layer: ONLY.get(layer, LAYERS[at + 1 :]) for at, layer in enumerate(LAYERS)}
+    assert {(layer, used) for layer, used in ours if used not in allowed[layer]} == set()
 
 
 def test_each_library_has_one_door():

@@ -11,8 +11,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from sparkvlm._contracts import Array
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 
 FORMAT_VERSION = 1

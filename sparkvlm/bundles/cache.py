@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sparkvlm._errors import CheckpointError
 from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.errors import CheckpointError
 
 
 def cache_folder() -> Path:

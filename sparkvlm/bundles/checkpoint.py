@@ -9,8 +9,8 @@ import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, about bfloat
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from sparkvlm._contracts import Array
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 
 _SINGLE = "model.safetensors"

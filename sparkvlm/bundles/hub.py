@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
-from sparkvlm._errors import CheckpointError
 from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import ASSET_NAMES
 
 _COMMIT = "commit"

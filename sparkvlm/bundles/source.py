@@ -8,11 +8,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparkvlm._errors import CheckpointError
 from sparkvlm.bundles import cache, hub
 from sparkvlm.bundles.bundle import FORMAT_VERSION, MANIFEST, Bundle
 from sparkvlm.bundles.checkpoint import refuse_export, weight_files
 from sparkvlm.bundles.convert import convert
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models import family_for
 from sparkvlm.models.assets import ASSET_NAMES, Assets
 from sparkvlm.models.family import Family

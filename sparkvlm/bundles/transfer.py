@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sparkvlm._errors import CheckpointError
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import Bundle, Manifest
+from sparkvlm.core.errors import CheckpointError
 
 PART_BYTES = 32 << 20
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from sparkvlm._ledger import TooManyErrors
-from sparkvlm._version import __version__
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.report import report
 from sparkvlm.cli.run import run
+from sparkvlm.core.version import __version__
+from sparkvlm.jobs.ledger import TooManyErrors
 
 
 class _Commands(click.Group):

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from sparkvlm import _hardware
+from sparkvlm.backends import hardware
 from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.cli import java
 
@@ -30,7 +30,7 @@ def doctor(task_cpus: int | None) -> None:
         "OpenVINO": lambda: _runtime("ov", "openvino"),
         "Processor": _processor,
         "Cache": _cache,
-        "Memory": lambda: _memory(task_cpus or _hardware.threads_per_worker(_hardware.cores())),
+        "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(hardware.cores())),
     }
     findings = {name: check() for name, check in checks.items()}
     for name, (fact, remedy) in findings.items():
@@ -64,8 +64,8 @@ def _runtime(folder: str, package: str) -> Finding:
 
 
 def _processor() -> Finding:
-    precision = "int8" if _hardware.has_fast_int8() else "fp32"
-    return f"{_hardware.cores()} cores; precision auto is {precision} for vision models", None
+    precision = "int8" if hardware.has_fast_int8() else "fp32"
+    return f"{hardware.cores()} cores; precision auto is {precision} for vision models", None
 
 
 def _cache() -> Finding:
@@ -81,7 +81,7 @@ def _cache() -> Finding:
 
 
 def _memory(task_cpus: int) -> Finding:
-    cores, free = _hardware.cores(), _hardware.free_memory()
+    cores, free = hardware.cores(), hardware.free_memory()
     workers, fitting = max(1, cores // task_cpus), int(free // _WORKER_MEMORY)
     fact = f"{free / workers / _GB:.1f} GB for each of {workers} worker(s) of {task_cpus} thread(s)"
     if workers <= fitting:

@@ -13,13 +13,13 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from sparkvlm import _hardware
-from sparkvlm._ledger import JobStats
-from sparkvlm._plan import Plan
-from sparkvlm.cli import in_process
+from sparkvlm.backends import hardware
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.output import Output, read_results, rows_of
 from sparkvlm.images import sources
+from sparkvlm.jobs.ledger import JobStats
+from sparkvlm.jobs.local import runner
+from sparkvlm.jobs.plan import Plan
 
 _SHOWN = 5
 
@@ -55,11 +55,11 @@ def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool,
         _say(f"Skipped {len(skipped)}:", *skipped[: 2 * _SHOWN], *more, err=True)
     if obstacle:
         _say(f"Running in-process, without Spark: {obstacle}.", err=True)
-        bundle = plan.source.bundle(_hardware.choose_precision(plan.precision, plan.source, plan.device))
+        bundle = plan.source.bundle(hardware.choose_precision(plan.precision, plan.source, plan.device))
         if overwrite:
             output.clear()
         with _Bar(plan.table.count) as bar:
-            stats = in_process.run(plan, bundle, lambda: bar.reach(bar.tasks[0].completed + 1))
+            stats = runner.run(plan, bundle, lambda: bar.reach(bar.tasks[0].completed + 1))
             bar.reach(stats.rows + stats.skipped)
     else:
         stats = _on_spark(plan, output, {**session, "connect": remote}, overwrite)
@@ -67,7 +67,7 @@ def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool,
 
 
 def _on_spark(plan: Plan, output: Output, session: dict[str, Any], overwrite: bool) -> JobStats:
-    from sparkvlm.spark import command
+    from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark, tempfile.NamedTemporaryFile() as tally:
         command.wanted(plan).bundle(spark)  # converts now, before an earlier output is cleared

@@ -13,9 +13,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparkvlm import _ledger as ledger
-from sparkvlm.cli.parquet import open_dataset
 from sparkvlm.images import sources
+from sparkvlm.jobs import ledger
+from sparkvlm.jobs.inputs.parquet import open_dataset
 
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")

@@ -7,13 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sparkvlm import _columns
-from sparkvlm import _ledger as ledger
-from sparkvlm._options import Options, reader_from
-from sparkvlm._plan import Plan, Table
+from sparkvlm.backends.options import Options, reader_from
 from sparkvlm.bundles.source import Source
-from sparkvlm.cli import columns
 from sparkvlm.images import sources
+from sparkvlm.jobs import columns, ledger
+from sparkvlm.jobs.inputs import headers
+from sparkvlm.jobs.plan import Plan, Table
 from sparkvlm.models.family import VisionFamily
 
 _READING = ("pages", "page_range", "resolution", "max_pages", "max_image_bytes", "fetch_timeout", "fetch_retries")
@@ -28,9 +27,9 @@ def make_plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
     reading, chosen = _reading(table, flags), flags.pop("choices_col")
     options = {key: value for key, value in {**_constraints(flags), **flags}.items() if value is not None}
     checked = Options(**options)
-    outputs = _columns.flat_outputs(checked, bool(chosen), spread=True)
-    _columns.check_free([item.name for item in outputs], [*table.columns, "page"])
-    fields = {field: _column(table, field, "The prompt") for field in _columns.template_fields(checked, bool(chosen))}
+    outputs = columns.flat_outputs(checked, bool(chosen), spread=True)
+    columns.check_free([item.name for item in outputs], [*table.columns, "page"])
+    fields = {field: _column(table, field, "The prompt") for field in columns.template_fields(checked, bool(chosen))}
     choices = chosen and _column(table, chosen, "--choices-col")
     source = Source.resolve(name)
     if not isinstance(family := source.family(), VisionFamily):
@@ -61,7 +60,7 @@ def _constraints(flags: dict[str, Any]) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise ValueError(f"--questions is neither JSON nor a file that holds JSON: {error}.") from None
     return {
-        "choices": choices and _columns.listed(choices),
+        "choices": choices and columns.listed(choices),
         "output_schema": schema and _text_or_file(schema),
         "output_regex": flags.pop("regex"),
         "questions": questions,
@@ -76,7 +75,7 @@ def _text_or_file(value: str) -> str:
 
 
 def _column(table: Table, name: str, needed_by: str) -> str:
-    found = columns.find(table.columns, f"input_{name}", ()) or columns.find(table.columns, name, ())
+    found = headers.find(table.columns, f"input_{name}", ()) or headers.find(table.columns, name, ())
     if found is None:
         raise ValueError(f"{needed_by} reads the column {name!r}, but the input has only: {', '.join(table.columns)}.")
     return found

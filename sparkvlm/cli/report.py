@@ -13,13 +13,13 @@ from typing import Any
 
 import click
 
-from sparkvlm import _hardware
-from sparkvlm._ahead import map_ahead
-from sparkvlm._plan import IMAGE
+from sparkvlm.backends import hardware
+from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
-from sparkvlm.views import page
-from sparkvlm.views.entries import Entry
+from sparkvlm.jobs.plan import IMAGE
+from sparkvlm.review import page
+from sparkvlm.review.entries import Entry
 
 _MARK = b"content=\"default-src 'none'; img-src data:;"  # by which an earlier report is known
 
@@ -75,7 +75,7 @@ def _rows(results: str) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
 
     from sparkvlm.cli.output import Output, rows_of
-    from sparkvlm.cli.parquet import open_dataset
+    from sparkvlm.jobs.inputs.parquet import open_dataset
 
     target = Output.at(results.rstrip("/").removesuffix(".parts"))
     if sources.is_uri(target.parts) or os.path.exists(target.parts):
@@ -90,11 +90,11 @@ def _rows(results: str) -> Iterator[dict[str, Any]]:
 
 
 def _with_thumbnails(keyed: list[tuple[Any, Entry]], images: str | None, reader: Reader) -> list[Entry]:
-    from sparkvlm.cli import parquet
+    from sparkvlm.jobs.inputs import parquet
 
     entries = [entry for _, entry in keyed]
     if images is None:
-        return list(map_ahead(lambda entry: entry.with_thumbnail(reader), entries, 2 * _hardware.cores()))
+        return list(map_ahead(lambda entry: entry.with_thumbnail(reader), entries, 2 * hardware.cores()))
     places: dict[Any, list[int]] = {}
     for place, (key, _) in enumerate(keyed):
         places.setdefault(key, []).append(place)

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from sparkvlm import _hardware
-from sparkvlm._plan import Table
+from sparkvlm.backends import hardware
 from sparkvlm.images import sources
+from sparkvlm.jobs.plan import Table
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.runtimes import ENGINES
 
@@ -29,8 +29,8 @@ from sparkvlm.runtimes import ENGINES
 @click.option("--stop", multiple=True, help="End the answer before this text.")
 @click.option("--model", "-m", default=DEFAULT_MODEL, show_default=True, help="A Hugging Face id or a folder.")
 @click.option("--engine", type=click.Choice(["auto", *ENGINES]), default="auto")
-@click.option("--precision", type=click.Choice(["auto", *_hardware.PRECISIONS]), default="auto")
-@click.option("--device", type=click.Choice(_hardware.DEVICES), default="cpu")
+@click.option("--precision", type=click.Choice(["auto", *hardware.PRECISIONS]), default="auto")
+@click.option("--device", type=click.Choice(hardware.DEVICES), default="cpu")
 @click.option("--image-detail", type=click.Choice(["auto", "reference", "low"]), help="How many pixels the model sees.")
 @click.option("--max-image-tokens", type=int, help="The most tokens that one image takes.")
 @click.option("--max-new-tokens", type=int, help="The longest answer, in tokens.  [default: 200]")
@@ -75,7 +75,7 @@ def run(source: str, output: str, overwrite: bool, resume: bool, **flags: Any) -
 
 
 def _table(source: str, image_col: str | None, prompt_col: str | None) -> Table:
-    from sparkvlm.cli import folders, lists, parquet
+    from sparkvlm.jobs.inputs import folders, lists, parquet
 
     path = Path(source)
     if source.rstrip("/").lower().endswith(".parquet") and (sources.is_uri(source) or path.exists()):

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from sparkvlm._contracts import Array
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.graphs import quantise
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.graphs.weights import Dense, Weights

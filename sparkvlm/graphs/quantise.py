@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sparkvlm._contracts import Array
+from sparkvlm.core.decoding import Array
 
 BLOCK = 32
 _SIGNS = 0x4D1F_86B3  # arbitrary; without them a block's mean would pile up in one channel

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from onnx import TensorProto, helper
 
-from sparkvlm._contracts import Array
+from sparkvlm.core.decoding import Array
 
 _ALIGNMENT = 4096  # a page, so that a runtime can map each tensor in place
 

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sparkvlm._contracts import Array
+from sparkvlm.core.decoding import Array
 
 _CHUNK_VALUES = 1 << 22  # bounds the memory that converting one tensor takes
 

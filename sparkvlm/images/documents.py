@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, from_file

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from PIL import Image, ImageFile
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 
 # Only these decoders ever see a row's bytes. Some of Pillow's others run outside programs.
 _SIGNATURES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sparkvlm._ahead import map_ahead
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images.documents import Document
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import origin_of

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats
 from sparkvlm.images.colour import to_rgb
 from sparkvlm.images.limits import Limits

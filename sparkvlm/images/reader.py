@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 from sparkvlm.images import sources
 from sparkvlm.images.documents import Document, Paging
 from sparkvlm.images.limits import Limits

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats, web
 from sparkvlm.images.limits import Limits
 

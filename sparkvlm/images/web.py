@@ -15,8 +15,8 @@ import urllib3
 from urllib3 import exceptions
 from urllib3.util import Url
 
-from sparkvlm._errors import RowError
-from sparkvlm._version import __version__
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.version import __version__
 from sparkvlm.images.limits import Limits
 
 _REDIRECTS = 5

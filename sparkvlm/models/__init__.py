@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.family import Family

@@ -10,8 +10,8 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-from sparkvlm._contracts import Array
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import CheckpointError
 
 SIDE_TENSORS = "side.tensors"
 ASSET_NAMES = (

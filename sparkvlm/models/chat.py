@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from sparkvlm._errors import RowError
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.piece import Piece
 from sparkvlm.models.assets import Assets
-from sparkvlm.models.tokenizer import Piece
 
 # The template sees these stand-ins and never the user's text, which is put in afterwards.
 _SYSTEM, _QUESTION = "\ue000", "\ue001"

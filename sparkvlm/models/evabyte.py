@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sparkvlm._contracts import Array, CacheRule, Tensors
-from sparkvlm._errors import CheckpointError
+from sparkvlm.core.decoding import Array, CacheRule, Tensors
+from sparkvlm.core.errors import CheckpointError
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Weights
 from sparkvlm.images import bare_jpeg
@@ -18,7 +19,7 @@ from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import Answer, ImageOptions, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama
-from sparkvlm.models.tokenizer import AddedToken, Piece, Tokenizer
+from sparkvlm.models.tokenizer import AddedToken, Tokenizer
 
 _DEFAULTS = {
     "vocab_size": 320,

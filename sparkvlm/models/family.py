@@ -11,14 +11,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkvlm._contracts import Array, CacheRule, CacheShape, Tensors
-from sparkvlm._errors import RowError
+from sparkvlm.core.decoding import Array, CacheRule, CacheShape, Tensors
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Weights
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
-from sparkvlm.models.tokenizer import JsonTokenizer, Piece, Tokenizer
+from sparkvlm.models.tokenizer import JsonTokenizer, Tokenizer
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sparkvlm._contracts import CacheShape, Tensors
-from sparkvlm._errors import RowError
+from sparkvlm.core.decoding import CacheShape, Tensors
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Dense
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import Family, ImageOptions, Prompt
 from sparkvlm.models.layers import mlp, output_head
-from sparkvlm.models.tokenizer import Piece
 
 
 class Gpt2(Family):

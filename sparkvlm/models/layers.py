@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkvlm._contracts import Array, CacheShape, Tensors
+from sparkvlm.core.decoding import Array, CacheShape, Tensors
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Dense
 from sparkvlm.models.assets import require

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sparkvlm._contracts import Array, CacheRule, Tensors
-from sparkvlm._errors import CheckpointError, RowError
+from sparkvlm.core.decoding import Array, CacheRule, Tensors
+from sparkvlm.core.errors import CheckpointError, RowError
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama, frequencies, mlp, output_head, rope_config, rotation, vit_layer
-from sparkvlm.models.tokenizer import Piece
 
 # The publisher's code fixes the tower as CLIP ViT-L/14, and its configs do not describe it.
 _CLIP = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sparkvlm._contracts import Array
+from sparkvlm.core.decoding import Array
 from sparkvlm.images.picture import Picture
 
 NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sparkvlm._contracts import Array, Tensors
-from sparkvlm._errors import RowError
+from sparkvlm.core.decoding import Array, Tensors
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Dense
 from sparkvlm.images.picture import Picture, Size
@@ -18,7 +19,6 @@ from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily
 from sparkvlm.models.layers import Llama, frequencies, mlp, output_head, rope_config, rotation
-from sparkvlm.models.tokenizer import Piece
 
 _VISION_DEFAULTS = {
     "depth": 32,

@@ -6,14 +6,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sparkvlm._contracts import Tensors
+from sparkvlm.core.decoding import Tensors
+from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama, output_head, vit_layer
-from sparkvlm.models.tokenizer import Piece
 
 # Published configs leave out what equals transformers' defaults.
 _VISION_DEFAULTS = {

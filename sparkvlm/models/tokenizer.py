@@ -12,15 +12,8 @@ from typing import Any
 
 import tokenizers
 
+from sparkvlm.core.piece import Piece
 from sparkvlm.models.assets import Assets
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A stretch of a prompt. Only in markup do special-token strings count as special tokens."""
-
-    text: str
-    markup: bool
 
 
 @dataclass(frozen=True)

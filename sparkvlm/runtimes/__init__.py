@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from sparkvlm._contracts import CacheShape, Decoder, Encoder, Shelf
+from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, Shelf
 
 ENGINES = ("onnx", "openvino")
 

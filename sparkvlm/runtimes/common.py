@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from sparkvlm._contracts import Array, Feed
+from sparkvlm.core.decoding import Array, Feed
 
 
 def read_graph(path: Path) -> onnx.ModelProto:

@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
-from sparkvlm.views import page
-from sparkvlm.views.entries import Entry
+from sparkvlm.review import page
+from sparkvlm.review.entries import Entry
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from sparkvlm import _hardware
+from sparkvlm.backends import hardware
 
 # Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
 ARROW_BATCH_ROWS = 32
@@ -66,10 +66,10 @@ def start(
         # Under spark-submit the JVM is there already, and has its master.
         if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:
             cores = extra.get("spark.driver.cores", "*")
-            master = f"local[{_hardware.cores() if cores == '*' else cores}]"
+            master = f"local[{hardware.cores() if cores == '*' else cores}]"
         if local := re.fullmatch(r"local\[(\d+|\*)\]", master or ""):
-            cpus = _hardware.cores() if local[1] == "*" else int(local[1])
-            settings["spark.task.cpus"] = str(_hardware.threads_per_worker(cpus))
+            cpus = hardware.cores() if local[1] == "*" else int(local[1])
+            settings["spark.task.cpus"] = str(hardware.threads_per_worker(cpus))
         if master:
             builder = builder.master(master)
         if master and master.startswith("local"):

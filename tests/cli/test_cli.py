@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import sparkvlm
 from sparkvlm.cli import main
-from sparkvlm.cli.lists import list_table
+from sparkvlm.jobs.inputs.lists import list_table
 from tests.spark.helpers import images
 from tests.support import EXAMPLES, checkpoint, child_environment, document, one, serving, tiny
 
@@ -213,8 +213,8 @@ def test_convert_makes_a_bundle_that_loads_anywhere(tmp_path):
 
 def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    monkeypatch.setattr("sparkvlm._hardware.cores", lambda: 8)
-    monkeypatch.setattr("sparkvlm._hardware.free_memory", lambda: 6e9)
+    monkeypatch.setattr("sparkvlm.backends.hardware.cores", lambda: 8)
+    monkeypatch.setattr("sparkvlm.backends.hardware.free_memory", lambda: 6e9)
     said = invoke("doctor", "--task-cpus", 1, ok=False)
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparkvlm
-from sparkvlm.models.tokenizer import Piece
+from sparkvlm.core.piece import Piece
 from tests.models.test_reference import input_ids
 from tests.support import TINY, VISION, edited_checkpoint, one, picture, reference, tiny
 

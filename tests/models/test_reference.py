@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import sparkvlm
-from sparkvlm._options import Options
-from sparkvlm._prompts import build_prompt, open_pictures
+from sparkvlm.backends.generator.prompts import build_prompt, open_pictures
+from sparkvlm.backends.options import Options
 from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
 
 REAL = [pytest.param(family, marks=pytest.mark.real_weights) for family in ("smolvlm", "gpt2")]

@@ -9,7 +9,7 @@ from sparkvlm.bundles.source import Source
 from sparkvlm.runtimes.ort import runtime
 from sparkvlm.runtimes.ort.device_batch import DeviceBatch
 from sparkvlm.runtimes.ort.lowering import Lowering
-from sparkvlm.spark.deploy import task_gpu
+from sparkvlm.spark.shipping.deploy import task_gpu
 from tests.support import cases, checkpoint, tiny
 
 CASES = cases("qwen2vl")

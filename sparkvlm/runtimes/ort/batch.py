@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from sparkvlm._contracts import SHORT_FEED, Array, CacheShape, Feed
+from sparkvlm.core.decoding import SHORT_FEED, Array, CacheShape, Feed
 from sparkvlm.runtimes.common import lazy_zeros, pack, unpack
 
 _CAPACITY_STEP = 64

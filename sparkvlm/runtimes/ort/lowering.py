@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from sparkvlm._contracts import Array, CacheShape
+from sparkvlm.core.decoding import Array, CacheShape
 from sparkvlm.runtimes.common import attributes
 
 _MICROSOFT = "com.microsoft"

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Shelf, Tensors
+from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Shelf, Tensors
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
 from sparkvlm.runtimes.ort.device_batch import DeviceBatch

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import openvino as ov
 
-from sparkvlm._contracts import Array, CacheShape, Feed
+from sparkvlm.core.decoding import Array, CacheShape, Feed
 from sparkvlm.runtimes.common import lazy_zeros, pack, unpack
 
 

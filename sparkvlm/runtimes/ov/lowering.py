@@ -10,7 +10,7 @@ import openvino as ov
 import openvino.opset13 as op
 from onnx import helper
 
-from sparkvlm._contracts import CacheShape
+from sparkvlm.core.decoding import CacheShape
 from sparkvlm.runtimes.common import attributes, map_tensors, read_graph
 from sparkvlm.runtimes.ov.paged import paged_attention
 

@@ -13,7 +13,7 @@ from openvino._offline_transformations import paged_attention_transformation
 from openvino.op import _PagedAttentionExtension
 from openvino.op.util import Variable, VariableInfo
 
-from sparkvlm._contracts import CacheShape
+from sparkvlm.core.decoding import CacheShape
 
 Node = Any
 _KEY_CACHE, _VALUE_CACHE, _SCALE = 3, 4, 9  # places among the operator's inputs

@@ -9,7 +9,7 @@ from typing import Any
 
 import openvino as ov
 
-from sparkvlm._contracts import Array, Batch, CacheShape, Decoder, Encoder, Tensors
+from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Tensors
 from sparkvlm.runtimes.ov.batch import PagedBatch
 from sparkvlm.runtimes.ov.device_batch import DeviceBatch
 from sparkvlm.runtimes.ov.lowering import Lowering

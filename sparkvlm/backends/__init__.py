@@ -1,0 +1,1 @@
+"""Private. `Model`, and the backends that answer for it."""

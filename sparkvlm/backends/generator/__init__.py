@@ -1,0 +1,1 @@
+"""Private. The backend that runs a language model on this machine."""

@@ -1,0 +1,1 @@
+"""Private. Requests, results, errors, options and protocols: what every layer shares."""

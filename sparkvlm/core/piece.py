@@ -1,0 +1,11 @@
+"""Keeps what a user wrote apart from a prompt's markup."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of a prompt. Only in markup do special-token strings count as special tokens."""
+
+    text: str
+    markup: bool

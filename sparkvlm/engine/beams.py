@@ -1,0 +1,76 @@
+"""Beam search, as transformers does it with its default length penalty and stopping rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkvlm.core.decoding import Array
+from sparkvlm.engine.protocols import Outcome, Steps, together
+from sparkvlm.engine.sampling import Rules, log_total, no_token_left
+from sparkvlm.engine.sequence import Track
+
+
+@dataclass(frozen=True)
+class _Beam:
+    track: Track  # holds all but the last of `produced`, until that is fed
+    produced: tuple[int, ...] = ()
+    score: float = 0.0  # after the rules
+    logprob: float = 0.0  # before them
+
+    @property
+    def mean(self) -> float:
+        return self.score / len(self.produced)
+
+
+def beam_search(tracks: Sequence[Track], rules: Rules, vocab_size: int) -> Steps[Outcome]:
+    width = len(tracks)
+    beams, logits = [_Beam(tracks[0])], [(yield from tracks[0].prefill())]
+    finished: list[_Beam] = []
+    while True:
+        lines = [item[0, :vocab_size] for item in logits]
+        candidates = _extend(beams, lines, rules, width * max(2, 1 + len(rules.stop_ids)))
+        beams = []
+        for rank, beam in enumerate(candidates):
+            if rules.stops(beam.produced) or len(beam.produced) == rules.max_new_tokens:
+                finished += [beam] if rank < width else []
+            elif len(beams) < width:
+                beams.append(beam)
+        finished = sorted(finished, key=lambda beam: -beam.mean)[:width]
+        if not beams or (len(finished) == width and beams[0].mean <= finished[-1].mean):
+            break
+        beams = _on_own_tracks(beams, tracks)
+        logits = yield from together([beam.track.feed(beam.produced[-1:]) for beam in beams])
+    if not finished:
+        raise no_token_left()
+    best = finished[0]
+    reason = "stop" if rules.stops(best.produced) else "length"
+    return Outcome(best.produced, reason, best.logprob / len(best.produced))
+
+
+def _extend(beams: list[_Beam], logits: list[Array], rules: Rules, count: int) -> list[_Beam]:
+    """The best `count` ways to add a token to a beam, best first."""
+    candidates = []
+    for beam, line in zip(beams, logits, strict=True):
+        logprobs = line - log_total(line)
+        scores = rules.apply(logprobs, beam.track.tokens, len(beam.produced))
+        for token in np.argpartition(-scores, min(count, len(scores) - 1))[:count].tolist():
+            if scores[token] > -np.inf:
+                sums = beam.score + float(scores[token]), beam.logprob + float(logprobs[token])
+                candidates.append(_Beam(beam.track, (*beam.produced, token), *sums))
+    return sorted(candidates, key=lambda beam: -beam.score)[:count]
+
+
+def _on_own_tracks(beams: list[_Beam], tracks: Sequence[Track]) -> list[_Beam]:
+    """A parent's first child keeps its track. The others copy it onto one whose beam has died."""
+    spare = [track for track in tracks if all(beam.track is not track for beam in beams)]
+    placed: list[_Beam] = []
+    for beam in beams:
+        track = beam.track
+        if any(other.track is track for other in placed):
+            track = spare.pop()
+            track.become(beam.track)
+        placed.append(_Beam(track, beam.produced, beam.score, beam.logprob))
+    return placed

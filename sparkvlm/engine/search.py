@@ -1,0 +1,55 @@
+"""Greedy and sampled decoding."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sparkvlm.engine.protocols import Outcome, Steps
+from sparkvlm.engine.sampling import Rules, Sampler, log_total
+from sparkvlm.engine.sequence import Track
+
+if TYPE_CHECKING:
+    from sparkvlm.engine.grammar import Constraint
+
+
+def decode(
+    track: Track,
+    rules: Rules,
+    sampler: Sampler,
+    vocab_size: int,
+    guess: bool = False,
+    constraint: Constraint | None = None,
+) -> Steps[Outcome]:
+    """Tokens that can be foreseen are fed along with the one just picked.
+
+    They are those that the constraint forces or, with `guess`, those that the model's further output
+    heads propose. Each is kept only if it is then picked in the ordinary way, so the answer is the
+    same, in fewer steps.
+    """
+    logits = yield from track.prefill()
+    history = list(track.tokens)
+    produced: list[int] = []
+    ahead: list[int] = []
+    logprobs: list[float] = []  # of the tokens that the model was free to choose
+    forced = list(constraint.forced()) if constraint else []
+    while True:
+        for right, line in enumerate(logits):
+            heads = line.reshape(-1, vocab_size)
+            scores = rules.apply(heads[0], history, len(produced))
+            token = sampler.pick(constraint.mask(scores) if constraint else scores)
+            logprobs += [] if forced else [float(heads[0, token]) - log_total(heads[0])]
+            produced.append(token)
+            history.append(token)
+            stopped = rules.stops(produced)
+            if constraint and not stopped:
+                constraint.accept(token)
+                stopped = constraint.finished
+            if stopped or len(produced) == rules.max_new_tokens:
+                return Outcome(produced, "stop" if stopped else "length", sum(logprobs) / max(1, len(logprobs)))
+            forced = list(constraint.forced()) if constraint else []
+            if ahead[right : right + 1] != [token]:
+                break
+        track.take_back(len(ahead) - right)
+        ahead = forced or (heads[1:].argmax(axis=1).tolist() if guess else [])
+        ahead = ahead[: min(track.room, rules.max_new_tokens - len(produced)) - 1]
+        logits = yield from track.feed([token, *ahead], keep=1 + len(ahead))

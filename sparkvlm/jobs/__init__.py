@@ -1,0 +1,1 @@
+"""Private. Inputs, output columns and the step loop, which Spark and the in-process runner both drive."""

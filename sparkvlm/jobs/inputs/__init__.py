@@ -1,0 +1,1 @@
+"""Private. The command's inputs: folders, lists and Parquet tables."""

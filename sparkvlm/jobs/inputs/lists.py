@@ -1,0 +1,111 @@
+"""Reads a CSV, TSV or JSON Lines list of images, as spreadsheets save it."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import hashlib
+import io
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from sparkvlm.images import sources
+from sparkvlm.jobs.inputs import headers
+from sparkvlm.jobs.plan import IMAGE, PROMPT, Table
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_TITLE_ROWS = 10  # how far down the header may be
+
+
+def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Table:
+    text = _text(path)
+    records = _delimited(text, path, image_col) if path.suffix.lower() in (".csv", ".tsv") else _json_lines(text, path)
+    if not records:
+        raise ValueError(f"{path} has no rows. Add a row for each image.")
+    names = list(dict.fromkeys(name for record in records for name in record))
+    image = headers.require(names, image_col, headers.PATH_NAMES, "--image-col")
+    prompt = headers.prompt_column(names, prompt_col)
+    others = headers.output_names(name for name in names if name != image)
+    rows, seen = [], Counter[str]()
+    for record in records:
+        reference = (record.get(image) or "").strip()
+        row = {shown: record.get(name) for shown, name in others.items()}
+        # By content, so that a list can be sorted or added to between a run and its resumption.
+        digest = hashlib.sha256(json.dumps([reference, row], sort_keys=True).encode()).hexdigest()[:16]
+        seen[digest] += 1
+        row.update({"row_id": f"{digest}-{seen[digest]}", "path": _shown(reference, path), IMAGE: reference})
+        rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
+    return Table("row_id", ["row_id", "path", *others], len(rows), rows, roots=[str(path.absolute().parent)])
+
+
+def _shown(reference: str, listing: Path) -> str:
+    origin = sources.origin_of(reference)
+    relative = reference and origin == reference and not sources.is_uri(reference)
+    return str(listing.absolute().parent / sources.local_path(reference)) if relative else origin
+
+
+def _text(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path} is not UTF-8 (line {line}). Save it as 'CSV UTF-8'.") from None
+
+
+def _json_lines(text: str, path: Path) -> list[dict[str, Any]]:
+    records = []
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            items = json.loads(line).items()
+        except (json.JSONDecodeError, AttributeError):
+            raise ValueError(f"Line {number} of {path} is not a JSON object. Put one object on each line.") from None
+        records.append({key: _as_text(value) for key, value in items})
+    return records
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="replace").decode()
+
+
+def _delimited(text: str, path: Path, image_col: str | None) -> list[dict[str, Any]]:
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))  # a cell may hold base64
+    # The delimiter is the one under which an early row names the image column.
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            early = (row for _, row in zip(range(_TITLE_ROWS), reader, strict=False))
+            header = next((row for row in early if _is_header(row, image_col)), None)
+        except csv.Error:
+            continue
+        if header is not None:
+            return _body(reader, [name.strip() for name in header], path)
+    wanted = repr(image_col) if image_col else "path, url, file or image"
+    raise ValueError(f"{path} has no header row with a column named {wanted}. Add one, or pass --image-col.")
+
+
+def _is_header(row: list[str], image_col: str | None) -> bool:
+    whole = [cell for cell in row if not set(cell) & set(",;\t|")]  # a cell with one was split wrongly
+    return headers.find(whole, image_col, headers.PATH_NAMES) is not None
+
+
+def _body(reader: Any, header: list[str], path: Path) -> list[dict[str, Any]]:
+    if repeated := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
+        raise ValueError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
+    records = []
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row[len(header) :]):
+                raise csv.Error("more cells than the header has; put quotes around text that holds the delimiter")
+            if any(cell.strip() for cell in row):
+                records.append({name: cell or None for name, cell in zip(header, row, strict=False) if name})
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} of {path} cannot be read: {error}.") from None
+    return records

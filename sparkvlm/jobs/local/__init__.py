@@ -1,0 +1,1 @@
+"""Private. The in-process runner."""

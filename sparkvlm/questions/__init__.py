@@ -1,0 +1,1 @@
+"""Private. What to ask, and what came back. Knows no family, runtime or server."""

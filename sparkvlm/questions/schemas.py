@@ -1,0 +1,208 @@
+"""An output schema in its two forms: the JSON Schema that decoding follows, and the column's Spark type."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sparkvlm.questions import ddl
+
+SparkType = Any  # Spark's JSON form: a name, or a dict for a struct, array or map
+_EXACT = "x-sparkType"  # keeps a DDL type that JSON Schema has no word for
+_FIRST_YEAR, _LAST_YEAR = 1678, 2261  # what pandas, and so a UDF, can carry as a timestamp
+_BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
+_SIMPLE = {"string": "string", "integer": "long", "number": "double", "boolean": "boolean"}
+_FORMATS = {"date": "date", "date-time": "timestamp"}
+_OF_VALUE = {str: "string", int: "long", float: "double", bool: "boolean"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    json_schema: dict[str, Any]
+    spark_type: dict[str, Any]
+
+    @classmethod
+    def of(cls, given: Any) -> Schema:
+        root = as_json_schema(given)
+        if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
+            raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
+        closed, kind = _walk(root, root, "the root", ())
+        if not (isinstance(kind, dict) and kind["type"] == "struct"):
+            raise _unsupported("the root", "it is not an object with properties")
+        return cls(closed, kind)
+
+    def parse(self, text: str) -> Any:
+        """Raise ValueError for a value that has the right shape but no column can hold."""
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False).encode()  # an escape can spell half a surrogate pair
+        typed(value, self.spark_type)
+        return value
+
+
+def as_json_schema(given: Any) -> dict[str, Any]:
+    """From a JSON Schema (a dict or its text), a DDL string, a StructType or a Pydantic model."""
+    if hasattr(given, "model_json_schema"):
+        return _from_pydantic(given)
+    if hasattr(given, "__fields__") and hasattr(given, "schema"):  # Pydantic 1
+        return given.schema()
+    if hasattr(given, "jsonValue"):
+        return _from_spark(given.jsonValue())
+    if isinstance(given, Mapping):
+        return dict(given)
+    if not isinstance(given, str):
+        raise ValueError(f"A schema is a JSON Schema, a DDL string, a StructType or a Pydantic model, not {given!r}.")
+    try:
+        return json.loads(given) if given.lstrip().startswith("{") else _from_spark(ddl.parse(given))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"The schema is not valid JSON: {error}.") from None
+
+
+def typed(value: Any, kind: SparkType) -> Any:
+    """The parsed value with Python's own types for dates and times."""
+    if value is None:
+        return None
+    if isinstance(kind, dict):
+        if kind["type"] == "struct":
+            return {item["name"]: typed(value.get(item["name"]), item["type"]) for item in kind["fields"]}
+        if kind["type"] == "array":
+            return [typed(item, kind["elementType"]) for item in value]
+        return {key: typed(item, kind["valueType"]) for key, item in value.items()}
+    if kind in ("float", "double"):
+        return float(str(value))  # by way of text, a huge integer becomes infinity and not an exception
+    if kind.startswith("decimal"):
+        return decimal.Decimal(str(value))
+    if kind == "date":
+        return datetime.date.fromisoformat(value)
+    if kind == "timestamp":
+        moment = datetime.datetime.fromisoformat(value.replace("Z", "+00:00"))
+        if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
+            raise ValueError(f"the year {moment.year} is outside {_FIRST_YEAR} to {_LAST_YEAR}")
+        return moment.astimezone(datetime.timezone.utc)
+    return value
+
+
+def _from_pydantic(model: Any) -> dict[str, Any]:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> dict[str, Any]:
+            """Pydantic's own is a number or a string, which no column is."""
+            digits, places = schema.get("max_digits"), schema.get("decimal_places")
+            kind = _from_spark("double" if places is None else f"decimal({digits or 18},{places})")
+            bounds = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+            return {**kind, **{word: float(schema[key]) for key, word in bounds.items() if key in schema}}
+
+    return model.model_json_schema(schema_generator=Generator)
+
+
+def _from_spark(kind: SparkType) -> dict[str, Any]:
+    if isinstance(kind, dict) and kind["type"] == "struct":
+        properties = {item["name"]: _from_spark(item["type"]) for item in kind["fields"]}
+        if len(properties) < len(kind["fields"]):
+            raise ValueError("The schema has two fields of one name. Rename one.")
+        return {"type": "object", "properties": properties, "required": list(properties)}
+    if isinstance(kind, dict) and kind["type"] == "array":
+        return {"type": "array", "items": _from_spark(kind["elementType"])}
+    if isinstance(kind, dict) and kind.get("keyType") == "string":
+        return {"type": "object", "additionalProperties": _from_spark(kind["valueType"])}
+    name = str(kind)
+    if name in _BITS:
+        return {"type": "integer", _EXACT: name}
+    if name in ("float", "double"):
+        return {"type": "number", _EXACT: name}
+    if name in ("string", "boolean"):
+        return {"type": name}
+    if name in _FORMATS.values():
+        return {"type": "string", "format": "date" if name == "date" else "date-time"}
+    if sized := re.fullmatch(r"(?:var)?char\((\d+)\)", name):
+        return {"type": "string", "maxLength": int(sized[1])}
+    if sized := re.fullmatch(r"decimal(?:\((\d+)(?:,(\d+))?\))?", name):
+        digits, places = int(sized[1] or 10), int(sized[2] or 0)
+        limit = 10 ** min(digits - places, 15)  # the grammar compares as doubles
+        bounds = {"exclusiveMinimum": -limit, "exclusiveMaximum": limit, "multipleOf": float(f"1e-{places}")}
+        return {"type": "number", **bounds, _EXACT: f"decimal({digits},{places})"}
+    raise ValueError(
+        f"The output schema's type {name} is not supported. Use STRING, a number, BOOLEAN, DATE or TIMESTAMP."
+    )
+
+
+def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -> tuple[dict[str, Any], SparkType]:
+    """Return the node with references resolved and objects closed, and its Spark type."""
+    if not isinstance(node, Mapping):
+        raise _unsupported(at, "it has no type")
+    node = {key: value for key, value in node.items() if key not in ("$defs", "definitions", "$schema", "$id")}
+    if len(node.get("allOf", ())) == 1:
+        node = {**node.pop("allOf")[0], **node}
+    if reference := node.pop("$ref", None):
+        return _walk({**_resolve(root, reference, at, above), **node}, root, at, (*above, reference))
+    if union := next((key for key in ("anyOf", "oneOf") if key in node), None):
+        branches = [(item, None) if item == {"type": "null"} else _walk(item, root, at, above) for item in node[union]]
+        return {**node, union: [branch for branch, _ in branches]}, _common([kind for _, kind in branches], at)
+    if "enum" in node or "const" in node:
+        values = node.get("enum", [node.get("const")])
+        return node, _common([_OF_VALUE.get(type(value), "?") for value in values if value is not None], at)
+    names = [
+        name
+        for name in ([node.get("type")] if not isinstance(node.get("type"), list) else node["type"])
+        if name != "null"
+    ]
+    name = "object" if names == [None] and "properties" in node else names[0] if len(names) == 1 else None
+    if name == "object":
+        return _object({"type": "object", **node}, root, at, above)
+    if name == "array":
+        items, kind = _walk(node.get("items"), root, f"{at}[]", above)
+        return {**node, "items": items}, {"type": "array", "elementType": kind, "containsNull": True}
+    if name not in _SIMPLE:
+        raise _unsupported(at, "it has no single type")
+    kind = node.pop(_EXACT, None) or (name == "string" and _FORMATS.get(node.get("format", ""))) or _SIMPLE[name]
+    if kind in _BITS:  # a larger number would not fit its column
+        limit = min(2 ** (_BITS[kind] - 1), 2**53) - 1
+        node.update(minimum=max(node.get("minimum", -limit), -limit), maximum=min(node.get("maximum", limit), limit))
+    if kind == "timestamp":  # the one spelling that every reader takes
+        node.setdefault("pattern", r"^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(Z|[+-](0\d|1[0-4]):\d\d)$")
+    return node, kind
+
+
+def _object(
+    node: dict[str, Any], root: Mapping[str, Any], at: str, above: tuple[str, ...]
+) -> tuple[dict[str, Any], SparkType]:
+    if not node.get("properties"):
+        values, kind = _walk(node.get("additionalProperties"), root, f"the values of {at}", above)
+        spark = {"type": "map", "keyType": "string", "valueType": kind, "valueContainsNull": True}
+        return {**node, "additionalProperties": values}, spark
+    walked = {name: _walk(item, root, repr(name), above) for name, item in node["properties"].items()}
+    fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, (_, kind) in walked.items()]
+    # A struct has no place for further keys, so none may be written.
+    closed = {**node, "properties": {name: item for name, (item, _) in walked.items()}, "additionalProperties": False}
+    return closed, {"type": "struct", "fields": fields}
+
+
+def _resolve(root: Mapping[str, Any], reference: str, at: str, above: tuple[str, ...]) -> Mapping[str, Any]:
+    if reference in above or not reference.startswith("#/"):
+        raise _unsupported(at, "it refers to itself or to another document")
+    try:
+        for part in reference.split("/")[1:]:
+            root = root[part]
+    except (KeyError, TypeError):
+        raise _unsupported(at, f"{reference} is not defined") from None
+    return root
+
+
+def _common(kinds: list[SparkType], at: str) -> SparkType:
+    first, *others = [kind for kind in kinds if kind is not None] or ["?"]
+    if all(kind in ("long", "double") for kind in (first, *others)) and "double" in (first, *others):
+        return "double"
+    if first == "?" or any(kind != first for kind in others):
+        raise _unsupported(at, "it has no single type")
+    return first
+
+
+def _unsupported(at: str, reason: str) -> ValueError:
+    return ValueError(
+        f"The output schema is not supported at {at}: {reason}. Each field needs one type that a column can hold."
+    )

@@ -1,0 +1,1 @@
+"""Private. Gets a model to the executors."""

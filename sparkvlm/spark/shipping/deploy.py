@@ -1,0 +1,137 @@
+"""Settles, once for a job, which bundle and runtime every executor uses, and finds them there."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pyspark import TaskContext
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import BooleanType
+
+from sparkvlm.backends import hardware
+from sparkvlm.backends.model import Model
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.bundles.source import Source
+from sparkvlm.spark.session import ARROW_BATCH_ROWS, is_connect, is_local, task_slots
+from sparkvlm.spark.shipping.shipment import Shipment, ship
+from sparkvlm.spark.udf.remote import remote_udf
+
+_MODELS_KEPT = 2  # a reused worker may serve a notebook that tries one model after another
+_PROBES = 16
+_SAFE_BATCH_ROWS = 256  # of 8 MB each
+_models: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
+_fast_int8: weakref.WeakKeyDictionary[SparkSession, bool] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A model and how to run it, as the user put it."""
+
+    source: Source
+    engine: str = "auto"
+    precision: str = "auto"
+    device: str = "cpu"
+    threads: int | None = None
+    shipping: str = "auto"
+
+    def bundle(self, spark: SparkSession | None) -> Bundle:
+        """Without a session, for this machine."""
+        hardware.choose_engine(self.engine, self.device)
+        hardware.check_threads(self.threads)
+
+        def fast_int8() -> bool:
+            if spark is None or is_local(spark):
+                return hardware.has_fast_int8()
+            if spark not in _fast_int8:
+                count = min(task_slots(spark) or 2, _PROBES)
+                probes = spark.range(count, numPartitions=count).select(
+                    remote_udf(_probe, BooleanType())(F.struct("id"))
+                )
+                _fast_int8[spark] = all(row[0] for row in probes.collect())
+            return _fast_int8[spark]
+
+        return self.source.bundle(hardware.choose_precision(self.precision, self.source, self.device, fast_int8))
+
+    def deploy(self, spark: SparkSession | None) -> tuple[Deployed, list[Any]]:
+        """Return what a task needs to open the model, and the broadcasts that go with it."""
+        bundle = self.bundle(spark)
+        here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
+        shipment, broadcasts = here if spark is None else ship(spark, bundle, self.shipping)
+        return Deployed(
+            shipment, hardware.choose_engine(self.engine, self.device), self.device, self.threads
+        ), broadcasts
+
+
+@dataclass(frozen=True)
+class Deployed:
+    shipment: Shipment
+    engine: str
+    device: str
+    threads: int | None
+
+    def model(self, broadcasts: Sequence[Any]) -> Model:
+        """Load it, unless this process has already."""
+        context = TaskContext.get()
+        threads = self.threads or (max(1, int(context.cpus())) if context else hardware.cores())
+        gpu = task_gpu(context) if context and self.device != "cpu" else 0
+        key = (self.shipment.manifest.digest, self.engine, self.device, threads, gpu)
+        if key not in _models:
+            while len(_models) >= _MODELS_KEPT:
+                _models.popitem(last=False)
+            _models[key] = Model(self.shipment.open(broadcasts), self.engine, self.device, threads, gpu)
+        _models.move_to_end(key)
+        return _models[key]
+
+
+def task_gpu(context: TaskContext) -> int:
+    """The index of the GPU that Spark gave this task; the first, where Spark does not schedule GPUs."""
+    resource = context.resources().get("gpu")
+    if resource is None or not resource.addresses:
+        return 0
+    # Some platforms also hide the other GPUs, which renumbers ours.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return visible.index(resource.addresses[0]) if resource.addresses[0] in visible else int(resource.addresses[0])
+
+
+def _probe(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+    return (pd.Series([hardware.has_fast_int8()] * len(frame)) for frame in frames)
+
+
+def warn_of_large_batches(spark: SparkSession) -> None:
+    """The overflow would come in the JVM, before any code of ours could prevent it."""
+    prefix = "spark.sql.execution.arrow."
+    try:
+        rows = int(spark.conf.get(prefix + "maxRecordsPerBatch") or 0)
+    except PySparkException:  # a serverless session hides the setting, and looks after it
+        return
+    if not 0 < rows <= _SAFE_BATCH_ROWS and spark.version.startswith("3."):  # Spark 4 caps a batch's bytes
+        warnings.warn(
+            f"{prefix}maxRecordsPerBatch is {rows}, and that many images can overflow an Arrow batch's 2 GiB. "
+            f'Call spark.conf.set("{prefix}maxRecordsPerBatch", {ARROW_BATCH_ROWS}).',
+            stacklevel=5,
+        )
+
+
+def warn_of_idle_cores(df: DataFrame) -> None:
+    spark = df.sparkSession
+    if is_connect(spark) or df.isStreaming or (slots := task_slots(spark) or 1) == 1:
+        return
+    execution = df._jdf.queryExecution()
+    # Counting the partitions of a plan that shuffles would run the shuffle.
+    if any(word in execution.executedPlan().toString() for word in ("Exchange", "AdaptiveSparkPlan", "Limit")):
+        return
+    if 0 < (count := execution.toRdd().getNumPartitions()) < slots:
+        warnings.warn(
+            f"The table has {count} partition(s) for {slots} workers, so the others will stand idle. "
+            f"Call setNumPartitions({slots}) on the annotator.",
+            stacklevel=5,
+        )

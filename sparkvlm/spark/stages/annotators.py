@@ -1,0 +1,144 @@
+"""One annotator for each family: its default model, and the Params that only it has."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, ClassVar
+
+from sparkvlm.models import DEFAULT_MODEL
+from sparkvlm.models.evabyte import EvaByte
+from sparkvlm.models.gpt2 import Gpt2
+from sparkvlm.models.phi3v import Phi3V
+from sparkvlm.models.qwen2vl import Qwen2Vl
+from sparkvlm.models.smolvlm import SmolVlm
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.stages.generator import Generator
+from sparkvlm.spark.stages.params import Setting, boolean, integer, number, numbers, one_of, refused, string
+from sparkvlm.spark.udf.worker import Display
+
+_PUBLIC = "sparkvlm.annotator"
+_ZERO_SHOT = "it belongs to zero-shot classifiers"
+
+
+class VisionGenerator(Generator):
+    _reads: ClassVar[tuple[str, ...]] = (A.IMAGE,)
+
+    imageDetail = Setting("How many pixels the model sees", one_of("auto", "reference", "low"), "auto", "image_detail")
+    maxImageTokens = Setting("The most tokens that one image takes", integer, option="max_image_tokens")
+    maxImagePixels = Setting("A larger image is refused from its header", integer, option="max_image_pixels")
+    maxImages = Setting("The most images in one row", integer, option="max_images")
+
+    # These have no defaults, so that the checkpoint's values hold until one is set.
+    doResize = Setting("Whether to resize", boolean, image_key="do_resize")
+    size = Setting("The longest edge to resize to", integer, image_key="size")
+    resample = Setting("Pillow's number for the resizing filter", integer, image_key="resample")
+    doRescale = Setting("Whether to multiply by rescaleFactor", boolean, image_key="do_rescale")
+    rescaleFactor = Setting("From bytes to the unit range", number, image_key="rescale_factor")
+    doNormalize = Setting("Whether to apply imageMean and imageStd", boolean, image_key="do_normalize")
+    imageMean = Setting("Subtracted from red, green and blue", numbers, image_key="image_mean")
+    imageStd = Setting("Divides red, green and blue", numbers, image_key="image_std")
+
+    featureExtractorType = refused("the checkpoint decides it")
+    candidateLabels = refused(_ZERO_SHOT)
+    contradictionIdParam = refused(_ZERO_SHOT)
+    entailmentIdParam = refused(_ZERO_SHOT)
+    maxSentenceSize = refused("maxInputLength limits the prompt")
+
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        keywords = super()._keywords(family)
+        if "size" in keywords["preprocessor"]:
+            keywords["preprocessor"]["size"] = {"longest_edge": self._value("size")}
+        return {**keywords, "max_image_bytes": sys.maxsize}  # that limit is the assembler's
+
+
+class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
+    """Answers questions about images with SmolVLM or SmolVLM2."""
+
+    _family = SmolVlm
+    _default_model = DEFAULT_MODEL
+    _other_defaults = (("temperature", 0.6), ("topK", -1), ("topP", 0.9))
+
+    doImageSplitting = Setting("Whether to cut an image into tiles", boolean, image_key="do_image_splitting")
+    imageToken = Setting("The image token's id; must match the checkpoint", integer)
+    numVisionTokens = Setting("Tokens for each tile; must match the checkpoint", integer)
+    maxImageSize = Setting("A tile's side; must match the checkpoint", integer)
+    patchSize = Setting("A patch's side; must match the checkpoint", integer)
+    paddingConstant = refused("tiles are resized to fit, and never padded")
+
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        fixed = {
+            "numVisionTokens": family.tile_tokens,
+            "maxImageSize": family.tile,
+            "patchSize": family.patch,
+        }
+        if self.isSet("imageToken"):
+            fixed["imageToken"] = family.tokenizer.added[family.placeholder].id
+        for name, value in fixed.items():
+            if self._value(name) not in (None, value):
+                raise ValueError(f"The checkpoint's weights fix {name} at {value}. Remove the call that sets it.")
+        return super()._keywords(family)
+
+
+class Qwen2VLTransformer(VisionGenerator, public=_PUBLIC):
+    """Answers questions about images with Qwen2-VL."""
+
+    _family = Qwen2Vl
+    _default_model = "qwen2_vl_2b_instruct_int4"
+
+    minPixels = Setting("A smaller image is enlarged to this area", integer, image_key="min_pixels")
+    maxPixels = Setting("A larger image is shrunk to this area", integer, image_key="max_pixels")
+    minPixelValue = Setting("Spark NLP's name for minPixels", integer, image_key="min_pixels")
+    maxPixelValue = Setting("Spark NLP's name for maxPixels", integer, image_key="max_pixels")
+
+
+class Phi3Vision(VisionGenerator, public=_PUBLIC):
+    """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
+
+    _family = Phi3V
+    _default_model = "phi_3_vision_128k_instruct"
+
+    numCrops = Setting("The most tiles that an image is cut into", integer, image_key="num_crops")
+
+    def _display(self) -> Display:
+        return Display(trimmed=True)
+
+
+class EvaByteTransformer(VisionGenerator, public=_PUBLIC):
+    """Answers about images or documents with EvaByte, which reads and writes bytes."""
+
+    _family = EvaByte
+    _default_model = "EvaByte/EvaByte-SFT"
+    _reads = (A.IMAGE, A.DOCUMENT)
+
+    jpegQuality = Setting("The quality at which images become bytes", integer, image_key="jpeg_quality")
+    stripEndingSentinel = Setting("Leave a final image open for the model", boolean, image_key="strip_ending_sentinel")
+    multibyte = Setting("Check several guessed bytes in each step; the answer is the same", boolean, False, "multibyte")
+    outputImageCol = Setting("An IMAGE column for the pictures in the answers", string)
+
+    def _image_column(self) -> str | None:
+        return self._value("outputImageCol")
+
+
+class GPT2Transformer(Generator, public=_PUBLIC):
+    """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""
+
+    _family = Gpt2
+    _default_model = "gpt2"
+    _reads = (A.DOCUMENT,)
+
+    task = Setting("Put before each text, with a space", string, "")
+    minOutputLength = Setting("Tokens, the prompt's included, before a stop is allowed", integer, 0, "min_length")
+    maxOutputLength = Setting("The most tokens, the prompt's included", integer, 20, "max_length")
+
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        keywords = super()._keywords(family)
+        if self._prefix() and self._value("questions"):
+            raise ValueError("With questions, write the task into each question's prompt.")
+        return {**keywords, "prompt": self._prefix() + keywords["prompt"]} if "prompt" in keywords else keywords
+
+    def _display(self) -> Display:
+        constraints = ("choices", "choicesCol", "outputSchema", "outputRegex", "questions")
+        return Display(with_prompt=not any(map(self._value, constraints)))
+
+    def _prefix(self) -> str:
+        return self._value("task") + " " if self._value("task") else ""

@@ -1,0 +1,204 @@
+"""What all annotators share: their model, and the transform."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from typing import Any, ClassVar, TypeVar
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+
+from sparkvlm.backends.options import Options
+from sparkvlm.bundles.bundle import Manifest
+from sparkvlm.bundles.source import Source
+from sparkvlm.jobs import columns
+from sparkvlm.models.family import Family
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.shipping import deploy
+from sparkvlm.spark.stages import saved_bundle
+from sparkvlm.spark.stages.generation_params import GenerationParams
+from sparkvlm.spark.stages.stage import LightRow, Stage
+from sparkvlm.spark.udf import rows
+from sparkvlm.spark.udf.remote import remote_udf
+from sparkvlm.spark.udf.worker import ANSWERS, OWN_KEYS, Display, Task
+
+G = TypeVar("G", bound="Generator")
+
+
+class Generator(GenerationParams, Stage):
+    outputAnnotatorType = A.DOCUMENT
+
+    _family: ClassVar[type[Family]]
+    _default_model: ClassVar[str]
+    _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
+    _source: Source | None = None
+    _tally_file: str | None = None
+
+    @classmethod
+    def pretrained(
+        cls: type[G],
+        name: str | os.PathLike[str] | None = None,
+        lang: str = "en",
+        remote_loc: str | None = None,
+        *,
+        revision: str | None = None,
+    ) -> G:
+        """Take a Hugging Face id, a folder, or Spark NLP's default name. It is converted on first use."""
+        if lang != "en" or remote_loc is not None:
+            raise ValueError("lang and remote_loc address Spark NLP's hub. Pass a Hugging Face id or a folder alone.")
+        stage = cls()
+        stage._source = Source.resolve(name or cls._default_model, revision)
+        if not isinstance(family := stage._source.family(), cls._family):
+            raise ValueError(f"{name} is a {family.name} model, not one for {cls.__name__}. Use its own annotator.")
+        return stage
+
+    @classmethod
+    def pretrainedEngine(
+        cls: type[G], name: str = "default", lang: str = "en", remote_loc: str | None = None, engine: str = "onnx"
+    ) -> G:
+        return cls.pretrained(None if name == "default" else name, lang, remote_loc).setParams(engine=engine)
+
+    @classmethod
+    def loadSavedModel(
+        cls: type[G], folder: str | os.PathLike[str], spark_session: Any = None, use_openvino: bool = False
+    ) -> G:
+        """Take the publisher's checkpoint folder or a bundle. No session is needed to read it."""
+        if not os.path.isdir(os.path.expanduser(folder)):
+            raise ValueError(f"{folder} is not a folder on the driver. For a Hugging Face id, call pretrained().")
+        return cls.pretrained(folder).setParams(engine="openvino" if use_openvino else None)
+
+    def _keywords(self, family: Any) -> dict[str, Any]:
+        """The Params as `Model.generate`'s keywords."""
+        return {**self._gather("option"), "preprocessor": self._gather("image_key")}
+
+    def _display(self) -> Display:
+        return Display()
+
+    def _prefix(self) -> str:
+        """What goes before each input text."""
+        return ""
+
+    def _image_column(self) -> str | None:
+        """Where the images in the answers go."""
+        return None
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        (name,), output = self._required("inputCols"), self._required("outputCol")
+        kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
+        keywords, fields, outputs = self._asking()
+        columns.check_free([item.name for item in outputs], [*dataset.columns, output])
+        inputs = A.read_as(dataset, name, kind)
+        if kind == A.DOCUMENT and not self._has_own_prompt():
+            inputs = F.filter(inputs, lambda item: item["result"] != "")
+        row = [rows.images(inputs) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
+        row += self._row_values(dataset, fields)
+
+        spark, partitions = dataset.sparkSession, self._value("numPartitions")
+        if kind == A.IMAGE:
+            deploy.warn_of_large_batches(spark)
+        if partitions is None:
+            deploy.warn_of_idle_cores(dataset)
+        deployed, broadcasts = self._wanted().deploy(spark)
+        task = Task(deployed, keywords, fields, outputs, self._display(), self._tally_file)
+        found = f"_found_{self.uid}"
+        dataset = dataset if partitions is None else dataset.repartition(partitions)
+        dataset = dataset.withColumn(found, remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
+        answers = F.col(found)[ANSWERS]
+
+        def document(answer: Column, index: Column) -> Column:
+            metadata = F.map_from_arrays(answer["keys"], answer["values"])
+            if kind == A.DOCUMENT:
+                given = inputs[(index / self._answers_each()).cast("int")]["metadata"]
+                # An input that was itself a failed answer must not pass its error on.
+                metadata = A.overlay(F.map_filter(given, lambda key, _: ~key.isin(*OWN_KEYS)), metadata)
+            return A.document_struct(answer["text"], metadata)
+
+        dataset = A.with_annotations(dataset, output, A.DOCUMENT, F.transform(answers, document))
+        if column := self._image_column():
+            files = F.flatten(F.transform(answers, lambda answer: answer["images"]))
+            images = F.transform(
+                files, lambda data, at: A.image_struct(data, F.lit(""), A.string_map(image=at), F.lit(""))
+            )
+            dataset = A.with_annotations(dataset, column, A.IMAGE, images)
+        for item in outputs:
+            dataset = dataset.withColumn(item.name, F.col(found)[item.name])
+        return dataset.drop(found)
+
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        (name,), output = self._required("inputCols"), self._required("outputCol")
+        kind = self._check_input(name, kinds, TypeError)
+        keywords, fields, _ = self._asking()
+        if fields or self._value("choicesCol"):
+            raise ValueError("LightPipeline has no columns for a prompt's fields or choicesCol. Call transform().")
+        task = Task(self._wanted().deploy(None)[0], keywords, display=self._display())
+        every = kind == A.IMAGE or self._has_own_prompt()
+        inputs = [[item for item in row[name] if every or item.result] for row in table]
+        asked = (rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs)
+        for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
+            row[output] = []
+            for index, answer in enumerate(found[ANSWERS]):
+                inherited = given[index // self._answers_each()].metadata if kind == A.DOCUMENT else {}
+                metadata = {key: value for key, value in inherited.items() if key not in OWN_KEYS}
+                metadata.update(zip(answer["keys"], answer["values"], strict=True))
+                row[output].append(A.document(answer["text"], metadata))
+            if column := self._image_column():
+                files = [data for answer in found[ANSWERS] for data in answer["images"]]
+                row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
+        kinds.update({output: A.DOCUMENT, self._image_column() or "": A.IMAGE})
+
+    def _check_input(self, name: str, kinds: dict[str, Any], error: type[Exception] = ValueError) -> str:
+        if kinds.get(name) not in self._reads:
+            fitting = [column for column, kind in kinds.items() if kind in self._reads]
+            remedy = f"Pass one of {fitting}" if fitting else f"Put {self._reads[0].title()}Assembler before it"
+            raise error(
+                f"Wrong or missing inputCols annotators in {self.uid}: {name!r} is not a column of "
+                f"{' or '.join(self._reads)} annotations. {remedy}."
+            )
+        return kinds[name]
+
+    def _asking(self) -> tuple[dict[str, Any], list[str], list[columns.Output]]:
+        """The keywords, the prompt's fields and the typed columns, checked so that no job starts with bad ones."""
+        family = self._wanted().source.family()
+        keywords, row_choices = self._keywords(family), bool(self._value("choicesCol"))
+        options = Options(**keywords)
+        options.check_for(family, row_choices)
+        if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
+            raise ValueError("numPartitions must be 1 or more.")
+        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_")
+        return keywords, columns.template_fields(options, row_choices), outputs
+
+    def _row_values(self, dataset: DataFrame, fields: list[str]) -> list[Column]:
+        needed_by = f"The prompt of {self.uid} (write {{{{name}}}} for plain braces)"
+        values = [A.column(A.find_field(dataset, name, needed_by).name).cast("string") for name in fields]
+        columns = [F.array(*values).alias("values")] if values else []
+        if name := self._value("choicesCol"):
+            if not isinstance(A.find_field(dataset, name, self.uid).dataType, ArrayType):
+                raise ValueError(f"choicesCol must be an array, and {name!r} is not. Use split() to make one.")
+            columns.append(A.column(name).cast("array<string>").alias("choices"))
+        return columns
+
+    def _has_own_prompt(self) -> bool:
+        return bool(self._value("prompt") or self._value("questions"))
+
+    def _answers_each(self) -> int:
+        return len(self._value("questions") or [None])
+
+    def _wanted(self) -> deploy.Wanted:
+        if self._source is None:
+            raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
+        names = ("engine", "precision", "device", "threads", "modelShipping")
+        return deploy.Wanted(self._source, *map(self._value, names))
+
+    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
+        return {"bundle": asdict(self._wanted().bundle(spark).manifest)} if self._source else {}
+
+    def _save_data(self, spark: SparkSession, path: str) -> None:
+        if self._source:
+            saved_bundle.save(spark, self._wanted().bundle(spark), f"{path}/bundle", self._value("modelShipping"))
+
+    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
+        if "bundle" in stored:
+            manifest = Manifest.parse(stored["bundle"], path)
+            self._source = Source.of(saved_bundle.load(spark, manifest, f"{path}/bundle"))

@@ -1,0 +1,146 @@
+"""Image columns to IMAGE annotations, whose images stay encoded."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, BinaryType, StringType
+
+from sparkvlm.backends.options import reader_from
+from sparkvlm.images import pages
+from sparkvlm.images.reader import Reader
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.stages.params import Setting, integer, number, one_of, string, strings
+from sparkvlm.spark.stages.stage import LightRow, Stage
+from sparkvlm.spark.udf import loading
+from sparkvlm.spark.udf.remote import remote_udf
+
+_IMAGE_STRUCT = ["string", "int", "int", "int", "int", "binary"]
+_PAGE_PARAMS = ("pages", "pageRange", "resolution", "maxPages")
+
+
+class ImageAssembler(Stage, public="sparkvlm.base"):
+    """Makes IMAGE annotations from bytes, Spark's image struct, paths, URLs or base64, or arrays of these."""
+
+    inputCol = Setting("The image column", string, "image")
+    outputCol = Setting("The IMAGE column to write", string, "image_assembler")
+    textCol = Setting("Each row's prompt; by default `text`, if there is such a column", string)
+    originCol = Setting("Names a row of bytes in errors; by default `path`, if there is such a column", string)
+
+    allowedRoots = Setting("Folders and URIs that the table's paths may lie under", strings, option="allowed_roots")
+    allowedHosts = Setting("Hosts that the table's URLs may name", strings, option="allowed_hosts")
+    fetchTimeout = Setting("Seconds for each attempt at a URL", number, option="fetch_timeout")
+    fetchRetries = Setting("Further attempts after a passing fault", integer, option="fetch_retries")
+
+    pages = Setting("What becomes of a document's pages", one_of("single", "each", "together"), "single", "pages")
+    pageRange = Setting("The pages to read, such as 1-3,7,10-", string, option="page_range")
+    pageCol = Setting("The column for the page number, when pages is each", string, "page")
+    resolution = Setting("Dots an inch, for PDFs", integer, option="resolution")
+
+    maxImageBytes = Setting("A larger file is refused", integer, option="max_image_bytes")
+    maxPagePixels = Setting("A larger page is refused, not rendered", integer, option="max_image_pixels")
+    maxPages = Setting("A longer document is refused", integer, option="max_pages")
+
+    outputAnnotatorType = A.IMAGE
+
+    @classmethod
+    def loadImagesAsBytes(cls, spark: SparkSession, path: str) -> DataFrame:
+        """Read a folder as Spark's image struct with the encoded file as its data, beside binaryFile's columns."""
+        files = spark.read.format("binaryFile").load(path)
+        files = files.where(F.col("path").rlike(r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?|avif|hei[cf])$"))
+        sizes = [F.lit(A.UNDEFINED).alias(name) for name in ("height", "width", "nChannels", "mode")]
+        image = F.struct(F.col("path").alias("origin"), *sizes, F.col("content").alias("data"))
+        return files.select(image.alias("image"), "*")
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        field = A.find_field(dataset, self._required("inputCol"), self.uid)
+        reader, kind, sources = self._reader(), field.dataType, A.column(field.name)
+        if isinstance(kind, ArrayType):
+            kind = kind.elementType
+            if reader.paging.mode == "each":
+                raise ValueError("pages='each' needs one document in a row. Explode the array, or use 'together'.")
+            sources = F.coalesce(sources, F.array(F.lit(None)))
+        else:
+            sources = F.array(sources)
+        text = F.coalesce(self._optional(dataset, "textCol", "text"), F.lit(""))
+        origin = self._optional(dataset, "originCol", "path")
+        paged = any(map(self.isSet, (*_PAGE_PARAMS, "maxPagePixels")))
+
+        if isinstance(kind, StringType) or (isinstance(kind, BinaryType) and paged):
+            return self._load(dataset, sources, origin, text, reader)
+        if isinstance(kind, BinaryType):
+            value = F.transform(sources, lambda data, at: _as_given(data, origin, at, text, reader))
+        elif A.field_types(kind) == _IMAGE_STRUCT and not paged:
+            structs = sources.cast("array<struct<origin:string,h:int,w:int,c:int,m:int,data:binary>>")
+            value = F.transform(
+                structs,
+                lambda item, at: _as_given(item["data"], item["origin"], at, text, reader, *(item[k] for k in "hwcm")),
+            )
+        else:
+            raise ValueError(
+                f"{self.uid} cannot read {field.name!r}, which is {field.dataType.simpleString()}. Pass bytes, "
+                "strings or (with no page settings) Spark's image struct, or an array of one of these."
+            )
+        return A.with_annotations(dataset, self._required("outputCol"), A.IMAGE, value)
+
+    def _load(self, dataset: DataFrame, sources: Column, origin: Column, text: Column, reader: Reader) -> DataFrame:
+        name = f"_pages_{self.uid}"
+        locate = remote_udf(functools.partial(loading.locate, reader), loading.PAGES)
+        dataset = dataset.withColumn(name, locate(F.struct(sources.alias("sources"))))
+        if reader.paging.mode == "each":
+            number = self._required("pageCol")
+            if number.lower() in map(str.lower, dataset.columns):
+                raise ValueError(f"The table has a column {number!r} already. Call setPageCol with another name.")
+            # The exploded rows reach the next UDF in order, so the document crosses to it only once.
+            render = remote_udf(functools.partial(loading.render, reader), loading.PAGES)
+            dataset = dataset.withColumn(name, F.explode(name)).withColumn(name, render(F.col(name)))
+            dataset = dataset.withColumn(number, F.col(name)[0]["number"])
+
+        def annotation(page: Column, at: Column) -> Column:
+            metadata = A.string_map(image=at, page=page["number"], error_kind=page["error_kind"], error=page["error"])
+            return A.image_struct(page["data"], F.coalesce(page["origin"], origin), metadata, text)
+
+        value = F.transform(F.col(name), annotation)
+        return A.with_annotations(dataset, self._required("outputCol"), A.IMAGE, value).drop(name)
+
+    def _optional(self, dataset: DataFrame, param: str, usual: str) -> Column:
+        name = self._value(param)
+        if not name and not any(
+            item.name == usual and isinstance(item.dataType, StringType) for item in dataset.schema
+        ):
+            return F.lit(None).cast("string")
+        return A.column(A.find_field(dataset, name or usual, self.uid).name).cast("string")
+
+    def _reader(self) -> Reader:
+        return reader_from(self._gather("option"))
+
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        kinds[self._required("outputCol")] = A.IMAGE
+        reader = self._reader()
+        if reader.paging.mode == "each":
+            raise ValueError(
+                "LightPipeline gives one answer for each input. Set pages to 'together', or call transform."
+            )
+        if not self.isSet("allowedRoots"):  # these paths are the program's, not a table's
+            reader = replace(reader, access=replace(reader.access, roots=None))
+        for row, located in zip(table, pages.locate(reader, ([row["#image"]] for row in table)), strict=True):
+            row[self._required("outputCol")] = images = []
+            for at, page in enumerate(pages.render(reader, located)):
+                entries = {
+                    "image": at,
+                    "page": page.number,
+                    "error_kind": page.error_kind,
+                    "error": page.error,
+                }
+                metadata = {key: str(value) for key, value in entries.items() if value is not None}
+                images.append(A.encoded_image(page.data, page.origin or "", metadata, row["#prompt"] or ""))
+
+
+def _as_given(data: Column, origin: Column, at: Column, text: Column, reader: Reader, *sizes: Column) -> Column:
+    # Dropped here, in the JVM, so that an oversized file never has to fit in an Arrow batch.
+    over, error = F.length(data) > reader.limits.bytes, reader.limits.too_many_bytes()
+    metadata = A.string_map(image=at, error_kind=F.when(over, error.kind), error=F.when(over, error.message))
+    return A.image_struct(F.when(~over, data), origin, metadata, text, *sizes)

@@ -1,0 +1,102 @@
+"""What all stages share: Params, and how they are saved."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyspark.ml import Pipeline, PipelineModel, Transformer
+from pyspark.ml.util import (
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLReadable,
+    MLReader,
+    MLWritable,
+    MLWriter,
+)
+from pyspark.sql import SparkSession
+
+from sparkvlm.spark.session import is_connect
+from sparkvlm.spark.stages.params import HasSettings
+
+FORMAT_VERSION = 1
+LightRow = dict[str, Any]  # LightPipeline's row: column names to inputs and annotations
+
+
+class Stage(HasSettings, Transformer, MLReadable, MLWritable):
+    def __init_subclass__(cls, public: str = "") -> None:
+        # Spark saves a stage under its class's module, so that must be a public one that never moves.
+        if public:
+            cls.__module__ = public
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader:
+        return _Reader(cls)
+
+    def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
+        """On the driver, add this stage's output to each row, and its kind of annotation to `kinds`."""
+        raise NotImplementedError
+
+    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
+        """Return what to store beyond the Params. Runs before anything is overwritten."""
+        return {}
+
+    def _save_data(self, spark: SparkSession, path: str) -> None:
+        pass
+
+    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
+        pass
+
+
+def flatten(model: Any) -> list[Any]:
+    """A fitted pipeline's stages, those of nested ones included."""
+    if isinstance(model, Pipeline):
+        raise TypeError("Pass a PipelineModel. Call fit() on the Pipeline first.")
+    return [leaf for stage in model.stages for leaf in flatten(stage)] if isinstance(model, PipelineModel) else [model]
+
+
+class _Writer(MLWriter):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def save(self, path: str) -> None:
+        spark, path = self.sparkSession, str(path)
+        handle = _metadata_handle(spark)
+        stored = {"sparkvlm": {"formatVersion": FORMAT_VERSION, **self._stage._prepare_save(spark)}}
+        if self.shouldOverwrite and is_connect(spark):
+            # Spark's own way of clearing the folder calls the JVM.
+            spark.createDataFrame([], "value string").write.mode("overwrite").text(path)
+        elif self.shouldOverwrite:
+            self._handleOverwrite(path)
+        # The metadata goes last: a save that was cut short then fails to load.
+        self._stage._save_data(spark, path)
+        DefaultParamsWriter.saveMetadata(self._stage, path, handle, stored)
+
+
+class _Reader(MLReader):
+    def __init__(self, kind: type[Stage]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: str) -> Stage:
+        spark, path, name = self.sparkSession, str(path), self._kind.__name__
+        metadata = DefaultParamsReader.loadMetadata(path, _metadata_handle(spark))
+        if "sparkvlm" not in metadata or metadata["class"].rpartition(".")[2] != name:
+            raise ValueError(f"{path} holds a {metadata['class']}, not sparkvlm's {name}. Load it with that class.")
+        if (version := metadata["sparkvlm"]["formatVersion"]) > FORMAT_VERSION:
+            raise ValueError(f"{path} was saved in format version {version}, by a newer sparkvlm. Upgrade sparkvlm.")
+        stage = self._kind()
+        stage._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        stage._load_data(spark, path, metadata["sparkvlm"])
+        return stage
+
+
+def _metadata_handle(spark: SparkSession) -> Any:
+    """Spark 3.5's helpers take a SparkContext; Spark 4's also take a session."""
+    if is_connect(spark) and spark.version.startswith("3."):
+        raise ValueError("On Spark Connect, saving and loading stages needs Spark 4. Use a classic session for it.")
+    return spark if is_connect(spark) else spark.sparkContext

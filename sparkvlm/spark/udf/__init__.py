@@ -1,0 +1,1 @@
+"""Private. What runs on the executors, and the column function."""

@@ -1,0 +1,1 @@
+"""Private. Resumable jobs on Spark."""

@@ -1,0 +1,100 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from sparkvlm.core.decoding import CacheRule, CacheShape, Feed
+from sparkvlm.core.errors import RowError
+from sparkvlm.engine.reuse import Recent
+from sparkvlm.engine.sampling import Rules, Sampler
+from sparkvlm.engine.scheduler import Job, Scheduler
+from sparkvlm.engine.search import decode
+from sparkvlm.engine.sequence import Cache, Track
+
+
+class FakeBatch:
+    """Its logits are its inputs."""
+
+    def __init__(self, size):
+        self.free, self.steps = list(range(size)), []
+
+    def reserve(self, count, capacity):
+        return [self.free.pop() for _ in range(count)] if count <= len(self.free) else None
+
+    def release(self, slot):
+        self.free.append(slot)
+
+    def run(self, feeds):
+        self.steps.append(len(feeds))
+        return [feed.inputs["embeds"][-feed.keep :] for feed in feeds]
+
+
+def job(name, steps, fault=None):
+    def start(slots):
+        for _ in range(steps):
+            (logits,) = yield [Feed(slots[0], 0, {"embeds": [name]})]
+            assert logits == [name]
+        if fault:
+            raise fault
+        return name
+
+    return Job(1, 1, start, lambda error: error.kind)
+
+
+def test_rows_take_over_slots_and_come_back_in_order():
+    batch = FakeBatch(2)
+    assert list(Scheduler(batch).run(map(job, "abcd", [6, 2, 2, 2]))) == list("abcd")
+    assert batch.steps == [2] * 6
+    assert len(batch.free) == 2
+
+
+def test_a_rows_fault_is_data_and_the_engines_is_not():
+    jobs = [job("a", 2), job("b", 1, RowError("bad", "")), Job.done("c"), job("d", 1)]
+    assert list(Scheduler(FakeBatch(2)).run(jobs)) == ["a", "bad", "c", "d"]
+    with pytest.raises(OSError, match="engine"):
+        list(Scheduler(FakeBatch(2)).run([job("a", 1, OSError("engine"))]))
+
+
+def test_an_endless_input_is_read_only_so_far():
+    counter = itertools.count()
+    jobs = itertools.chain([job("slow", 5)], map(Job.done, counter))
+    assert next(Scheduler(FakeBatch(2)).run(jobs)) == "slow"
+    assert next(counter) < 2000
+
+
+@pytest.mark.parametrize(("guess", "steps"), [(False, 12), (True, 5)])
+def test_right_guesses_save_steps(guess, steps):
+    class Counting:
+        """Head j predicts the token plus j + 1, except that the fourth is always wrong."""
+
+        token_ids, seams = (0,), ()
+
+        def inputs(self, tokens, start, stop):
+            return {"embeds": np.eye(20)[[[token + 1, token + 2, token + 3, 0] for token in tokens[start:stop]]]}
+
+    batch = FakeBatch(1)
+    track = Track(Cache(batch, CacheShape(0, 0, 0), CacheRule(), Recent()), 0, Counting())
+    (outcome,) = Scheduler(batch).run([Job(1, 1, lambda _: decode(track, Rules(12), Sampler(), 20, guess), None)])
+    assert (outcome.token_ids, len(batch.steps)) == (list(range(1, 13)), steps)
+
+
+def test_what_is_kept_for_reuse_is_capped_in_bytes():
+    recent = Recent()
+    recent.limit(10)
+    for key in "abac":
+        recent.get(key) or recent.put(key, key, 4)
+    recent.put("huge", "huge", 11)
+    assert [recent.get(key) for key in ("a", "b", "c", "huge")] == ["a", None, "c", None]
+
+
+def test_the_first_answers_do_not_wait_for_a_full_batch():
+    def long_prompt(slots):
+        started.append(slots)
+        yield [Feed(slots[0], 0, {"embeds": [0] * 99})]
+        yield [Feed(slots[0], 0, {"embeds": [0]})]
+
+    started, batch = [], FakeBatch(32)
+    results = Scheduler(batch).run([Job(1, 1, long_prompt, None)] * 40)
+    assert len(list(itertools.islice(results, 6))) == 6
+    assert len(started) == 8
+    assert (len(list(results)), batch.steps[-1]) == (34, 32)

@@ -1,0 +1,316 @@
+"""Drivers that each need a JVM of their own. test_clusters.py starts each in its own process."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pyspark
+import pytest
+from pyspark.ml import PipelineModel
+from pyspark.sql import functions as F
+
+import sparkvlm
+from sparkvlm import functions
+from sparkvlm.base import Finisher
+from sparkvlm.bundles.bundle import FileEntry
+from sparkvlm.bundles.source import Source
+from tests.spark.helpers import STAGES, assembler, documents, fitted, images, run, stage, table, texts
+from tests.support import ROOT, bad_files, checkpoint, child_environment, document, encoded, picture, serving, tiny
+
+QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
+OLD = pyspark.__version__.startswith("3.")
+
+
+def conf(name):
+    lines = (ROOT / "conf" / name).read_text(encoding="utf-8").splitlines()
+    return dict(line.split() for line in lines if line and not line.startswith("#"))
+
+
+def expected(files, precision="fp32"):
+    requests = [sparkvlm.Request("What?", [data]) for data in files]
+    return [result.text for result in tiny("qwen2vl", precision=precision).generate(requests, max_new_tokens=6)]
+
+
+def our(word):
+    """This driver's own descendants whose command has that word."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [child] if word in " ".join(child.cmdline()) else []
+    return found
+
+
+def python_workers():
+    daemons = our("pyspark.daemon")
+    return [process for process in daemons if process.ppid() in {daemon.pid for daemon in daemons}]
+
+
+def cluster(folder):
+    node, files = folder / "node", images(24)
+    small = {
+        "spark.executor.cores": 1,
+        "spark.task.cpus": 1,
+        "spark.executor.memory": "1g",
+        "spark.driver.memory": "1g",
+    }
+    isolated = {"spark.executorEnv.SPARKVLM_CACHE": node, "spark.executorEnv.HF_HUB_OFFLINE": 1}
+    spark = sparkvlm.start(
+        master="local-cluster[2,1,1024]", params={**conf("cpu-cluster.conf"), **QUIET, **small, **isolated}
+    )
+
+    # A bundle above 2 GB, which exists nowhere but in the broadcast by the time the job runs.
+    bundle = Source.resolve(checkpoint("qwen2vl")).bundle("fp32")
+    big = Path(shutil.copytree(bundle.folder, folder / "big"))
+    with (big / "padding").open("wb") as file:
+        file.truncate(2**31 + 1)
+    dataclasses.replace(
+        bundle.manifest, files={**bundle.manifest.files, "padding": FileEntry.of(big / "padding")}
+    ).write(big)
+    annotator = (
+        STAGES["qwen2vl"].loadSavedModel(big).setParams(inputCols="input", outputCol="answer", maxOutputLength=6)
+    )
+    answers = annotator.transform(assembler().transform(table(spark, files[:4]).repartition(2)))
+    shutil.rmtree(big)
+    assert texts(sorted(answers.select("id", "answer").collect())) == expected(files[:4])
+    (received,) = node.glob("bundles/*/padding")
+    assert received.stat().st_size == 2**31 + 1
+    shutil.rmtree(received.parent)
+
+    df = table(spark, files[:4])
+    assert texts(run(df, assembler(), stage(modelShipping="never"))) == expected(files[:4])
+    assert not list(node.glob("bundles/*/sparkvlm.json"))
+    fitted(df, assembler(), stage(precision="auto")).save((folder / "saved").as_uri())
+    loaded = PipelineModel.load((folder / "saved").as_uri())
+    assert texts(sorted(loaded.transform(df).collect())) == expected(
+        files[:4], sparkvlm.load(checkpoint("qwen2vl")).precision
+    )
+
+    victims, killed, lock = (
+        {8: python_workers, 20: lambda: our("CoarseGrainedExecutorBackend")[:1]},
+        [],
+        threading.Lock(),
+    )
+
+    def respond(request):
+        with lock:
+            for due in [count for count in victims if len(seen) >= count][:1]:
+                killed.append([process.kill() for process in victims.pop(due)()])
+        return 200, {}, files[int(request.path[1:])]
+
+    with serving(respond) as (url, seen):
+        links = spark.range(24).select(
+            "id", F.concat(F.lit(f"{url}/"), "id").alias("content"), F.lit("What?").alias("text")
+        )
+        model = fitted(links, assembler(allowedHosts="127.0.0.1"), stage())
+        sparkvlm.write(model, links, folder / "out", key="id", rowsPerStep=12)
+    rows = sorted(spark.read.parquet(str(folder / "out")).collect())
+    assert [bool(some) for some in killed] == [True, True]
+    assert ([row.id for row in rows], texts(rows)) == (list(range(24)), expected(files))
+
+
+def large_rows(folder):
+    """5 GB in one partition, on the settings of conf/local.conf."""
+    spark = sparkvlm.start(params={**conf("local.conf"), **QUIET, "spark.driver.memory": "1g"})
+    image = encoded(picture(size=(28, 28)), "JPEG")
+    content = F.concat(F.lit(image), F.repeat(F.format_string("%08d", "id"), 2**17).cast("binary"))
+    df, peak, done = spark.range(5000, numPartitions=1).withColumn("content", content), [0], threading.Event()
+
+    def watch():
+        while not done.wait(1):
+            with contextlib.suppress(psutil.Error):
+                peak.extend(process.memory_info().rss for process in python_workers())
+
+    threading.Thread(target=watch, daemon=True).start()
+    answers = fitted(df, assembler(), stage(maxOutputLength=1, reuseBytes=1 << 20)).transform(df)
+    reasons = answers.groupBy(F.col("answer")[0]["metadata"]["output_tokens"]).count().collect()
+    done.set()
+    assert [tuple(row) for row in reasons] == [("1", 5000)]
+    assert 0 < max(peak) < 800e6, max(peak)
+
+
+def capped(folder):
+    """One row in three is bad, in every way that a source or a file can be, under a limit on the workers' memory."""
+    spark = sparkvlm.start(params={**QUIET, "spark.executor.pyspark.memory": "3g"})
+    files = {**bad_files(), "several_pages": document(2), "too_many_bytes": bytes(100_001)}
+    statuses = {"http_not_found": 404, "access_denied": 403, "server_error": 500, "http_error": 400}
+    good = images(6)
+    for name, data in {**files, **dict(enumerate(good))}.items():
+        (folder / str(name)).write_bytes(data)
+    with serving(lambda request: (statuses[request.path[1:]], {}, b"")) as (url, _):
+        bad = {**{kind: kind for kind in files}, **{kind: f"{url}/{kind}" for kind in statuses}}
+        bad.update(file_not_found="absent", not_allowed="../outside", missing_image=None, bad_source="data:;base64,@")
+        sources = [source for at, first in enumerate(bad.values()) for source in (first, str(at % 6), str(5 - at % 6))]
+        df = spark.createDataFrame(
+            [(*row, "What?") for row in enumerate(sources)], "id int, content string, text string"
+        )
+        access = {"allowedRoots": str(folder), "allowedHosts": "127.0.0.1", "fetchRetries": 0, "maxImageBytes": 100_000}
+        rows = run(df, assembler(**access), stage())
+    clean = expected(good)
+    assert [row.answer[0].metadata["error_kind"] for row in rows[::3]] == list(bad)
+    assert texts(rows[1::3] + rows[2::3]) == [clean[int(source)] for source in sources[1::3] + sources[2::3]]
+
+
+def connect(folder):
+    from tests.test_notebooks import execute
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = {
+        **QUIET,
+        **conf("databricks.conf"),
+        "spark.task.cpus": 1,
+        "spark.executorEnv.SPARKVLM_CACHE": folder / "node",
+    }
+    settings.update({"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port})
+    settings.update(
+        {"spark.jars.packages": f"org.apache.spark:spark-connect_2.12:{pyspark.__version__}"} if OLD else {}
+    )
+    command = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[2]"]
+    command += [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    server = subprocess.Popen(
+        command, env=child_environment(SPARKVLM_CACHE=folder / "node", HF_HUB_OFFLINE=1), cwd=folder
+    )
+    while server.poll() is None:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            break
+        time.sleep(0.5)
+    spark = sparkvlm.start(master=f"sc://127.0.0.1:{port}")
+    files = [*images(2), b"junk"]
+    df, wanted = table(spark, files), expected(files)
+
+    answers = stage().transform(assembler(pages="each").transform(df))
+    rows = Finisher(inputCols="answer").transform(answers).orderBy("id").collect()
+    assert [row.finished_answer[0] for row in rows] == wanted
+    assert len(list((folder / "node").glob("bundles/*/sparkvlm.json"))) == 1
+    with pytest.raises(ValueError, match="cannot observe") if OLD else contextlib.nullcontext():
+        stats = sparkvlm.measure(answers, lambda out: out.collect())
+        assert (stats.rows, stats.errors, stats.output_tokens) == (3, 1, 12)
+    asked = functions.generate("content", "What?", checkpoint("qwen2vl"), precision="fp32", max_new_tokens=6)
+    assert [row[0] for row in df.select(asked.answer).collect()] == [*map(str.strip, wanted[:2]), None]
+    assert "data:image/webp" in execute("databricks")[1]
+
+    model = PipelineModel([assembler(), stage()])
+    with pytest.raises(ValueError, match="needs Spark 4") if OLD else contextlib.nullcontext():
+        for _ in range(2):
+            stage().write().overwrite().save(str(folder / "stage"))
+        os.environ["SPARKVLM_CACHE"] = str(folder / "empty")
+        model = PipelineModel([assembler(), STAGES["qwen2vl"].load(str(folder / "stage"))])
+        fitted(df, *model.stages).write().overwrite().save(str(folder / "pipeline"))
+        model = PipelineModel.load(str(folder / "pipeline"))
+    sparkvlm.write(model, df.where("id = 0"), folder / "out", key="id")
+    stats = sparkvlm.write(model, df, folder / "out", key="id", resume=True)
+    assert (stats.skipped, stats.rows, stats.errors, stats.output_tokens) == (1, 2, 1, 6)
+    assert texts(sorted(spark.read.parquet(str(folder / "out")).collect())) == wanted
+    spark.stop()
+
+
+def jars(folder):
+    """Spark NLP's and Delta's own jars."""
+    import sparknlp
+    from sparknlp import annotator as theirs
+    from sparknlp import base as their_base
+
+    unused = [
+        "com.johnsnowlabs.nlp:" + name
+        for name in ("jsl-llamacpp-cpu_2.12", "jsl-openvino-cpu_2.12", "tensorflow-cpu_2.12")
+    ]
+    unused += ["com.microsoft.onnxruntime:onnxruntime"]
+    settings = {
+        "spark.jars.packages": f"com.johnsnowlabs.nlp:spark-nlp_2.12:{sparknlp.version()},"
+        "io.delta:delta-spark_2.12:3.2.0",
+        "spark.jars.excludes": ",".join(unused),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.databricks.delta.snapshotPartitions": 1,
+        "spark.sql.warehouse.dir": folder / "warehouse",
+    }
+    spark, files = sparkvlm.start(params={**QUIET, **settings}), images(2)
+    for at, data in enumerate(files):
+        (folder / f"{at}.png").write_bytes(data)
+    df = (
+        spark.read.format("image")
+        .load(str(folder / "*.png"))
+        .withColumn("text", F.lit("What?"))
+        .withColumn("id", F.col("image.origin"))
+    )
+    model = fitted(
+        df,
+        their_base.ImageAssembler().setInputCol("image").setOutputCol("input"),
+        stage(),
+        their_base.DocumentAssembler().setInputCol("text").setOutputCol("their_document"),
+        stage(
+            "tiny_gpt2",
+            inputCols="their_document",
+            outputCol="story",
+            outputRegex=r"One cat\. Two dogs\.",
+            maxOutputLength=40,
+        ),
+        theirs.SentenceDetector().setInputCols(["story"]).setOutputCol("sentence"),
+        theirs.Tokenizer().setInputCols(["sentence"]).setOutputCol("token"),
+        their_base.Finisher().setInputCols(["answer", "sentence", "token"]).setCleanAnnotations(False),
+    )
+    model.save(str(folder / "mixed"))
+    result = PipelineModel.load(str(folder / "mixed")).transform(df)
+    rows = result.orderBy("id").collect()
+    assert [row.finished_answer[0] for row in rows] == expected(files)
+    assert (rows[0].finished_sentence, rows[0].finished_token) == (
+        ["One cat.", "Two dogs."],
+        ["One", "cat", ".", "Two", "dogs", "."],
+    )
+    ours = assembler(inputCol="image", outputCol="our_input").transform(result).schema
+    for mine, other in ("answer", "their_document"), ("our_input", "input"):
+        assert ours[mine].jsonValue() == {**ours[other].jsonValue(), "name": mine}
+    text = table(spark, [None], [" a \n\tb\\r\\n\\nc \\t🙂\n"])
+    for mode in "inplace", "inplace_full", "shrink", "shrink_full", "each", "each_full", "delete_full":
+        other = their_base.DocumentAssembler().setInputCol("text").setOutputCol("theirs").setCleanupMode(mode)
+        (row,) = run(text, documents(cleanupMode=mode), other)
+        assert row.input == row.theirs, (mode, row)
+
+    spark.createDataFrame(
+        [(0, str(folder / "0.png")), (1, str(folder / "1.png"))], "id int, content string"
+    ).write.format("delta").saveAsTable("links")
+    links = spark.table("links").withColumn("text", F.lit("What?"))
+    for target in "answers", str(folder / "delta"):
+        for roots, errors in ([], 2), ([str(folder)], 0):
+            model = fitted(links, assembler(allowedRoots=roots), stage())
+            assert sparkvlm.write(model, links, target, key="id", resume=True, format="delta").errors == errors
+        written = spark.table(target) if target == "answers" else spark.read.format("delta").load(target)
+        assert texts(sorted(written.collect())) == expected(files)
+
+
+def gpu_settings(folder):
+    """Spark accepts the settings and hands the task its GPU; a worker without CUDA then fails loudly."""
+    script = folder / "gpus.sh"
+    script.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["5"]}'\n""")
+    script.chmod(0o755)
+    settings = {
+        **conf("gpu-cluster.conf"),
+        **QUIET,
+        "spark.executor.cores": 1,
+        "spark.task.cpus": 1,
+        "spark.task.maxFailures": 1,
+    }
+    settings.update({f"spark.{role}.resource.gpu.discoveryScript": script for role in ("worker", "executor")})
+    spark = sparkvlm.start(master="local-cluster[1,1,1024]", params={**settings, "spark.worker.resource.gpu.amount": 1})
+
+    def index(_):
+        from sparkvlm.spark.shipping.deploy import task_gpu
+
+        return task_gpu(pyspark.TaskContext.get())
+
+    assert spark.sparkContext.parallelize([0], 1).map(index).collect() == [5]
+    with pytest.raises(Exception, match="CUDA"):
+        run(table(spark, images(1)), assembler(), stage(device="cuda"))
+
+
+def main():
+    globals()[sys.argv[1]](Path(sys.argv[2]))

@@ -1,0 +1,102 @@
+"""Real Spark processes, all on loopback."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pandas as pd
+import psutil
+import pytest
+from pyspark import cloudpickle
+from pyspark.sql.types import StringType
+
+from sparkvlm.spark.udf import remote
+from tests.cli.test_cli import SHORT, answer, command
+from tests.spark.clusters.scenarios import OLD
+from tests.spark.helpers import assembler, images, run, stage, table
+from tests.support import ROOT, child_environment, serving
+
+# The jars are built for Spark 3.5, and only it can overflow a batch. The other two run once to save time.
+ONLY_ON_3_5 = {"jars": True, "large_rows": True, "gpu_settings": True, "capped": False}
+
+
+@contextlib.contextmanager
+def own_session(args, log, **environment):
+    """Start a process, and end it and all that it started on the way out."""
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            list(map(str, args)),
+            cwd=log.parent,
+            env=child_environment(**environment),
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        # Spark's Python workers have a process group of their own, and would outlive the driver's for a moment.
+        for pid in psutil.pids():
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(pid) == process.pid:
+                    os.kill(pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.mark.parametrize("name", ["cluster", "large_rows", "capped", "connect", "jars", "gpu_settings"])
+def test_scenario(name, tmp_path):
+    if ONLY_ON_3_5.get(name, OLD) != OLD:
+        pytest.skip("runs in the other Spark's environment")
+    code = f"import sys; sys.path.append({str(ROOT)!r}); from tests.spark.clusters import scenarios; scenarios.main()"
+    args = [sys.executable, "-c", code]
+    with own_session([*args, name, tmp_path], tmp_path / "log", SPARKVLM_CACHE=tmp_path / "driver") as process:
+        assert process.wait(900) == 0, (tmp_path / "log").read_text()[-6000:]
+
+
+def test_a_killed_driver_is_resumed(tmp_path):
+    files, halfway, resumed = images(30), threading.Event(), threading.Event()
+
+    def respond(request):
+        if any((tmp_path / "out.parquet").glob("sparkvlm_state=done/*.parquet")) and not resumed.is_set():
+            halfway.set()
+            resumed.wait(60)
+        return 200, {}, files[int(request.path[1:])]
+
+    with serving(respond) as (url, seen):
+        (tmp_path / "list.csv").write_text("url\n" + "".join(f"{url}/{at}\n" for at in range(30)))
+        args = [
+            "run",
+            tmp_path / "list.csv",
+            *SHORT,
+            "--allow-host",
+            "127.0.0.1",
+            "--rows-per-step",
+            15,
+            "-o",
+            tmp_path / "out.parquet",
+        ]
+        with own_session([sys.executable, "-m", "sparkvlm", *args], tmp_path / "log"):
+            assert halfway.wait(300), (tmp_path / "log").read_text()[-3000:]
+        done = len(pd.read_parquet(tmp_path / "out.parquet"))
+        resumed.set()
+        seen.clear()
+        command(*args, "--resume")
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert 0 < done < 30
+    assert len(seen) == 30 - done
+    assert sorted(zip(found.path, found.answer, strict=True)) == sorted(
+        (f"{url}/{at}", answer(data)) for at, data in enumerate(files)
+    )
+
+
+def test_another_or_no_sparkvlm_on_an_executor(spark, monkeypatch):
+    monkeypatch.setattr(remote, "__version__", "0.0.1")
+    with pytest.raises(Exception, match=r"The driver runs sparkvlm 0\.0\.1, but .* has sparkvlm"):
+        run(table(spark, images(1)), assembler(), stage())
+    code = "import sys, pickle; sys.modules['sparkvlm'] = None; pickle.load(sys.stdin.buffer)([])"
+    closure = cloudpickle.dumps(remote.remote_udf(remote.remote_udf, StringType()).func)
+    said = subprocess.run([sys.executable, "-c", code], input=closure, capture_output=True, check=False).stderr
+    assert b"has no working sparkvlm" in said
