@@ -9,7 +9,7 @@ from typing import Any
 
 from sparkvlm.backends import hardware
 from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
-from sparkvlm.backends.generator.loaded import Loaded
+from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import open_pictures
 from sparkvlm.backends.generator.run import Run, as_request
 from sparkvlm.backends.options import Options
@@ -28,7 +28,7 @@ class Model:
         self.engine = engine
         self.precision = bundle.manifest.precision
         self.device = device
-        self._loaded = Loaded(bundle, engine, threads, None if device == "cpu" else gpu)
+        self._loaded = LoadedModel(bundle, engine, threads, None if device == "cpu" else gpu)
 
     def generate(self, requests: Iterable[Request | str], **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order. docs/parameters.md lists the options."""

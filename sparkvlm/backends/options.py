@@ -184,7 +184,7 @@ class Options:
             raise ValueError("output_regex is the pattern's text. For a compiled one, pass its `.pattern`.")
         if self.questions and (self.prompt or self.choices is not None or self.constrained):
             raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
-        if self.choices is not None and (problem := choices_problem(self.choices) or self.against_choices()):
+        if self.choices is not None and (problem := choices_problem(self.choices) or self.choices_conflict()):
             raise ValueError(problem)
         if self.schema and self.output_regex is not None:
             raise ValueError("Give an output schema or an output regex, not both.")
@@ -193,7 +193,7 @@ class Options:
         if self.multibyte and self.num_beams > 1:
             raise ValueError("Multibyte decoding does not search beams. Turn one of them off.")
 
-    def against_choices(self) -> str | None:
+    def choices_conflict(self) -> str | None:
         """Choices are scored and not decoded, so the settings of decoding could have no effect."""
         unused = {
             "a schema or regex": self.constrained,
@@ -244,7 +244,7 @@ class Options:
         return {name: values[name] for name in names}
 
     def check_for(self, family: Family, row_choices: bool = False) -> None:
-        if row_choices and (problem := self.against_choices()):
+        if row_choices and (problem := self.choices_conflict()):
             raise ValueError(problem)
         for question in self.asked().values():
             question.grammar(family)

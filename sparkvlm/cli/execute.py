@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from sparkvlm.backends import hardware
 from sparkvlm.cli.java import why_no_spark
-from sparkvlm.cli.output import Output, read_results, rows_of
+from sparkvlm.cli.output import OutputPath, read_results, rows_of
 from sparkvlm.images import sources
 from sparkvlm.jobs.ledger import JobStats
 from sparkvlm.jobs.local import runner
@@ -45,7 +45,7 @@ class _Bar(Progress):
         return super().get_renderable()
 
 
-def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool, overwrite: bool) -> None:
+def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: bool, overwrite: bool) -> None:
     remote = (session["master"] or os.environ.get("SPARK_REMOTE", "")).startswith("sc://")
     obstacle = "--no-spark was passed" if no_spark else None if remote else why_no_spark()
     if obstacle and (session["master"] or session["params"] or plan.partitions or sources.is_uri(output.path)):
@@ -66,7 +66,7 @@ def execute(plan: Plan, output: Output, session: dict[str, Any], no_spark: bool,
     _summarise(plan, output, stats)
 
 
-def _on_spark(plan: Plan, output: Output, session: dict[str, Any], overwrite: bool) -> JobStats:
+def _on_spark(plan: Plan, output: OutputPath, session: dict[str, Any], overwrite: bool) -> JobStats:
     from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark, tempfile.NamedTemporaryFile() as tally:
@@ -77,7 +77,7 @@ def _on_spark(plan: Plan, output: Output, session: dict[str, Any], overwrite: bo
             return command.run(spark, plan, Path(tally.name), lambda s: bar.reach(s.rows + s.skipped))
 
 
-def _summarise(plan: Plan, output: Output, stats: JobStats) -> None:
+def _summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     if not sources.is_uri(output.parts) and not os.path.isdir(output.parts):
         raise ValueError(f"The cluster wrote {output.parts} where this machine cannot see it. Use a shared path.")
     table = read_results(output.parts)

@@ -23,12 +23,12 @@ _LEADING = ("path", "page", "answer")
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputPath:
     path: str
     text_format: str | None
 
     @classmethod
-    def at(cls, path: str) -> Output:
+    def at(cls, path: str) -> OutputPath:
         suffix = Path(path).suffix.lower()
         if suffix not in ("", ".parquet", *_TEXT_FORMATS):
             raise ValueError(f"Cannot write {suffix} files. End --output in .parquet, .jsonl or .csv.")

@@ -74,10 +74,10 @@ def report(
 def _rows(results: str) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
 
-    from sparkvlm.cli.output import Output, rows_of
+    from sparkvlm.cli.output import OutputPath, rows_of
     from sparkvlm.jobs.inputs.parquet import open_dataset
 
-    target = Output.at(results.rstrip("/").removesuffix(".parts"))
+    target = OutputPath.at(results.rstrip("/").removesuffix(".parts"))
     if sources.is_uri(target.parts) or os.path.exists(target.parts):
         try:
             return rows_of(open_dataset(target.parts))

@@ -43,7 +43,7 @@ from sparkvlm.runtimes import ENGINES
 @click.option("--allow-root", multiple=True, help="A further folder or URI that a list's paths may lie under.")
 @click.option("--allow-host", multiple=True, help="A host that a list's URLs may name.")
 @click.option("--fetch-timeout", type=float, help="Seconds for each attempt at a URL.")
-@click.option("--fetch-retries", type=int, help="Further attempts after a passing fault.")
+@click.option("--fetch-retries", type=int, help="Further attempts after a transient fault.")
 @click.option("--max-image-bytes", type=int, help="Refuse larger files.")
 @click.option("--max-image-pixels", type=int, help="Refuse larger images.")
 @click.option("--max-pages", type=int, help="Refuse longer documents.")
@@ -60,10 +60,10 @@ def run(source: str, output: str, overwrite: bool, resume: bool, **flags: Any) -
     """Ask about every image in INPUT: a folder, a glob, a Parquet table, or a CSV, TSV or JSON Lines list."""
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
-    from sparkvlm.cli.output import Output
+    from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import make_plan
 
-    target = Output.at(output)
+    target = OutputPath.at(output)
     target.check(source, overwrite, resume)
     conf = flags.pop("conf")
     if not all("=" in item for item in conf):

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
-# Where a runtime keeps files for a machine's workers to share: shelf(key, fill) returns a filled folder.
-Shelf = Callable[[str, Callable[[Path], None]], Path]
+# Where a runtime keeps files for a machine's workers to share: weight_cache(key, fill) returns a filled folder.
+PackedWeightCache = Callable[[str, Callable[[Path], None]], Path]
 
 # A feed of at most this many tokens shares a step with other rows; a longer one runs alone.
 SHORT_FEED = 16

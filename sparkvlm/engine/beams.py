@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import abc
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from sparkvlm.core.decoding import Array
 from sparkvlm.engine.protocols import Outcome, Steps, together
 from sparkvlm.engine.sampling import Rules, log_total, no_token_left
-from sparkvlm.engine.sequence import Track
+from sparkvlm.engine.sequence import Sequence
 
 
 @dataclass(frozen=True)
 class _Beam:
-    track: Track  # holds all but the last of `produced`, until that is fed
+    sequence: Sequence  # holds all but the last of `produced`, until that is fed
     produced: tuple[int, ...] = ()
     score: float = 0.0  # after the rules
     logprob: float = 0.0  # before them
@@ -25,9 +25,9 @@ class _Beam:
         return self.score / len(self.produced)
 
 
-def beam_search(tracks: Sequence[Track], rules: Rules, vocab_size: int) -> Steps[Outcome]:
-    width = len(tracks)
-    beams, logits = [_Beam(tracks[0])], [(yield from tracks[0].prefill())]
+def beam_search(sequences: abc.Sequence[Sequence], rules: Rules, vocab_size: int) -> Steps[Outcome]:
+    width = len(sequences)
+    beams, logits = [_Beam(sequences[0])], [(yield from sequences[0].prefill())]
     finished: list[_Beam] = []
     while True:
         lines = [item[0, :vocab_size] for item in logits]
@@ -41,8 +41,8 @@ def beam_search(tracks: Sequence[Track], rules: Rules, vocab_size: int) -> Steps
         finished = sorted(finished, key=lambda beam: -beam.mean)[:width]
         if not beams or (len(finished) == width and beams[0].mean <= finished[-1].mean):
             break
-        beams = _on_own_tracks(beams, tracks)
-        logits = yield from together([beam.track.feed(beam.produced[-1:]) for beam in beams])
+        beams = _on_own_sequences(beams, sequences)
+        logits = yield from together([beam.sequence.feed(beam.produced[-1:]) for beam in beams])
     if not finished:
         raise no_token_left()
     best = finished[0]
@@ -55,22 +55,22 @@ def _extend(beams: list[_Beam], logits: list[Array], rules: Rules, count: int) -
     candidates = []
     for beam, line in zip(beams, logits, strict=True):
         logprobs = line - log_total(line)
-        scores = rules.apply(logprobs, beam.track.tokens, len(beam.produced))
+        scores = rules.apply(logprobs, beam.sequence.tokens, len(beam.produced))
         for token in np.argpartition(-scores, min(count, len(scores) - 1))[:count].tolist():
             if scores[token] > -np.inf:
                 sums = beam.score + float(scores[token]), beam.logprob + float(logprobs[token])
-                candidates.append(_Beam(beam.track, (*beam.produced, token), *sums))
+                candidates.append(_Beam(beam.sequence, (*beam.produced, token), *sums))
     return sorted(candidates, key=lambda beam: -beam.score)[:count]
 
 
-def _on_own_tracks(beams: list[_Beam], tracks: Sequence[Track]) -> list[_Beam]:
-    """A parent's first child keeps its track. The others copy it onto one whose beam has died."""
-    spare = [track for track in tracks if all(beam.track is not track for beam in beams)]
+def _on_own_sequences(beams: list[_Beam], sequences: abc.Sequence[Sequence]) -> list[_Beam]:
+    """A parent's first child keeps its sequence. The others copy it onto one whose beam has died."""
+    spare = [sequence for sequence in sequences if all(beam.sequence is not sequence for beam in beams)]
     placed: list[_Beam] = []
     for beam in beams:
-        track = beam.track
-        if any(other.track is track for other in placed):
-            track = spare.pop()
-            track.become(beam.track)
-        placed.append(_Beam(track, beam.produced, beam.score, beam.logprob))
+        sequence = beam.sequence
+        if any(other.sequence is sequence for other in placed):
+            sequence = spare.pop()
+            sequence.fork_from(beam.sequence)
+        placed.append(_Beam(sequence, beam.produced, beam.score, beam.logprob))
     return placed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections import abc
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from sparkvlm.core.decoding import Array
 from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.sampling import log_total
-from sparkvlm.engine.sequence import Track, shared_length
+from sparkvlm.engine.sequence import Sequence, shared_length
 
 Tokens = tuple[int, ...]
 
@@ -22,7 +22,7 @@ class Round:
     """One way of asking: the tokens that finish the prompt, and each answer's spellings, with their choices."""
 
     tail: Tokens
-    spellings: Mapping[Tokens, str]
+    spellings: abc.Mapping[Tokens, str]
 
     @property
     def longest(self) -> int:
@@ -35,16 +35,16 @@ class Round:
         return max({choice: len(tokens) for tokens, choice in by_length}.values())
 
 
-def choose(track: Track, spare: Track | None, rounds: Sequence[Round], vocab_size: int) -> Steps[Outcome]:
+def choose(sequence: Sequence, spare: Sequence | None, rounds: abc.Sequence[Round], vocab_size: int) -> Steps[Outcome]:
     """In a round, a choice scores the probability that the answer begins with it, and not with a longer choice.
 
     Rounds are joined by their geometric mean. `spare` is for a row whose cache would be rewritten
     on the way, so that tokens could not be taken back.
     """
-    first = (yield from track.prefill())[0]
+    first = (yield from sequence.prefill())[0]
     scores = dict.fromkeys(rounds[0].spellings.values(), 1.0)
     for asked in rounds:
-        logprobs = yield from _logprobs(track, spare, asked, first, vocab_size)
+        logprobs = yield from _logprobs(sequence, spare, asked, first, vocab_size)
         masses = _own_masses(logprobs)
         for choice in scores:
             mass = sum(masses[tokens] for tokens, meant in asked.spellings.items() if meant == choice)
@@ -54,8 +54,10 @@ def choose(track: Track, spare: Track | None, rounds: Sequence[Round], vocab_siz
     return Outcome(best, "stop", logprobs[best] / len(best), {choice: mass / total for choice, mass in scores.items()})
 
 
-def _logprobs(track: Track, spare: Track | None, asked: Round, first: Array, size: int) -> Steps[dict[Tokens, float]]:
-    """Walk the tree of the spellings' tokens, each branch once, and leave `track` as it was."""
+def _logprobs(
+    sequence: Sequence, spare: Sequence | None, asked: Round, first: Array, size: int
+) -> Steps[dict[Tokens, float]]:
+    """Walk the tree of the spellings' tokens, each branch once, and leave `sequence` as it was."""
     following: dict[Tokens, set[int]] = {}
     for tokens in asked.spellings:
         for length, token in enumerate(tokens):
@@ -75,21 +77,21 @@ def _logprobs(track: Track, spare: Track | None, asked: Round, first: Array, siz
         path = asked.tail + leaf
         shared = 0 if spare else shared_length(fed, path)
         lengths = range(max(shared + 1, len(asked.tail)), len(path) + 1)  # after these, the logits matter
-        lines: Sequence[Array] | Array = []
+        lines: abc.Sequence[Array] | Array = []
         if spare:
-            spare.become(track)
+            spare.fork_from(sequence)
             for length in lengths:
-                lines = [*lines, (yield from spare.feed(path[len(spare.tokens) - len(track.tokens) : length]))[0]]
+                lines = [*lines, (yield from spare.feed(path[len(spare.tokens) - len(sequence.tokens) : length]))[0]]
         elif lengths:
-            track.take_back(len(fed) - shared)
-            lines, fed = (yield from track.feed(path[shared:], len(lengths))), path
+            sequence.truncate(len(sequence.tokens) - (len(fed) - shared))
+            lines, fed = (yield from sequence.feed(path[shared:], len(lengths))), path
         for length, line in zip(lengths, lines, strict=True):
             note(path[len(asked.tail) : length], line)
-    track.take_back(len(fed))
+    sequence.truncate(len(sequence.tokens) - len(fed))
     return {tokens: logprobs[tokens] for tokens in asked.spellings}
 
 
-def _own_masses(logprobs: Mapping[Tokens, float]) -> dict[Tokens, float]:
+def _own_masses(logprobs: abc.Mapping[Tokens, float]) -> dict[Tokens, float]:
     """Probabilities relative to the likeliest, each less that of the spellings which go on from it."""
     peak = max(logprobs.values())
     masses = {tokens: math.exp(value - peak) for tokens, value in logprobs.items()}

@@ -78,19 +78,17 @@ class Constraint:
         allowed = np.unpackbits(bits, count=len(scores), bitorder="little").view(bool)
         self._check()
         allowed[self._stop_ids] = self._matcher.is_accepting()
-        masked, wanted = np.where(allowed, scores, np.float32(-np.inf)), int(scores.argmax())
-        if not allowed[wanted]:
-            # A model that wants `",` where only `"}` may come means to close the string. With its wish merely
-            # masked, it would ramble on inside it. So the wish passes to the nearest token that is allowed.
-            heir = next(
-                (token for token in self._beginnings(wanted) if allowed[token] and scores[token] > -np.inf), None
-            )
-            if heir is not None:
-                masked[heir] = np.logaddexp(masked[heir], scores[wanted])
+        masked, top = np.where(allowed, scores, np.float32(-np.inf)), int(scores.argmax())
+        if not allowed[top]:
+            # If the top token is masked, add its probability to its longest allowed prefix. Otherwise a model
+            # that picks `",` where only `"}` may come would never close the string.
+            prefix = next((token for token in self._prefixes(top) if allowed[token] and scores[token] > -np.inf), None)
+            if prefix is not None:
+                masked[prefix] = np.logaddexp(masked[prefix], scores[top])
         return masked
 
-    def _beginnings(self, token: int) -> Iterator[int]:
-        """The tokens that spell a start of this one, longest first. A wish to stop is one to close a string."""
+    def _prefixes(self, token: int) -> Iterator[int]:
+        """The tokens that spell a start of this one, longest first. A stop token counts as a closing quote."""
         spelled = b'"\n' if token in self._stop_ids else self._tokenizer.decode_bytes([token])
         for length in range(len(spelled) - 1, 0, -1):
             if len(tokens := self._tokenizer.tokenize_bytes(spelled[:length])) == 1:

@@ -26,7 +26,7 @@ class Context(Protocol):
         """One integer for each token. Rows that agree up to some point have the same cache up to it."""
 
     @property
-    def seams(self) -> Sequence[int]:
+    def prefix_boundaries(self) -> Sequence[int]:
         """Rising lengths inside the prompt, up to which another row may share its cache."""
 
     def inputs(self, tokens: Sequence[int], start: int, stop: int) -> Tensors:

@@ -13,7 +13,7 @@ from sparkvlm.core.decoding import Array
 V = TypeVar("V")
 
 
-class Recent(Generic[V]):
+class LruCache(Generic[V]):
     """Forgets what was used longest ago, once over `most_bytes`."""
 
     def __init__(self) -> None:
@@ -46,8 +46,8 @@ class Recent(Generic[V]):
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """What running a prompt from one seam to the next wrote to the KV cache."""
+class KvSegment:
+    """What running a prompt from one boundary to the next wrote to the KV cache."""
 
     start: int
     layers: list[Array]

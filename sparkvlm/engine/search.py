@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.sampling import Rules, Sampler, log_total
-from sparkvlm.engine.sequence import Track
+from sparkvlm.engine.sequence import Sequence
 
 if TYPE_CHECKING:
     from sparkvlm.engine.grammar import Constraint
 
 
 def decode(
-    track: Track,
+    sequence: Sequence,
     rules: Rules,
     sampler: Sampler,
     vocab_size: int,
@@ -26,8 +26,8 @@ def decode(
     heads propose. Each is kept only if it is then picked in the ordinary way, so the answer is the
     same, in fewer steps.
     """
-    logits = yield from track.prefill()
-    history = list(track.tokens)
+    logits = yield from sequence.prefill()
+    history = list(sequence.tokens)
     produced: list[int] = []
     ahead: list[int] = []
     logprobs: list[float] = []  # of the tokens that the model was free to choose
@@ -49,7 +49,7 @@ def decode(
             forced = list(constraint.forced()) if constraint else []
             if ahead[right : right + 1] != [token]:
                 break
-        track.take_back(len(ahead) - right)
+        sequence.truncate(len(sequence.tokens) - (len(ahead) - right))
         ahead = forced or (heads[1:].argmax(axis=1).tolist() if guess else [])
-        ahead = ahead[: min(track.room, rules.max_new_tokens - len(produced)) - 1]
-        logits = yield from track.feed([token, *ahead], keep=1 + len(ahead))
+        ahead = ahead[: min(sequence.room, rules.max_new_tokens - len(produced)) - 1]
+        logits = yield from sequence.feed([token, *ahead], keep=1 + len(ahead))

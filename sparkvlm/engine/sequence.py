@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections import abc
 from dataclasses import dataclass
 
 from sparkvlm.core.decoding import Array, Batch, CacheRule, CacheShape, Feed
 from sparkvlm.engine.protocols import Context, Steps
-from sparkvlm.engine.reuse import Recent, Stretch
+from sparkvlm.engine.reuse import KvSegment, LruCache
 
 PREFILL_SLICE = 512  # bounds the memory that a long prompt's activations take
 
@@ -18,15 +18,15 @@ class Cache:
     batch: Batch
     shape: CacheShape
     rule: CacheRule
-    prefixes: Recent[Stretch]
+    prefixes: LruCache[KvSegment]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: abc.Sequence[int], second: abc.Sequence[int]) -> int:
     pairs = zip(first, second, strict=False)
     return next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
 
 
-class Track:
+class Sequence:
     def __init__(self, cache: Cache, slot: int, context: Context) -> None:
         self._cache = cache
         self._slot = slot
@@ -38,29 +38,29 @@ class Track:
     def prefill(self) -> Steps[Array]:
         """Run the prompt. Return the logits after it, [1, outputs].
 
-        It is cut at the context's seams whether or not anything is reused, and reused only up to a
-        seam. So the arithmetic, and with it the answer, is the same to the last bit either way.
+        It is cut at the context's boundaries whether or not anything is reused, and reused only up to a
+        boundary. So the arithmetic, and with it the answer, is the same to the last bit either way.
         """
         cache, context = self._cache, self._context
         self.tokens = list(context.token_ids)
-        # A stretch's key stands for all the tokens and cuts up to its end, and for the side of a restart.
+        # A segment's key stands for all the tokens and cuts up to its end, and for the side of a restart.
         key, reusing = bytes([cache.rule.restarts(0, len(self.tokens))]), True
-        for seam in context.seams:
-            key = hashlib.sha256(key + context.fingerprint[self._done : seam].tobytes()).digest()
-            if reusing and (stretch := cache.prefixes.get(key)):
-                for layer, entries in enumerate(stretch.layers):
-                    cache.batch.write(self._slot, layer, stretch.start, entries)
-                self._done, self._summarised = seam, cache.rule.window_start(seam - 1)
+        for boundary in context.prefix_boundaries:
+            key = hashlib.sha256(key + context.fingerprint[self._done : boundary].tobytes()).digest()
+            if reusing and (segment := cache.prefixes.get(key)):
+                for layer, entries in enumerate(segment.layers):
+                    cache.batch.write(self._slot, layer, segment.start, entries)
+                self._done, self._summarised = boundary, cache.rule.window_start(boundary - 1)
                 continue
             reusing, start, summarised = False, self._entries, self._summarised
-            yield from self._run(seam, 1, shareable=True)
+            yield from self._run(boundary, 1, shareable=True)
             start = start if summarised == self._summarised else cache.rule.entry(summarised)
             if (size := (self._entries - start) * cache.shape.bytes_per_token) <= cache.prefixes.most_bytes:
                 layers = [self._read(layer, start) for layer in range(cache.shape.layers)]
-                cache.prefixes.put(key, Stretch(start, layers), size)
+                cache.prefixes.put(key, KvSegment(start, layers), size)
         return (yield from self._run(len(self.tokens), 1))
 
-    def feed(self, tokens: Sequence[int], keep: int = 1) -> Steps[Array]:
+    def feed(self, tokens: abc.Sequence[int], keep: int = 1) -> Steps[Array]:
         """Append tokens. Return the logits after each of the last `keep`, which is at most `room`."""
         self.tokens += tokens
         if self._cache.rule.restarts(self._done, len(self.tokens)):
@@ -72,12 +72,12 @@ class Track:
         """How many tokens can be fed in one piece, and all but the first taken back."""
         return min(PREFILL_SLICE, self._cache.rule.room(len(self.tokens)))
 
-    def take_back(self, count: int) -> None:
-        self._done -= count
-        del self.tokens[self._done :]
+    def truncate(self, length: int) -> None:
+        self._done = length
+        del self.tokens[length:]
 
-    def become(self, other: Track) -> None:
-        """Take on the tokens and the cache of another track of the same row."""
+    def fork_from(self, other: Sequence) -> None:
+        """Take on the tokens and the cache of another sequence of the same row."""
         shared = shared_length(self.tokens, other.tokens) if self._cache.rule == CacheRule() else 0
         for layer in range(self._cache.shape.layers):
             self._cache.batch.write(self._slot, layer, shared, other._read(layer, shared))

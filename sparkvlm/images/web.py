@@ -25,8 +25,8 @@ _BACKOFF = 0.5
 _PORTS = {"http": 80, "https": 443}
 
 
-class _Passing(RowError):
-    """A fault that a retry may mend."""
+class _Transient(RowError):
+    """A fault that a retry may fix."""
 
     wait: float | None = None
 
@@ -41,7 +41,7 @@ def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retrie
     while True:
         try:
             return _follow(url, hosts, limits, time.monotonic() + timeout)
-        except _Passing as error:
+        except _Transient as error:
             wait = _BACKOFF * 2**attempt if error.wait is None else error.wait
             if attempt == retries or wait > _LONGEST_WAIT:
                 raise RowError(error.kind, f"{redact(url)}: {error.message}") from None
@@ -73,8 +73,8 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
     except (exceptions.HTTPError, OSError) as error:
         slow = isinstance(error, (exceptions.TimeoutError, TimeoutError))
         if slow and not isinstance(error, exceptions.NewConnectionError):
-            raise _Passing("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
-        raise _Passing("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
+            raise _Transient("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
+        raise _Transient("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
     raise RowError("http_error", f"More than {_REDIRECTS} redirects. Use the final address.")
 
 
@@ -139,7 +139,7 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
     if status in (401, 403):
         raise RowError("access_denied", f"HTTP {status}: access is denied. Renew the link or its credentials.")
     if status in (408, 429) or status >= 500:
-        error = _Passing("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
+        error = _Transient("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
         try:
             error.wait = urllib3.Retry().get_retry_after(response)
         except exceptions.InvalidHeader:

@@ -17,7 +17,7 @@ _SCORES = {"type": "map", "keyType": "string", "valueType": "double", "valueCont
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputColumn:
     name: str
     type: SparkType
     holds: str
@@ -40,27 +40,27 @@ class Output:
         return getattr(result, self.holds)
 
 
-def typed_outputs(options: Options, row_choices: bool, prefix: str = "") -> list[Output]:
+def typed_outputs(options: Options, row_choices: bool, prefix: str = "") -> list[OutputColumn]:
     """The columns that choices, a schema or questions add."""
     outputs = []
     for name, asked in options.asked().items():
         start, question = (f"{name}_", name) if name else (prefix, None)
         if asked.schema:
-            outputs.append(Output(name or f"{prefix}parsed", asked.schema.spark_type, "value", question))
+            outputs.append(OutputColumn(name or f"{prefix}parsed", asked.schema.spark_type, "value", question))
         elif name:
-            outputs.append(Output(name, "string", "answer", question))
+            outputs.append(OutputColumn(name, "string", "answer", question))
         if asked.choices or row_choices:
-            outputs.append(Output(f"{start}confidence", "double", "confidence", question))
-            outputs.append(Output(f"{start}scores", _SCORES, "scores", question))
+            outputs.append(OutputColumn(f"{start}confidence", "double", "confidence", question))
+            outputs.append(OutputColumn(f"{start}scores", _SCORES, "scores", question))
     return outputs
 
 
-def flat_outputs(options: Options, row_choices: bool, spread: bool = False) -> list[Output]:
+def flat_outputs(options: Options, row_choices: bool, spread: bool = False) -> list[OutputColumn]:
     """All of a result. With `spread`, a schema's fields are columns of their own."""
     kinds = {"finish_reason": "string", "logprob": "double", "error": "string", "error_kind": "string"}
     kinds.update(prompt_tokens="long", output_tokens="long")
-    last = [Output(name, kind, name) for name, kind in kinds.items()]
-    first = [] if options.questions else [Output("answer", "string", "answer")]
+    last = [OutputColumn(name, kind, name) for name, kind in kinds.items()]
+    first = [] if options.questions else [OutputColumn("answer", "string", "answer")]
     middle = typed_outputs(options, row_choices)
     if spread and options.schema:
         taken = {"answer", "path", "page", "row_id", *kinds}

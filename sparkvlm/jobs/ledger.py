@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 STAMP, STATE = "sparkvlm_run", "sparkvlm_state"  # columns; the second partitions the output
 DONE, RETRY = "done", "retry"
 # Faults of the surroundings and not of the row. A resumed run tries such rows again.
-PASSING_KINDS = ("access_denied", "not_allowed", "read_failed", "server_error", "timeout", "unreachable")
+TRANSIENT_ERRORS = ("access_denied", "not_allowed", "read_failed", "server_error", "timeout", "unreachable")
 # Options that change how a job runs, but not what a row's answer is.
 OPERATIONAL = frozenset(
     {

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.source import Source
 from sparkvlm.jobs import ledger
-from sparkvlm.jobs.columns import Output
+from sparkvlm.jobs.columns import OutputColumn
 
 IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
 FieldPath = tuple[str, ...]  # a column, and a field of it if it is a struct
@@ -54,7 +54,7 @@ class Plan:
     reading: Mapping[str, Any]  # those about fetching and pages
     fields: Mapping[str, str]  # the prompt's, to the table's columns
     choices_column: str | None
-    outputs: Sequence[Output]
+    outputs: Sequence[OutputColumn]
     parts: str  # the folder of Parquet files to write
     max_error_rate: float | None
     rows_per_step: int | None

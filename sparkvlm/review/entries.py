@@ -56,14 +56,8 @@ class Entry:
         failed = next((item for item in [*said, row] if item.get("error")), {})
         scored = _confidence_columns(row)
         sure = [row[name] for name in scored] or [level for level in map(_confidence, said) if level is not None]
-        hidden = {
-            *_PLACES,
-            *_OUTCOME,
-            *scored,
-            "page",
-            "row_id",
-            *(name for name in row if name.startswith("sparkvlm_")),
-        }
+        hidden = {*_PLACES, *_OUTCOME, *scored, "page", "row_id"}
+        hidden |= {name for name in row if name.startswith("sparkvlm_")}  # a job's bookkeeping
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         return cls(
             name=origin_of(path) if path else str(row.get("row_id") or ""),

@@ -5,11 +5,11 @@ import pytest
 
 from sparkvlm.core.decoding import CacheRule, CacheShape, Feed
 from sparkvlm.core.errors import RowError
-from sparkvlm.engine.reuse import Recent
+from sparkvlm.engine.reuse import LruCache
 from sparkvlm.engine.sampling import Rules, Sampler
 from sparkvlm.engine.scheduler import Job, Scheduler
 from sparkvlm.engine.search import decode
-from sparkvlm.engine.sequence import Cache, Track
+from sparkvlm.engine.sequence import Cache, Sequence
 
 
 class FakeBatch:
@@ -67,19 +67,19 @@ def test_right_guesses_save_steps(guess, steps):
     class Counting:
         """Head j predicts the token plus j + 1, except that the fourth is always wrong."""
 
-        token_ids, seams = (0,), ()
+        token_ids, prefix_boundaries = (0,), ()
 
         def inputs(self, tokens, start, stop):
             return {"embeds": np.eye(20)[[[token + 1, token + 2, token + 3, 0] for token in tokens[start:stop]]]}
 
     batch = FakeBatch(1)
-    track = Track(Cache(batch, CacheShape(0, 0, 0), CacheRule(), Recent()), 0, Counting())
-    (outcome,) = Scheduler(batch).run([Job(1, 1, lambda _: decode(track, Rules(12), Sampler(), 20, guess), None)])
+    sequence = Sequence(Cache(batch, CacheShape(0, 0, 0), CacheRule(), LruCache()), 0, Counting())
+    (outcome,) = Scheduler(batch).run([Job(1, 1, lambda _: decode(sequence, Rules(12), Sampler(), 20, guess), None)])
     assert (outcome.token_ids, len(batch.steps)) == (list(range(1, 13)), steps)
 
 
 def test_what_is_kept_for_reuse_is_capped_in_bytes():
-    recent = Recent()
+    recent = LruCache()
     recent.limit(10)
     for key in "abac":
         recent.get(key) or recent.put(key, key, 4)

@@ -8,16 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from sparkvlm.backends.generator.loaded import Loaded
+from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.core.decoding import SHORT_FEED, Array, Tensors
 from sparkvlm.engine.sequence import PREFILL_SLICE
 from sparkvlm.models.family import Prompt
 
-_TEXT_SEAM = 64  # a feed of this many tokens already runs near full speed
+_TEXT_BOUNDARY = 64  # a feed of this many tokens already runs near full speed
 
 
 class RowContext:
-    def __init__(self, loaded: Loaded, prompt: Prompt) -> None:
+    def __init__(self, loaded: LoadedModel, prompt: Prompt) -> None:
         self.prompt = prompt
         self.token_ids = prompt.token_ids
         self._loaded = loaded
@@ -34,14 +34,14 @@ class RowContext:
         return marks
 
     @cached_property
-    def seams(self) -> list[int]:
+    def prefix_boundaries(self) -> list[int]:
         """Where other rows are likely to part from this one: before the first image, and after each."""
         spans = self.prompt.image_spans or [(int(slots[0]), int(slots[-1]) + 1) for slots in self._slots]
         length = len(self.token_ids)
         text = spans[0][0] if spans else length
-        regular = [*range(_TEXT_SEAM, PREFILL_SLICE, _TEXT_SEAM), *range(PREFILL_SLICE, text, PREFILL_SLICE)]
-        seams = {*(seam for seam in regular if seam < text), text, *(end for _, end in spans)}
-        return sorted(seam for seam in seams if SHORT_FEED < seam < length)
+        regular = [*range(_TEXT_BOUNDARY, PREFILL_SLICE, _TEXT_BOUNDARY), *range(PREFILL_SLICE, text, PREFILL_SLICE)]
+        boundaries = {*(boundary for boundary in regular if boundary < text), text, *(end for _, end in spans)}
+        return sorted(boundary for boundary in boundaries if SHORT_FEED < boundary < length)
 
     def decode_ahead(self) -> None:
         """Get the first image's pixels ready. Later ones wait their turn, so that a long document fits."""

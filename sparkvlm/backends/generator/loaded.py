@@ -11,14 +11,14 @@ from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.decoding import Array
 from sparkvlm.engine import grammar
-from sparkvlm.engine.reuse import Recent, Stretch
+from sparkvlm.engine.reuse import KvSegment, LruCache
 from sparkvlm.runtimes import open_runtime
 
 _WORKING_BYTES = 256 << 20  # the runtime itself
 _WORKING_SHARE = 0.3  # of the weights' size, for activations and repacking; from benchmarks/real_size.py
 
 
-class Loaded:
+class LoadedModel:
     def __init__(self, bundle: Bundle, engine: str, threads: int, gpu: int | None) -> None:
         _check_memory(bundle)
         self.family = Source.of(bundle).family()
@@ -29,8 +29,8 @@ class Loaded:
         runtime = open_runtime(engine, threads, gpu, partial(cache.prepared, bundle) if shared else None)
         self.tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
         self.decoder = runtime.decoder(bundle.folder / DECODER, self.family.cache_shape)
-        self.features: Recent[Array] = Recent()
-        self.prefixes: Recent[Stretch] = Recent()
+        self.features: LruCache[Array] = LruCache()
+        self.prefixes: LruCache[KvSegment] = LruCache()
 
     def limit_reuse(self, most_bytes: int) -> None:
         self.features.limit(most_bytes // 4)

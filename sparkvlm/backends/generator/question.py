@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections import abc
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from sparkvlm.backends import hardware
 from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
 from sparkvlm.backends.generator.context import RowContext
-from sparkvlm.backends.generator.loaded import Loaded
+from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import check_length
 from sparkvlm.backends.options import Options, choices_problem
 from sparkvlm.core.errors import RowError
@@ -23,7 +23,7 @@ from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.sampling import Rules, Sampler
 from sparkvlm.engine.scheduler import Job
 from sparkvlm.engine.search import decode
-from sparkvlm.engine.sequence import PREFILL_SLICE, Cache, Track
+from sparkvlm.engine.sequence import PREFILL_SLICE, Cache, Sequence
 from sparkvlm.images.picture import Picture
 
 
@@ -38,13 +38,13 @@ def failure(error: RowError, prompt_tokens: int = 0) -> Result:
 
 
 class Question:
-    def __init__(self, loaded: Loaded, cache: Cache, options: Options) -> None:
+    def __init__(self, loaded: LoadedModel, cache: Cache, options: Options) -> None:
         self._loaded, self._family, self._cache, self._options = loaded, loaded.family, cache, options
         self._stop_ids = self._family.stop_ids | frozenset(options.stop_token_ids)
         grammar = options.grammar(self._family)
         self._constraint = Constraint.start(loaded.vocabulary, grammar, self._stop_ids) if grammar else None
 
-    def prepare(self, request: Request, pictures: Sequence[Picture]) -> Prepared:
+    def prepare(self, request: Request, pictures: abc.Sequence[Picture]) -> Prepared:
         length = 0
         try:
             if request.choices is not None and (problem := choices_problem(request.choices)):
@@ -68,11 +68,11 @@ class Question:
         size, length = self._family.vocab_size, len(context.token_ids)
 
         def start(slots: list[int]) -> Steps[Result]:
-            tracks = [Track(self._cache, slot, context) for slot in slots]
-            if len(tracks) > 1:
-                return self._result(context, (yield from beam_search(tracks, rules, size)))
+            sequences = [Sequence(self._cache, slot, context) for slot in slots]
+            if len(sequences) > 1:
+                return self._result(context, (yield from beam_search(sequences, rules, size)))
             constraint = self._constraint and self._constraint.copy()
-            steps = decode(tracks[0], rules, self._sampler(context), size, self._options.multibyte, constraint)
+            steps = decode(sequences[0], rules, self._sampler(context), size, self._options.multibyte, constraint)
             return self._result(context, (yield from steps))
 
         capacity = self._family.cache_rule.capacity(length + rules.max_new_tokens)
@@ -88,8 +88,8 @@ class Question:
             raise _cut_off()
 
         def start(slots: list[int]) -> Steps[Result]:
-            track, *spare = (Track(self._cache, slot, context) for slot in slots)
-            outcome = yield from choose(track, next(iter(spare), None), rounds, self._family.vocab_size)
+            sequence, *spare = (Sequence(self._cache, slot, context) for slot in slots)
+            outcome = yield from choose(sequence, next(iter(spare), None), rounds, self._family.vocab_size)
             text = rounds[-1].spellings[tuple(outcome.token_ids)]
             return replace(_plain(outcome, length), text=text, scores=outcome.scores)
 
@@ -121,7 +121,7 @@ class Question:
             self._has_stop_string if options.stop_strings else None,
         )
 
-    def _has_stop_string(self, produced: Sequence[int]) -> bool:
+    def _has_stop_string(self, produced: abc.Sequence[int]) -> bool:
         text = self._family.tokenizer.decode(produced)
         return any(stop in text for stop in self._options.stop_strings)
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from sparkvlm.backends.generator.loaded import Loaded
+from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import images_of, open_pictures
 from sparkvlm.backends.generator.question import Prepared, Question, failure
 from sparkvlm.backends.options import Options
@@ -24,7 +24,7 @@ _DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
 
 
 class Run:
-    def __init__(self, loaded: Loaded, options: Options) -> None:
+    def __init__(self, loaded: LoadedModel, options: Options) -> None:
         family = loaded.family
         if loaded.on_gpu and (options.num_beams > 1 or family.cache_rule.window):
             raise ValueError("Beam search and EvaByte rewrite the KV cache, which is not done on a GPU. Use the CPU.")
@@ -60,7 +60,7 @@ class Run:
 
     def _prepare(self, request: Request) -> list[Prepared]:
         try:
-            if request.choices is not None and (problem := self._options.against_choices()):
+            if request.choices is not None and (problem := self._options.choices_conflict()):
                 raise RowError("bad_choices", problem)
             if request.values and not (self._options.prompt or self._options.questions):
                 raise RowError("bad_prompt", "A request's own prompt has no fields. Pass the template as `prompt=`.")

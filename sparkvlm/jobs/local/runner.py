@@ -114,7 +114,7 @@ def _images(plan: Plan, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, 
 def _commit(parts: Path, step: list[list[dict[str, Any]]], schema: pa.Schema, stamp: str) -> None:
     by_state: dict[str, list[Row]] = {}
     for group in step:
-        again = any(row["error_kind"] in ledger.PASSING_KINDS for row in group)
+        again = any(row["error_kind"] in ledger.TRANSIENT_ERRORS for row in group)
         by_state.setdefault(ledger.RETRY if again else ledger.DONE, []).extend(
             {**row, ledger.STAMP: stamp} for row in group
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Shelf, Tensors
+from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
 from sparkvlm.runtimes.ort.device_batch import DeviceBatch
@@ -35,7 +35,7 @@ class _Decoder:
 
 
 class OrtRuntime:
-    def __init__(self, threads: int, gpu: int | None, shelf: Shelf | None = None) -> None:
+    def __init__(self, threads: int, gpu: int | None, weight_cache: PackedWeightCache | None = None) -> None:
         if gpu is not None and _CUDA not in ort.get_available_providers():
             raise ValueError(
                 "device='cuda' needs ONNX Runtime's CUDA provider, which is not installed. "
@@ -43,7 +43,7 @@ class OrtRuntime:
             )
         self._threads = threads
         self._gpu = gpu
-        self._shelf = shelf
+        self._weight_cache = weight_cache
 
     def encoder(self, graph: Path) -> Encoder:
         session = self._session(graph, Lowering())
@@ -59,8 +59,8 @@ class OrtRuntime:
 
     def _session(self, graph: Path, lowering: Lowering) -> ort.InferenceSession:
         model = lowering.apply(read_graph(graph)).SerializeToString()
-        if self._shelf:
-            return self._shared_session(model, graph, self._shelf)
+        if self._weight_cache:
+            return self._shared_session(model, graph, self._weight_cache)
         providers: list[Any] = [_CPU] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
         session = ort.InferenceSession(model, self._options({_WEIGHTS_FOLDER: str(graph.parent)}), providers)
         # Left alone, ONNX Runtime answers a failing GPU with a warning and the CPU.
@@ -71,7 +71,7 @@ class OrtRuntime:
             )
         return session
 
-    def _shared_session(self, model: bytes, graph: Path, shelf: Shelf) -> ort.InferenceSession:
+    def _shared_session(self, model: bytes, graph: Path, weight_cache: PackedWeightCache) -> ort.InferenceSession:
         """A session repacks its weights into memory of its own, unless it can map them ready packed from a file."""
 
         def pack(folder: Path) -> None:
@@ -89,7 +89,7 @@ class OrtRuntime:
         key = hashlib.sha256(model + repr((ort.__version__, _processor())).encode()).hexdigest()[:16]
         options = self._options({})
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # that has been done
-        return ort.InferenceSession(str(shelf(key, pack) / graph.name), options, [_CPU])
+        return ort.InferenceSession(str(weight_cache(key, pack) / graph.name), options, [_CPU])
 
     def _options(self, entries: dict[str, str]) -> ort.SessionOptions:
         options = ort.SessionOptions()

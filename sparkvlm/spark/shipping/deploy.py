@@ -33,7 +33,7 @@ _fast_int8: weakref.WeakKeyDictionary[SparkSession, bool] = weakref.WeakKeyDicti
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ModelSpec:
     """A model and how to run it, as the user put it."""
 
     source: Source
@@ -61,18 +61,18 @@ class Wanted:
 
         return self.source.bundle(hardware.choose_precision(self.precision, self.source, self.device, fast_int8))
 
-    def deploy(self, spark: SparkSession | None) -> tuple[Deployed, list[Any]]:
+    def deploy(self, spark: SparkSession | None) -> tuple[ModelHandle, list[Any]]:
         """Return what a task needs to open the model, and the broadcasts that go with it."""
         bundle = self.bundle(spark)
         here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
         shipment, broadcasts = here if spark is None else ship(spark, bundle, self.shipping)
-        return Deployed(
+        return ModelHandle(
             shipment, hardware.choose_engine(self.engine, self.device), self.device, self.threads
         ), broadcasts
 
 
 @dataclass(frozen=True)
-class Deployed:
+class ModelHandle:
     shipment: Shipment
     engine: str
     device: str

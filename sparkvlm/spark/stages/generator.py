@@ -87,7 +87,7 @@ class Generator(GenerationParams, Stage):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
-        keywords, fields, outputs = self._asking()
+        keywords, fields, outputs = self._validated_options()
         columns.check_free([item.name for item in outputs], [*dataset.columns, output])
         inputs = A.read_as(dataset, name, kind)
         if kind == A.DOCUMENT and not self._has_own_prompt():
@@ -100,8 +100,8 @@ class Generator(GenerationParams, Stage):
             deploy.warn_of_large_batches(spark)
         if partitions is None:
             deploy.warn_of_idle_cores(dataset)
-        deployed, broadcasts = self._wanted().deploy(spark)
-        task = Task(deployed, keywords, fields, outputs, self._display(), self._tally_file)
+        handle, broadcasts = self._spec().deploy(spark)
+        task = Task(handle, keywords, fields, outputs, self._display(), self._tally_file)
         found = f"_found_{self.uid}"
         dataset = dataset if partitions is None else dataset.repartition(partitions)
         dataset = dataset.withColumn(found, remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
@@ -129,10 +129,10 @@ class Generator(GenerationParams, Stage):
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, kinds, TypeError)
-        keywords, fields, _ = self._asking()
+        keywords, fields, _ = self._validated_options()
         if fields or self._value("choicesCol"):
             raise ValueError("LightPipeline has no columns for a prompt's fields or choicesCol. Call transform().")
-        task = Task(self._wanted().deploy(None)[0], keywords, display=self._display())
+        task = Task(self._spec().deploy(None)[0], keywords, display=self._display())
         every = kind == A.IMAGE or self._has_own_prompt()
         inputs = [[item for item in row[name] if every or item.result] for row in table]
         asked = (rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs)
@@ -158,9 +158,9 @@ class Generator(GenerationParams, Stage):
             )
         return kinds[name]
 
-    def _asking(self) -> tuple[dict[str, Any], list[str], list[columns.Output]]:
+    def _validated_options(self) -> tuple[dict[str, Any], list[str], list[columns.OutputColumn]]:
         """The keywords, the prompt's fields and the typed columns, checked so that no job starts with bad ones."""
-        family = self._wanted().source.family()
+        family = self._spec().source.family()
         keywords, row_choices = self._keywords(family), bool(self._value("choicesCol"))
         options = Options(**keywords)
         options.check_for(family, row_choices)
@@ -185,18 +185,18 @@ class Generator(GenerationParams, Stage):
     def _answers_each(self) -> int:
         return len(self._value("questions") or [None])
 
-    def _wanted(self) -> deploy.Wanted:
+    def _spec(self) -> deploy.ModelSpec:
         if self._source is None:
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
         names = ("engine", "precision", "device", "threads", "modelShipping")
-        return deploy.Wanted(self._source, *map(self._value, names))
+        return deploy.ModelSpec(self._source, *map(self._value, names))
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(self._wanted().bundle(spark).manifest)} if self._source else {}
+        return {"bundle": asdict(self._spec().bundle(spark).manifest)} if self._source else {}
 
     def _save_data(self, spark: SparkSession, path: str) -> None:
         if self._source:
-            saved_bundle.save(spark, self._wanted().bundle(spark), f"{path}/bundle", self._value("modelShipping"))
+            saved_bundle.save(spark, self._spec().bundle(spark), f"{path}/bundle", self._value("modelShipping"))
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
         if "bundle" in stored:

@@ -33,7 +33,7 @@ class ImageAssembler(Stage, public="sparkvlm.base"):
     allowedRoots = Setting("Folders and URIs that the table's paths may lie under", strings, option="allowed_roots")
     allowedHosts = Setting("Hosts that the table's URLs may name", strings, option="allowed_hosts")
     fetchTimeout = Setting("Seconds for each attempt at a URL", number, option="fetch_timeout")
-    fetchRetries = Setting("Further attempts after a passing fault", integer, option="fetch_retries")
+    fetchRetries = Setting("Further attempts after a transient fault", integer, option="fetch_retries")
 
     pages = Setting("What becomes of a document's pages", one_of("single", "each", "together"), "single", "pages")
     pageRange = Setting("The pages to read, such as 1-3,7,10-", string, option="page_range")

@@ -105,7 +105,7 @@ class HasSettings(Params):
         names = {item.option: item.name for item in self._settings()}
         return {names[option]: value for option, value in options.items()}
 
-    def _deciding(self) -> dict[str, Any]:
+    def _result_params(self) -> dict[str, Any]:
         """The Params that can change an answer, where not at their default: a new Param then changes nothing."""
         return {
             item.name: self._value(item.name)

@@ -65,15 +65,17 @@ def _udf(
 ) -> tuple[Any, list[str]]:
     source = Source.resolve(model, options.pop("revision", None))
     check_choice("model_shipping", shipping := options.pop("model_shipping", "auto"), SHIPPING)
-    wanted = deploy.Wanted(source, shipping=shipping, **{key: options.pop(key) for key in _RUNNING if key in options})
+    wanted = deploy.ModelSpec(
+        source, shipping=shipping, **{key: options.pop(key) for key in _RUNNING if key in options}
+    )
     # These paths come from a table, so none is read unless a root allows it.
     checked = Options(**{**options, "allowed_roots": options.get("allowed_roots") or ()})
     checked.check_for(source.family(), row_choices)
     fields, outputs = columns.template_fields(checked, row_choices), columns.flat_outputs(checked, row_choices)
     if images:
         deploy.warn_of_large_batches(spark)
-    deployed, broadcasts = wanted.deploy(spark)
-    task = Task(deployed, checked.plain([*options, "allowed_roots"]), fields, outputs)
+    handle, broadcasts = wanted.deploy(spark)
+    task = Task(handle, checked.plain([*options, "allowed_roots"]), fields, outputs)
     work = functools.partial(_work, task, images, row_choices)
     return remote_udf(work, task.returns, broadcasts, several_arguments=True), fields
 

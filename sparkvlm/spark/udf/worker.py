@@ -17,9 +17,9 @@ from sparkvlm.backends.model import Model
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.picture import Pixels
-from sparkvlm.jobs.columns import Output, choices_in
+from sparkvlm.jobs.columns import OutputColumn, choices_in
 from sparkvlm.questions import templates
-from sparkvlm.spark.shipping.deploy import Deployed
+from sparkvlm.spark.shipping.deploy import ModelHandle
 from sparkvlm.spark.udf.frames import Record, in_frames, items, records
 
 ANSWERS = "_answers"
@@ -49,10 +49,10 @@ class Task:
     a `prompt`, `choices`, and the `values` of the prompt's `fields`.
     """
 
-    deployed: Deployed
+    handle: ModelHandle
     options: dict[str, Any]
     fields: Sequence[str] = ()
-    outputs: Sequence[Output] = ()  # typed columns, from a row's first result
+    outputs: Sequence[OutputColumn] = ()  # typed columns, from a row's first result
     display: Display | None = None  # if the rows are to get annotations too
     tally_file: str | None = None  # gets a byte a row, for a progress bar on the same machine
 
@@ -71,7 +71,7 @@ class Task:
             return
         if pyspark.__version__ == "3.5.0":
             pd.Timstamp = pd.Timestamp  # that release misspells it where it converts a nested timestamp
-        model = self.deployed.model(broadcasts)
+        model = self.handle.model(broadcasts)
         asked: deque[list[str]] = deque()  # for each row in flight, what its results are shown after
 
         def requests() -> Iterator[Request]:

@@ -14,7 +14,7 @@ from sparkvlm.jobs.ledger import JobStats
 from sparkvlm.jobs.plan import IMAGE, PROMPT, Plan
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import is_local, start
-from sparkvlm.spark.shipping.deploy import Wanted
+from sparkvlm.spark.shipping.deploy import ModelSpec
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.udf import rows as task_rows
 from sparkvlm.spark.udf.remote import remote_udf
@@ -34,17 +34,17 @@ def session(master: str | None, params: dict[str, str], connect: bool) -> Iterat
         spark.stop()
 
 
-def wanted(plan: Plan) -> Wanted:
-    return Wanted(plan.source, plan.engine, plan.precision, plan.device)
+def wanted(plan: Plan) -> ModelSpec:
+    return ModelSpec(plan.source, plan.engine, plan.precision, plan.device)
 
 
 def run(spark: SparkSession, plan: Plan, tally: Path, progress: Callable[[JobStats], object]) -> JobStats:
     table = plan.table
     assembler = ImageAssembler(inputCol=IMAGE, outputCol="_images", textCol=PROMPT, pageCol="_page")
     assembler.setParams(**assembler._from_options(plan.reading))
-    deployed, broadcasts = wanted(plan).deploy(spark)
+    handle, broadcasts = wanted(plan).deploy(spark)
     tally_file = str(tally) if is_local(spark) else None
-    task = Task(deployed, dict(plan.options), list(plan.fields), plan.outputs, tally_file=tally_file)
+    task = Task(handle, dict(plan.options), list(plan.fields), plan.outputs, tally_file=tally_file)
     row = [task_rows.images(F.col("_images"))]
     if plan.fields:
         row.append(F.array(*map(A.column, plan.fields.values())).alias("values"))
@@ -58,7 +58,7 @@ def run(spark: SparkSession, plan: Plan, tally: Path, progress: Callable[[JobSta
         page = F.col("_page") if "_page" in rows.columns else F.lit(None).cast("int")
         return rows.select(*map(A.column, table.columns), page.alias("page"), "_found.*")
 
-    target, stamp = Target(spark, plan.parts, True, "parquet"), plan.stamp(deployed.shipment.manifest)
+    target, stamp = Target(spark, plan.parts, True, "parquet"), plan.stamp(handle.shipment.manifest)
     steps = Steps(target, [table.key], stamp, plan.max_error_rate, plan.rows_per_step, plan.partitions)
     return steps.run(_read(spark, plan), transform, True, progress)
 

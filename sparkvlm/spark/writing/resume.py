@@ -161,7 +161,7 @@ class Steps:
 
     def _commit(self, rows: DataFrame) -> None:
         # The window also brings a key's rows (a document's pages) into one file, to be committed as one.
-        passing = F.max(F.col("error_kind").isin(*ledger.PASSING_KINDS))
+        passing = F.max(F.col("error_kind").isin(*ledger.TRANSIENT_ERRORS))
         again = passing.over(Window.partitionBy(*map(A.column, self.keys)))
         state = F.when(again, ledger.RETRY).otherwise(ledger.DONE)
         self.target.append(rows.withColumns({ledger.STAMP: F.lit(self.stamp), ledger.STATE: state}))
@@ -188,11 +188,11 @@ def _stamp(stages: Sequence[Any], df: DataFrame, columns: Sequence[str]) -> str:
     models, prompts, settings = [], [], []
     for stage in stages:
         if isinstance(stage, Stage):
-            values = stage._deciding()
+            values = stage._result_params()
         else:
             values = {param.name: value for param, value in stage.extractParamMap().items()}
         if isinstance(stage, Generator):
-            models.append(stage._wanted().bundle(df.sparkSession).manifest.content)
+            models.append(stage._spec().bundle(df.sparkSession).manifest.content)
             prompts.append({name: values.pop(name) for name in _PROMPT_PARAMS if name in values})
         settings.append([type(stage).__name__, values])
     return ledger.stamp(models, prompts, [settings, columns])
