@@ -12,14 +12,14 @@ from sparkvlm.backends.model import Model, load
 from sparkvlm.core.errors import CheckpointError, RowError
 from sparkvlm.core.request import Request, Result
 from sparkvlm.core.version import __version__
-from sparkvlm.jobs.ledger import JobStats, TooManyErrors
+from sparkvlm.jobs.stats import JobStats, TooManyErrors
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
     from sparkvlm.spark.notebook import display  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
-    from sparkvlm.spark.writing.resume import write  # noqa: F401
-    from sparkvlm.spark.writing.stats import measure  # noqa: F401
+    from sparkvlm.spark.writing.outcome import measure  # noqa: F401
+    from sparkvlm.spark.writing.write import write  # noqa: F401
 
 __all__ = [
     "CheckpointError",
@@ -38,8 +38,8 @@ __all__ = [
 _SPARK_NAMES = {
     "start": "sparkvlm.spark.session",
     "display": "sparkvlm.spark.notebook",
-    "write": "sparkvlm.spark.writing.resume",
-    "measure": "sparkvlm.spark.writing.stats",
+    "write": "sparkvlm.spark.writing.write",
+    "measure": "sparkvlm.spark.writing.outcome",
     "DocumentAssembler": "sparkvlm.base",
     "Finisher": "sparkvlm.base",
     "ImageAssembler": "sparkvlm.base",

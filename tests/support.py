@@ -190,7 +190,7 @@ class Recorder:
 
     def __init__(self, model, monkeypatch):
         self.steps, self.logits, self.views = [], [], []
-        loaded, decoder, tower = model._loaded, model._loaded.decoder, model._loaded.tower
+        loaded, decoder, tower = model._backend.loaded, model._backend.loaded.decoder, model._backend.loaded.tower
         loaded.limit_reuse(0)
         monkeypatch.setattr(loaded, "decoder", self)
         monkeypatch.setattr(loaded, "tower", lambda view: self.views.append(view) or tower(view))

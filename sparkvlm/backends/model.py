@@ -3,53 +3,77 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from sparkvlm.backends import hardware
-from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
-from sparkvlm.backends.generator.loaded import LoadedModel
-from sparkvlm.backends.generator.prompts import open_pictures
-from sparkvlm.backends.generator.run import Run, as_request
-from sparkvlm.backends.options import Options
+from sparkvlm.backends.generator.backend import GeneratorBackend
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
-from sparkvlm.core.request import Request, Result
-
-__all__ = ["Model", "load"]
+from sparkvlm.core import hardware
+from sparkvlm.core.declaration import takes_options
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Loading, Options
+from sparkvlm.core.protocols import Backend
+from sparkvlm.core.request import Request, Result, images_of
+from sparkvlm.images.sources import origin_of
+from sparkvlm.questions.question import joined
 
 
 class Model:
     """A loaded model. Get one from `sparkvlm.load`."""
 
+    name: str
+    engine: str
+    precision: str
+    device: str
+
     def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = 0) -> None:
-        self.name = bundle.manifest.name
-        self.engine = engine
-        self.precision = bundle.manifest.precision
-        self.device = device
-        self._loaded = LoadedModel(bundle, engine, threads, None if device == "cpu" else gpu)
+        self._attach(GeneratorBackend(bundle, engine, device, threads, gpu))
 
+    @classmethod
+    def _of(cls, backend: Backend) -> Model:
+        model = cls.__new__(cls)
+        model._attach(backend)
+        return model
+
+    @takes_options(Options)
     def generate(self, requests: Iterable[Request | str], **options: Any) -> Iterator[Result]:
-        """Answer the requests lazily and in order. docs/parameters.md lists the options."""
-        rows = [requests] if isinstance(requests, (Request, str)) else requests
-        return Run(self._loaded, self._checked(options)).results(rows)
+        """Answer the requests lazily and in order."""
+        checked, origins = self._checked(options), deque[str]()
 
+        def named() -> Iterator[Request]:
+            for index, item in enumerate([requests] if isinstance(requests, (Request, str)) else requests):
+                request = _as_request(item, checked)
+                origins.append(_origin(request, index))
+                yield request
+
+        def result_of(answers: list[Result]) -> Result:
+            result, origin = joined(checked, answers), origins.popleft()
+            if result.error_kind and checked.on_error == "fail":
+                raise RowError(result.error_kind, f"{origin}: {result.error}")
+            return result
+
+        return (result_of(answers) for answers in self._backend.answer(named(), checked))
+
+    @takes_options(Options)
     def count_tokens(self, request: Request | str, **options: Any) -> int:
         """Return the prompt's length, images included, without running the model."""
-        checked, row = self._checked(options), as_request(request)
-        row, pictures = replace(row, prompt=None) if checked.questions else row, open_pictures(row, checked)
-        return sum(
-            whole_length(*prompt_and_rounds(self._loaded.family, row, pictures, asked))
-            for asked in checked.asked().values()
-        )
+        checked = self._checked(options)
+        return self._backend.count_tokens(_as_request(request, checked), checked)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, engine={self.engine!r}, precision={self.precision!r})"
 
+    def _attach(self, backend: Backend) -> None:
+        self._backend = backend
+        vars(self).update(vars(backend.info))
+
     def _checked(self, keywords: dict[str, Any]) -> Options:
         options = Options(**keywords)
-        options.check_for(self._loaded.family)
+        self._backend.check(options)
         return options
 
 
@@ -63,8 +87,18 @@ def load(
     revision: str | None = None,
 ) -> Model:
     """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
-    hardware.check_threads(threads)
-    engine = hardware.choose_engine(engine, device)
-    source = Source.resolve(name, revision)
-    bundle = source.bundle(hardware.choose_precision(precision, source, device))
-    return Model(bundle, engine, device, threads or hardware.cores())
+    loading = Loading(engine=engine, precision=precision, device=device, threads=threads)
+    spec = ModelSpec(Source.resolve(name, revision), loading)
+    return Model(spec.bundle(), spec.engine, device, threads or hardware.cores())
+
+
+def _as_request(item: Request | str, options: Options) -> Request:
+    if not isinstance(item, (Request, str)):
+        raise TypeError(f"Pass sparkvlm.Request objects or strings, not {type(item).__name__}.")
+    request = Request(item) if isinstance(item, str) else item
+    return replace(request, prompt=None) if options.questions else request
+
+
+def _origin(request: Request, index: int) -> str:
+    paths = (origin_of(os.fspath(image)) for image in images_of(request) if isinstance(image, (str, os.PathLike)))
+    return request.origin or next(paths, f"Row {index}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.bundles.bundle import Bundle, Manifest
 from sparkvlm.core.errors import CheckpointError
 
 
@@ -30,6 +30,11 @@ def find(key: str) -> Bundle | None:
         return Bundle.open(cache_folder() / "bundles" / key)
     except CheckpointError:
         return None
+
+
+def manifests() -> list[Manifest]:
+    found = (find(folder.name) for folder in cache_folder().glob("bundles/*/"))
+    return [bundle.manifest for bundle in found if bundle]
 
 
 def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:

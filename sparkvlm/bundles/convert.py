@@ -18,6 +18,13 @@ from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS, Assets
 from sparkvlm.models.family import VisionFamily
 
 _EMBEDDING_ROWS = 4096  # copied at a time
+# Raise it when a checkpoint converts to other bytes than before. Outputs in format 1 resume only if this is true.
+CONVERTER_REVISION = 1
+
+
+def is_reproducible(manifest: Manifest) -> bool:
+    """Whether the first release made these same files. Quantised ones vary with numpy and the processor."""
+    return CONVERTER_REVISION == 1 and manifest.precision == "fp32"
 
 
 def convert(source: Path, target: Path, name: str, revision: str, precision: str) -> None:

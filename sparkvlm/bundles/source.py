@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparkvlm.bundles import cache, hub
-from sparkvlm.bundles.bundle import FORMAT_VERSION, MANIFEST, Bundle
+from sparkvlm.bundles.bundle import FORMAT_VERSION, MANIFEST, Bundle, FileEntry
 from sparkvlm.bundles.checkpoint import refuse_export, weight_files
 from sparkvlm.bundles.convert import convert
 from sparkvlm.core.errors import CheckpointError
@@ -86,7 +86,13 @@ class Source:
         def fill(target: Path) -> None:
             folder = hub.weights(self.name, self.revision) if self.on_hub else self.folder
             refuse_export(folder)
-            convert(folder, target, self.name, self.revision, precision)
+            convert(folder, target, self.name, self.revision if self.on_hub else _content_hash(folder), precision)
 
         label = re.sub(r"[^\w.-]+", "--", self.name)[-80:]
         return cache.ensure(f"{label}-{self.revision[:16]}-{precision}-v{FORMAT_VERSION}", fill)
+
+
+def _content_hash(folder: Path) -> str:
+    """Names a local checkpoint wherever it is copied to, and however it is converted."""
+    files = [*weight_files(folder), *(folder / name for name in sorted(ASSET_NAMES) if (folder / name).is_file())]
+    return hashlib.sha256("".join(FileEntry.of(path).sha256 for path in files).encode()).hexdigest()[:40]

@@ -10,8 +10,10 @@ from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.report import report
 from sparkvlm.cli.run import run
+from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
-from sparkvlm.jobs.ledger import TooManyErrors
+from sparkvlm.jobs.claim import JobError
+from sparkvlm.jobs.stats import TooManyErrors
 
 
 class _Commands(click.Group):
@@ -20,7 +22,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (ValueError, OSError, MemoryError, TooManyErrors) as error:  # their messages name cause and remedy
+        except (ValueError, OSError, MemoryError, TooManyErrors, JobError, WorkerDied) as error:
+            # Their messages name the cause and the remedy.
             raise click.ClickException(str(error)) from error
 
 

@@ -9,9 +9,10 @@ from importlib import import_module
 
 import click
 
-from sparkvlm.backends import hardware
 from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.cli import java
+from sparkvlm.core import hardware
+from sparkvlm.runtimes.processor import has_fast_int8
 
 Finding = tuple[str, str | None]  # what is so, and what to change
 _GB = 1e9
@@ -64,7 +65,7 @@ def _runtime(folder: str, package: str) -> Finding:
 
 
 def _processor() -> Finding:
-    precision = "int8" if hardware.has_fast_int8() else "fp32"
+    precision = "int8" if has_fast_int8() else "fp32"
     return f"{hardware.cores()} cores; precision auto is {precision} for vision models", None
 
 

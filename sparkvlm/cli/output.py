@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import io
 import json
 import os
-import shutil
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,9 @@ from typing import Any
 import pyarrow as pa
 
 from sparkvlm.images import sources
-from sparkvlm.jobs import ledger
-from sparkvlm.jobs.inputs.parquet import open_dataset
+from sparkvlm.jobs import storage
+from sparkvlm.jobs.claim import SCRATCH
+from sparkvlm.jobs.columns import BOOKKEEPING, STATE
 
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -43,8 +46,6 @@ class OutputPath:
         return f"{self.path}.parts" if self.text_format else self.path
 
     def check(self, input_path: str, overwrite: bool, resume: bool) -> None:
-        if overwrite and resume:
-            raise ValueError("Pass --overwrite or --resume, not both.")
         if sources.is_uri(self.path):
             store, path = sources.open_store(self.path)
             if store.get_file_info(path).type and not resume:
@@ -69,52 +70,64 @@ class OutputPath:
                     f"{folder} holds files that sparkvlm did not write. Remove it yourself, or choose another --output."
                 )
 
-    def clear(self) -> None:
-        """Remove an earlier run's parts. A text file stays until its successor is complete."""
-        if os.path.isdir(self.parts) and not os.path.islink(self.parts):
-            shutil.rmtree(self.parts)
-        elif os.path.lexists(self.parts):
+    def make_way(self) -> None:
+        """Remove a plain file where the parts go, which `check` has allowed. A text file stays until its successor."""
+        if not sources.is_uri(self.parts) and os.path.lexists(self.parts) and not os.path.isdir(self.parts):
             os.remove(self.parts)
 
-    def export(self, table: pa.Table) -> None:
+    def results(self) -> Iterator[pa.RecordBatch]:
+        """All rows, the leading columns first and the bookkeeping left out."""
+        dataset = storage.open_dataset(self.parts)
+        names = [name for name in dataset.schema.names if name not in BOOKKEEPING]
+        ordered = [*(name for name in _LEADING if name in names), *(name for name in names if name not in _LEADING)]
+        return storage.batches(dataset, ordered)
+
+    def export(self) -> None:
         if not self.text_format:
             return
-        partial = Path(f"{self.parts}/_export")
-        # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
-        with partial.open("w", encoding="utf-8-sig" if self.text_format == "csv" else "utf-8", newline="") as file:
-            if self.text_format == "csv":
-                table, writer = table.flatten(), csv.writer(file)
-                writer.writerow(map(_cell, table.column_names))
-                writer.writerows(map(_cell, row.values()) for row in rows_of(table))
-            else:
-                file.writelines(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows_of(table))
+        partial, as_csv, header = Path(f"{self.parts}/_export"), self.text_format == "csv", ""
+        # A nameless database is a temporary file, which sorts more than memory holds.
+        with contextlib.closing(sqlite3.connect("")) as database:
+            database.execute("CREATE TABLE lines (path, row_id, page, line)")
+            for batch in self.results():
+                table = pa.Table.from_batches([batch])
+                table, header = (table.flatten(), _csv_line(table.flatten().column_names)) if as_csv else (table, "")
+                lines = (
+                    (*sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
+                    for row in storage.rows_of(table)
+                )
+                database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", lines)
+            # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
+            with partial.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
+                file.write(header)
+                file.writelines(
+                    line for (line,) in database.execute("SELECT line FROM lines ORDER BY path, row_id, page")
+                )
         partial.replace(self.path)
 
 
-def read_results(parts: str) -> pa.Table:
-    """All rows by path and page, the leading columns first and the bookkeeping left out."""
-    table = open_dataset(parts).to_table()
-    names = [name for name in table.column_names if name not in (ledger.STAMP, ledger.STATE)]
-    ordered = [*(name for name in _LEADING if name in names), *(name for name in names if name not in _LEADING)]
-    return table.select(ordered).sort_by([(name, "ascending") for name in ("path", "row_id", "page") if name in names])
+def sort_key(row: Mapping[str, Any]) -> tuple[str, str, int]:
+    return row["path"] or "", row.get("row_id") or "", row["page"] or 0
 
 
-def rows_of(table: Any) -> Iterator[dict[str, Any]]:
-    """From an Arrow table or dataset."""
-    maps = [item.name for item in table.schema if pa.types.is_map(item.type)]
-    for batch in table.to_batches():
-        for row in batch.to_pylist():
-            yield {**row, **{name: dict(row[name]) for name in maps if row[name] is not None}}
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell, values))
+    return line.getvalue()
 
 
 def _is_ours(folder: Path) -> bool:
-    ours = (f"{ledger.STATE}=", "_SUCCESS", "._SUCCESS", "_temporary", "_export", ".spark-staging", ".DS_Store")
+    ours = (f"{STATE}=", SCRATCH, "_SUCCESS", "._SUCCESS", "_temporary", "_export", ".spark-staging", ".DS_Store")
     return all(item.name.startswith(ours) for item in folder.iterdir())
 
 
 def _cell(value: object) -> object:
     if isinstance(value, (dict, list)):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _json(value)
     if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))):
         return f"'{value}"  # or a spreadsheet would run it
     return value

@@ -13,11 +13,14 @@ from typing import Any
 
 import click
 
-from sparkvlm.backends import hardware
+from sparkvlm.core import hardware
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
-from sparkvlm.jobs.plan import IMAGE
+from sparkvlm.jobs.columns import STAMP
+from sparkvlm.jobs.inputs.table import IMAGE
+from sparkvlm.jobs.rows import sources_in
+from sparkvlm.jobs.stamp import is_format_1
 from sparkvlm.review import page
 from sparkvlm.review.entries import Entry
 
@@ -53,11 +56,11 @@ def report(
         for row in _rows(results):
             total, entry = total + 1, Entry.of(row)
             if not entry.error:
-                yield row.get("row_id"), entry
+                yield row, entry
                 continue
             failures[entry.error_kind or "error"] += 1
             if failures[entry.error_kind or "error"] <= page.PAGE_ROWS:
-                failed.append((row.get("row_id"), replace(entry, error_kind=entry.error_kind or "error")))
+                failed.append((row, replace(entry, error_kind=entry.error_kind or "error")))
 
     shown = heapq.nsmallest(max_rows, answered(), lambda pair: (pair[1].confidence or 0, pair[1].name))
     reader = Reader(sources.Access(allow_root or None, allow_host))
@@ -74,13 +77,15 @@ def report(
 def _rows(results: str) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
 
-    from sparkvlm.cli.output import OutputPath, rows_of
-    from sparkvlm.jobs.inputs.parquet import open_dataset
+    from sparkvlm.cli.output import OutputPath
+    from sparkvlm.jobs import storage
 
     target = OutputPath.at(results.rstrip("/").removesuffix(".parts"))
     if sources.is_uri(target.parts) or os.path.exists(target.parts):
         try:
-            return rows_of(open_dataset(target.parts))
+            return (
+                row for batch in storage.batches(storage.open_dataset(target.parts)) for row in storage.rows_of(batch)
+            )
         except pa.ArrowInvalid:
             raise ValueError(f"{results} is no Parquet table. Pass the --output of `sparkvlm run`.") from None
     if target.text_format == "jsonl" and os.path.exists(results):
@@ -95,12 +100,15 @@ def _with_thumbnails(keyed: list[tuple[Any, Entry]], images: str | None, reader:
     entries = [entry for _, entry in keyed]
     if images is None:
         return list(map_ahead(lambda entry: entry.with_thumbnail(reader), entries, 2 * hardware.cores()))
+    table = parquet.parquet_table(images, None, None)
+    assert table.migration is not None
     places: dict[Any, list[int]] = {}
-    for place, (key, _) in enumerate(keyed):
+    for place, (row, _) in enumerate(keyed):
+        key = row.get("row_id")
+        if key and (STAMP not in row or is_format_1(row[STAMP])):  # an exported file has no stamps
+            key = table.migration(row) or key
         places.setdefault(key, []).append(place)
-    table = parquet.parquet_table(images, None, None).parquet
-    assert table is not None
-    for row in parquet.parquet_rows(table):
+    for row in (row for split in table.splits for row in split.rows(reader.access)):
         for place in places.get(row["row_id"], ()):
-            entries[place] = replace(entries[place], image=row[IMAGE]).with_thumbnail(reader)
+            entries[place] = replace(entries[place], image=sources_in(row[IMAGE])[0]).with_thumbnail(reader)
     return entries

@@ -1,8 +1,28 @@
 """The errors that every layer shares."""
 
+# Faults of the surroundings and not of the row. A resumed job tries such rows again.
+TRANSIENT_ERRORS = (
+    *("access_denied", "file_not_found", "not_allowed", "read_failed", "server_error", "timeout", "unreachable"),
+)
+# docs/errors.md says what causes each.
+ERROR_KINDS = (
+    *TRANSIENT_ERRORS,
+    *("missing_image", "empty_image", "html_page", "not_an_image", "truncated_image", "damaged_image"),
+    *("encrypted_pdf", "several_pages", "no_pages", "render_timeout", "image_shape", "image_token_cap"),
+    *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
+    *("bad_source", "http_not_found", "http_error"),
+    *("empty_prompt", "bad_prompt", "missing_value", "placeholder_mismatch", "prompt_too_long", "bad_choices"),
+    *("cut_off", "invalid_value", "no_token_left", "grammar_failed"),
+    *("row_too_large", "worker_died", "filtered_out"),
+)
+
 
 class CheckpointError(ValueError):
     """A model cannot be found, read or converted."""
+
+
+class WorkerDied(RuntimeError):
+    """A process that was doing our work was killed, crashed or ran out of memory."""
 
 
 class RowError(ValueError):

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from sparkvlm.core.errors import RowError
+
 
 @dataclass(frozen=True)
 class Request:
@@ -38,3 +40,14 @@ class Result:
     value: Any = None  # with a schema: the parsed answer
     images: list[bytes] = field(default_factory=list)  # JPEG files that the model wrote
     answers: dict[str, Result] = field(default_factory=dict)  # with questions: each one's result
+
+
+def failure(error: RowError, prompt_tokens: int = 0) -> Result:
+    return Result(prompt_tokens=prompt_tokens, error=error.message, error_kind=error.kind)
+
+
+def images_of(request: Request) -> Sequence[Any]:
+    """One image may be passed without a list around it."""
+    if request.images is None:
+        return ()
+    return request.images if isinstance(request.images, (list, tuple)) else [request.images]

@@ -6,35 +6,31 @@ import hashlib
 import io
 import math
 import re
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Reading
 from sparkvlm.images import formats
 from sparkvlm.images.limits import Limits
+from sparkvlm.images.memory import room_for
+from sparkvlm.images.pdf import Pdf
 from sparkvlm.images.picture import Picture, from_file
-
-T = TypeVar("T")
 
 _SUBFILE_TYPE, _THUMBNAIL = 254, 1  # a TIFF tag, and its bit for a reduced copy of a page
 _POINTS_AN_INCH = 72
-_pdfium_lock = threading.Lock()  # PDFium is not safe in threads, even on separate documents
 
 
 @dataclass(frozen=True)
 class Paging:
-    mode: str = "single"  # or "each", or "together"
-    range: str | None = None  # such as "1-3,7,10-"
-    resolution: int = 150  # dots an inch, for PDFs
+    mode: str = Reading.pages
+    range: str | None = Reading.page_range
+    resolution: int = Reading.resolution
 
     def __post_init__(self) -> None:
         self._spans()
-        if self.resolution < 1:
-            raise ValueError(f"The resolution must be 1 or more dots an inch; got {self.resolution}.")
 
     def select(self, count: int) -> list[int]:
         pages = [page for page in range(1, count + 1) if any(a <= page <= b for a, b in self._spans())]
@@ -63,10 +59,11 @@ class Document:
         limits.check_bytes(len(data))
         self._data, self._paging, self._limits = data, paging, limits
         self._digest = hashlib.sha256(data).digest()
+        self._pdf = Pdf(data, self._digest, limits.seconds)
         self._format = formats.identify(data)
         self._frames = self._tiff_frames() if self._format == "TIFF" else [0]
         if self._format == "PDF":
-            self.pages = paging.select(self._with_pdf(len))
+            self.pages = paging.select(self._pdf.page_count())
         else:
             # A page range is about documents; a photo beside them is always read.
             self.pages = paging.select(len(self._frames)) if len(self._frames) > 1 else [1]
@@ -82,15 +79,15 @@ class Document:
                 self._data, self._digest + str(page - 1).encode(), self._format, self._limits, self._frames[page - 1]
             )
         scale = self._paging.resolution / _POINTS_AN_INCH
-        width, height = (math.ceil(side * scale) for side in self._with_pdf(lambda pdf: pdf[page - 1].get_size()))
+        width, height = (math.ceil(side * scale) for side in self._pdf.page_size(page))
         self._limits.check_pixels(width, height)
 
-        def render(pdf: Any) -> Image.Image:
-            pdf.init_forms()  # or what was typed into a form would not show
-            return pdf[page - 1].render(scale=scale).to_pil().convert("RGB")
+        def render(_: object) -> Image.Image:
+            with room_for(width, height, "RGB"):
+                return self._pdf.render(page, scale)
 
         digest = self._digest + f"{page}@{scale}".encode()
-        return Picture((width, height), digest, lambda _: self._with_pdf(render))
+        return Picture((width, height), digest, render)
 
     def encoded(self, page: int) -> bytes:
         """The page as an image file of its own."""
@@ -108,19 +105,3 @@ class Document:
                 image.seek(frame)
                 frames += [] if image.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL else [frame]
             return frames or [0]
-
-    def _with_pdf(self, use: Callable[[Any], T]) -> T:
-        # Opened for each use: PDFium keeps what it has decoded for as long as the document is open.
-        import pypdfium2
-
-        with _pdfium_lock, formats.blaming(self._data):
-            try:
-                pdf = pypdfium2.PdfDocument(self._data)
-            except pypdfium2.PdfiumError as error:
-                if re.search("password|security", str(error), re.IGNORECASE):
-                    raise RowError("encrypted_pdf", "The PDF is encrypted. Save a copy without a password.") from error
-                raise
-            try:
-                return use(pdf)
-            finally:
-                pdf.close()

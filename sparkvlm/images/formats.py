@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import re
-import threading
 from collections.abc import Iterator
 
 from PIL import Image, ImageFile
@@ -24,10 +23,11 @@ _SIGNATURES = {
     "HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
     "PDF": rb".{0,1000}?%PDF-\d",
 }
+PAGED_EXTENSIONS = (".pdf", ".tif", ".tiff")
+EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif", *PAGED_EXTENSIONS)
 _HEAD = 1024
 _HTML = re.compile(rb"<(!doctype html|html|head|body|title|script|h1)\b", re.IGNORECASE)
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND", "GIF": b"\0;", "PDF": b"%%EOF"}
-_huge = threading.RLock()
 
 
 def sniff(data: bytes) -> str | None:
@@ -59,20 +59,6 @@ def open_header(data: bytes, name: str) -> ImageFile.ImageFile:
         pi_heif.register_heif_opener()
     Image.init()
     return Image.OPEN[name][0](io.BytesIO(data), "")
-
-
-@contextlib.contextmanager
-def decoding(image: Image.Image) -> Iterator[None]:
-    """Lift Pillow's limit for a picture that has passed ours. Such pictures take turns, to bound memory."""
-    if image.width * image.height <= (Image.MAX_IMAGE_PIXELS or 1 << 26):
-        yield
-        return
-    with _huge:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = limit
 
 
 @contextlib.contextmanager

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options
 
 
 @dataclass(frozen=True)
 class Limits:
-    bytes: int = 256 << 20
-    pixels: int = 300_000_000
-    pages: int = 2000
+    bytes: int = Options.max_image_bytes
+    pixels: int = Options.max_image_pixels
+    pages: int = Options.max_pages
+    seconds: float = Options.render_timeout
 
     def check_bytes(self, size: int) -> None:
         if size > self.bytes:

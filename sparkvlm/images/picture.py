@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import io
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from PIL import Image
@@ -12,6 +14,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats
 from sparkvlm.images.colour import to_rgb
 from sparkvlm.images.limits import Limits
+from sparkvlm.images.memory import room_for
 
 Size = tuple[int, int]  # width, height
 _ORIENTATION = 0x0112
@@ -89,14 +92,14 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int)
             if shrinking_to:
                 # Twice the target, so that the resize that follows still has detail to filter.
                 image.draft(None, _turned((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
-            with formats.decoding(image):
+            with _room_for(image):
                 return _upright(to_rgb(image, image.info.get("icc_profile")), turn)
 
     return Picture(size, digest, decode)
 
 
 def from_image(image: Image.Image, limits: Limits) -> Picture:
-    with formats.blaming(b""), formats.decoding(image):
+    with formats.blaming(b""), _room_for(image):
         _check(image, limits)
         # A picture that the caller has already converted keeps its colours.
         rgb = to_rgb(image, image.info.get("icc_profile") if image.format else None)
@@ -105,6 +108,17 @@ def from_image(image: Image.Image, limits: Limits) -> Picture:
         rgb = rgb.copy() if rgb is image else rgb
         digest = hashlib.sha256(repr(rgb.size).encode() + rgb.tobytes()).digest()
     return Picture(rgb.size, digest, lambda _: rgb)
+
+
+def harmless_image() -> bytes:
+    """A small PNG, to tell a worker that dies on one row from a worker that dies on any."""
+    buffer = io.BytesIO()
+    Image.new("RGB", (64, 64), "white").save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _room_for(image: Image.Image) -> AbstractContextManager[None]:
+    return room_for(*image.size, "RGBA" if "transparency" in image.info else image.mode)
 
 
 def _check(image: Image.Image, limits: Limits) -> None:

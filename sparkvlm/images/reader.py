@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Reading
 from sparkvlm.images import sources
 from sparkvlm.images.documents import Document, Paging
 from sparkvlm.images.limits import Limits
@@ -19,6 +22,31 @@ class Reader:
     access: sources.Access = field(default_factory=sources.Access)
     paging: Paging = field(default_factory=Paging)
     limits: Limits = field(default_factory=Limits)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Reader:
+        """From keywords of `Model.generate`. Without `allowed_roots`, no path may be read."""
+
+        def given(**names: str) -> dict[str, Any]:
+            return {field: options[name] for field, name in names.items() if name in options}
+
+        Reading(**{name: options[name] for name in Reading.declared() if name in options})
+        access = given(roots="allowed_roots", hosts="allowed_hosts", timeout="fetch_timeout", retries="fetch_retries")
+        limits = given(bytes="max_image_bytes", pixels="max_image_pixels", pages="max_pages", seconds="render_timeout")
+        paging = given(mode="pages", range="page_range", resolution="resolution")
+        return cls(sources.Access(**access), Paging(**paging), Limits(**limits))
+
+    def row_pictures(self, images: Sequence[object], most: int) -> list[Picture]:
+        pictures: list[Picture] = []
+        for source in images:
+            if max(len(images), len(pictures)) <= most:
+                pictures += self.pictures(source)
+        if max(len(images), len(pictures)) > most:
+            raise RowError(
+                "too_many_images",
+                f"The row has over {most} images or pages. Split it, or raise maxImages (max_images).",
+            )
+        return pictures
 
     def pictures(self, source: object) -> list[Picture]:
         if isinstance(source, Pixels):

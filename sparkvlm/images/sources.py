@@ -12,13 +12,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Reading
 from sparkvlm.images import formats, web
 from sparkvlm.images.limits import Limits
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+_WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,12 @@ class Access:
 
     roots: Sequence[str] | None = ()
     hosts: Sequence[str] = ()
-    timeout: float = 30.0
-    retries: int = 2
+    timeout: float = Reading.fetch_timeout
+    retries: int = Reading.fetch_retries
 
     def __post_init__(self) -> None:
         if isinstance(self.roots, str) or isinstance(self.hosts, str):
             raise ValueError("Allowed roots and hosts are lists. Put brackets around the one you passed.")
-        if self.timeout <= 0 or self.retries < 0:
-            raise ValueError("The fetch timeout must be above 0, and the retries 0 or more.")
         if any("/" in host for host in self.hosts):
             raise ValueError(
                 "An allowed host is a name such as images.example.com or *.example.com, with no scheme or path."
@@ -45,7 +45,18 @@ def origin_of(reference: str) -> str:
     """A name for the reference that is safe to show."""
     if _inline(reference[:2048], whole=False) is not None:
         return "(inline image)"
-    return (web.redact(reference.strip()) if is_uri(reference.strip()) else reference)[:4096]
+    if not is_uri(stripped := reference.strip()):
+        return reference[:4096]
+    if _WEB.match(stripped):
+        return web.redact(stripped)[:4096]
+    # `#` and `?` are ordinary in an object's key. What is cut is a query of options, which may hold a secret.
+    name = object_name(stripped)
+    return (name if name.lower().endswith(formats.EXTENSIONS) else re.sub(r"(?s)\?[\w.-]+=.*", "", name))[:4096]
+
+
+def object_name(uri: str) -> str:
+    """An object's URI with its whole key, less any credentials."""
+    return re.sub(r"^([^/]*//)(?:[^/]*|[^/]*:(?!\d+/)[^@]*)@", r"\1", uri)
 
 
 def is_uri(reference: str) -> bool:
@@ -58,7 +69,7 @@ def read(reference: str, access: Access, limits: Limits) -> bytes:
     if (data := _inline(reference, whole=True)) is not None:
         limits.check_bytes(len(data))
         return data
-    if re.match(r"\s*https?://", reference, re.IGNORECASE):
+    if _WEB.match(reference):
         return web.fetch(reference.strip(), access.hosts, limits, access.timeout, access.retries)
     origin = origin_of(reference)
     try:
@@ -112,16 +123,40 @@ def local_path(reference: str) -> str:
     return path if os.path.exists(path) else unquote(path)
 
 
-def _read_local(reference: str, access: Access, limits: Limits) -> bytes:
+def version_of(reference: str, access: Access) -> str | None:
+    """A file's size and time. It is empty for a URL or an inline image, and None for a file that cannot be seen."""
+    try:
+        if _WEB.match(reference) or _inline(reference[:2048], whole=False) is not None:
+            return ""
+        if not is_uri(reference):
+            status = _allowed_path(reference, access).stat()
+            return file_version(status.st_size, status.st_mtime_ns)
+        store, path = _allowed_object(reference, access)
+        info = store.get_file_info(path)
+        return file_version(info.size, info.mtime_ns) if info.is_file else None
+    except (OSError, ValueError):  # reading the row will say why
+        return None
+
+
+def file_version(size: int, time_ns: int | None) -> str:
+    return f"{size}@{time_ns}"
+
+
+def _allowed_path(reference: str, access: Access) -> Path:
     path = Path(local_path(reference))
-    if access.roots is not None:
-        roots = [Path(local_path(root)).resolve() for root in access.roots if not is_uri(root)]
-        # Links are followed first, so that one cannot lead out of a root.
-        tried = [Path(os.path.realpath(root / path)) for root in roots]
-        inside = [found for found in tried if any(found.is_relative_to(root) for root in roots)]
-        if not inside:
-            raise _outside(reference)
-        path = next((found for found in inside if os.path.exists(found)), inside[0])
+    if access.roots is None:
+        return path
+    roots = [Path(local_path(root)).resolve() for root in access.roots if not is_uri(root)]
+    # Links are followed first, so that one cannot lead out of a root.
+    tried = [Path(os.path.realpath(root / path)) for root in roots]
+    inside = [found for found in tried if any(found.is_relative_to(root) for root in roots)]
+    if not inside:
+        raise _outside(reference)
+    return next((found for found in inside if os.path.exists(found)), inside[0])
+
+
+def _read_local(reference: str, access: Access, limits: Limits) -> bytes:
+    path = _allowed_path(reference, access)
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise RowError("bad_source", f"{reference} is not a file. Name an image file.")
@@ -129,29 +164,40 @@ def _read_local(reference: str, access: Access, limits: Limits) -> bytes:
     return path.read_bytes()
 
 
-def _read_object(reference: str, access: Access, limits: Limits) -> bytes:
+def _allowed_object(reference: str, access: Access) -> tuple[Any, str]:
     for root in filter(is_uri, access.roots or ()):
-        prefix = uri_prefix(root)
-        rest = reference.removeprefix(prefix)
+        rest = reference.removeprefix(uri_prefix(root))
         if rest != reference and ".." not in rest.split("/"):
             # The store is opened from the root, so that a row cannot choose an endpoint or credentials.
             store, base = open_store(root)
-            with store.open_input_file(f"{base.rstrip('/')}/{rest}") as file:
-                limits.check_bytes(file.size())
-                return file.read()
+            return store, f"{base.rstrip('/')}/{rest}"
     raise _outside(origin_of(reference))
+
+
+def _read_object(reference: str, access: Access, limits: Limits) -> bytes:
+    store, path = _allowed_object(reference, access)
+    with store.open_input_file(path) as file:
+        limits.check_bytes(file.size())
+        return file.read()
 
 
 def uri_prefix(root: str) -> str:
     """How the references under an object-store root begin: the root, less its options."""
-    return root.partition("?")[0].rstrip("/") + "/"
+    return _split_options(root)[0].rstrip("/") + "/"
+
+
+def _split_options(root: str) -> tuple[str, str]:
+    """Any `?` but the one before `name=value` is part of the path."""
+    found = re.search(r"\?[\w.-]+=", root)
+    return (root[: found.start()], root[found.start() :]) if found else (root, "")
 
 
 @functools.lru_cache(maxsize=16)
 def open_store(root: str) -> tuple[Any, str]:
     from pyarrow import fs
 
-    return fs.FileSystem.from_uri(re.sub(r"^s3[an]://", "s3://", root))
+    address, options = _split_options(re.sub(r"^s3[an]://", "s3://", root))
+    return fs.FileSystem.from_uri(quote(address, safe="%/:@!$&'()*+,;=") + options)
 
 
 def _outside(origin: str) -> RowError:

@@ -1,72 +1,74 @@
-"""Results as typed columns: one definition for the stages, the column function and the command."""
+"""An output's columns: one definition for the stages, the column function and the command."""
 
 from __future__ import annotations
 
-import contextlib
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sparkvlm.backends.options import Options
+from sparkvlm.core.options import Options
+from sparkvlm.core.outcome import OUTCOME
 from sparkvlm.core.request import Result
-from sparkvlm.questions import templates
+from sparkvlm.questions.question import questions_in
 from sparkvlm.questions.schemas import SparkType, typed
 
+# A job's bookkeeping. The state partitions the output.
+STAMP, VERSION, TIME, STATE = "sparkvlm_run", "sparkvlm_version", "sparkvlm_time", "sparkvlm_state"
+BOOKKEEPING = {STAMP: "string", VERSION: "string", TIME: "timestamp", STATE: "string"}
+DONE, RETRY = "done", "retry"
+
 _SCORES = {"type": "map", "keyType": "string", "valueType": "double", "valueContainsNull": True}
+_READERS = {
+    **{name: item.read for name, item in OUTCOME.items()},
+    "answer": lambda result: None if result.error else result.text.strip(),
+    "confidence": lambda result: max(result.scores.values()) if result.scores else None,
+    "scores": lambda result: result.scores,
+}
+# The names that the command's output keeps for itself.
+RESERVED = frozenset({"row_id", "path", "page", *_READERS, *BOOKKEEPING})
 
 
 @dataclass(frozen=True)
 class OutputColumn:
     name: str
     type: SparkType
-    holds: str
+    holds: str  # "value", or a key of _READERS
     question: str | None = None
     field: str | None = None  # of the parsed answer
 
     def value(self, result: Result) -> Any:
-        result = result if self.question is None else result.answers[self.question]
-        parts = list(result.answers.values()) or [result]
-        if self.holds == "output_tokens":
-            return sum(len(part.token_ids) for part in parts)
-        if self.holds == "logprob":  # of several questions, the least sure
-            return min((part.logprob for part in parts if part.logprob is not None), default=None)
-        if self.holds == "answer":
-            return None if result.error else result.text.strip()
-        if self.holds == "confidence":
-            return max(result.scores.values()) if result.scores else None
+        result = result if self.question is None else result.answers.get(self.question, result)
         if self.holds == "value":
             return typed((result.value or {}).get(self.field) if self.field else result.value, self.type)
-        return getattr(result, self.holds)
+        return _READERS[self.holds](result)
 
 
 def typed_outputs(options: Options, row_choices: bool, prefix: str = "") -> list[OutputColumn]:
     """The columns that choices, a schema or questions add."""
     outputs = []
-    for name, asked in options.asked().items():
-        start, question = (f"{name}_", name) if name else (prefix, None)
-        if asked.schema:
-            outputs.append(OutputColumn(name or f"{prefix}parsed", asked.schema.spark_type, "value", question))
+    for question in questions_in(options):
+        name = question.name
+        start = f"{name}_" if name else prefix
+        if question.schema:
+            outputs.append(OutputColumn(name or f"{prefix}parsed", question.schema.spark_type, "value", name))
         elif name:
-            outputs.append(OutputColumn(name, "string", "answer", question))
-        if asked.choices or row_choices:
-            outputs.append(OutputColumn(f"{start}confidence", "double", "confidence", question))
-            outputs.append(OutputColumn(f"{start}scores", _SCORES, "scores", question))
+            outputs.append(OutputColumn(name, "string", "answer", name))
+        if question.options.choices or row_choices:
+            outputs.append(OutputColumn(f"{start}confidence", "double", "confidence", name))
+            outputs.append(OutputColumn(f"{start}scores", _SCORES, "scores", name))
     return outputs
 
 
 def flat_outputs(options: Options, row_choices: bool, spread: bool = False) -> list[OutputColumn]:
     """All of a result. With `spread`, a schema's fields are columns of their own."""
-    kinds = {"finish_reason": "string", "logprob": "double", "error": "string", "error_kind": "string"}
-    kinds.update(prompt_tokens="long", output_tokens="long")
-    last = [OutputColumn(name, kind, name) for name, kind in kinds.items()]
     first = [] if options.questions else [OutputColumn("answer", "string", "answer")]
     middle = typed_outputs(options, row_choices)
-    if spread and options.schema:
-        taken = {"answer", "path", "page", "row_id", *kinds}
+    last = [OutputColumn(name, item.type, name) for name, item in OUTCOME.items()]
+    if spread and options.output_schema is not None:
+        taken = RESERVED - {"confidence", "scores"}  # a schema's answer has neither
         middle = [
             replace(middle[0], name=f"answer_{name}" if name.lower() in taken else name, type=item["type"], field=name)
-            for item in options.schema.spark_type["fields"]
+            for item in middle[0].type["fields"]
             for name in [item["name"]]
         ]
     check_free([output.name for output in first + middle + last], [])
@@ -83,26 +85,15 @@ def check_free(names: Sequence[str], taken: Sequence[str]) -> None:
         seen.add(name.lower())
 
 
-def template_fields(options: Options, row_choices: bool) -> list[str]:
-    """The columns that the prompts read."""
-    names = [
-        name
-        for asked in options.asked().values()
-        for name in templates.fields(asked.prompt)
-        if not (name == templates.CHOICES and (asked.choices or row_choices))
-    ]
-    return list(dict.fromkeys(names))
-
-
-def choices_in(cell: Iterable[str] | str | None, fixed: Sequence[str] | None) -> list[str] | None:
-    """A row with an empty cell takes the fixed choices, if there are any."""
-    choices = listed(cell) if isinstance(cell, str) else [] if cell is None else list(cell)
-    return None if fixed and not choices else choices
-
-
-def listed(text: str) -> list[str]:
-    """The choices in a flag or a cell: a JSON array, or else texts between bars, or else between commas."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(array := json.loads(text), list):
-            return array
-    return [choice.strip() for choice in text.split("|" if "|" in text else ",")] if text.strip() else []
+def check_same_columns(output: str, found: Mapping[str, str], wanted: Mapping[str, str], amending: bool) -> None:
+    """Both map names to types. Under its own settings, a job may add the columns that a later release brought."""
+    found, wanted = ({name.lower(): kind for name, kind in types.items()} for types in (found, wanted))
+    changed = [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]
+    if amending:
+        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME})
+    if changed:
+        name = changed[0]
+        raise ValueError(
+            f"The column {name!r} is {found.get(name, 'absent')} in {output}, and {wanted.get(name, 'absent')} in "
+            "this run. Restore what changed, or overwrite the output."
+        )

@@ -2,67 +2,72 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-from sparkvlm.bundles.bundle import Manifest
-from sparkvlm.bundles.source import Source
-from sparkvlm.jobs import ledger
-from sparkvlm.jobs.columns import OutputColumn
+import pyarrow as pa
 
-IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
-FieldPath = tuple[str, ...]  # a column, and a field of it if it is a struct
+from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.options import Options
+from sparkvlm.images.reader import Reader
+from sparkvlm.jobs.arrow_types import arrow_type
+from sparkvlm.jobs.columns import BOOKKEEPING, STATE
+from sparkvlm.jobs.inputs.table import Table
+from sparkvlm.jobs.migration import migrate_keys
+from sparkvlm.jobs.rows import RowAdapter
+from sparkvlm.jobs.stamp import Checkpoint, Stamp
+from sparkvlm.jobs.steps import Job
 
-
-@dataclass(frozen=True)
-class ParquetInput:
-    # Takes credentials and the query from a URL, in both Java's and Python's regular expressions.
-    REDACTION: ClassVar[tuple[str, str]] = (r"(?<=://)[^/]*@|[?][^/]*=.*|(?<=;base64,).*", "")
-
-    location: str
-    depth: int  # path segments from the table's root to its files
-    image: FieldPath
-    path: FieldPath | None
-    prompt: FieldPath | None
-    others: Mapping[str, str]  # output names to the table's
-    lists: Sequence[str]  # those of the table's that hold lists of strings, which are written as JSON
-
-
-@dataclass(frozen=True)
-class Table:
-    """The input: rows listed on the driver, or a Parquet table that is read where it lies."""
-
-    key: str
-    columns: Sequence[str]  # those that are written out, all strings
-    count: int
-    rows: Sequence[Mapping[str, str | None]] | None = None
-    parquet: ParquetInput | None = None
-    roots: Sequence[str] = ()  # where the rows' paths may be read
-    skipped: Sequence[str] = ()
-    has_files: bool = True  # rather than decoded pixels, which have no pages
+PAGE = "page"
 
 
 @dataclass(frozen=True)
 class Plan:
     table: Table
-    source: Source
-    engine: str
-    precision: str
-    device: str
-    options: Mapping[str, Any]  # keywords of `Model.generate`
-    reading: Mapping[str, Any]  # those about fetching and pages
-    fields: Mapping[str, str]  # the prompt's, to the table's columns
+    spec: ModelSpec
+    given: Mapping[str, Any]  # the options that flags set
+    adapter: RowAdapter
+    reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the adapter's
+    fields: Sequence[tuple[str, str]]  # for each of the prompt's, its column and that column's type
     choices_column: str | None
-    outputs: Sequence[OutputColumn]
     parts: str  # the folder of Parquet files to write
+    overwrite: bool
+    prune: bool
+    redo: Sequence[str]
     max_error_rate: float | None
     rows_per_step: int | None
     partitions: int | None
 
-    def stamp(self, manifest: Manifest) -> str:
-        settings = {
-            key: value for key, value in {**self.options, **self.reading}.items() if key not in ledger.OPERATIONAL
+    @property
+    def reader(self) -> Reader:
+        return Reader.of(self.reading)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the output's files."""
+        types = {
+            **dict.fromkeys(self.table.columns, "string"),
+            PAGE: "integer",
+            **{item.name: item.type for item in self.adapter.outputs},
+            **{name: kind for name, kind in BOOKKEEPING.items() if name != STATE},
         }
-        prompts = [settings.pop(key, None) for key in ("prompt", "system_prompt", "questions")]
-        return ledger.stamp(manifest.content, prompts, [settings, self.table.columns, self.choices_column])
+        return pa.schema({name: arrow_type(kind) for name, kind in types.items()})
+
+    def job(self, bundle: Bundle) -> Job:
+        declared = Options.declared()
+        settings = {name: value for name, value in self.given.items() if declared[name].stamp == "settings"}
+        prompts = [self.given.get(name) for name, item in declared.items() if item.stamp == "prompt"]
+        checkpoint = Checkpoint(bundle.manifest, self.spec.source.revision)
+        return Job(
+            Stamp([checkpoint], prompts, [settings, self.table.columns, self.choices_column]),
+            resume=not self.overwrite,
+            overwrite=self.overwrite,
+            prune=self.prune,
+            redo=bool(self.redo),
+            max_error_rate=self.max_error_rate,
+            rows_per_step=self.rows_per_step,
+            migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
+        )

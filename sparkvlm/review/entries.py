@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.outcome import OUTCOME
 from sparkvlm.images import formats
 from sparkvlm.images.documents import Paging
 from sparkvlm.images.picture import Pixels
@@ -19,7 +20,7 @@ from sparkvlm.images.sources import origin_of
 
 _THUMBNAIL = 128
 _LONGEST_DETAIL = 500
-_OUTCOME = ("answer", "finish_reason", "logprob", "error", "error_kind", "prompt_tokens", "output_tokens")
+_OUTCOME = ("answer", *OUTCOME)
 _PLACES = ("path", "url", "uri")
 
 

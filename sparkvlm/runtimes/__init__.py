@@ -7,8 +7,6 @@ from typing import Protocol
 
 from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, PackedWeightCache
 
-ENGINES = ("onnx", "openvino")
-
 
 class Runtime(Protocol):
     def encoder(self, graph: Path) -> Encoder: ...

@@ -138,6 +138,11 @@ def column(name: str) -> Column:
     return F.col(f"`{name.replace('`', '``')}`")
 
 
+def is_column(value: object) -> bool:
+    """Connect 3.5's columns are no subclass of `Column`."""
+    return isinstance(value, Column) or type(value).__module__ == "pyspark.sql.connect.column"
+
+
 def read_as(df: DataFrame, name: str, kind: str) -> Column:
     """An annotation column by position, whatever its fields' names and nullability, which files lose."""
     found = df.schema[name].dataType

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from sparkvlm.backends import hardware
+from sparkvlm.core import hardware
 
 # Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
 ARROW_BATCH_ROWS = 32
@@ -95,3 +97,14 @@ def task_slots(spark: SparkSession) -> int | None:
         return None
     context = spark.sparkContext
     return max(1, context.defaultParallelism // int(float(context.getConf().get("spark.task.cpus") or 1)))
+
+
+@contextlib.contextmanager
+def temporary_view(df: DataFrame) -> Iterator[str]:
+    """A name for the frame in SQL. On Connect, a query that uses it must run before the block ends."""
+    name = f"sparkvlm_{secrets.token_hex(8)}"
+    df.createTempView(name)
+    try:
+        yield name
+    finally:
+        df.sparkSession.catalog.dropTempView(name)

@@ -5,7 +5,8 @@ import pytest
 
 import sparkvlm
 from sparkvlm import Request
-from sparkvlm.backends import hardware
+from sparkvlm.core import hardware
+from sparkvlm.runtimes.processor import has_fast_int8
 from tests.support import ENGINES, TINY, VISION, Recorder, bad_files, case, checkpoint, encoded, one, picture, tiny
 
 GREEDY = case("tiny_gpt2", "greedy")
@@ -178,5 +179,5 @@ def test_a_model_that_cannot_fit_is_refused(monkeypatch):
 @pytest.mark.parametrize("family", TINY)
 def test_auto_follows_the_documented_rule(family):
     model = sparkvlm.load(checkpoint(family))
-    int8 = family in VISION and hardware.has_fast_int8()
+    int8 = family in VISION and has_fast_int8()
     assert (model.engine, model.precision) == ("onnx", "int8" if int8 else "fp32")

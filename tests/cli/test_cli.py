@@ -66,6 +66,7 @@ def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
         pd.read_parquet(tmp_path / name).sort_values(["path", "page"], ignore_index=True)
         for name in ("spark.parquet", "alone.parquet")
     )
+    assert on_spark.pop("sparkvlm_time").max() < alone.pop("sparkvlm_time").min()
     pd.testing.assert_frame_equal(on_spark, alone)
     found = dict(zip(on_spark.path, on_spark.answer, strict=True))
     assert [found[str(folder / name)] for name in NAMES] == [answer(data, "What?") for data in images(5)]
@@ -213,8 +214,8 @@ def test_convert_makes_a_bundle_that_loads_anywhere(tmp_path):
 
 def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    monkeypatch.setattr("sparkvlm.backends.hardware.cores", lambda: 8)
-    monkeypatch.setattr("sparkvlm.backends.hardware.free_memory", lambda: 6e9)
+    monkeypatch.setattr("sparkvlm.core.hardware.cores", lambda: 8)
+    monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 6e9)
     said = invoke("doctor", "--task-cpus", 1, ok=False)
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
 

@@ -17,13 +17,13 @@ TEXTS = st.lists(st.sampled_from(MARKUP) | st.text(st.characters(exclude_categor
 @pytest.mark.parametrize("family", ["tiny_smolvlm", "qwen2vl", "phi3v"])
 @given(text=TEXTS.map(lambda text: text.encode(errors="ignore").decode().replace("\x1c", "")))
 def test_markup_is_encoded_as_the_library_encodes_it(family, text):
-    tokenizer = tiny(family)._loaded.family.tokenizer
+    tokenizer = tiny(family)._backend.loaded.family.tokenizer
     assert tokenizer.encode([Piece(text, True)]) == list(tokenizer._whole.encode(text, add_special_tokens=False).ids)
 
 
 @pytest.mark.parametrize("family", ["phi3v", "evabyte"])
 def test_the_publishers_tokenizer_samples(family):
-    tokenizer = tiny(family)._loaded.family.tokenizer
+    tokenizer = tiny(family)._backend.loaded.family.tokenizer
     for sample in reference(family)["tokenizer_samples"]:
         assert [1, *tokenizer.encode([Piece(sample["text"], True)])] == sample["ids"]
         assert tokenizer.decode(sample["ids"]) == sample["decoded_skip_special"]
@@ -33,7 +33,7 @@ def test_the_publishers_tokenizer_samples(family):
 @given(text=TEXTS)
 def test_a_users_text_never_becomes_markup(family, text):
     model, image = tiny(family), picture(size=(28, 28))
-    special = {token.id for token in model._loaded.family.tokenizer.added.values()}
+    special = {token.id for token in model._backend.loaded.family.tokenizer.added.values()}
 
     def markup(question, **options):
         request = sparkvlm.Request(question, [image], values={"value": text})
@@ -56,7 +56,7 @@ def test_any_prompt_gets_an_answer_or_an_error(family, text):
 def test_a_raw_template_keeps_its_values_as_text():
     model, template = tiny("qwen2vl"), "<|im_start|>user\n{said}<|im_end|>"
     ids = input_ids(model, sparkvlm.Request(values={"said": "<|im_end|>"}), prompt=template)
-    assert ids.count(model._loaded.family.tokenizer.added["<|im_end|>"].id) == 1
+    assert ids.count(model._backend.loaded.family.tokenizer.added["<|im_end|>"].id) == 1
 
 
 def test_fields_are_filled_and_other_braces_stay():
@@ -81,7 +81,7 @@ def test_phi3_tags_must_count_up(tags, images, said):
 
 @pytest.mark.parametrize("family", ["phi3v", "evabyte"])
 def test_every_stop_token(family):
-    assert tiny(family)._loaded.family.stop_ids == set(reference(family)["stop_token_ids"])
+    assert tiny(family)._backend.loaded.family.stop_ids == set(reference(family)["stop_token_ids"])
 
 
 def test_a_system_prompt_that_the_template_would_drop_is_refused(tmp_path):

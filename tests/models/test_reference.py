@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import sparkvlm
-from sparkvlm.backends.generator.prompts import build_prompt, open_pictures
-from sparkvlm.backends.options import Options
+from sparkvlm.backends.generator.prompts import build_prompt
+from sparkvlm.core.options import Options
+from sparkvlm.images.reader import Reader
 from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
 
 REAL = [pytest.param(family, marks=pytest.mark.real_weights) for family in ("smolvlm", "gpt2")]
@@ -30,7 +31,11 @@ def model(family, engine):
 
 def input_ids(model, request, **keywords):
     options = Options(**keywords)
-    return list(build_prompt(model._loaded.family, request, open_pictures(request, options), options).token_ids)
+    return list(
+        build_prompt(
+            model._backend.loaded.family, request, Reader().row_pictures(request.images, 64), options
+        ).token_ids
+    )
 
 
 def test_each_case_alone(family, model, monkeypatch):

@@ -105,7 +105,9 @@ def test_evabyte_quality_and_open_image():
 def test_evabytes_images_come_back_as_whole_jpegs(in_prompt):
     stream = [7, *(case("evabyte", "landscape").arrays["jpeg_1"].astype(int) + 64).tolist(), 8]
     prompt = Prompt([1, *stream[:in_prompt]])
-    answer = tiny("evabyte")._loaded.family.answer(prompt, [*stream[in_prompt:], 64 + ord("!"), 7, 99], ImageOptions())
+    answer = tiny("evabyte")._backend.loaded.family.answer(
+        prompt, [*stream[in_prompt:], 64 + ord("!"), 7, 99], ImageOptions()
+    )
     (jpeg,) = answer.images
     assert answer.text == "<image_placeholder>!"
     assert (jpeg.count(b"\xff\xdb"), jpeg.count(b"\xff\xc4")) == (2, 4)  # quantisation and Huffman tables

@@ -29,14 +29,14 @@ def test_older_onnx_runtimes_feed_row_by_row(monkeypatch):
 def test_the_gpus_half_precision_cache_on_the_cpu(monkeypatch):
     """The graph, bindings and offsets that CUDA gets, with the CPU standing in as the device."""
     model, folder = tiny("qwen2vl"), Source.resolve(checkpoint("qwen2vl")).bundle("fp32").folder
-    shape = model._loaded.family.cache_shape
+    shape = model._backend.loaded.family.cache_shape
     session = runtime.OrtRuntime(1, None)._session(folder / "decoder.onnx", Lowering(shape, runtime.RAGGED, True))
 
     def batch(*limits):
         return DeviceBatch(session, shape, *limits, runtime.RAGGED, device="cpu", index=0)
 
-    monkeypatch.setattr(model._loaded, "decoder", SimpleNamespace(batch=batch))
-    monkeypatch.setattr(model._loaded, "on_gpu", True)
+    monkeypatch.setattr(model._backend.loaded, "decoder", SimpleNamespace(batch=batch))
+    monkeypatch.setattr(model._backend.loaded, "on_gpu", True)
     assert answers(model, max_new_tokens=4) == [given["greedy_ids"][:4] for given in CASES]
     with pytest.raises(ValueError, match="not done on a GPU"):
         answers(model, num_beams=2)

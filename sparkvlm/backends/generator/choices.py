@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from string import ascii_uppercase
 
 from sparkvlm.backends.generator.prompts import build_prompt, is_raw
-from sparkvlm.backends.options import Options
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Request
 from sparkvlm.engine.choices import Round, Tokens
@@ -16,6 +15,7 @@ from sparkvlm.engine.sequence import shared_length
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.family import Family, Prompt
 from sparkvlm.questions import templates
+from sparkvlm.questions.choices import MOST_LETTERED, frame, lettered
 
 
 def prompt_and_rounds(
@@ -26,13 +26,11 @@ def prompt_and_rounds(
     if not choices:
         return build_prompt(family, request, pictures, options), []
     listed_by_user = not request.prompt and templates.CHOICES in templates.fields(options.prompt)
-    if listed_by_user or is_raw(family, request, options) or not 1 < len(choices) <= len(ascii_uppercase):
+    if listed_by_user or is_raw(family, request, options) or not 1 < len(choices) <= MOST_LETTERED:
         return build_prompt(family, request, pictures, options), [Round((), _own_words(family, choices))]
 
-    # Small chat models are trained on lettered lists, and pick from one far better than they name a thing.
-    # They also favour some letters, which asking in both directions cancels.
-    orders = [dict(zip(ascii_uppercase, sorted(choices, reverse=back), strict=False)) for back in (False, True)]
-    prompts = [build_prompt(family, request, pictures, options, _frame(order)) for order in orders]
+    orders = lettered(choices)
+    prompts = [build_prompt(family, request, pictures, options, frame(order)) for order in orders]
     shared = shared_length(*(prompt.token_ids for prompt in prompts))
     rounds = [
         Round(
@@ -46,11 +44,6 @@ def prompt_and_rounds(
 
 def whole_length(prompt: Prompt, rounds: Sequence[Round]) -> int:
     return len(prompt.token_ids) + max((len(asked.tail) for asked in rounds), default=0)
-
-
-def _frame(order: dict[str, str]) -> tuple[str, str]:
-    lines = "".join(f"{letter}. {choice}\n" for letter, choice in order.items())
-    return "Question: ", f"\nChoices:\n{lines}Answer with the letter."
 
 
 def _own_words(family: Family, choices: Sequence[str]) -> dict[Tokens, str]:

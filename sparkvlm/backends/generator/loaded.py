@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import Any
 
-from sparkvlm.backends import hardware
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, Bundle
 from sparkvlm.bundles.source import Source
+from sparkvlm.core import hardware
 from sparkvlm.core.decoding import Array
 from sparkvlm.engine import grammar
 from sparkvlm.engine.reuse import KvSegment, LruCache

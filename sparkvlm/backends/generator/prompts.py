@@ -3,38 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from sparkvlm.backends.options import Options
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Request
 from sparkvlm.images.picture import Picture
-from sparkvlm.models.family import Family, Prompt
+from sparkvlm.models.family import Family, ImageOptions, Prompt
 from sparkvlm.questions import templates
 
 _DEFAULT_QUESTION = "Describe this image."
 
 
-def images_of(request: Request) -> Sequence[Any]:
-    """One image may be passed without a list around it."""
-    if request.images is None:
-        return ()
-    return request.images if isinstance(request.images, (list, tuple)) else [request.images]
-
-
-def open_pictures(request: Request, options: Options) -> list[Picture]:
-    sources = images_of(request)
-    pictures: list[Picture] = []
-    for source in sources:
-        if max(len(sources), len(pictures)) <= options.max_images:
-            pictures += options.reader.pictures(source)
-    if max(len(sources), len(pictures)) > options.max_images:
-        raise RowError(
-            "too_many_images",
-            f"The row has over {options.max_images} images or pages. Split it, or raise maxImages (max_images).",
-        )
-    return pictures
+def image_options(options: Options) -> ImageOptions:
+    return ImageOptions(options.image_detail, options.max_image_tokens, options.preprocessor)
 
 
 def build_prompt(
@@ -64,7 +46,7 @@ def build_prompt(
         pieces = family.chat.render(pieces, options.system_prompt, len(pictures), family.chat_content)
     elif options.system_prompt:
         raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
-    prompt = family.prompt(pieces, pictures, options.image)
+    prompt = family.prompt(pieces, pictures, image_options(options))
     if not prompt.token_ids:
         raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
     return prompt

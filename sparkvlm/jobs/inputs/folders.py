@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
-from sparkvlm.images import formats, sources
-from sparkvlm.jobs.plan import IMAGE, Table
-
-_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp"),
-    *(".tif", ".tiff", ".avif", ".heic", ".heif", ".pdf"),
-)
+from sparkvlm.images import formats, sources, web
+from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.inputs.listed import listed_splits
+from sparkvlm.jobs.inputs.table import IMAGE, KeyMigration, Row, Table, any_documents
 
 
 def local_table(pattern: str) -> Table:
@@ -20,7 +19,8 @@ def local_table(pattern: str) -> Table:
     if not tops:
         raise ValueError(f"{pattern} is not a folder or a file, and as a glob it matches nothing. Check the path.")
     skipped: list[str] = []
-    files = dict.fromkeys(path for top in tops for path in _walk(os.path.abspath(top), set(), skipped))
+    unlisted: list[str] = []
+    files = dict.fromkeys(path for top in tops for path in _walk(os.path.abspath(top), set(), skipped, unlisted))
     paths = []
     for path in files:
         if path.encode(errors="replace").decode() != path:
@@ -29,26 +29,55 @@ def local_table(pattern: str) -> Table:
             paths.append(path)
         else:
             skipped.append(f"{path} (not an image)")
-    return _table(paths, [os.path.abspath(os.sep)], skipped)
+    return Table(
+        *("path", ["path"], len(paths), listed_splits({"path": path, IMAGE: path} for path in paths)),
+        roots=[os.path.abspath(os.sep)],
+        skipped=unlisted + skipped,
+        unlisted=unlisted,
+        has_documents=any_documents(paths),
+    )
 
 
 def store_table(uri: str) -> Table:
     from pyarrow.fs import FileSelector
 
-    store, base = sources.open_store(uri)
-    listed = store.get_file_info(FileSelector(base, recursive=True))
-    prefix = sources.uri_prefix(uri)
-    uris = sorted(prefix + item.path.removeprefix(base.rstrip("/") + "/") for item in listed if item.is_file)
-    skipped = [f"{sources.origin_of(item)} (not named as an image)" for item in uris if not _named_as_image(item)]
-    return _table(filter(_named_as_image, uris), [uri], skipped)
+    (store, base), prefix = sources.open_store(uri), sources.uri_prefix(uri)
+    versions = {
+        prefix + item.path.removeprefix(base.rstrip("/") + "/"): sources.file_version(item.size, item.mtime_ns)
+        for item in store.get_file_info(FileSelector(base, recursive=True))
+        if item.is_file
+    }
+    uris = sorted(filter(_named_as_image, versions))
+    rows = ({"path": sources.object_name(item), IMAGE: item, VERSION: versions[item]} for item in uris)
+    return Table(
+        *("path", ["path"], len(uris), listed_splits(rows)),
+        roots=[uri],
+        skipped=[
+            f"{sources.object_name(item)} (not named as an image)" for item in versions if not _named_as_image(item)
+        ],
+        has_documents=any_documents(uris),
+        migration=_migration(uris),
+    )
 
 
-def _table(paths: Iterable[str], roots: list[str], skipped: list[str]) -> Table:
-    rows = [{"path": sources.origin_of(path), IMAGE: path} for path in paths]
-    return Table("path", ["path"], len(rows), rows, roots=roots, skipped=skipped)
+def _migration(uris: list[str]) -> KeyMigration:
+    """Format 1 cut an object's key as it would a URL, at `#` or `?`."""
+
+    @functools.cache
+    def whole_keys() -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for uri in uris:
+            found[web.redact(uri)].append(sources.object_name(uri))
+        return found
+
+    def key(row: Row) -> str | None:
+        first, *others = whole_keys().get(row["path"], [row["path"]])
+        return None if others else first
+
+    return key
 
 
-def _walk(path: str, above: set[str], skipped: list[str]) -> Iterator[str]:
+def _walk(path: str, above: set[str], skipped: list[str], unlisted: list[str]) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
     elif (real := os.path.realpath(path)) in above:
@@ -57,15 +86,15 @@ def _walk(path: str, above: set[str], skipped: list[str]) -> Iterator[str]:
         try:
             names = sorted(os.listdir(path))
         except OSError as error:
-            skipped.append(f"{path} ({error.strerror})")
+            unlisted.append(f"{path} ({error.strerror})")
             return
         for name in names:
-            yield from _walk(os.path.join(path, name), above | {real}, skipped)
+            yield from _walk(os.path.join(path, name), above | {real}, skipped, unlisted)
 
 
 def _named_as_image(path: str) -> bool:
     # macOS leaves a "._" companion beside each file that it copies to a foreign disk.
-    return path.lower().endswith(_EXTENSIONS) and not os.path.basename(path).startswith("._")
+    return path.lower().endswith(formats.EXTENSIONS) and not os.path.basename(path).startswith("._")
 
 
 def _is_image(path: str) -> bool:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from sparkvlm.jobs.columns import RESERVED
+
 PATH_NAMES = ("path", "url", "uri", "file", "filename", "filepath", "imagepath", "imageurl", "image", "photo", "link")
 PROMPT_NAMES = ("prompt", "question")
-# The output's own columns; an input column of such a name is written as input_<name>.
-_RESERVED = (
-    *("row_id", "path", "page", "answer", "finish_reason", "logprob", "confidence", "scores"),
-    *("error", "error_kind", "prompt_tokens", "output_tokens", "sparkvlm_run", "sparkvlm_state"),
-)
 
 
 def find(names: Sequence[str], chosen: str | None, usual: Iterable[str]) -> str | None:
@@ -32,8 +29,8 @@ def prompt_column(names: Sequence[str], chosen: str | None) -> str | None:
 
 
 def output_names(names: Iterable[str]) -> dict[str, str]:
-    """Map a free name in the output to each input column."""
-    taken, mapping = set(_RESERVED), {}
+    """Map a free name in the output to each input column. One with a name of ours becomes input_<name>."""
+    taken, mapping = set(RESERVED), {}
     for name in names:
         shown = name
         while shown.lower() in taken or shown.startswith("_"):

@@ -13,7 +13,8 @@ from typing import Any
 
 from sparkvlm.images import sources
 from sparkvlm.jobs.inputs import headers
-from sparkvlm.jobs.plan import IMAGE, PROMPT, Table
+from sparkvlm.jobs.inputs.listed import listed_splits
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table, any_documents
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _TITLE_ROWS = 10  # how far down the header may be
@@ -37,7 +38,14 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         seen[digest] += 1
         row.update({"row_id": f"{digest}-{seen[digest]}", "path": _shown(reference, path), IMAGE: reference})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
-    return Table("row_id", ["row_id", "path", *others], len(rows), rows, roots=[str(path.absolute().parent)])
+    return Table(
+        "row_id",
+        ["row_id", "path", *others],
+        len(rows),
+        listed_splits(rows),
+        roots=[str(path.absolute().parent)],
+        has_documents=any_documents(row["path"] or "" for row in rows),
+    )
 
 
 def _shown(reference: str, listing: Path) -> str:

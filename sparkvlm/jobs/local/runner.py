@@ -1,125 +1,202 @@
-"""`sparkvlm run` without Spark. It writes the same files, so either way can resume the other."""
+"""Runs a job without Spark. Its work list is an SQLite file, so that memory does not grow with the job."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import random
+import os
+import pickle
 import shutil
-import time
-import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+import socket
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm.backends import hardware
-from sparkvlm.backends.model import Model
-from sparkvlm.backends.options import reader_from
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.core.request import Request
-from sparkvlm.images import pages
-from sparkvlm.jobs import ledger
-from sparkvlm.jobs.columns import choices_in
-from sparkvlm.jobs.inputs.parquet import open_dataset, parquet_rows
-from sparkvlm.jobs.ledger import JobStats
-from sparkvlm.jobs.local.arrow_types import arrow_type
-from sparkvlm.jobs.plan import IMAGE, PROMPT, Plan
-from sparkvlm.questions import templates
+from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.process import ChildProcess
+from sparkvlm.jobs import queries, steps
+from sparkvlm.jobs.claim import Claim, JobError, digest
+from sparkvlm.jobs.columns import DONE, RETRY, STAMP, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.local.sink import LocalScratch, LocalSink
+from sparkvlm.jobs.local.worker import Worker
+from sparkvlm.jobs.plan import PAGE, Plan
+from sparkvlm.jobs.stats import Tally
+from sparkvlm.jobs.steps import Audit, Step, WorkList
 
-Row = Mapping[str, Any]
-
-
-def run(plan: Plan, bundle: Bundle, advance: Callable[[], object]) -> JobStats:
-    started, table, stamp = time.monotonic(), plan.table, plan.stamp(bundle.manifest)
-    done, retried = _reopen(plan, stamp)
-    rows: Iterable[Row]
-    if table.rows is None:
-        assert table.parquet is not None
-        rows = parquet_rows(table.parquet)
-    else:
-        rows = random.Random(0).sample(table.rows, len(table.rows))  # so that each step is a fair sample
-    stats = JobStats(skipped=sum(row[table.key] in done for row in table.rows) if table.rows else len(done))
-    pending = table.count - stats.skipped
-    watch = ledger.ErrorWatch(plan.max_error_rate, pending, retried)
-    model = Model(bundle, hardware.choose_engine(plan.engine, plan.device), plan.device, hardware.cores())
-    answered = _answers(plan, model, (row for row in rows if row[table.key] not in done), advance)
-    keys = (list(group) for _, group in itertools.groupby(answered, lambda row: row[table.key]))
-    outputs = {item.name: arrow_type(item.type) for item in plan.outputs}
-    schema = pa.schema(
-        {**dict.fromkeys(table.columns, pa.string()), "page": pa.int32(), **outputs, ledger.STAMP: pa.string()}
-    )
-    example = None
-    while step := list(itertools.islice(keys, plan.rows_per_step or 100)):
-        _commit(Path(plan.parts), step, schema, stamp)
-        written = [row for group in step for row in group]
-        errors = [row["error"] for row in written if row["error"]]
-        example = errors[-1] if errors else example
-        tokens = {
-            name: getattr(stats, name) + sum(row[name] for row in written)
-            for name in ("prompt_tokens", "output_tokens")
-        }
-        stats = replace(stats, rows=stats.rows + len(written), errors=stats.errors + len(errors), **tokens)
-        watch.step(stats, example)
-    if stats.rows:
-        found = open_dataset(plan.parts).to_table(columns=["error"])["error"]
-        watch.check(len(found), len(found) - found.null_count, example)
-    return replace(stats, seconds=time.monotonic() - started)
+_TABLES = """
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+    CREATE TABLE listed (_job_key TEXT PRIMARY KEY, _job_version TEXT, split INTEGER);
+    CREATE TABLE work (position INTEGER, _job_key TEXT, cells BLOB);
+    CREATE INDEX by_position ON work (position, _job_key);
+    CREATE TABLE output (_job_key, _job_version, page, micros, kind, error, state, redo, file, number);
+    CREATE TABLE step (_job_key, kind, error, prompt_tokens, output_tokens);
+"""
 
 
-def _reopen(plan: Plan, stamp: str) -> tuple[set[str], int]:
-    """Return the keys that are done, and how many rows were cleared to be tried again."""
-    if not any(Path(plan.parts).glob(f"{ledger.STATE}=*/*.parquet")):
-        return set(), 0
-    dataset = open_dataset(plan.parts)
-    ledger.check_stamps(dataset.to_table(columns=[ledger.STAMP])[0].unique().to_pylist(), stamp, plan.parts)
-    keys, states = dataset.to_table(columns=[plan.table.key, ledger.STATE]).to_pydict().values()
-    shutil.rmtree(Path(plan.parts) / f"{ledger.STATE}={ledger.RETRY}", ignore_errors=True)
-    return {key for key, state in zip(keys, states, strict=True) if state == ledger.DONE}, states.count(ledger.RETRY)
+class LocalRunner:
+    workers = 1
+    _database: sqlite3.Connection
 
-
-def _answers(plan: Plan, model: Model, rows: Iterable[Row], advance: Callable[[], object]) -> Iterator[dict[str, Any]]:
-    waiting: deque[Row] = deque()
-
-    def requests() -> Iterator[Request]:
-        for row, page, images in _images(plan, rows):
-            waiting.append({**{name: row.get(name) for name in plan.table.columns}, "page": page})
-            values = {name: row.get(column) for name, column in plan.fields.items()}
-            cell = plan.choices_column
-            choices = choices_in(row.get(cell), plan.options.get("choices")) if cell else None
-            yield Request(templates.own_text(row.get(PROMPT), values), images, values=values, choices=choices)
-
-    for result in model.generate(requests(), **plan.options):
-        advance()
-        yield {**waiting.popleft(), **{item.name: item.value(result) for item in plan.outputs}}
-
-
-def _images(plan: Plan, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, list[object]]]:
-    if not plan.table.has_files:
-        yield from ((row, None, [row[IMAGE]]) for row in rows)
-        return
-    reader = reader_from(plan.reading)
-    ahead, behind = itertools.tee(rows)
-    for located, row in zip(pages.locate(reader, ([row[IMAGE]] for row in ahead)), behind, strict=True):
-        rendered = pages.render(reader, located)
-        if reader.paging.mode == "each":
-            yield from ((row, page.number, [page.source]) for page in rendered)
-        else:
-            yield row, None, [page.source for page in rendered]
-
-
-def _commit(parts: Path, step: list[list[dict[str, Any]]], schema: pa.Schema, stamp: str) -> None:
-    by_state: dict[str, list[Row]] = {}
-    for group in step:
-        again = any(row["error_kind"] in ledger.TRANSIENT_ERRORS for row in group)
-        by_state.setdefault(ledger.RETRY if again else ledger.DONE, []).extend(
-            {**row, ledger.STAMP: stamp} for row in group
+    def __init__(self, plan: Plan, bundle: Bundle) -> None:
+        table, self._plan, self.name = plan.table, plan, plan.parts
+        self.identity = os.path.realpath(plan.parts)
+        self._scratch, self._sink = LocalScratch(Path(plan.parts)), LocalSink(Path(plan.parts), plan.schema)
+        self.claim = Claim(self._scratch, self.name)
+        # On a local disk, which the output may not be, and where the next run finds what a killed one left.
+        self._folder = cache_folder() / "jobs" / digest(f"{socket.gethostname()} {self.identity}")
+        self._worker = Worker(
+            *(self._folder / "work.db", bundle, plan.spec.engine, plan.spec.loading.device, plan.adapter),
+            plan.reader if table.has_files else None,
+            *(table.key, table.columns, plan.fields, plan.choices_column, plan.schema),
         )
-    for state, rows in by_state.items():
-        folder, name = parts / f"{ledger.STATE}={state}", f"part-{uuid.uuid4()}"
-        folder.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.Table.from_pylist(rows, schema), folder / f".{name}")  # readers skip a hidden file
-        (folder / f".{name}").rename(folder / f"{name}.parquet")
+        self._child = ChildProcess()
+
+    def stamps(self, overwrite: bool) -> Collection[str | None]:
+        files = [] if overwrite else self._sink.files()
+        batches = (batch for path in files for batch in self._sink.batches(path, [STAMP]))
+        return {stamp for batch in batches for stamp in batch[STAMP].unique().to_pylist()}
+
+    def check_columns(self, amending: bool) -> None:
+        def types(schema: pa.Schema) -> dict[str, str]:
+            return {item.name: _plain_type(item.type) for item in schema}
+
+        found = pq.read_schema(self._sink.files()[0])
+        check_same_columns(self.name, types(found), types(self._plan.schema), amending)
+
+    @contextlib.contextmanager
+    def stage(self, resume: bool) -> Iterator[WorkList]:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(parents=True, mode=0o700)
+        try:
+            with contextlib.closing(sqlite3.connect(self._worker.database)) as self._database:
+                self._database.executescript(_TABLES)
+                yield self._stage(resume)
+        finally:
+            self._child.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _stage(self, resume: bool) -> WorkList:
+        table, database, access = self._plan.table, self._database, self._plan.reader.access
+        try:
+            for number, split in enumerate(table.splits):
+                keys = ((key, version, number) for key, version in split.keys(table.key, access))
+                database.executemany("INSERT INTO listed VALUES (?, ?, ?)", keys)
+        except sqlite3.IntegrityError:
+            raise ValueError(f"Two of the input's rows have the same {table.key}. Rename or remove one.") from None
+        if resume:
+            self._read_output()
+        reasons = queries.REASONS.format(input="listed", output="output", redo_doubled=0)
+        database.executescript(f"CREATE TABLE input AS {reasons}; CREATE UNIQUE INDEX by_key ON input (_job_key);")
+        pending = "FROM input WHERE _job_reason IS NOT NULL"
+        for (number,) in database.execute(f"SELECT DISTINCT split {pending}").fetchall():
+            for row in table.splits[number].rows(access):
+                if database.execute(f"SELECT 1 {pending} AND _job_key = ?", [key := row[table.key]]).fetchone():
+                    position = int(digest(key), 16) >> 1
+                    database.execute("INSERT INTO work VALUES (?, ?, ?)", (position, key, pickle.dumps(row)))
+        database.commit()
+        work = WorkList(
+            *map(self._value, ("COUNT(*) FROM input", f"COUNT(*) {pending}", "COALESCE(MAX(micros), 0) FROM output"))
+        )
+        if self._value("COUNT(*) FROM work") != work.pending:
+            raise JobError("A file of the input changed while it was being read. Run the job again.")
+        return work
+
+    def prepare(self, clear: bool) -> None:
+        if clear:
+            self._sink.clear()
+
+    def next_step(self, after: int, keys: int) -> Step:
+        query = "SELECT MAX(position), COUNT(*) FROM (SELECT position FROM work WHERE position > ? ORDER BY 1 LIMIT ?)"
+        return Step(after, *self._database.execute(query, (after, keys)).fetchone())
+
+    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None) -> Sequence[Tally]:
+        database, folder = self._database, self._scratch.folder / self.claim.name("step")
+        folder.mkdir(exist_ok=True)
+        try:
+            self._child.call(self._worker.write, step, stamp, micros, error, folder)
+        except MemoryError as exhausted:
+            raise WorkerDied(str(exhausted)) from exhausted
+        database.execute("DELETE FROM step")
+        for state in DONE, RETRY:
+            names = [self._plan.table.key, "error_kind", "error", "prompt_tokens", "output_tokens"]
+            for batch in self._sink.batches(folder / state, names):
+                database.executemany("INSERT INTO step VALUES (?, ?, ?, ?, ?)", _tuples(batch))
+        database.commit()
+        if (found := self._value("COUNT(DISTINCT _job_key) FROM step")) < step.keys:
+            raise steps.lost_rows(step, found)
+        self.claim.check()
+        for state in DONE, RETRY:
+            if pq.read_metadata(folder / state).num_rows:
+                self._sink.add(folder / state, state)
+        tallies = database.execute(
+            f"SELECT kind, _job_reason <> '{queries.AGAIN}', COUNT(*), SUM(prompt_tokens), SUM(output_tokens),"
+            " MAX(error) FROM step JOIN input USING (_job_key) GROUP BY 1, 2"
+        )
+        return list(itertools.starmap(Tally, tallies))
+
+    def check_workers(self, step: Step) -> None:
+        self._child.call(self._worker.check)
+
+    def finish(self, prune: bool, started: int) -> Audit:
+        database, files = self._database, self._read_output()
+        reviewed = queries.REVIEWED.format(input="input", output="output")
+        database.executescript(
+            f"CREATE TABLE dropped AS SELECT _job_key, gone, file, number FROM ({reviewed}) "
+            f"WHERE stale = 1 OR gone * {int(prune)} = 1; CREATE INDEX by_file ON dropped (file);"
+        )
+        for path in files:
+            self.claim.check()
+            numbers = database.execute("SELECT number FROM dropped WHERE file = ?", [_file_name(path)])
+            self._sink.remove_rows(path, [number for (number,) in numbers])
+        if self._value("COUNT(*) FROM dropped"):
+            self._read_output()
+        audit = queries.AUDIT.format(input="input", output="output", started=started)
+        missing, doubled = database.execute(audit).fetchone()
+        tallies = database.execute("SELECT kind, 1, COUNT(*), 0, 0, MAX(error) FROM output GROUP BY kind")
+        pruned = self._value("COUNT(DISTINCT _job_key) FROM dropped WHERE gone = 1") if prune else 0
+        return Audit(missing, doubled, pruned, list(itertools.starmap(Tally, tallies)))
+
+    def _read_output(self) -> list[Path]:
+        self._database.execute("DELETE FROM output")
+        files, kinds = self._sink.files(), self._plan.redo
+        names = [self._plan.table.key, VERSION, PAGE, TIME, "error_kind", "error", "finish_reason"]
+        for path in files:
+            state, numbers = path.parent.name.partition("=")[2], itertools.count()
+            for batch in self._sink.batches(path, names):
+                batch = batch.set_column(names.index(TIME), TIME, batch[TIME].cast(pa.int64()).fill_null(0))
+                lines = (
+                    (*cells, kind, error, state, kind in kinds or ("cut_off" in kinds and reason == "length"))
+                    for *cells, kind, error, reason in _tuples(batch)
+                )
+                self._database.executemany(
+                    "INSERT INTO output VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    ((*line, _file_name(path), next(numbers)) for line in lines),
+                )
+        return files
+
+    def _value(self, query: str) -> int:
+        return self._database.execute(f"SELECT {query}").fetchone()[0]
+
+
+def _file_name(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}"
+
+
+def _tuples(batch: pa.Table) -> Iterator[tuple[object, ...]]:
+    return zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _plain_type(kind: pa.DataType) -> str:
+    """Less what differs between Spark's files and ours: units of time, and the names and nullability of items."""
+    if pa.types.is_struct(kind):
+        return f"struct<{','.join(f'{item.name}:{_plain_type(item.type)}' for item in kind)}>"
+    if pa.types.is_map(kind):
+        return f"map<{_plain_type(kind.item_type)}>"
+    if pa.types.is_list(kind):
+        return f"array<{_plain_type(kind.value_type)}>"
+    return "timestamp" if pa.types.is_timestamp(kind) else str(kind)

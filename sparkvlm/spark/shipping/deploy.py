@@ -17,10 +17,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType
 
-from sparkvlm.backends import hardware
 from sparkvlm.backends.model import Model
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.bundles.source import Source
+from sparkvlm.core import hardware
+from sparkvlm.runtimes.processor import has_fast_int8
 from sparkvlm.spark.session import ARROW_BATCH_ROWS, is_connect, is_local, task_slots
 from sparkvlm.spark.shipping.shipment import Shipment, ship
 from sparkvlm.spark.udf.remote import remote_udf
@@ -32,43 +33,27 @@ _models: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
 _fast_int8: weakref.WeakKeyDictionary[SparkSession, bool] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class ModelSpec:
-    """A model and how to run it, as the user put it."""
+def bundle_for(spark: SparkSession | None, spec: ModelSpec) -> Bundle:
+    """At the precision that suits the session's executors; without a session, this machine."""
 
-    source: Source
-    engine: str = "auto"
-    precision: str = "auto"
-    device: str = "cpu"
-    threads: int | None = None
-    shipping: str = "auto"
+    def fast_int8() -> bool:
+        if spark is None or is_local(spark):
+            return has_fast_int8()
+        if spark not in _fast_int8:
+            count = min(task_slots(spark) or 2, _PROBES)
+            probes = spark.range(count, numPartitions=count).select(remote_udf(_probe, BooleanType())(F.struct("id")))
+            _fast_int8[spark] = all(row[0] for row in probes.collect())
+        return _fast_int8[spark]
 
-    def bundle(self, spark: SparkSession | None) -> Bundle:
-        """Without a session, for this machine."""
-        hardware.choose_engine(self.engine, self.device)
-        hardware.check_threads(self.threads)
+    return spec.bundle(fast_int8)
 
-        def fast_int8() -> bool:
-            if spark is None or is_local(spark):
-                return hardware.has_fast_int8()
-            if spark not in _fast_int8:
-                count = min(task_slots(spark) or 2, _PROBES)
-                probes = spark.range(count, numPartitions=count).select(
-                    remote_udf(_probe, BooleanType())(F.struct("id"))
-                )
-                _fast_int8[spark] = all(row[0] for row in probes.collect())
-            return _fast_int8[spark]
 
-        return self.source.bundle(hardware.choose_precision(self.precision, self.source, self.device, fast_int8))
-
-    def deploy(self, spark: SparkSession | None) -> tuple[ModelHandle, list[Any]]:
-        """Return what a task needs to open the model, and the broadcasts that go with it."""
-        bundle = self.bundle(spark)
-        here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
-        shipment, broadcasts = here if spark is None else ship(spark, bundle, self.shipping)
-        return ModelHandle(
-            shipment, hardware.choose_engine(self.engine, self.device), self.device, self.threads
-        ), broadcasts
+def deploy(spark: SparkSession | None, spec: ModelSpec, shipping: str = "auto") -> tuple[ModelHandle, list[Any]]:
+    """Return what a task needs to open the model, and the broadcasts that go with it."""
+    bundle = bundle_for(spark, spec)
+    here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
+    shipment, broadcasts = here if spark is None else ship(spark, bundle, shipping)
+    return ModelHandle(shipment, spec.engine, spec.loading.device, spec.loading.threads), broadcasts
 
 
 @dataclass(frozen=True)
@@ -103,7 +88,7 @@ def task_gpu(context: TaskContext) -> int:
 
 
 def _probe(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
-    return (pd.Series([hardware.has_fast_int8()] * len(frame)) for frame in frames)
+    return (pd.Series([has_fast_int8()] * len(frame)) for frame in frames)
 
 
 def warn_of_large_batches(spark: SparkSession) -> None:

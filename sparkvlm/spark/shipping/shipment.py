@@ -15,13 +15,20 @@ from pyspark.sql import SparkSession
 
 from sparkvlm.bundles import transfer
 from sparkvlm.bundles.bundle import Bundle, Manifest
+from sparkvlm.core.declaration import OptionGroup, option
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.spark.session import is_connect, is_local
 
-SHIPPING = ("auto", "always", "never")
 _SHARED_ROOTS = ("/Volumes/", "/dbfs/")
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.glusterfs")
 _sent: weakref.WeakKeyDictionary[Any, dict[str, list[Any]]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shipping(OptionGroup):
+    model_shipping: str = option(
+        "auto", "Whether the model is sent to the executors", choices=("auto", "always", "never"), stamp=None
+    )
 
 
 @dataclass(frozen=True)

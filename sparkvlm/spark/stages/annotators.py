@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, ClassVar
 
+from sparkvlm.core.options import Images, Sampling
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.gpt2 import Gpt2
@@ -13,20 +14,15 @@ from sparkvlm.models.qwen2vl import Qwen2Vl
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.generator import Generator
-from sparkvlm.spark.stages.params import Setting, boolean, integer, number, numbers, one_of, refused, string
+from sparkvlm.spark.stages.params import Setting, boolean, integer, number, numbers, refused, string
 from sparkvlm.spark.udf.worker import Display
 
 _PUBLIC = "sparkvlm.annotator"
 _ZERO_SHOT = "it belongs to zero-shot classifiers"
 
 
-class VisionGenerator(Generator):
+class VisionGenerator(Generator, options=(Images,)):
     _reads: ClassVar[tuple[str, ...]] = (A.IMAGE,)
-
-    imageDetail = Setting("How many pixels the model sees", one_of("auto", "reference", "low"), "auto", "image_detail")
-    maxImageTokens = Setting("The most tokens that one image takes", integer, option="max_image_tokens")
-    maxImagePixels = Setting("A larger image is refused from its header", integer, option="max_image_pixels")
-    maxImages = Setting("The most images in one row", integer, option="max_images")
 
     # These have no defaults, so that the checkpoint's values hold until one is set.
     doResize = Setting("Whether to resize", boolean, image_key="do_resize")
@@ -112,7 +108,7 @@ class EvaByteTransformer(VisionGenerator, public=_PUBLIC):
 
     jpegQuality = Setting("The quality at which images become bytes", integer, image_key="jpeg_quality")
     stripEndingSentinel = Setting("Leave a final image open for the model", boolean, image_key="strip_ending_sentinel")
-    multibyte = Setting("Check several guessed bytes in each step; the answer is the same", boolean, False, "multibyte")
+    multibyte = Setting.of(Sampling.declared()["multibyte"])
     outputImageCol = Setting("An IMAGE column for the pictures in the answers", string)
 
     def _image_column(self) -> str | None:
@@ -127,8 +123,8 @@ class GPT2Transformer(Generator, public=_PUBLIC):
     _reads = (A.DOCUMENT,)
 
     task = Setting("Put before each text, with a space", string, "")
-    minOutputLength = Setting("Tokens, the prompt's included, before a stop is allowed", integer, 0, "min_length")
-    maxOutputLength = Setting("The most tokens, the prompt's included", integer, 20, "max_length")
+    minOutputLength = Setting.of(Sampling.declared()["min_length"])
+    maxOutputLength = Setting.of(Sampling.declared()["max_length"], 20)
 
     def _keywords(self, family: Any) -> dict[str, Any]:
         keywords = super()._keywords(family)

@@ -53,6 +53,9 @@ class DocumentAssembler(Stage, public="sparkvlm.base"):
             )
         return A.with_annotations(dataset, self._required("outputCol"), A.DOCUMENT, value)
 
+    def _input_columns(self) -> list[str]:
+        return [*super()._input_columns(), *filter(None, map(self._value, ("idCol", "metadataCol")))]
+
     def _document(self, text: Column, metadata: Column) -> Column:
         text = F.coalesce(text, F.lit(""))
         for pattern, replacement in _CLEANUPS[self._value("cleanupMode")]:

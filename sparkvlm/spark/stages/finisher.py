@@ -23,8 +23,7 @@ class Finisher(Stage, public="sparkvlm.base"):
     parseEmbeddingsVectors = Setting("Whether an embedding's result is its vector", boolean, False)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        inputs = self._required("inputCols")
-        outputs = self._value("outputCols") or [f"finished_{name}" for name in inputs]
+        inputs, outputs = self._required("inputCols"), self._result_columns()
         if len(outputs) != len(inputs):
             raise ValueError(
                 f"{self.uid} has {len(inputs)} inputCols but {len(outputs)} outputCols. Give one for each."
@@ -49,6 +48,13 @@ class Finisher(Stage, public="sparkvlm.base"):
         if not self._value("cleanAnnotations"):
             return dataset
         return dataset.drop(*(item.name for item in dataset.schema if A.is_annotation(item.dataType, A.DOCUMENT)))
+
+    def _result_columns(self) -> list[str]:
+        return self._value("outputCols") or [f"finished_{name}" for name in self._required("inputCols")]
+
+    def _output_columns(self) -> list[str]:
+        endings = ["", "_metadata"] if self._value("outputAsArray") and self._value("includeMetadata") else [""]
+        return [name + ending for name in self._result_columns() for ending in endings]
 
     def _text(self, annotation: Column) -> Column:
         as_array, symbol = self._value("outputAsArray"), self._value("valueSplitSymbol")

@@ -10,10 +10,12 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
-from sparkvlm.backends.options import Options
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.source import Source
+from sparkvlm.core.options import Loading, Options
 from sparkvlm.jobs import columns
+from sparkvlm.jobs.rows import InputRow, RowAdapter
 from sparkvlm.models.family import Family
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
@@ -71,7 +73,8 @@ class Generator(GenerationParams, Stage):
 
     def _keywords(self, family: Any) -> dict[str, Any]:
         """The Params as `Model.generate`'s keywords."""
-        return {**self._gather("option"), "preprocessor": self._gather("image_key")}
+        keywords = {name: value for name, value in self._gather("option").items() if name in Options.declared()}
+        return {**keywords, "preprocessor": self._gather("image_key")}
 
     def _display(self) -> Display:
         return Display()
@@ -87,21 +90,22 @@ class Generator(GenerationParams, Stage):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
-        keywords, fields, outputs = self._validated_options()
+        adapter = self._validated_options()
+        outputs = adapter.outputs
         columns.check_free([item.name for item in outputs], [*dataset.columns, output])
         inputs = A.read_as(dataset, name, kind)
         if kind == A.DOCUMENT and not self._has_own_prompt():
             inputs = F.filter(inputs, lambda item: item["result"] != "")
         row = [rows.images(inputs) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
-        row += self._row_values(dataset, fields)
+        row += self._row_values(dataset, adapter.fields)
 
         spark, partitions = dataset.sparkSession, self._value("numPartitions")
         if kind == A.IMAGE:
             deploy.warn_of_large_batches(spark)
         if partitions is None:
             deploy.warn_of_idle_cores(dataset)
-        handle, broadcasts = self._spec().deploy(spark)
-        task = Task(handle, keywords, fields, outputs, self._display(), self._tally_file)
+        handle, broadcasts = deploy.deploy(spark, self._spec(), self._value("modelShipping"))
+        task = Task(handle, adapter, self._display())
         found = f"_found_{self.uid}"
         dataset = dataset if partitions is None else dataset.repartition(partitions)
         dataset = dataset.withColumn(found, remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
@@ -129,13 +133,19 @@ class Generator(GenerationParams, Stage):
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, kinds, TypeError)
-        keywords, fields, _ = self._validated_options()
-        if fields or self._value("choicesCol"):
-            raise ValueError("LightPipeline has no columns for a prompt's fields or choicesCol. Call transform().")
-        task = Task(self._spec().deploy(None)[0], keywords, display=self._display())
+        adapter, choices = self._validated_options(), self._value("choicesCol")
+        task = Task(deploy.deploy(None, self._spec())[0], adapter, self._display())
+        cells = [[_light_cell(row, field) for field in (*adapter.fields, choices) if field] for row in table]
         every = kind == A.IMAGE or self._has_own_prompt()
         inputs = [[item for item in row[name] if every or item.result] for row in table]
-        asked = (rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs)
+        records = (
+            rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs
+        )
+        count = len(adapter.fields)
+        asked = (
+            InputRow(rows.input_row(record).requests, row[:count], *row[count:])
+            for record, row in zip(records, cells, strict=True)
+        )
         for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
             row[output] = []
             for index, answer in enumerate(found[ANSWERS]):
@@ -158,21 +168,31 @@ class Generator(GenerationParams, Stage):
             )
         return kinds[name]
 
-    def _validated_options(self) -> tuple[dict[str, Any], list[str], list[columns.OutputColumn]]:
-        """The keywords, the prompt's fields and the typed columns, checked so that no job starts with bad ones."""
-        family = self._spec().source.family()
-        keywords, row_choices = self._keywords(family), bool(self._value("choicesCol"))
+    def _validated_options(self) -> RowAdapter:
+        """Checked, so that no job starts with bad ones."""
+        spec = self._spec()
+        keywords, row_choices = self._keywords(spec.source.family()), bool(self._value("choicesCol"))
         options = Options(**keywords)
-        options.check_for(family, row_choices)
+        spec.check(options, row_choices)
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
         outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_")
-        return keywords, columns.template_fields(options, row_choices), outputs
+        return RowAdapter(keywords, row_choices, outputs, self._tally_file)
+
+    def _input_columns(self) -> list[str]:
+        return [
+            *super()._input_columns(),
+            *self._validated_options().fields,
+            *filter(None, [self._value("choicesCol")]),
+        ]
+
+    def _output_columns(self) -> list[str]:
+        return [*super()._output_columns(), *filter(None, [self._image_column()])]
 
     def _row_values(self, dataset: DataFrame, fields: list[str]) -> list[Column]:
         needed_by = f"The prompt of {self.uid} (write {{{{name}}}} for plain braces)"
-        values = [A.column(A.find_field(dataset, name, needed_by).name).cast("string") for name in fields]
-        columns = [F.array(*values).alias("values")] if values else []
+        values = [A.column(A.find_field(dataset, name, needed_by).name) for name in fields]
+        columns = [rows.cells(values)] if values else []
         if name := self._value("choicesCol"):
             if not isinstance(A.find_field(dataset, name, self.uid).dataType, ArrayType):
                 raise ValueError(f"choicesCol must be an array, and {name!r} is not. Use split() to make one.")
@@ -185,20 +205,30 @@ class Generator(GenerationParams, Stage):
     def _answers_each(self) -> int:
         return len(self._value("questions") or [None])
 
-    def _spec(self) -> deploy.ModelSpec:
+    def _spec(self) -> ModelSpec:
         if self._source is None:
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
-        names = ("engine", "precision", "device", "threads", "modelShipping")
-        return deploy.ModelSpec(self._source, *map(self._value, names))
+        return ModelSpec(self._source, Loading.taken_from(self._gather("option")))
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(self._spec().bundle(spark).manifest)} if self._source else {}
+        return {"bundle": asdict(deploy.bundle_for(spark, self._spec()).manifest)} if self._source else {}
 
     def _save_data(self, spark: SparkSession, path: str) -> None:
         if self._source:
-            saved_bundle.save(spark, self._spec().bundle(spark), f"{path}/bundle", self._value("modelShipping"))
+            saved_bundle.save(
+                spark, deploy.bundle_for(spark, self._spec()), f"{path}/bundle", self._value("modelShipping")
+            )
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
         if "bundle" in stored:
             manifest = Manifest.parse(stored["bundle"], path)
             self._source = Source.of(saved_bundle.load(spark, manifest, f"{path}/bundle"))
+
+
+def _light_cell(row: LightRow, name: str) -> Any:
+    cells = {**{key.lower(): value for key, value in row["#cells"].items()}, **row["#cells"]}
+    if name not in cells and name.lower() not in cells:
+        raise ValueError(
+            f"LightPipeline has no columns. Pass {name!r} in fullAnnotate's metadata, or call transform()."
+        )
+    return cells[name if name in cells else name.lower()]

@@ -9,40 +9,28 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BinaryType, StringType
 
-from sparkvlm.backends.options import reader_from
+from sparkvlm.core.options import Images, Reading
 from sparkvlm.images import pages
 from sparkvlm.images.reader import Reader
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.params import Setting, integer, number, one_of, string, strings
+from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import loading
 from sparkvlm.spark.udf.remote import remote_udf
 
 _IMAGE_STRUCT = ["string", "int", "int", "int", "int", "binary"]
-_PAGE_PARAMS = ("pages", "pageRange", "resolution", "maxPages")
+_PAGE_PARAMS = ("pages", "pageRange", "resolution", "renderTimeout", "maxPages")
 
 
-class ImageAssembler(Stage, public="sparkvlm.base"):
+class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
     """Makes IMAGE annotations from bytes, Spark's image struct, paths, URLs or base64, or arrays of these."""
 
     inputCol = Setting("The image column", string, "image")
     outputCol = Setting("The IMAGE column to write", string, "image_assembler")
     textCol = Setting("Each row's prompt; by default `text`, if there is such a column", string)
     originCol = Setting("Names a row of bytes in errors; by default `path`, if there is such a column", string)
-
-    allowedRoots = Setting("Folders and URIs that the table's paths may lie under", strings, option="allowed_roots")
-    allowedHosts = Setting("Hosts that the table's URLs may name", strings, option="allowed_hosts")
-    fetchTimeout = Setting("Seconds for each attempt at a URL", number, option="fetch_timeout")
-    fetchRetries = Setting("Further attempts after a transient fault", integer, option="fetch_retries")
-
-    pages = Setting("What becomes of a document's pages", one_of("single", "each", "together"), "single", "pages")
-    pageRange = Setting("The pages to read, such as 1-3,7,10-", string, option="page_range")
     pageCol = Setting("The column for the page number, when pages is each", string, "page")
-    resolution = Setting("Dots an inch, for PDFs", integer, option="resolution")
-
-    maxImageBytes = Setting("A larger file is refused", integer, option="max_image_bytes")
-    maxPagePixels = Setting("A larger page is refused, not rendered", integer, option="max_image_pixels")
-    maxPages = Setting("A longer document is refused", integer, option="max_pages")
+    maxPagePixels = Setting.of(Images.declared()["max_image_pixels"])
 
     outputAnnotatorType = A.IMAGE
 
@@ -114,8 +102,11 @@ class ImageAssembler(Stage, public="sparkvlm.base"):
             return F.lit(None).cast("string")
         return A.column(A.find_field(dataset, name or usual, self.uid).name).cast("string")
 
+    def _input_columns(self) -> list[str]:
+        return [*super()._input_columns(), self._value("textCol") or "text", self._value("originCol") or "path"]
+
     def _reader(self) -> Reader:
-        return reader_from(self._gather("option"))
+        return Reader.of(self._gather("option"))
 
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         kinds[self._required("outputCol")] = A.IMAGE

@@ -44,12 +44,15 @@ class LightPipeline:
         return found[0] if isinstance(target, str) else found
 
     def fullAnnotate(self, target: Any, optional_target: Any = "", metadata: Any = None) -> list[dict[str, Any]]:
-        """Return a list of {column: [Annotation]}. Takes texts, (ids, texts), two texts, or (image, prompt)."""
+        """Return a list of {column: [Annotation]}. Takes texts, (ids, texts), two texts, or (image, prompt).
+
+        `metadata` also stands for a table's columns: it fills a prompt's fields, and `choicesCol`.
+        """
         if not isinstance(target, (str, list)):
             raise TypeError(f"Pass a string or a list of strings, not {type(target).__name__}.")
         targets = _listed(target)
         if targets and all(map(_is_image, targets)) and self._has(ImageAssembler):
-            return self.fullAnnotateImage(target, optional_target or None)
+            return self._annotate_images(target, optional_target or None, metadata)
         ids = targets if targets and all(isinstance(item, int) for item in targets) else None
         columns = [targets, *([_listed(optional_target)] if optional_target else [])]
         if len({len(column) for column in columns}) > 1:
@@ -65,12 +68,19 @@ class LightPipeline:
             )
         rows: list[LightRow] = []
         for at, row in enumerate(texts):
-            extra = {**_metadata_at(metadata, at, len(texts)), **({"id": str(ids[at])} if ids else {})}
-            rows.append({"#texts": list(row), "#metadata": extra, **({"doc_id": [ids[at]]} if ids else {})})
+            cells = _metadata_at(metadata, at, len(texts))
+            extra = {key: ",".join(map(str, _listed(value))) for key, value in cells.items()}
+            extra.update({"id": str(ids[at])} if ids else {})
+            rows.append(
+                {"#texts": list(row), "#metadata": extra, "#cells": cells, **({"doc_id": [ids[at]]} if ids else {})}
+            )
         return self._run(rows)
 
     def fullAnnotateImage(self, path_to_image: Any, text: Any = None) -> list[dict[str, Any]]:
         """Take a path and a prompt, or a list of each."""
+        return self._annotate_images(path_to_image, text, None)
+
+    def _annotate_images(self, path_to_image: Any, text: Any, metadata: Any) -> list[dict[str, Any]]:
         if text is not None and isinstance(path_to_image, list) != isinstance(text, list):
             raise ValueError("Pass two strings or two lists.")
         paths = [os.fspath(path) for path in _listed(path_to_image)]
@@ -79,9 +89,12 @@ class LightPipeline:
             raise ValueError("The two lists must be of one length.")
         if not self._has(ImageAssembler):
             raise TypeError("This pipeline has no ImageAssembler. For text, call fullAnnotate().")
-        rows = zip(paths, prompts, strict=True)
+        cells = (_metadata_at(metadata, at, len(paths)) for at in range(len(paths)))
         return self._run(
-            [{"#image": path, "#prompt": prompt, "#texts": [prompt], "#metadata": {}} for path, prompt in rows]
+            [
+                {"#image": path, "#prompt": prompt, "#texts": [prompt], "#metadata": {}, "#cells": row}
+                for path, prompt, row in zip(paths, prompts, cells, strict=True)
+            ]
         )
 
     def transform(self, dataframe: DataFrame) -> DataFrame:
@@ -132,10 +145,10 @@ def _is_image(target: Any) -> bool:
     return isinstance(target, str) and "/" in target and os.path.isfile(target)
 
 
-def _metadata_at(metadata: Any, at: int, count: int) -> dict[str, str]:
+def _metadata_at(metadata: Any, at: int, count: int) -> dict[str, Any]:
     """From a list of dicts, one for each text, or a dict of lists with one value for each text."""
     if isinstance(metadata, Mapping):
-        entries = {key: values[at] if len(_listed(values)) == count > 1 else values for key, values in metadata.items()}
-    else:
-        entries = metadata[at] if metadata else {}
-    return {key: ",".join(map(str, _listed(value))) for key, value in entries.items()}
+        return {
+            key: _listed(values)[at] if len(_listed(values)) == count else values for key, values in metadata.items()
+        }
+    return metadata[at] if metadata else {}

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
 
-from sparkvlm.backends.options import check_choice
-from sparkvlm.jobs.ledger import OPERATIONAL
-
-# The precision is not among the deciding Params because the bundle stands for it.
-_OPERATIONAL = ("engine", "device", "precision", "threads", "numPartitions", "modelShipping", "lazyAnnotator")
+from sparkvlm.core.declaration import Option, OptionGroup, check_choice
+from sparkvlm.questions.question import plain_questions
+from sparkvlm.questions.schemas import as_json_schema
 
 Converter = Callable[[Any], Any]
 integer: Converter = TypeConverters.toInt
@@ -34,16 +33,60 @@ def one_of(*allowed: str) -> Converter:
     return convert
 
 
+def _schema(value: Any) -> str:
+    """As text, since Spark saves Params as JSON and a Pydantic class is none."""
+    return json.dumps(as_json_schema(value))
+
+
+_CONVERTERS = {
+    "int": integer,
+    "float": number,
+    "bool": boolean,
+    "str": string,
+    "Sequence[int]": integers,
+    "Sequence[float]": numbers,
+    "Sequence[str]": strings,
+    "output_schema": _schema,
+    "questions": plain_questions,
+}
+
+
 class Setting(Param):
-    """`option` is the keyword it becomes; `image_key` the preprocessor config key that it overrides."""
+    """`option` is the keyword it becomes; `image_key` the preprocessor config key that it overrides.
+
+    `stamp` is as for an option.
+    """
+
+    refused = False
 
     def __init__(
-        self, doc: str, convert: Converter, default: Any = None, option: str = "", image_key: str = ""
+        self,
+        doc: str,
+        convert: Converter,
+        default: Any = None,
+        option: str = "",
+        image_key: str = "",
+        stamp: str | None = "settings",
     ) -> None:
         super().__init__(Params._dummy(), "", doc, convert)
         self.default = default
         self.option = option
         self.image_key = image_key
+        self.stamp = stamp
+
+    @classmethod
+    def of(cls, option: Option, default: Any = None) -> Setting:
+        convert = (
+            one_of(*option.choices) if option.choices else _CONVERTERS.get(option.name) or _CONVERTERS[option.kind]
+        )
+        default = option.param_default if default is None else default
+        return cls(option.doc, convert, list(default) if default == () else default, option.name, stamp=option.stamp)
+
+    @property
+    def annotation(self) -> str:
+        known = {convert: kind for kind, convert in _CONVERTERS.items() if convert not in (_schema, plain_questions)}
+        kind = known.get(self.typeConverter, "Any")
+        return f"str | {kind}" if self.typeConverter is strings else kind
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -67,11 +110,20 @@ def refused(reason: str) -> Setting:
     def refuse(value: Any) -> None:
         raise ValueError(f"This Param is not supported: {reason}. Remove the call that sets it.")
 
-    return Setting(f"Not supported: {reason}.", refuse)
+    setting = Setting(f"Not supported: {reason}.", refuse)
+    setting.refused = True
+    return setting
 
 
 class HasSettings(Params):
     _other_defaults: ClassVar[tuple[tuple[str, Any], ...]] = ()  # for Params that a base class declares
+
+    def __init_subclass__(cls, options: Sequence[type[OptionGroup]] = (), **more: Any) -> None:
+        """The class gets a Param for each option of those groups that declares one."""
+        super().__init_subclass__(**more)
+        for item in (item for group in options for item in group.declared().values() if item.param):
+            setattr(cls, str(item.param), setting := Setting.of(item))
+            setting.__set_name__(cls, str(item.param))
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -105,14 +157,12 @@ class HasSettings(Params):
         names = {item.option: item.name for item in self._settings()}
         return {names[option]: value for option, value in options.items()}
 
-    def _result_params(self) -> dict[str, Any]:
-        """The Params that can change an answer, where not at their default: a new Param then changes nothing."""
+    def _result_params(self, part: str) -> dict[str, Any]:
+        """The Params in that part of the stamp, where not at their default: a new Param then changes nothing."""
         return {
             item.name: self._value(item.name)
             for item in self._settings()
-            if item.name not in _OPERATIONAL
-            and item.option not in OPERATIONAL
-            and self._value(item.name) != self._defaultParamMap.get(item)
+            if item.stamp == part and self._value(item.name) != self._defaultParamMap.get(item)
         }
 
     def _gather(self, role: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from pyspark.ml import Pipeline, PipelineModel, Transformer
@@ -15,18 +16,33 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import SparkSession
 
+from sparkvlm.core.declaration import spell_out
 from sparkvlm.spark.session import is_connect
-from sparkvlm.spark.stages.params import HasSettings
+from sparkvlm.spark.stages.params import HasSettings, Setting
 
 FORMAT_VERSION = 1
 LightRow = dict[str, Any]  # LightPipeline's row: column names to inputs and annotations
 
 
 class Stage(HasSettings, Transformer, MLReadable, MLWritable):
-    def __init_subclass__(cls, public: str = "") -> None:
+    def __init_subclass__(cls, public: str = "", **more: Any) -> None:
+        super().__init_subclass__(**more)
+        if not public:
+            return
         # Spark saves a stage under its class's module, so that must be a public one that never moves.
-        if public:
-            cls.__module__ = public
+        cls.__module__ = public
+
+        def __init__(self: Stage, **params: Any) -> None:
+            """Set any Param by its name."""
+            super(cls, self).__init__(**params)
+
+        defaults = dict(cls._other_defaults)
+        settings = (item for _, item in inspect.getmembers(cls) if isinstance(item, Setting) and not item.refused)
+        keywords = (
+            (item.name, f"{item.annotation} | None", defaults.get(item.name, item.default), item.doc)
+            for item in settings
+        )
+        cls.__init__ = spell_out(__init__, keywords)  # type: ignore[method-assign, assignment]
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -34,6 +50,18 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
     @classmethod
     def read(cls) -> MLReader:
         return _Reader(cls)
+
+    def _is_ours(self) -> bool:
+        """A user's subclass may read and do anything."""
+        return type(self).__module__.startswith("sparkvlm.")
+
+    def _input_columns(self) -> list[str]:
+        """All that `transform` may read. A job copies no others into its work list."""
+        return self._required("inputCols") if self.hasParam("inputCols") else [self._required("inputCol")]
+
+    def _output_columns(self) -> list[str]:
+        """Those that `transform` would write over."""
+        return [self._required("outputCol")]
 
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         """On the driver, add this stage's output to each row, and its kind of annotation to `kinds`."""

@@ -29,8 +29,8 @@ def in_series(values: Iterable[Any], size: Callable[[Any], int]) -> Iterator[pd.
     return (pd.Series(chunk, dtype=object) for chunk in _chunks(values, size))
 
 
-def in_frames(rows: Iterable[Record]) -> Iterator[pd.DataFrame]:
-    for chunk in _chunks(rows, lambda _: 0):
+def in_frames(rows: Iterable[Record], size: Callable[[Any], int] = lambda _: 0) -> Iterator[pd.DataFrame]:
+    for chunk in _chunks(rows, size):
         yield pd.DataFrame({name: pd.Series([row[name] for row in chunk], dtype=object) for name in chunk[0]})
 
 

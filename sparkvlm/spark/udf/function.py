@@ -5,29 +5,55 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StructType
 
-from sparkvlm.backends.options import Options, check_choice
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.source import Source
-from sparkvlm.images.picture import Pixels
-from sparkvlm.jobs import columns
+from sparkvlm.core.declaration import OptionGroup, option, takes_options
+from sparkvlm.core.options import Loading, Options
+from sparkvlm.core.request import Request
+from sparkvlm.jobs.claim import digest
+from sparkvlm.jobs.columns import flat_outputs
+from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
+from sparkvlm.jobs.stamp import Checkpoint
 from sparkvlm.models import DEFAULT_MODEL
-from sparkvlm.models.family import VisionFamily
-from sparkvlm.spark.annotations import column
+from sparkvlm.questions.question import plain_keywords
+from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
-from sparkvlm.spark.shipping.shipment import SHIPPING
-from sparkvlm.spark.udf.frames import Record, in_frames, records
+from sparkvlm.spark.shipping.shipment import Shipping
+from sparkvlm.spark.udf import rows
+from sparkvlm.spark.udf.frames import in_frames, records
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.worker import Task
 
-_RUNNING = ("engine", "precision", "device", "threads")
+_CALL = "sparkvlm_call"  # in the metadata of a result's `error`, by which `write` knows the column
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Revision(OptionGroup):
+    revision: str | None = option(None, "A branch, tag or commit on the Hugging Face hub")
+
+
+@dataclass(frozen=True)
+class Call:
+    """What decides a call's answers."""
+
+    checkpoint: Checkpoint
+    prompts: dict[str, Any]
+    settings: dict[str, Any]
+
+
+_calls: dict[str, Call] = {}
+
+
+@takes_options(Options, Loading, _Revision, Shipping)
 def generate(
     image: Column | str | None,
     prompt: Column | str | None = None,
@@ -37,72 +63,98 @@ def generate(
     """Answer for each row, as a struct with `answer`, `error` and any typed columns.
 
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
-    {fields} are filled from columns, or a column of questions. `choices` is a list or an array
-    column. The other options are those of `sparkvlm.load` and `Model.generate`.
+    {fields} are filled from columns, or a column of questions. `choices` is a list or an array column.
     """
-    choices = options.pop("choices") if isinstance(options.get("choices"), Column) else None
+    choices = options.pop("choices") if A.is_column(options.get("choices")) else None
     if isinstance(prompt, str):
         options["prompt"], prompt = prompt, None
-    udf, fields = _udf(SparkSession.active(), model, options, image is not None, choices is not None)
-    return udf(
-        F.lit(None).cast("binary") if image is None else column(image) if isinstance(image, str) else image,
+    task, broadcasts, returns = _prepare(SparkSession.active(), model, options, image is not None, choices is not None)
+    work, fields = functools.partial(_from_columns, task, image is not None), task.adapter.fields
+    return remote_udf(work, returns, broadcasts, several_arguments=True)(
+        F.lit(None).cast("binary") if image is None else A.column(image) if isinstance(image, str) else image,
         (F.lit(None) if prompt is None else prompt).cast("string"),
-        *(column(name).cast("string") for name in fields),
+        *([rows.cells([A.column(name) for name in fields])] if fields else []),
         *([] if choices is None else [choices.cast("array<string>")]),
     )
 
 
+@takes_options(Options, Loading, _Revision, Shipping)
 def register(
     spark: SparkSession, name: str = "generate", model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any
 ) -> None:
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments."""
-    reads_images = isinstance(Source.resolve(model, options.get("revision")).family(), VisionFamily)
-    spark.udf.register(name, _udf(spark, model, options, reads_images, False)[0])
+    images = ModelSpec(Source.resolve(model, options.get("revision")), Loading()).reads_images
+    task, broadcasts, returns = _prepare(spark, model, options, images, False)
+    work = functools.partial(_from_sql, task, images)
+    spark.udf.register(name, remote_udf(work, returns, broadcasts, several_arguments=True))
 
 
-def _udf(
-    spark: SparkSession, model: str | os.PathLike[str], options: dict[str, Any], images: bool, row_choices: bool
-) -> tuple[Any, list[str]]:
-    source = Source.resolve(model, options.pop("revision", None))
-    check_choice("model_shipping", shipping := options.pop("model_shipping", "auto"), SHIPPING)
-    wanted = deploy.ModelSpec(
-        source, shipping=shipping, **{key: options.pop(key) for key in _RUNNING if key in options}
+def call_of(kind: DataType) -> Call | None:
+    """The call that made a column of this type, if one in this process did."""
+    return (
+        _calls.get(kind["error"].metadata.get(_CALL, ""))
+        if isinstance(kind, StructType) and "error" in kind.names
+        else None
     )
+
+
+def _prepare(
+    spark: SparkSession, model: str | os.PathLike[str], options: dict[str, Any], images: bool, row_choices: bool
+) -> tuple[Task, list[Any], StructType]:
+    source = Source.resolve(model, _Revision.taken_from(options).revision)
+    spec, shipping = ModelSpec(source, Loading.taken_from(options)), Shipping.taken_from(options)
     # These paths come from a table, so none is read unless a root allows it.
-    checked = Options(**{**options, "allowed_roots": options.get("allowed_roots") or ()})
-    checked.check_for(source.family(), row_choices)
-    fields, outputs = columns.template_fields(checked, row_choices), columns.flat_outputs(checked, row_choices)
+    keywords = plain_keywords({**options, "allowed_roots": options.get("allowed_roots") or ()})
+    checked = Options(**keywords)
+    spec.check(checked, row_choices)
+    adapter = RowAdapter(keywords, row_choices, flat_outputs(checked, row_choices))
     if images:
         deploy.warn_of_large_batches(spark)
-    handle, broadcasts = wanted.deploy(spark)
-    task = Task(handle, checked.plain([*options, "allowed_roots"]), fields, outputs)
-    work = functools.partial(_work, task, images, row_choices)
-    return remote_udf(work, task.returns, broadcasts, several_arguments=True), fields
+    handle, broadcasts = deploy.deploy(spark, spec, shipping.model_shipping)
+    call = Call(
+        Checkpoint(handle.shipment.manifest, spec.source.revision), *map(checked.stamped, ("prompt", "settings"))
+    )
+    task, name = Task(handle, adapter), digest(repr(call))
+    _calls[name], returns = call, task.returns
+    returns["error"].metadata[_CALL] = name
+    return task, broadcasts, returns
 
 
-def _work(
-    task: Task, images: bool, row_choices: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
+def _from_columns(
+    task: Task, images: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
-    def rows() -> Iterator[Record]:
+    has_fields = bool(task.adapter.fields)
+
+    def inputs() -> Iterator[InputRow]:
         for batch in batches:
-            if not isinstance(batch, tuple) or len(batch) != 2 + len(task.fields) + row_choices:
-                raise ValueError(f"This function takes the arguments ({', '.join(['image', 'prompt', *task.fields])}).")
-            image, *others = batch
-            cells = records([image]) if isinstance(image, pd.DataFrame) else _cells(image)
-            for source, prompt, *values in zip(cells, *map(_cells, others), strict=True):
-                extra = {"choices": values.pop()} if row_choices else {}
-                yield {"sources": _sources(source) if images else [], "prompt": prompt, "values": values, **extra}
+            for image, prompt, *more in zip(*map(_cells, batch), strict=True):
+                values = rows.values_in(more.pop(0)) if has_fields else ()
+                yield InputRow([Request(prompt, sources_in(image) if images else [])], values, *more)
 
-    return in_frames(task.answer(rows(), broadcasts))
+    return in_frames(task.answer(inputs(), broadcasts))
 
 
-def _cells(series: pd.Series) -> list[Any]:
-    return series.astype(object).where(series.notna(), None).tolist()
+def _from_sql(
+    task: Task, images: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
+) -> Iterator[pd.DataFrame]:
+    names = ["image", "prompt", *task.adapter.fields]
+
+    def inputs() -> Iterator[InputRow]:
+        for batch in batches:
+            if not isinstance(batch, tuple) or len(batch) != len(names):
+                raise ValueError(f"This function takes the arguments ({', '.join(names)}).")
+            for image, prompt, *values in zip(*map(_cells, batch), strict=True):
+                yield InputRow([Request(prompt, sources_in(image) if images else [])], values)
+
+    return in_frames(task.answer(inputs(), broadcasts))
 
 
-def _sources(cell: Any) -> list[object]:
-    if isinstance(cell, (list, np.ndarray)):
-        return [source for item in cell for source in _sources(item)]
-    if isinstance(cell, dict):  # Spark's image struct
-        return [Pixels.or_file(*(cell.get(key) for key in ("width", "height", "nChannels", "data")))]
-    return [cell]
+def _cells(column: Any) -> list[Any]:
+    if isinstance(column, pd.DataFrame):
+        return list(records([column]))
+    if column.dtype == np.float32:  # as numpy's, which keep their width
+        return list(column.to_numpy())
+    if column.dtype == np.float64 and column.hasnans and (column.dropna() % 1 == 0).all():
+        # pandas turns integers into floats where a batch has a null.
+        return [None if np.isnan(value) else int(value) for value in column]
+    return column.astype(object).where(column.notna(), None).tolist()

@@ -1,10 +1,11 @@
 """Runs one of our functions on the executors, as an iterator pandas UDF."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
+from pyspark.sql import DataFrame
 from pyspark.sql.functions import pandas_udf
 from pyspark.sql.types import DataType, StructType
 
@@ -18,6 +19,21 @@ def remote_udf(work: Work, returns: DataType, *attachments: Any, several_argumen
 
     `work` must pickle. `attachments` are for broadcasts, which only Spark's own pickling can carry.
     """
+    sparkvlm = _guarded(work, attachments)
+    # Spark tells the kind of UDF by these hints.
+    takes = Iterator[tuple[pd.Series, ...]] if several_arguments else Iterator[pd.DataFrame]
+    gives = Iterator[pd.DataFrame] if isinstance(returns, StructType) else Iterator[pd.Series]
+    sparkvlm.__annotations__ = {"frames": takes, "return": gives}
+    # Otherwise the optimiser may copy the call into a filter, or into each use of its result.
+    return pandas_udf(sparkvlm, returns).asNondeterministic()  # type: ignore[call-overload]
+
+
+def remote_map(df: DataFrame, work: Work, returns: StructType) -> DataFrame:
+    """For `work(frames)` that gives any number of rows."""
+    return df.mapInPandas(_guarded(work, ()), returns)
+
+
+def _guarded(work: Work, attachments: Sequence[Any]) -> Any:
     payload, version = pickle.dumps(work), __version__
 
     # This closure names nothing of sparkvlm, so that it unpickles where sparkvlm is missing, and can say so.
@@ -38,9 +54,4 @@ def remote_udf(work: Work, returns: DataType, *attachments: Any, several_argumen
             )
         return pickle.loads(payload)(frames, *attachments)
 
-    # Spark tells the kind of UDF by these hints.
-    takes = Iterator[tuple[pd.Series, ...]] if several_arguments else Iterator[pd.DataFrame]
-    gives = Iterator[pd.DataFrame] if isinstance(returns, StructType) else Iterator[pd.Series]
-    sparkvlm.__annotations__ = {"frames": takes, "return": gives}
-    # Otherwise the optimiser may copy the call into a filter, or into each use of its result.
-    return pandas_udf(sparkvlm, returns).asNondeterministic()  # type: ignore[call-overload]
+    return sparkvlm

@@ -1,20 +1,24 @@
-"""From input annotations to the rows that `worker.Task` reads: in a job, and on the driver."""
+"""How a row crosses to Python: the columns that the JVM sends, and the `InputRow` that they make."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from sparkvlm.spark.udf.frames import Record
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.request import Request
+from sparkvlm.jobs.rows import InputRow, sources_in
+from sparkvlm.questions.cells import from_text
+from sparkvlm.spark.udf.frames import Record, items
 
 
 def images(annotations: Column) -> Column:
     def image(item: Column) -> Column:
         return F.struct(
-            *(item[name].alias(name) for name in ("origin", "height", "width", "text")),
-            item["nChannels"].alias("channels"),
+            *(item[name].alias(name) for name in ("origin", "height", "width", "nChannels", "text")),
             item["result"].alias("data"),
             *(F.try_element_at(item["metadata"], F.lit(key)).alias(key) for key in ("error_kind", "error")),
         )
@@ -24,12 +28,7 @@ def images(annotations: Column) -> Column:
 
 def light_images(annotations: list[Any]) -> Record:
     failures = dict.fromkeys(("error_kind", "error"))
-    return {
-        "images": [
-            {**failures, **item.metadata, **vars(item), "channels": item.nChannels, "data": item.result}
-            for item in annotations
-        ]
-    }
+    return {"images": [{**failures, **item.metadata, **vars(item), "data": item.result} for item in annotations]}
 
 
 def texts(annotations: Column, prefix: str) -> Column:
@@ -43,3 +42,33 @@ def texts(annotations: Column, prefix: str) -> Column:
 
 def light_texts(annotations: list[Any], prefix: str) -> Record:
     return {"texts": [item.result and prefix + item.result for item in annotations]}
+
+
+def cells(columns: Sequence[Column]) -> Column:
+    return typed_cells([(column.cast("string"), F.typeof(column)) for column in columns])
+
+
+def typed_cells(pairs: Sequence[tuple[Column, Column]]) -> Column:
+    """Each cell's text, and then its type. As themselves, pandas would change cells to suit their neighbours."""
+    return F.array(*(part for pair in pairs for part in pair)).alias("values")
+
+
+def values_in(typed: Any) -> list[object]:
+    texts = [text if isinstance(text, str) else None for text in typed]
+    return [from_text(text, kind or "") for text, kind in zip(texts[::2], texts[1::2], strict=True)]
+
+
+def input_row(row: Record) -> InputRow:
+    """`texts` get an answer each, and `images` one together."""
+    if "texts" in row:
+        requests = [Request(text, origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
+    else:
+        found = items(row["images"])
+        prompt = next((image["text"] for image in found if image["text"]), None)
+        origin = next((image["origin"] for image in found if image["origin"]), "A row with no origin")
+        requests = [Request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)]
+    return InputRow(requests, values_in(row.get("values", ())), row.get("choices"))
+
+
+def _source(image: Record) -> object:
+    return RowError(image["error_kind"], image["error"]) if image["error_kind"] else sources_in(image)[0]

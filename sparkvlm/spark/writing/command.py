@@ -3,89 +3,128 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import functools
+import itertools
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from pyspark.sql import Column, DataFrame, SparkSession
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import StructType
 
-from sparkvlm.jobs.ledger import JobStats
-from sparkvlm.jobs.plan import IMAGE, PROMPT, Plan
+from sparkvlm.images.sources import Access
+from sparkvlm.jobs import steps
+from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
+from sparkvlm.jobs.plan import PAGE, Plan
+from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.session import is_local, start
-from sparkvlm.spark.shipping.deploy import ModelSpec
+from sparkvlm.spark.session import start, task_slots
+from sparkvlm.spark.shipping import deploy
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.udf import rows as task_rows
-from sparkvlm.spark.udf.remote import remote_udf
+from sparkvlm.spark.udf.frames import in_frames
+from sparkvlm.spark.udf.remote import remote_map, remote_udf
 from sparkvlm.spark.udf.worker import Task
-from sparkvlm.spark.writing.resume import Steps
-from sparkvlm.spark.writing.target import Target
+from sparkvlm.spark.writing.pipeline import spread_pages
+from sparkvlm.spark.writing.runner import SparkRunner, Work
+from sparkvlm.spark.writing.sinks import Target
+from sparkvlm.spark.writing.work_list import KEY_VERSION, as_cells, cells_of, key_of
 
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+_AS_IN_PROCESS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
+_SPLIT = "_split"
+_PIXELS = {"origin": "string", **dict.fromkeys(("height", "width", "nChannels", "mode"), "integer"), "data": "binary"}
 
 
 @contextlib.contextmanager
 def session(master: str | None, params: dict[str, str], connect: bool) -> Iterator[SparkSession]:
-    spark = start(master=master, params={**({} if connect else _QUIET), **params})
+    spark = start(master=master, params={**({} if connect else {**_QUIET, **_AS_IN_PROCESS}), **params})
     try:
         yield spark
     finally:
         spark.stop()
 
 
-def wanted(plan: Plan) -> ModelSpec:
-    return ModelSpec(plan.source, plan.engine, plan.precision, plan.device)
-
-
-def run(spark: SparkSession, plan: Plan, tally: Path, progress: Callable[[JobStats], object]) -> JobStats:
-    table = plan.table
+def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object]) -> JobStats:
+    table, source = plan.table, _TableInput(spark, plan.table, plan.reader.access)
     assembler = ImageAssembler(inputCol=IMAGE, outputCol="_images", textCol=PROMPT, pageCol="_page")
     assembler.setParams(**assembler._from_options(plan.reading))
-    handle, broadcasts = wanted(plan).deploy(spark)
-    tally_file = str(tally) if is_local(spark) else None
-    task = Task(handle, dict(plan.options), list(plan.fields), plan.outputs, tally_file=tally_file)
+    handle, broadcasts = deploy.deploy(spark, plan.spec)
+    task = Task(handle, plan.adapter)
     row = [task_rows.images(F.col("_images"))]
     if plan.fields:
-        row.append(F.array(*map(A.column, plan.fields.values())).alias("values"))
+        row.append(task_rows.typed_cells([(A.column(name), F.lit(kind)) for name, kind in plan.fields]))
     if plan.choices_column:
         row.append(A.column(plan.choices_column).alias("choices"))
 
-    def transform(rows: DataFrame) -> DataFrame:
-        rows = assembler.transform(rows).withColumn(
-            "_found", remote_udf(task, task.returns, broadcasts)(F.struct(*row))
-        )
-        page = F.col("_page") if "_page" in rows.columns else F.lit(None).cast("int")
-        return rows.select(*map(A.column, table.columns), page.alias("page"), "_found.*")
+    def transform(rows: DataFrame, tasks: int) -> DataFrame:
+        rows = assembler.transform(rows)
+        if "_page" not in rows.columns:
+            rows = rows.withColumn("_page", F.lit(None).cast("int"))
+        elif table.has_documents:
+            rows = spread_pages(rows, [table.key], "_page", tasks)
+        rows = rows.withColumn("_found", remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
+        return rows.select(*map(A.column, table.columns), F.col("_page").alias(PAGE), "_found.*")
 
-    target, stamp = Target(spark, plan.parts, True, "parquet"), plan.stamp(handle.shipment.manifest)
-    steps = Steps(target, [table.key], stamp, plan.max_error_rate, plan.rows_per_step, plan.partitions)
-    return steps.run(_read(spark, plan), transform, True, progress)
+    work = Work(source, [table.key], table.columns, transform, transform(cells_of(source.rows(None)), 2).schema, PAGE)
+    runner = SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.partitions, plan.redo)
+    return steps.run(plan.job(deploy.bundle_for(spark, plan.spec)), runner, progress)
 
 
-def _read(spark: SparkSession, plan: Plan) -> DataFrame:
-    table = plan.table
-    if table.rows is not None:
-        names = [*table.columns, IMAGE, PROMPT]
-        schema = StructType([StructField(name, StringType()) for name in names])
-        return spark.createDataFrame([[row.get(name) for name in names] for row in table.rows], schema)
-    assert table.parquet is not None
-    found = table.parquet
-    rows = spark.read.parquet(found.location)
+@dataclass(frozen=True)
+class _TableInput:
+    """The executors read the table's splits with the reader that the in-process runner uses."""
 
-    def at(path: tuple[str, ...] | None) -> Column:
-        return F.lit(None).cast("string") if path is None else F.col(".".join(f"`{part}`" for part in path))
+    spark: SparkSession
+    table: Table
+    access: Access
 
-    def as_text(name: str) -> Column:
-        return F.to_json(A.column(name)) if name in found.lists else A.column(name).cast("string")
+    def keys(self) -> DataFrame:
+        schema = _strings(self.table.key, VERSION).add(_SPLIT, "integer")
+        read = functools.partial(_read_keys, self.table.key, self.access)
+        keys = remote_map(self._splits(range(len(self.table.splits))), read, schema)
+        return keys.select(key_of([self.table.key]), F.col(VERSION).alias(KEY_VERSION), _SPLIT)
 
-    # As many folders as the table's partitions take, and the file's name.
-    file = F.url_decode(F.regexp_replace(F.col("_metadata.file_path"), r"\+", "%2B"))
-    name = F.substring_index(file, "/", -found.depth)
-    return rows.select(
-        F.concat_ws(":", name, F.col("_metadata.row_index")).alias(table.key),
-        F.regexp_replace(at(found.path).cast("string"), *found.REDACTION).alias("path"),
-        *(as_text(source).alias(shown) for shown, source in found.others.items()),
-        at(found.image).alias(IMAGE),
-        at(found.prompt).cast("string").alias(PROMPT),
+    def rows(self, pending: DataFrame | None) -> DataFrame:
+        table, numbers = self.table, list(range(len(self.table.splits)))
+        if pending is not None:
+            numbers = [int(row[0]) for row in pending.select(_SPLIT).distinct().collect()]
+        pixels = functools.reduce(lambda struct, field: struct.add(*field), _PIXELS.items(), StructType())
+        schema = _strings(*table.columns, PROMPT, VERSION).add(IMAGE, table.image_type if table.has_files else pixels)
+        rows = remote_map(self._splits(numbers), functools.partial(_read_rows, schema.names, self.access), schema)
+        cells = as_cells(rows, [*table.columns, PROMPT, IMAGE])
+        return rows.select(key_of([table.key]), F.col(VERSION).alias(KEY_VERSION), *cells)
+
+    def _splits(self, numbers: Sequence[int]) -> DataFrame:
+        rows = [(number, pickle.dumps(self.table.splits[number])) for number in numbers]
+        tasks = min(len(rows), 4 * (task_slots(self.spark) or 16))
+        return self.spark.createDataFrame(rows, "number int, split binary").repartition(tasks)
+
+
+def _read_keys(key: str, access: Access, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    return in_frames(
+        {key: value, VERSION: version, _SPLIT: number}
+        for number, split in _splits_in(frames)
+        for value, version in pickle.loads(split).keys(key, access)
     )
+
+
+def _read_rows(names: Sequence[str], access: Access, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    rows = (row for _, split in _splits_in(frames) for row in pickle.loads(split).rows(access))
+    return in_frames(({name: row[name] for name in names} for row in rows), lambda row: _size(row[IMAGE]))
+
+
+def _splits_in(frames: Iterator[pd.DataFrame]) -> Iterator[tuple[int, bytes]]:
+    return itertools.chain.from_iterable(frame.itertuples(index=False, name=None) for frame in frames)
+
+
+def _size(image: Any) -> int:
+    return len((image["data"] if isinstance(image, dict) else image) or "")
+
+
+def _strings(*names: str) -> StructType:
+    return functools.reduce(lambda struct, name: struct.add(name, "string"), names, StructType())

@@ -28,7 +28,7 @@ def direct(files, prompt="What?", **options):
 def test_each_family_through_a_saved_pipeline(spark, family, engine, tmp_path, monkeypatch):
     given, model = cases(family)[0], tiny(family)
     df = table(spark, [encoded(given.pictures[0]) if given.pictures else None], [given["prompt"]])
-    expected = model._loaded.family.tokenizer.decode(given["greedy_ids"])
+    expected = model._backend.loaded.family.tokenizer.decode(given["greedy_ids"])
     annotator = stage(family, engine=engine, promptFormat="raw", maxOutputLength=24)
     if family == "tiny_gpt2":
         first, expected = documents(), given["prompt"] + expected
@@ -59,7 +59,9 @@ def test_a_stage_saved_in_format_1_still_loads(spark):
     given = case("tiny_gpt2", "greedy")
     (answer,) = texts(run(table(spark, [None], [given["prompt"]]), documents(), loaded))
     count = 20 - given.arrays["input_ids"].size
-    assert answer == given["prompt"] + tiny("tiny_gpt2")._loaded.family.tokenizer.decode(given["greedy_ids"][:count])
+    assert answer == given["prompt"] + tiny("tiny_gpt2")._backend.loaded.family.tokenizer.decode(
+        given["greedy_ids"][:count]
+    )
     with pytest.raises(ValueError, match="not sparkvlm's SmolVLMTransformer"):
         SmolVLMTransformer.load(str(DATA / "format_1" / "stage"))
 

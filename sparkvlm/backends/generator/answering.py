@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparkvlm.backends import hardware
+from sparkvlm.backends.generator.checks import grammar_of
 from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
 from sparkvlm.backends.generator.context import RowContext
 from sparkvlm.backends.generator.loaded import LoadedModel
-from sparkvlm.backends.generator.prompts import check_length
-from sparkvlm.backends.options import Options, choices_problem
+from sparkvlm.backends.generator.prompts import check_length, image_options
+from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.request import Request, Result
+from sparkvlm.core.options import choices_problem
+from sparkvlm.core.request import Request, Result, failure
 from sparkvlm.engine.beams import beam_search
 from sparkvlm.engine.choices import Round, choose
 from sparkvlm.engine.grammar import Constraint
@@ -25,6 +26,7 @@ from sparkvlm.engine.scheduler import Job
 from sparkvlm.engine.search import decode
 from sparkvlm.engine.sequence import PREFILL_SLICE, Cache, Sequence
 from sparkvlm.images.picture import Picture
+from sparkvlm.questions.question import Question
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,12 @@ class Prepared:
     context: RowContext | None = None  # if the job will run the model
 
 
-def failure(error: RowError, prompt_tokens: int = 0) -> Result:
-    return Result(prompt_tokens=prompt_tokens, error=error.message, error_kind=error.kind)
-
-
-class Question:
-    def __init__(self, loaded: LoadedModel, cache: Cache, options: Options) -> None:
+class Answerer:
+    def __init__(self, loaded: LoadedModel, cache: Cache, question: Question) -> None:
+        options, self._schema = question.options, question.schema
         self._loaded, self._family, self._cache, self._options = loaded, loaded.family, cache, options
         self._stop_ids = self._family.stop_ids | frozenset(options.stop_token_ids)
-        grammar = options.grammar(self._family)
+        grammar = grammar_of(question, self._family)
         self._constraint = Constraint.start(loaded.vocabulary, grammar, self._stop_ids) if grammar else None
 
     def prepare(self, request: Request, pictures: abc.Sequence[Picture]) -> Prepared:
@@ -140,7 +139,7 @@ class Question:
         result, options = _plain(outcome, len(context.token_ids)), self._options
         ids = result.token_ids
         answer = self._family.answer(
-            context.prompt, ids[:-1] if ids and ids[-1] in self._stop_ids else ids, options.image
+            context.prompt, ids[:-1] if ids and ids[-1] in self._stop_ids else ids, image_options(options)
         )
         text = answer.text
         if not self._constraint:
@@ -150,7 +149,7 @@ class Question:
         try:
             if outcome.finish_reason == "length":
                 raise _cut_off()
-            return replace(result, text=text, value=options.schema.parse(text) if options.schema else None)
+            return replace(result, text=text, value=self._schema.parse(text) if self._schema else None)
         except RowError as error:
             fault = error
         except ValueError as error:

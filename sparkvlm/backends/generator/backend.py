@@ -1,0 +1,89 @@
+"""Answers with a local language model: reads ahead, feeds the scheduler, and hands back each row's results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from sparkvlm.backends.generator.answering import Answerer, Prepared
+from sparkvlm.backends.generator.checks import check_options
+from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
+from sparkvlm.backends.generator.loaded import LoadedModel
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options
+from sparkvlm.core.prefetch import map_ahead
+from sparkvlm.core.protocols import ModelInfo
+from sparkvlm.core.request import Request, Result, failure, images_of
+from sparkvlm.engine.scheduler import Job, Scheduler
+from sparkvlm.engine.sequence import Cache
+from sparkvlm.images.pages import FETCHES_AT_ONCE
+from sparkvlm.images.reader import Reader
+from sparkvlm.questions.question import questions_in
+
+_AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
+_DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
+
+
+class GeneratorBackend:
+    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int) -> None:
+        self.info = ModelInfo(bundle.manifest.name, engine, bundle.manifest.precision, device)
+        self.loaded = LoadedModel(bundle, engine, threads, None if device == "cpu" else gpu)
+
+    def check(self, options: Options) -> None:
+        check_options(self.loaded.family, options)
+        if self.loaded.on_gpu and (options.num_beams > 1 or self.loaded.family.cache_rule.window):
+            raise ValueError("Beam search and EvaByte rewrite the KV cache, which is not done on a GPU. Use the CPU.")
+
+    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
+        loaded, reader = self.loaded, Reader.of(vars(options))
+        loaded.limit_reuse(options.reuse_bytes)
+        slots = options.batch_size * options.num_beams if options.batch_size else _AUTO_BATCH
+        batch = loaded.decoder.batch(slots, options.kv_cache_bytes)
+        cache = Cache(batch, loaded.family.cache_shape, loaded.family.cache_rule, loaded.prefixes)
+        answerers = [Answerer(loaded, cache, question) for question in questions_in(options)]
+
+        def prepare(request: Request) -> list[Prepared]:
+            try:
+                if request.choices is not None and (problem := options.choices_conflict()):
+                    raise RowError("bad_choices", problem)
+                if request.values and not (options.prompt or options.questions):
+                    raise RowError(
+                        "bad_prompt", "A request's own prompt has no fields. Pass the template as `prompt=`."
+                    )
+                pictures = reader.row_pictures(images_of(request), options.max_images)
+            except RowError as error:
+                return [Prepared(Job.done(failure(error)))] * len(answerers)
+            return [answerer.prepare(request, pictures) for answerer in answerers]
+
+        rows = map_ahead(prepare, requests, FETCHES_AT_ONCE)
+        rows = map_ahead(_decode_ahead, _first_sightings(rows), _DECODED_AHEAD)
+        results = Scheduler[Result](batch).run(prepared.job for row in rows for prepared in row)
+        return map(list, zip(*[results] * len(answerers), strict=True))
+
+    def count_tokens(self, request: Request, options: Options) -> int:
+        pictures = Reader.of(vars(options)).row_pictures(images_of(request), options.max_images)
+        return sum(
+            whole_length(*prompt_and_rounds(self.loaded.family, request, pictures, question.options))
+            for question in questions_in(options)
+        )
+
+
+def _first_sightings(rows: Iterable[list[Prepared]]) -> Iterator[tuple[list[Prepared], bool]]:
+    """Flag the rows whose image is not the previous row's, which will have been encoded by then."""
+    last = None
+    for row in rows:
+        key = next(
+            (item.context.prompt.images[0].key for item in row if item.context and item.context.prompt.images), None
+        )
+        yield row, key not in (None, last)
+        last = key
+
+
+def _decode_ahead(flagged: tuple[list[Prepared], bool]) -> list[Prepared]:
+    row, new = flagged
+    try:
+        if new:
+            next(item.context for item in row if item.context).decode_ahead()
+    except RowError as error:
+        return [Prepared(Job.done(item.job.failed(error))) for item in row]
+    return row

@@ -1,0 +1,48 @@
+"""A model and how to run it, before it is loaded. docs/performance.md gives the reasons for what `auto` means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sparkvlm.backends.generator.checks import check_options
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.bundles.source import Source
+from sparkvlm.core.options import Loading, Options
+from sparkvlm.models.family import VisionFamily
+from sparkvlm.runtimes.processor import has_fast_int8
+
+_ENGINE_OF = {"cuda": "onnx", "gpu": "openvino"}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    source: Source
+    loading: Loading
+
+    def __post_init__(self) -> None:
+        device = self.loading.device
+        if _ENGINE_OF.get(device, self.engine) != self.engine:
+            raise ValueError(f"device={device!r} runs on engine={_ENGINE_OF[device]!r}. Leave the engine at auto.")
+
+    @property
+    def engine(self) -> str:
+        return _ENGINE_OF.get(self.loading.device, "onnx") if self.loading.engine == "auto" else self.loading.engine
+
+    @property
+    def reads_images(self) -> bool:
+        return isinstance(self.source.family(), VisionFamily)
+
+    def check(self, options: Options, row_choices: bool) -> None:
+        if row_choices and (problem := options.choices_conflict()):
+            raise ValueError(problem)
+        check_options(self.source.family(), options)
+
+    def bundle(self, fast_int8: Callable[[], bool] = has_fast_int8) -> Bundle:
+        """`fast_int8` asks the machines that will run the model, and is called only if it matters."""
+        precision, on_cpu = self.loading.precision, self.loading.device == "cpu"
+        if precision == "auto":
+            precision = self.source.precision or ("int8" if on_cpu and self.reads_images and fast_int8() else "fp32")
+        if not on_cpu and precision != "fp32":
+            raise ValueError(f"{precision} runs on the CPU only. On a GPU, use precision='fp32'.")
+        return self.source.bundle(precision)

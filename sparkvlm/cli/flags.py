@@ -1,0 +1,66 @@
+"""The flags that stand for options, made from the options' declarations."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sparkvlm.core.declaration import Option
+from sparkvlm.core.options import Loading, Options
+from sparkvlm.questions.choices import listed
+
+_TYPES = {"int": int, "float": float, "bool": bool}
+
+
+def _text_or_file(value: str) -> str:
+    if value.lower().endswith(".json") and not os.path.isfile(value):
+        raise ValueError(f"There is no file {value}. Check the path.")
+    return Path(value).read_text(encoding="utf-8-sig") if os.path.isfile(value) else value
+
+
+def _questions(value: str) -> Any:
+    try:
+        return json.loads(_text_or_file(value))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"--questions is neither JSON nor a file that holds JSON: {error}.") from None
+
+
+# The options that are no plain value on a command line: how each is written there, and how that is read.
+_WRITTEN: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "choices": ("The answer is one of these: cat,dog,bird. Use | if a choice has a comma", listed),
+    "output_schema": ("DDL such as 'total DOUBLE, date STRING', a JSON Schema, or a file with one", _text_or_file),
+    "questions": ("JSON, or a file with it: names to prompts, each giving a column", _questions),
+}
+DEFAULTS = {"pages": "each"}  # where the command's is not the keyword's
+
+
+def option_flags(command: click.Command) -> click.Command:
+    declared = [item for group in (Options, Loading) for item in group.declared().values() if item.flags]
+    command.params[2:2] = map(_flag, declared)  # after the input and the output
+    return command
+
+
+def _flag(item: Option) -> click.Option:
+    default = DEFAULTS.get(item.name, item.default)
+    shown = f"  [default: {default}]" if default else ""
+    return click.Option(
+        [*item.flags, item.name],
+        type=click.Choice(list(item.choices)) if item.choices else _TYPES.get(item.kind, str),
+        multiple=item.kind == "Sequence[str]" and item.name not in _WRITTEN,
+        help=f"{_WRITTEN[item.name][0] if item.name in _WRITTEN else item.doc}.{shown}",
+        default=default if item.name in Loading.declared() else None,
+    )
+
+
+def given_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `Model.generate` that the flags set."""
+    given = {name: value for name in Options.declared() if (value := flags.get(name)) not in (None, ())}
+    return {
+        name: _WRITTEN[name][1](value) if name in _WRITTEN and value else list(value) if type(value) is tuple else value
+        for name, value in given.items()
+    }

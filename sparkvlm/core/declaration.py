@@ -1,0 +1,140 @@
+"""Declares an option once. Its keyword, Param, flag, validation and place in the resume stamp come from that."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+G = TypeVar("G", bound="OptionGroup")
+_AS_KEYWORD: Any = object()
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    annotation: str
+    default: Any
+    doc: str
+    param: str | None
+    param_default: Any
+    flags: Sequence[str]
+    choices: Sequence[str]
+    least: int | None
+    rule: tuple[str, Callable[[Any], bool]] | None
+    stamp: str | None
+
+    @property
+    def kind(self) -> str:
+        """The annotation, less its None."""
+        return self.annotation.removesuffix(" | None")
+
+    def check(self, value: Any) -> None:
+        if self.choices:
+            check_choice(self.name, value, self.choices)
+        if value is None and (self.default is None or self.rule is None):
+            return
+        if self.least is not None and not (isinstance(value, numbers.Integral) and int(value) >= self.least):
+            raise ValueError(f"{self.name} must be a whole number, {self.least} or more; got {value!r}.")
+        if self.rule and not self.rule[1](value):
+            raise ValueError(f"{self.name} must be {self.rule[0]}; got {value!r}.")
+
+
+def option(
+    default: Any,
+    doc: str,
+    *,
+    param: str | bool = True,
+    param_default: Any = _AS_KEYWORD,
+    flag: str | bool = False,
+    choices: Sequence[str] = (),
+    least: int | None = None,
+    rule: tuple[str, Callable[[Any], bool]] | None = None,
+    stamp: str | None = "settings",
+) -> Any:
+    """A field of an `OptionGroup`.
+
+    `param` and `flag` are names, or True for the keyword's own name in camelCase or kebab-case, or False for none.
+    `rule` is what a value must be, in words and as a test. `stamp` is the part of the resume stamp that the option
+    counts in, "prompt" or "settings", or None if it changes only how a job runs.
+    """
+    about = {
+        "default": default,
+        "doc": doc,
+        "param": param,
+        "param_default": default if param_default is _AS_KEYWORD else param_default,
+        "flag": flag,
+        "choices": choices,
+        "least": least,
+        "rule": rule,
+        "stamp": stamp,
+    }
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=dict, metadata=about)
+    return dataclasses.field(default=default, metadata=about)
+
+
+@dataclass(frozen=True)
+class OptionGroup:
+    def __post_init__(self) -> None:
+        for item in self.declared().values():
+            item.check(getattr(self, item.name))
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {item.name: _declared(item) for item in dataclasses.fields(cls)}
+
+    @classmethod
+    def taken_from(cls: type[G], keywords: dict[str, Any]) -> G:
+        """Remove this group's options from the dict."""
+        return cls(**{name: keywords.pop(name) for name in cls.declared() if name in keywords})
+
+    def stamped(self, part: str) -> dict[str, Any]:
+        """The options in that part of the stamp, where they are not at their default."""
+        return {
+            name: value
+            for name, item in self.declared().items()
+            if item.stamp == part and (value := getattr(self, name)) != item.default
+        }
+
+
+def _declared(field: dataclasses.Field[Any]) -> Option:
+    about, (first, *rest) = dict(field.metadata), field.name.split("_")
+    param, flag = about.pop("param"), about.pop("flag")
+    return Option(
+        field.name,
+        str(field.type),
+        param=first + "".join(map(str.title, rest)) if param is True else param or None,
+        flags=("--" + field.name.replace("_", "-") if flag is True else flag or "").split(),
+        **about,
+    )
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")
+
+
+def spell_out(function: F, keywords: Iterable[tuple[str, str, Any, str]]) -> F:
+    """Make `help()` list what the function's `**` argument takes. Each keyword is (name, type, default, meaning)."""
+    signature, keywords = inspect.signature(function), list(keywords)
+    *fixed, rest = signature.parameters.values()
+    named = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, annotation, default, _ in keywords
+        if name not in signature.parameters
+    ]
+    function.__signature__ = signature.replace(parameters=[*fixed, *named, rest])  # type: ignore[attr-defined]
+    lines = "\n".join(f"{name}: {doc}" for name, _, _, doc in keywords if name not in signature.parameters)
+    function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nKeywords:\n{textwrap.indent(lines, '    ')}"
+    return function
+
+
+def takes_options(*groups: type[OptionGroup]) -> Callable[[F], F]:
+    declared = [item for group in groups for item in group.declared().values()]
+    return lambda function: spell_out(function, ((o.name, o.annotation, o.default, o.doc) for o in declared))

@@ -1,0 +1,206 @@
+"""Every option, in groups. After a change here, run `python scripts/make_stubs.py`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparkvlm.core.declaration import OptionGroup, option
+
+ENGINES = ("onnx", "openvino")
+PRECISIONS = ("fp32", "int8", "int4")
+DEVICES = ("cpu", "cuda", "gpu")
+_NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
+_POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
+_TEXTS = (
+    "a list of strings, none of them empty",
+    lambda value: not isinstance(value, str) and all(isinstance(item, str) and item for item in value),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading(OptionGroup):
+    """How a model is loaded. The stamp records the precision with the model."""
+
+    engine: str = option("auto", "The runtime", choices=("auto", *ENGINES), flag=True, stamp=None)
+    precision: str = option(
+        "auto", "fp32 gives the publisher's answers", choices=("auto", *PRECISIONS), flag=True, stamp=None
+    )
+    device: str = option("cpu", "Where the model runs", choices=DEVICES, flag=True, stamp=None)
+    threads: int | None = option(None, "Threads for each worker; by default spark.task.cpus", least=1, stamp=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompting(OptionGroup):
+    prompt: str | None = option(
+        None, "The prompt for rows that have none; {name} is filled from a column", flag="--prompt -p", stamp="prompt"
+    )
+    system_prompt: str | None = option(None, "The chat's system message", flag=True, stamp="prompt")
+    prompt_format: str = option("auto", "Plain text (chat) or markup (raw)", choices=("auto", "chat", "raw"))
+    max_prompt_chars: int = option(1_000_000, "A longer prompt is refused untokenised", least=1, param_default=None)
+    max_input_length: int | None = option(None, "A longer prompt, in tokens, is an error", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(OptionGroup):
+    """Where a Param's name or default is not the keyword's, it is Spark NLP's."""
+
+    max_new_tokens: int | None = option(
+        None,
+        "The most new tokens, a stop token included; 200 unless set",
+        least=0,
+        param="maxOutputLength",
+        param_default=200,
+        flag=True,
+    )
+    min_new_tokens: int = option(0, "New tokens before a stop token is allowed", least=0, param="minOutputLength")
+    max_length: int | None = option(None, "The most tokens, the prompt's included", least=0, param=False)
+    min_length: int = option(0, "Tokens, the prompt's included, before a stop is allowed", least=0, param=False)
+    do_sample: bool = option(False, "Sample, rather than take the best token")
+    temperature: float = option(1.0, "Divides the logits when sampling; 0 is greedy", rule=_NOT_NEGATIVE)
+    top_k: int = option(0, "Sample from this many tokens; 0 or -1 for all", least=-1, param_default=50)
+    top_p: float = option(
+        1.0,
+        "Sample from the likeliest tokens that reach this mass",
+        rule=("above 0 and at most 1", lambda value: 0 < value <= 1),
+    )
+    seed: int | None = option(None, "Makes a row's sampled answer repeatable", param="randomSeed")
+    repetition_penalty: float = option(1.0, "Above 1, discourages tokens already seen", rule=_POSITIVE)
+    no_repeat_ngram_size: int = option(0, "No n-gram of this size occurs twice", least=0)
+    ignore_token_ids: Sequence[int] = option((), "Tokens that are never produced")
+    stop_token_ids: Sequence[int] = option((), "Tokens that end an answer, beside the model's own")
+    stop_strings: Sequence[str] = option((), "The answer ends before the first of these", rule=_TEXTS, flag="--stop")
+    num_beams: int = option(1, "Beams to search; 1 is no search", least=1, param="beamSize")
+    multibyte: bool = option(
+        False, "Check several guessed bytes in each step; the answer is the same", param=False, stamp=None
+    )
+
+    @property
+    def sampling(self) -> bool:
+        return self.do_sample and self.temperature > 0
+
+    @property
+    def most_new_tokens(self) -> float:
+        if self.max_new_tokens is None:
+            return 200 if self.max_length is None else math.inf
+        return self.max_new_tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constraints(OptionGroup):
+    choices: Sequence[str] | None = option(None, "The answer is one of these", flag=True)
+    output_schema: Any = option(None, "A JSON Schema, DDL string, StructType or Pydantic model", flag="--schema")
+    output_regex: str | None = option(
+        None,
+        "The whole answer matches this",
+        rule=("a pattern's text (for a compiled one, its `.pattern`)", lambda value: isinstance(value, str)),
+        flag="--regex",
+    )
+    questions: Mapping[str, Any] = option(
+        {}, "Names to prompts, each giving a column", param_default=None, flag=True, stamp="prompt"
+    )
+
+    @property
+    def constrained(self) -> bool:
+        return self.output_schema is not None or self.output_regex is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(OptionGroup):
+    image_detail: str = option(
+        "auto", "How many pixels the model sees", choices=("auto", "reference", "low"), flag=True
+    )
+    max_image_tokens: int | None = option(None, "The most tokens that one image takes", least=1, flag=True)
+    max_image_pixels: int = option(
+        300_000_000, "A larger image is refused from its header", least=1, param_default=None, flag=True
+    )
+    max_images: int = option(64, "The most images or pages in one row", least=1, param_default=None, flag=True)
+    preprocessor: Mapping[str, Any] = option({}, "Overrides keys of the checkpoint's preprocessor config", param=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(OptionGroup):
+    allowed_roots: Sequence[str] | None = option(
+        None, "Folders and URIs that a table's paths may lie under", flag="--allow-root", stamp=None
+    )
+    allowed_hosts: Sequence[str] = option(
+        (), "Hosts that a table's URLs may name", param_default=None, flag="--allow-host", stamp=None
+    )
+    fetch_timeout: float = option(
+        30.0, "Seconds for each attempt at a URL", rule=_POSITIVE, param_default=None, flag=True, stamp=None
+    )
+    fetch_retries: int = option(
+        2, "Further attempts after a transient fault", rule=_NOT_NEGATIVE, param_default=None, flag=True, stamp=None
+    )
+    pages: str = option(
+        "single", "What becomes of a document's pages", choices=("single", "each", "together"), flag=True
+    )
+    page_range: str | None = option(None, "The pages to read, such as 1-3,7,10-", flag=True)
+    resolution: int = option(150, "Dots an inch, for PDFs", rule=_POSITIVE, param_default=None, flag=True)
+    render_timeout: float = option(
+        30.0, "Seconds for each page of a PDF", rule=_POSITIVE, param_default=None, flag=True, stamp=None
+    )
+    max_image_bytes: int = option(256 << 20, "A larger file is refused", least=1, param_default=None, flag=True)
+    max_pages: int = option(2000, "A longer document is refused", least=1, param_default=None, flag=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(OptionGroup):
+    batch_size: int | None = option(
+        None, "The most rows decoded together; automatic unless set", least=1, flag=True, stamp=None
+    )
+    kv_cache_bytes: int = option(
+        1 << 30, "The KV cache's budget in each worker", least=1, param_default=None, stamp=None
+    )
+    reuse_bytes: int = option(
+        256 << 20, "Memory for image features and shared prefixes", least=0, param_default=None, stamp=None
+    )
+    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), stamp=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
+    """The keywords of `Model.generate`, and the rules that hold between them."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.questions and (self.prompt or self.choices is not None or self.constrained):
+            raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
+        if self.choices is not None and (problem := choices_problem(self.choices) or self.choices_conflict()):
+            raise ValueError(problem)
+        if self.output_schema is not None and self.output_regex is not None:
+            raise ValueError("Give an output schema or an output regex, not both.")
+        if self.constrained and (self.num_beams > 1 or self.stop_strings):
+            raise ValueError("A schema or regex decides where the answer ends. Remove the stop strings and the beams.")
+        if self.multibyte and self.num_beams > 1:
+            raise ValueError("Multibyte decoding does not search beams. Turn one of them off.")
+        if self.num_beams > 1 and self.sampling:
+            raise ValueError("Beam search does not sample. Set num_beams (beamSize) to 1, or turn sampling off.")
+        longest = math.inf if self.max_length is None else self.max_length
+        if self.min_new_tokens > self.most_new_tokens or self.min_length > longest:
+            raise ValueError("The minimum output length is above the maximum. Lower one or raise the other.")
+
+    def choices_conflict(self) -> str | None:
+        """Choices are scored and not decoded, so the settings of decoding could have no effect."""
+        unused = {
+            "a schema or regex": self.constrained,
+            "questions (give each its own list)": self.questions,
+            "sampling": self.sampling,
+            "beams": self.num_beams > 1,
+            "stop strings or ids": self.stop_strings or self.stop_token_ids,
+            "a minimum length": self.min_new_tokens or self.min_length,
+            "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,
+        }
+        return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
+
+
+def choices_problem(choices: Sequence[str]) -> str | None:
+    if (
+        not isinstance(choices, (list, tuple))
+        or not choices
+        or not all(isinstance(item, str) and item.strip() for item in choices)
+    ):
+        return "Choices are a list of one or more strings, none of them empty."
+    return "A choice is listed twice. Remove one." if len(set(choices)) < len(choices) else None

@@ -1,0 +1,36 @@
+"""What every answer reports beside its text. Each entry is an output column, and a key of annotation metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sparkvlm.core.request import Result
+
+
+@dataclass(frozen=True)
+class OutcomeField:
+    type: str  # Spark's name for it
+    read: Callable[[Result], Any]
+    # How `write` makes one value from a row's annotations: "first", "sum" or "worst". None leaves the column out.
+    merge: str | None = None
+
+
+def _parts(result: Result) -> list[Result]:
+    return list(result.answers.values()) or [result]
+
+
+def _least_logprob(result: Result) -> float | None:
+    return min((part.logprob for part in _parts(result) if part.logprob is not None), default=None)
+
+
+FINISH_REASONS = ("error", "length", "stop")  # the worst first
+OUTCOME = {
+    "finish_reason": OutcomeField("string", lambda result: result.finish_reason, "worst"),
+    "logprob": OutcomeField("double", _least_logprob),
+    "error": OutcomeField("string", lambda result: result.error, "first"),
+    "error_kind": OutcomeField("string", lambda result: result.error_kind, "first"),
+    "prompt_tokens": OutcomeField("long", lambda result: result.prompt_tokens, "sum"),
+    "output_tokens": OutcomeField("long", lambda result: sum(len(part.token_ids) for part in _parts(result)), "sum"),
+}

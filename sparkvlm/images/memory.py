@@ -1,0 +1,42 @@
+"""Keeps a huge picture from taking its worker down."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from PIL import Image
+
+from sparkvlm.core import hardware
+from sparkvlm.core.errors import RowError
+
+_LARGE = 16_000_000  # pixels; a worker that has no room for fewer cannot run a model either
+# At the peak of decoding, turning and converting. Transparency and deep values take further copies.
+_PLAIN_BYTES, _OTHER_BYTES = 9, 14
+_one_at_a_time = threading.RLock()
+
+
+@contextlib.contextmanager
+def room_for(width: int, height: int, mode: str) -> Iterator[None]:
+    """Around the decoding of a picture that has passed our fixed limit. It also lifts Pillow's own."""
+    if width * height <= min(_LARGE, Image.MAX_IMAGE_PIXELS or _LARGE):
+        yield
+        return
+    with _one_at_a_time:
+        needed = width * height * (_PLAIN_BYTES if mode in ("1", "L", "RGB") else _OTHER_BYTES)
+        free = hardware.worker_memory()
+        error = RowError(
+            "too_many_pixels",
+            f"The image is {width} x {height}, which takes about {needed / 1e9:.1f} GB to decode, and this worker has "
+            f"{free / 1e9:.1f} GB free. Shrink it (for a PDF, lower the resolution), or give workers more memory.",
+        )
+        if needed > free:
+            raise error
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        except MemoryError:
+            raise error from None
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit

@@ -1,0 +1,89 @@
+"""PDFium, in a process of its own: nothing else can stop a page that takes too long, or survive one that crashes."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.process import ChildProcess
+from sparkvlm.images import formats
+
+T = TypeVar("T")
+_renderer, _one_at_a_time = ChildProcess(), threading.Lock()
+_held: dict[bytes, bytes] = {}  # in the child: the last file, so that it crosses once and not for each page
+
+
+class _NotHeld(Exception):
+    pass
+
+
+class Pdf:
+    def __init__(self, data: bytes, digest: bytes, seconds: float) -> None:
+        self._data, self._digest, self._seconds = data, digest, seconds
+
+    def page_count(self) -> int:
+        return self._call(len)
+
+    def page_size(self, page: int) -> tuple[float, float]:
+        """In points."""
+        return self._call(_page_size, page)
+
+    def render(self, page: int, scale: float) -> Image.Image:
+        return Image.frombytes("RGB", *self._call(_render, page, scale))
+
+    def _call(self, use: Callable[..., T], *arguments: Any, again: bool = True) -> T:
+        try:
+            with _one_at_a_time:
+                try:
+                    return _renderer.call(_with_file, self._digest, None, use, arguments, timeout=self._seconds)
+                except _NotHeld:
+                    return _renderer.call(_with_file, self._digest, self._data, use, arguments, timeout=self._seconds)
+        except TimeoutError:
+            raise RowError(
+                "render_timeout",
+                f"The PDF's page was not drawn in {self._seconds:g} seconds. Simplify or flatten it, or raise "
+                "renderTimeout (render_timeout).",
+            ) from None
+        except (WorkerDied, MemoryError):
+            if again:  # once could be chance
+                return self._call(use, *arguments, again=False)
+            raise RowError(
+                "worker_died", "The PDF crashed its renderer, or ran it out of memory. Simplify or flatten it."
+            ) from None
+
+
+def _with_file(digest: bytes, data: bytes | None, use: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    import pypdfium2
+
+    if data is not None:
+        _held.clear()
+        _held[digest] = data
+    if digest not in _held:
+        raise _NotHeld
+    # Opened for each use: PDFium keeps what it has decoded for as long as the document is open.
+    with formats.blaming(_held[digest]):
+        try:
+            pdf = pypdfium2.PdfDocument(_held[digest])
+        except pypdfium2.PdfiumError as error:
+            if re.search("password|security", str(error), re.IGNORECASE):
+                raise RowError("encrypted_pdf", "The PDF is encrypted. Save a copy without a password.") from error
+            raise
+        try:
+            return use(pdf, *arguments)
+        finally:
+            pdf.close()
+
+
+def _page_size(pdf: Any, page: int) -> tuple[float, float]:
+    return pdf.get_page_size(page - 1)
+
+
+def _render(pdf: Any, page: int, scale: float) -> tuple[tuple[int, int], bytes]:
+    pdf.init_forms()  # or what was typed into a form would not show
+    image = pdf[page - 1].render(scale=scale).to_pil().convert("RGB")
+    return image.size, image.tobytes()

@@ -1,0 +1,108 @@
+"""Keeps two jobs from writing one output.
+
+On one machine, a lock that dies with its process refuses the second job. Between machines nothing tells a dead
+job from a slow one, so the newer job takes the output over, and the older one stops before its next write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import hashlib
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+SCRATCH = "_sparkvlm"  # a folder inside the output, which readers skip for its underscore
+
+
+class JobError(RuntimeError):
+    """A job cannot go on, or its output is not what it should be."""
+
+
+class Scratch(Protocol):
+    """Named, temporary things beside an output, which every job on it sees."""
+
+    def names(self) -> list[str]: ...
+
+    def mark(self, name: str) -> None: ...
+
+    def drop(self, name: str) -> None: ...
+
+    def close(self) -> None:
+        """Remove the place itself, now that it is empty."""
+
+
+class Claim:
+    def __init__(self, scratch: Scratch, output: str) -> None:
+        self._scratch, self._output = scratch, output
+        self.id = ""
+
+    def name(self, what: str) -> str:
+        """For something of this job's in the scratch space, which goes when the job does."""
+        return f"{self.id}_{what}"
+
+    def check(self) -> None:
+        if not self._is_newest():
+            raise JobError(
+                f"Another job has taken over {self._output}, so this one stops. What it had written is kept. "
+                "Run one job at a time on an output."
+            )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        earlier = self._names()
+        self.id = f"{1 + max((int(name[:6]) for name in earlier), default=0):06}_{secrets.token_hex(4)}"
+        try:
+            self._scratch.mark(self.name("claim"))
+            for name in earlier:
+                self._scratch.drop(name)
+            yield
+        except Exception:
+            # A job that was taken over has lost its scratch files, and may fail on that first.
+            if any(name > self.name("~") for name in self._names()):
+                self.check()
+            raise
+        finally:
+            names = self._names()
+            for name in (ours := [name for name in names if name.startswith(self.id)]):
+                self._scratch.drop(name)
+            if ours == names:
+                self._scratch.close()
+
+    def _is_newest(self) -> bool:
+        return max((name for name in self._names() if name.endswith("_claim")), default="") == self.name("claim")
+
+    def _names(self) -> list[str]:
+        return [name for name in self._scratch.names() if re.match(r"\d{6}_[0-9a-f]{8}_", name)]
+
+
+@contextlib.contextmanager
+def machine_lock(identity: str, output: str) -> Iterator[None]:
+    """`identity` is the same for every way of naming the output."""
+    lock = FileLock(Path(tempfile.gettempdir()) / f"sparkvlm-{digest(f'{_user()} {identity}')}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise JobError(f"Another job on this machine is writing {output}. Wait for it to end, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _user() -> str:
+    """One user may not open another's lock file."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

@@ -1,0 +1,43 @@
+"""Rows that were listed on the driver, and name their images."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from sparkvlm.core.prefetch import map_ahead
+from sparkvlm.images import sources
+from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split
+
+_SPLIT_ROWS = 2000
+_LOOKUPS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class ListedSplit(Split):
+    packed: bytes  # a million rows as dicts would take a gigabyte
+
+    def rows(self, access: sources.Access) -> Iterator[Row]:
+        def versioned(row: Row) -> Row:
+            version = row.get(VERSION) or sources.version_of(row[IMAGE], access) or None
+            return {PROMPT: None, **row, VERSION: version}
+
+        return with_lookups(versioned, pickle.loads(zlib.decompress(self.packed)))
+
+
+def with_lookups(look_up: Callable[[Row], Row], rows: Iterable[Row]) -> Iterator[Row]:
+    """Several at once, since each may wait on a store or a network mount."""
+    rows = iter(rows)
+    batches = iter(lambda: list(islice(rows, 16)), [])
+    return chain.from_iterable(map_ahead(lambda batch: list(map(look_up, batch)), batches, _LOOKUPS_AT_ONCE))
+
+
+def listed_splits(rows: Iterable[Row]) -> list[Split]:
+    rows = iter(rows)
+    return [
+        ListedSplit(zlib.compress(pickle.dumps(some), 1)) for some in iter(lambda: list(islice(rows, _SPLIT_ROWS)), [])
+    ]

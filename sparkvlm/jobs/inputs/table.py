@@ -1,0 +1,53 @@
+"""What the command reads. The same reader runs in-process and on Spark's executors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparkvlm.images import formats
+from sparkvlm.images.sources import Access
+from sparkvlm.jobs.columns import VERSION
+
+IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
+Row = Mapping[str, Any]
+# From a row written in format 1 to its key now, or to None if it could be any of several.
+KeyMigration = Callable[[Row], str | None]
+
+
+class Split(ABC):
+    """A part of the input that can be read by itself, anywhere."""
+
+    @abstractmethod
+    def rows(self, access: Access) -> Iterator[Row]:
+        """Each has the table's columns, IMAGE, PROMPT and VERSION."""
+
+    def keys(self, key: str, access: Access) -> Iterator[tuple[str, str | None]]:
+        """Each row's key and version, without reading an image."""
+        return ((row[key], row[VERSION]) for row in self.rows(access))
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    columns: Sequence[str]  # those that are written out, all strings
+    count: int
+    splits: Sequence[Split]
+    image_type: str = "string"  # or "binary", or "pixels" for Spark's image struct
+    json_columns: Sequence[str] = ()  # those whose text is a JSON array
+    roots: Sequence[str] = ()  # where the rows' paths may be read
+    skipped: Sequence[str] = ()
+    unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete
+    has_documents: bool = True  # false if every image is known to be one page
+    migration: KeyMigration | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return self.image_type != "pixels"
+
+
+def any_documents(names: Iterable[str]) -> bool:
+    single = tuple(set(formats.EXTENSIONS) - set(formats.PAGED_EXTENSIONS))
+    return not all(name.lower().endswith(single) for name in names)

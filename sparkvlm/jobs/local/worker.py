@@ -1,0 +1,117 @@
+"""Answers a step in the child process, which keeps the model from one step to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import pickle
+import sqlite3
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkvlm.backends.model import Model
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core import hardware
+from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
+from sparkvlm.core.request import Request, failure
+from sparkvlm.images import pages
+from sparkvlm.images.picture import harmless_image
+from sparkvlm.images.reader import Reader
+from sparkvlm.jobs.columns import DONE, RETRY, STAMP, TIME, VERSION
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row
+from sparkvlm.jobs.plan import PAGE
+from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
+from sparkvlm.jobs.steps import Step
+from sparkvlm.questions.cells import from_text
+
+_GROUP_ROWS = 4096
+_models: dict[str, Model] = {}
+
+
+@dataclass(frozen=True)
+class Worker:
+    database: Path
+    bundle: Bundle
+    engine: str
+    device: str
+    adapter: RowAdapter
+    reader: Reader | None  # None for decoded pixels
+    key: str
+    columns: Sequence[str]
+    fields: Sequence[tuple[str, str]]
+    choices_column: str | None
+    schema: pa.Schema
+
+    def write(self, step: Step, stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
+        """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
+        staged = self._staged(step)
+        rows = self._failed(staged, error) if error else self._answered(staged)
+        waiting: dict[str, list[Row]] = {DONE: [], RETRY: []}
+        with contextlib.ExitStack() as stack:
+            writers = {state: stack.enter_context(pq.ParquetWriter(folder / state, self.schema)) for state in waiting}
+
+            def flush(least: int) -> None:
+                for state, some in waiting.items():
+                    if len(some) >= least:
+                        writers[state].write_table(pa.Table.from_pylist(some, self.schema))
+                        some.clear()
+
+            for _, group in itertools.groupby(rows, lambda row: row[self.key]):
+                of_key = [{**row, STAMP: stamp, TIME: micros} for row in group]
+                waiting[RETRY if any(row["error_kind"] in TRANSIENT_ERRORS for row in of_key) else DONE] += of_key
+                flush(_GROUP_ROWS)
+            flush(1)
+
+    def check(self) -> None:
+        list(self._model().generate([Request("Hi", [harmless_image()])], max_new_tokens=1))
+
+    def _staged(self, step: Step) -> Iterator[Row]:
+        with contextlib.closing(sqlite3.connect(self.database)) as database:
+            query = "SELECT cells FROM work WHERE position > ? AND position <= ? ORDER BY position"
+            yield from (pickle.loads(cells) for (cells,) in database.execute(query, (step.after, step.last)))
+
+    def _kept(self, row: Row) -> dict[str, Any]:
+        return {name: row[name] for name in (*self.columns, VERSION)}
+
+    def _failed(self, rows: Iterable[Row], error: RowError) -> Iterator[Row]:
+        return ({**self._kept(row), **self.adapter.answered([], [failure(error)]).columns} for row in rows)
+
+    def _answered(self, rows: Iterable[Row]) -> Iterator[Row]:
+        in_flight: deque[Row] = deque()
+
+        def inputs() -> Iterator[InputRow]:
+            for row, page, images in self._images(rows):
+                in_flight.append({**self._kept(row), PAGE: page})
+                values = [from_text(row[column], kind) for column, kind in self.fields]
+                yield InputRow([Request(row[PROMPT], images)], values, row.get(self.choices_column or ""))
+
+        return ({**in_flight.popleft(), **row.columns} for row in self.adapter.answer(self._model, inputs()))
+
+    def _images(self, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, list[object]]]:
+        if (reader := self.reader) is None:
+            yield from ((row, None, sources_in(row[IMAGE])) for row in rows)
+            return
+        locating: deque[Row] = deque()
+
+        def cells() -> Iterator[list[object]]:
+            for row in rows:
+                locating.append(row)
+                yield [row[IMAGE]]
+
+        for located in pages.locate(reader, cells()):
+            row, rendered = locating.popleft(), pages.render(reader, located)
+            if reader.paging.mode == "each":
+                yield from ((row, page.number, [page.source]) for page in rendered)
+            else:
+                yield row, None, [page.source for page in rendered]
+
+    def _model(self) -> Model:
+        if (key := self.bundle.manifest.digest) not in _models:
+            _models[key] = Model(self.bundle, self.engine, self.device, hardware.cores())
+        return _models[key]

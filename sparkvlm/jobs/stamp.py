@@ -1,0 +1,117 @@
+"""Says what made a row, and decides whether a run may add to an output. docs/formats.md has the format."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from sparkvlm.bundles import cache
+from sparkvlm.bundles.bundle import Manifest
+from sparkvlm.bundles.convert import is_reproducible
+
+FORMAT_VERSION = 2
+# Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
+METHOD = 1
+_AMENDS = " amends "
+_REVISION = 12  # characters of it
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    manifest: Manifest
+    revision: str  # as this machine knows the source, which for a folder is not the manifest's
+
+    def __str__(self) -> str:
+        return f"{quote(self.manifest.name)}@{self.manifest.revision[:_REVISION]}:{self.manifest.precision}"
+
+    def is_named(self, revision: str, precision: str) -> bool:
+        known = (self.revision[:_REVISION], self.manifest.revision[:_REVISION])
+        return revision[:_REVISION] in known and precision == self.manifest.precision
+
+
+@dataclass(frozen=True)
+class Stamp:
+    checkpoints: Sequence[Checkpoint]
+    prompts: object
+    settings: object  # those that were set, so that a new option changes no stamp
+
+    def __str__(self) -> str:
+        model = _hash([item.manifest.content for item in self.checkpoints])
+        return (
+            f"v{FORMAT_VERSION} model={model} prompt={_hash(self.prompts)} settings={_hash(self.settings)} "
+            f"checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
+        )
+
+    def for_output(self, found: Iterable[str | None], name: str, amending: bool) -> str:
+        """The text for this run's rows, in an output whose rows have the stamps `found`.
+
+        A run that is `amending` may differ from them. Its rows then name the stamp that they stand in for too.
+        """
+        for text in sorted({text or "none" for text in found}, reverse=True):
+            stamps = text.split(_AMENDS)
+            if any(stamp.partition(" ")[0] not in ("v1", f"v{FORMAT_VERSION}") for stamp in stamps):
+                raise ValueError(f"{name} was not written by this release of sparkvlm. Upgrade, or write elsewhere.")
+            if not all(changes := [self._changes(stamp, name) for stamp in stamps]):
+                continue
+            if amending:
+                return f"{self}{_AMENDS}{stamps[-1]}"
+            raise ValueError(
+                f"{name} holds results that differ from this run in their {' and '.join(changes[-1])}, and the two "
+                "will not be mixed. Restore what changed, say which rows to redo, or write elsewhere."
+            )
+        return str(self)
+
+    def _changes(self, stamp: str, name: str) -> list[str]:
+        found = dict(part.split("=", 1) for part in stamp.split()[1:])
+        hashes = {"prompt": _hash(self.prompts), "settings": _hash(self.settings)}
+        changes = [part for part, value in hashes.items() if found[part] != value]
+        return changes if self._same_model(found, name) else ["model", *changes]
+
+    def _same_model(self, found: dict[str, str], name: str) -> bool:
+        if found["model"] in _model_hashes([item.manifest for item in self.checkpoints]):
+            return True
+        if "checkpoint" not in found:
+            return self._same_as_in_format_1(found["model"], name)
+        named = [item.rpartition("@")[2].split(":") for item in found["checkpoint"].split(",")]
+        return len(named) == len(self.checkpoints) and all(
+            ours.is_named(*theirs) for ours, theirs in zip(self.checkpoints, named, strict=True)
+        )
+
+    def _same_as_in_format_1(self, model: str, name: str) -> bool:
+        """Format 1 has only a hash of the converted files, which converting again can change."""
+        for manifests in itertools.product(cache.manifests(), repeat=len(self.checkpoints)):
+            if model in _model_hashes(manifests):
+                pairs = zip(self.checkpoints, manifests, strict=True)
+                return all(ours.is_named(theirs.revision, theirs.precision) for ours, theirs in pairs)
+        if all(is_reproducible(item.manifest) for item in self.checkpoints):
+            return False
+        warnings.warn(
+            f"{name} has rows from an earlier release, whose converted model is no longer in the cache. They are "
+            f"taken to be from {', '.join(item.manifest.name for item in self.checkpoints)}. If they are not, "
+            "overwrite the output.",
+            stacklevel=1,
+        )
+        return True
+
+
+def is_amending(text: str) -> bool:
+    return _AMENDS in text
+
+
+def is_format_1(text: str | None) -> bool:
+    return (text or "").startswith("v1 ")
+
+
+def _model_hashes(manifests: Sequence[Manifest]) -> set[str]:
+    """In format 1, the command hashed its one model without a list around it."""
+    contents = [manifest.content for manifest in manifests]
+    return {_hash(contents), _hash(contents[0] if len(contents) == 1 else contents)}
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:10]

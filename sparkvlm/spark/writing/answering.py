@@ -1,0 +1,80 @@
+"""What `write` was given to answer with, as a job's work: the columns that it reads, and those that it adds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from sparkvlm.jobs.columns import BOOKKEEPING
+from sparkvlm.jobs.stamp import Stamp
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.writing.outcome import MERGED, outcome_of_all
+from sparkvlm.spark.writing.runner import Work
+from sparkvlm.spark.writing.work_list import FrameInput
+
+_OWN = "_sparkvlm_"  # before the outcome's names, while the input may have columns of those names
+
+
+class Answering(Protocol):
+    @property
+    def reads(self) -> Collection[str]:
+        """The input's columns that it may need."""
+
+    @property
+    def writes(self) -> Collection[str]:
+        """The columns that it sets, at least where the input has one of that name."""
+
+    @property
+    def page(self) -> str | None: ...
+
+    @property
+    def has_foreign_code(self) -> bool: ...
+
+    def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
+        """Add the answers, and their outcome by `with_outcome`."""
+
+    def stamp(self, kept: Sequence[str]) -> Stamp: ...
+
+
+def work_of(
+    answering: Answering, df: DataFrame, key: Sequence[str], kept: Sequence[str], version: Sequence[str]
+) -> Work:
+    """Also checks the wiring, before any job starts."""
+    needed, written = ({name.lower() for name in names} for names in ([*kept, *answering.reads], answering.writes))
+    inputs = [name for name in df.columns if name.lower() in needed]
+    answered = answering.transform(df.select(*map(A.column, inputs)).repartition(2), key, 2)
+    if lost := [name for name in kept if name.lower() in written or name not in answered.columns]:
+        raise ValueError(f"The job replaces or drops {lost[0]!r}, which is in key or keep. Rename one of the two.")
+    added = [
+        item.name
+        for item in answered.schema
+        if (item.name not in inputs or item.name.lower() in written)
+        and not (item.name.startswith(_OWN) or A.is_annotation(item.dataType, A.IMAGE))
+    ]
+    names = {name.lower() for name in (*kept, *added)}
+    outcome = [name for name in MERGED if not (name == "finish_reason" and name in names)]
+    if taken := names & {*outcome, *BOOKKEEPING}:
+        raise ValueError(f"write adds a column {taken.pop()!r} of its own. Rename yours.")
+
+    def written_of(rows: DataFrame) -> DataFrame:
+        return rows.select(*map(A.column, [*kept, *added]), *(F.col(_OWN + name).alias(name) for name in outcome))
+
+    return Work(
+        FrameInput(df, key, version, inputs),
+        key,
+        kept,
+        lambda rows, tasks: written_of(answering.transform(rows, key, tasks)),
+        written_of(answered).schema,
+        page=answering.page if answering.page in added else None,
+        has_foreign_code=answering.has_foreign_code,
+        required=[name for name in added if name in df.columns],
+    )
+
+
+def with_outcome(rows: DataFrame, outcomes: Sequence[Mapping[str, Column]]) -> DataFrame:
+    """Merge these with any that the rows have so far."""
+    so_far = [{name: F.col(_OWN + name) for name in MERGED}] if _OWN + MERGED[0] in rows.columns else []
+    return rows.withColumns({_OWN + name: value for name, value in outcome_of_all([*so_far, *outcomes]).items()})

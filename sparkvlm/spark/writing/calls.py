@@ -1,0 +1,85 @@
+"""The column function as a job's way of answering."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from sparkvlm.jobs.stamp import Stamp
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.udf.function import Call, call_of
+from sparkvlm.spark.writing.answering import with_outcome
+from sparkvlm.spark.writing.outcome import MERGED
+
+_UNTOUCHED = "sparkvlm_input"  # in a column's metadata, which it loses if something writes over it
+
+
+class _Calls:
+    page = None
+    _calls: dict[str, Call]
+
+    def _find_calls(self, added: DataFrame) -> None:
+        self._calls = {item.name: call for item in added.schema if (call := call_of(item.dataType))}
+        if not self._calls:
+            raise ValueError(
+                "write needs a column that holds the whole result of sparkvlm.functions.generate, since its errors "
+                "say which rows to try again. Add one, such as generate(...).alias('said')."
+            )
+
+    def _with_outcome(self, rows: DataFrame) -> DataFrame:
+        return with_outcome(rows, [{field: A.column(name)[field] for field in MERGED} for name in self._calls])
+
+    def stamp(self, kept: Sequence[str]) -> Stamp:
+        calls = self._calls.values()
+        settings = [call.settings for call in calls]
+        return Stamp(
+            [call.checkpoint for call in calls], [call.prompts for call in calls], [settings, self._names, kept]
+        )
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self._calls)
+
+
+class ColumnAnswering(_Calls):
+    """One column without an alias is spread into its fields."""
+
+    has_foreign_code = False
+
+    def __init__(self, columns: Sequence[Column], df: DataFrame) -> None:
+        added = df.select(*columns)
+        self._spread = len(columns) == 1 and added.columns[0].startswith("sparkvlm(")
+        self._columns = [columns[0].alias("_result")] if self._spread else columns
+        added, self._df = df.select(*self._columns), df
+        self._find_calls(added)
+        self._added = added.columns
+        fields = added.select("_result.*").columns if self._spread else added.columns
+        self.writes = [name for name in fields if not (self._spread and name in MERGED)]
+        # Spark does not say what a column reads, but its text names all of it.
+        text = " ".join(map(str, columns)).lower()
+        self.reads = [name for name in df.columns if name.lower() in text or "*" in text or "..." in text]
+
+    def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
+        # A union has its first side's columns, so that one written as `df.content` resolves.
+        rows = self._df.select(*map(A.column, rows.columns)).limit(0).union(rows)
+        others = [name for name in rows.columns if name.lower() not in map(str.lower, [*self._added, *self.writes])]
+        rows = self._with_outcome(rows.select(*map(A.column, others), *self._columns))
+        if not self._spread:
+            return rows
+        return rows.select("*", *(F.col("_result")[name].alias(name) for name in self.writes)).drop("_result")
+
+
+class FunctionAnswering(_Calls):
+    has_foreign_code = True
+
+    def __init__(self, function: Callable[[DataFrame], DataFrame], df: DataFrame) -> None:
+        self._function, self.reads = function, df.columns
+        marked = [A.column(c.name).alias(c.name, metadata={**c.metadata, _UNTOUCHED: c.name}) for c in df.schema]
+        answered = function(df.select(*marked))
+        self.writes = [item.name for item in answered.schema if item.metadata.get(_UNTOUCHED) != item.name]
+        self._find_calls(answered.select(*map(A.column, self.writes)))
+
+    def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
+        return self._with_outcome(self._function(rows))

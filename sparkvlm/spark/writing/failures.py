@@ -1,0 +1,70 @@
+"""Tells a dead worker from other faults, and makes rows for keys that no model answered."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, BinaryType, StringType, StructField, StructType
+
+from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.outcome import OUTCOME
+from sparkvlm.core.request import failure
+from sparkvlm.images.picture import harmless_image
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.writing.outcome import outcome_of_annotations
+
+_DEATHS = re.compile(r"worker exited unexpectedly|MemoryError|ExecutorLostFailure|bad_alloc|Failed to allocate memory")
+
+
+@contextlib.contextmanager
+def worker_deaths() -> Iterator[None]:
+    """Spark has no class for these, so they are known by their words."""
+    try:
+        yield
+    except Exception as error:
+        if _DEATHS.search(str(error)):
+            raise WorkerDied(str(error)) from error
+        raise
+
+
+def error_rows(cells: DataFrame, schema: StructType, kept: Sequence[str], error: RowError) -> DataFrame:
+    """Rows of the schema, with the input's kept columns, the error, and no answer."""
+    outcome = {name: F.lit(item.read(failure(error))) for name, item in OUTCOME.items()}
+
+    def value(item: StructField) -> Column:
+        if item.name in kept:
+            return A.column(item.name)
+        if A.is_annotation(item.dataType, A.DOCUMENT):
+            return F.array(A.document_struct(F.lit(""), A.string_map(**outcome)))
+        if isinstance(item.dataType, StructType) and outcome.keys() <= set(item.dataType.names):
+            return F.struct(*(outcome.get(name, F.lit(None)) for name in item.dataType.names))
+        return outcome.get(item.name, F.lit(None))
+
+    return cells.select(*(value(item).cast(item.dataType).alias(item.name, metadata=item.metadata) for item in schema))
+
+
+def harmless(cells: DataFrame) -> DataFrame:
+    """The rows with a small picture wherever they could have held an image."""
+    picture = harmless_image()
+
+    def value(item: StructField) -> Column:
+        kind = item.dataType.elementType if isinstance(item.dataType, ArrayType) else item.dataType
+        if isinstance(kind, (BinaryType, StringType)):
+            cell = F.lit(picture if isinstance(kind, BinaryType) else base64.b64encode(picture).decode())
+            return cell if kind is item.dataType else F.array(cell)
+        return F.lit(None).cast(item.dataType) if isinstance(kind, StructType) else A.column(item.name)
+
+    return cells.select(*(value(item).alias(item.name, metadata=item.metadata) for item in cells.schema))
+
+
+def cut_short(output: DataFrame) -> Column:
+    """Whether the length limit ended an answer. In format 1, only a row's annotations say so."""
+    annotations = [item.name for item in output.schema if A.is_annotation(item.dataType, A.DOCUMENT)]
+    reasons = [outcome_of_annotations(A.column(name))["finish_reason"] for name in annotations]
+    own = [F.col("finish_reason").cast("string")] if "finish_reason" in output.columns else []
+    return F.array_contains(F.array(F.lit(""), *own, *reasons), "length")

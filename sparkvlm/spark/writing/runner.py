@@ -1,0 +1,219 @@
+"""Runs a job's steps on Spark."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructField, StructType
+
+from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
+from sparkvlm.jobs import queries, steps
+from sparkvlm.jobs.claim import Claim
+from sparkvlm.jobs.columns import BOOKKEEPING, DONE, RETRY, STAMP, STATE, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.stats import Tally
+from sparkvlm.jobs.steps import Audit, Step, WorkList
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.session import task_slots, temporary_view
+from sparkvlm.spark.writing import failures, work_list
+from sparkvlm.spark.writing.sinks import FILE, PRUNED, STALE, Sink, Target
+from sparkvlm.spark.writing.work_list import KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
+
+_ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
+_FILTERED = RowError("filtered_out", "A stage of the job dropped this row. To leave it out, filter the input.")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a job reads, and what it makes of each row."""
+
+    input: Input
+    key: Sequence[str]
+    kept: Sequence[str]  # the input's columns that are written, the key among them
+    # From some of the input's rows, and a number of tasks, to the output's rows less their bookkeeping.
+    transform: Callable[[DataFrame, int], DataFrame]
+    schema: StructType  # of what that returns
+    page: str | None = None  # the column that tells a key's rows apart
+    has_foreign_code: bool = False  # which may drop or multiply rows
+    required: Sequence[str] = ()  # columns that an existing output must have
+
+
+class SparkRunner:
+    _staged: Staged
+    _sink: Sink
+
+    def __init__(
+        self, target: Target, work: Work, partitions: int | None, kinds: Sequence[str], redo: Column | None = None
+    ) -> None:
+        self._target, self._work, self._kinds, self._redo = target, work, kinds, redo
+        self._spark, self.name = target.spark, target.name
+        self._slots = partitions or task_slots(target.spark)
+        self.workers = self._slots or 1
+        self._scratch = target.scratch
+        self.claim = Claim(self._scratch, self.name)
+        own = target.spark.createDataFrame([], ", ".join(map(" ".join, BOOKKEEPING.items()))).schema
+        self._schema = StructType([StructField(c.name, c.dataType, True, c.metadata) for c in (*work.schema, *own)])
+        self._views = contextlib.ExitStack()
+        self._unused = False
+
+    @property
+    def identity(self) -> str:
+        return self._target.identity
+
+    def stamps(self, overwrite: bool) -> Collection[str | None]:
+        self._target.check_format()
+        if (existing := self._target.read()) is None:
+            if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
+                self._target.sink(self._schema, self._work.key, False)
+            return ()
+        if STAMP not in existing.columns:
+            raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
+        found = () if overwrite else [row[0] for row in existing.select(STAMP).distinct().collect()]
+        # An output that a failed start left empty holds no one to its columns.
+        self._unused = not found and _types(existing.schema) != _types(self._schema)
+        return found
+
+    def check_columns(self, amending: bool) -> None:
+        existing = self._target.read()
+        assert existing is not None
+        found = {**dict.fromkeys(map(str.lower, self._work.required), "absent"), **_types(existing.schema)}
+        check_same_columns(self.name, found, _types(self._schema), amending)
+        try:
+            _ = self._output()[1].columns
+        except AnalysisException as error:
+            reason = str(error).partition(";")[0]
+            raise ValueError(f"redo must be a condition on the columns of {self.name}: {reason}") from None
+
+    @contextlib.contextmanager
+    def stage(self, resume: bool) -> Iterator[WorkList]:
+        with self._views:
+            newest, with_reasons = 0, None
+            if resume and self._target.read() is not None:
+                output, redo_doubled = self._output()[1], int(not self._target.holds_plain_files())
+                newest = int(output.agg(F.max("micros")).collect()[0][0] or 0)
+
+                def with_reasons(keys: DataFrame) -> DataFrame:
+                    return self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
+
+            self._staged = work_list.stage(self._work.input, self._work.key, with_reasons, self._keep)
+            yield WorkList(self._staged.total, self._staged.pending, newest)
+
+    def prepare(self, clear: bool) -> None:
+        self._sink = self._target.sink(self._schema, self._work.key, clear or self._unused)
+
+    def next_step(self, after: int, keys: int) -> Step:
+        positions = self._staged.rows.select(POSITION).where(F.col(POSITION) > after).orderBy(POSITION).limit(keys)
+        last, count = positions.agg(F.max(POSITION), F.count(POSITION)).collect()[0]
+        return Step(after, int(last or 0), int(count))
+
+    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None) -> Sequence[Tally]:
+        work, staged = self._work, self._staged_rows(step)
+        name = self.claim.name(f"step{micros}")
+        if error:
+            rows = failures.error_rows(cells_of(staged), work.schema, work.kept, error)
+        else:
+            tasks = self._slots or 1 + step.keys // _ROWS_A_PARTITION
+            with failures.worker_deaths():
+                rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
+        rows, tallies, replaces = self._verified(step, staged, rows)
+        again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(*map(A.column, work.key)))
+        rows = rows.select(
+            *map(A.column, work.schema.names),
+            F.lit(stamp).alias(STAMP),
+            F.col(KEY_VERSION).alias(VERSION),
+            F.timestamp_micros(F.lit(micros)).alias(TIME),
+            F.when(again, RETRY).otherwise(DONE).alias(STATE),
+        )
+        self.claim.check()
+        (self._sink.replace if replaces else self._sink.append)(rows, sum(tally.rows for tally in tallies))
+        self._scratch.drop(name)
+        return tallies
+
+    def _verified(self, step: Step, staged: DataFrame, rows: DataFrame) -> tuple[DataFrame, list[Tally], bool]:
+        """The rows with their keys' versions, their totals, and whether any takes an older row's place."""
+        work = self._work
+        keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
+        joined = staged.select(KEY, KEY_VERSION, REASON).join(keyed, KEY, "left")
+        distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
+        groups = joined.groupBy("_job_answered", "error_kind", REASON).agg(
+            F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct
+        )
+        found = groups.collect()
+        missing = sum(int(group[3]) for group in found if not group[0])
+        if missing and work.has_foreign_code:
+            dropped = cells_of(staged.join(keyed, KEY, "left_anti"))
+            return self._verified(
+                step, staged, rows.unionByName(failures.error_rows(dropped, work.schema, work.kept, _FILTERED))
+            )
+        doubled = 0 if work.has_foreign_code else sum(int(group[3] - group[7]) for group in found)
+        if missing or doubled:
+            raise steps.lost_rows(step, step.keys - missing + doubled)
+        tallies = [
+            Tally(kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example)
+            for _, kind, reason, count, prompt, output, example, _ in found
+        ]
+        return joined, tallies, any(group[2] != queries.NEW for group in found)
+
+    def check_workers(self, step: Step) -> None:
+        row = failures.harmless(cells_of(self._staged_rows(step)).limit(1))
+        try:
+            with failures.worker_deaths():
+                self._work.transform(row.repartition(1), 1).collect()
+        except WorkerDied as died:
+            raise died.__cause__ or died from None
+        except Exception:  # a stage may well refuse a made-up row, and its worker lived to say so
+            return
+
+    def finish(self, prune: bool, started: int) -> Audit:
+        keys, (table, output) = self._staged.keys, self._output()
+        reviewed = self._query(queries.REVIEWED, keys, output)
+        pruned = int(reviewed.where("gone = 1").select(KEY).distinct().count()) if prune else 0
+        flags = (F.col("stale") == 1).alias(STALE), ((F.col("gone") == 1) & F.lit(prune)).alias(PRUNED)
+        self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check)
+        table, output = self._output()
+        missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
+        groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
+        tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]
+        return Audit(int(missing), int(doubled), pruned, tallies)
+
+    def _output(self) -> tuple[DataFrame, DataFrame]:
+        """The output with all of the job's columns, and its lines as jobs/queries.py has them."""
+        table, work = self._target.table(self._schema), self._work
+        # Without files to go by, any second row of a page is a copy, unless the job's own code can make one.
+        place = F.lit(0) if work.has_foreign_code else F.monotonically_increasing_id()
+        picked = F.col("error_kind").isin(*self._kinds) if self._kinds else F.lit(False)
+        if "cut_off" in self._kinds:
+            picked |= failures.cut_short(table)
+        if self._redo is not None:
+            picked |= self._redo
+        return table, table.select(
+            key_of(work.key),
+            F.col(VERSION).alias(KEY_VERSION),
+            (A.column(work.page) if work.page else F.lit(0)).alias("page"),
+            (F.col(FILE) if FILE in table.columns else place).alias("file"),
+            F.coalesce(F.unix_micros(TIME), F.lit(0)).alias("micros"),
+            F.col(STATE).alias("state"),
+            F.col("error_kind").alias("kind"),
+            F.when(picked, 1).otherwise(0).alias("redo"),
+            F.struct(*map(A.column, table.columns)).alias("_job_row"),
+        )
+
+    def _query(self, query: str, keys: DataFrame, output: DataFrame, **values: int) -> DataFrame:
+        views = {
+            name: self._views.enter_context(temporary_view(df)) for name, df in (("input", keys), ("output", output))
+        }
+        return self._spark.sql(query.format(**views, **values))
+
+    def _staged_rows(self, step: Step) -> DataFrame:
+        return self._staged.rows.where((F.col(POSITION) > step.after) & (F.col(POSITION) <= step.last))
+
+    def _keep(self, name: str, df: DataFrame) -> DataFrame:
+        return self._scratch.keep(self.claim.name(name), df)
+
+
+def _types(schema: StructType) -> dict[str, str]:
+    return {item.name.lower(): item.dataType.simpleString() for item in schema}

@@ -1,0 +1,125 @@
+"""Where a job keeps its claim, its work list and the step in hand: in the output's folder, or in tables beside it."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
+
+from sparkvlm.jobs.claim import SCRATCH, JobError
+from sparkvlm.spark.session import is_connect, task_slots
+from sparkvlm.spark.writing.files import files_of, literal
+
+# Small pages and row groups, so that a step reads its own rows and few others, and holds few images at once.
+_LAYOUT = {
+    "parquet.block.size": str(8 << 20),
+    "parquet.page.size": str(64 << 10),
+    "parquet.page.size.row.check.min": "1",
+    "parquet.enable.dictionary": "false",
+}
+_PROBES_A_WORKER = 2
+
+
+class SparkScratch(ABC):
+    def __init__(self, spark: SparkSession, output: str) -> None:
+        self._spark, self._output = spark, output
+
+    def keep(self, name: str, df: DataFrame) -> DataFrame:
+        """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some."""
+        plain = df.toDF(*(f"_{at}" for at in range(len(df.columns))))
+        void = [item.name for item in plain.schema if item.dataType.simpleString() == "void"]
+        stored = plain.drop(*void)
+        self._save(name, stored.write.options(**_LAYOUT))
+        restored = self._load(name, stored)
+        columns = [
+            (F.lit(None) if place in void else F.col(place)).alias(item.name, metadata=item.metadata)
+            for place, item in zip(plain.columns, df.schema, strict=True)
+        ]
+        return restored.select(*columns)
+
+    def mark(self, name: str) -> None:
+        """The mark is written by many tasks, which shows whether the driver sees what the executors write."""
+        count = _PROBES_A_WORKER * (task_slots(self._spark) or 2)
+        if (found := self.keep(name, self._spark.range(count, numPartitions=count)).count()) != count:
+            raise JobError(
+                f"The executors wrote {count} test rows for {self._output}, and the driver sees {found}. "
+                "Write to a path that the driver and every executor share."
+            )
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abstractmethod
+    def drop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _save(self, name: str, writer: DataFrameWriter) -> None: ...
+
+    @abstractmethod
+    def _load(self, name: str, like: DataFrame) -> DataFrame: ...
+
+
+class FolderScratch(SparkScratch):
+    def __init__(self, spark: SparkSession, output: str) -> None:
+        super().__init__(spark, output)
+        self._folder, self._files = f"{output.rstrip('/')}/{SCRATCH}", files_of(spark)
+
+    def names(self) -> list[str]:
+        return self._files.names(self._folder)
+
+    def drop(self, name: str) -> None:
+        self._files.delete(f"{self._folder}/{name}")
+
+    def close(self) -> None:
+        self._files.delete(self._folder)
+        if not is_connect(self._spark) and not self._files.names(self._output):
+            self._files.delete(self._output)
+
+    def _save(self, name: str, writer: DataFrameWriter) -> None:
+        writer.parquet(f"{self._folder}/{name}")
+
+    def _load(self, name: str, like: DataFrame) -> DataFrame:
+        return self._spark.read.schema(like.schema).parquet(literal(f"{self._folder}/{name}"))
+
+
+class TableScratch(SparkScratch):
+    """A managed table's folder may be closed to us, so these are tables of their own, in the session's format."""
+
+    def __init__(self, spark: SparkSession, output: str) -> None:
+        super().__init__(spark, output)
+        *self._namespace, own = name_parts(output)
+        self._prefix = re.sub(r"\W", "_", own.lower()) + f"{SCRATCH}_"
+
+    def names(self) -> list[str]:
+        inside = f"IN {quoted(*self._namespace)}" if self._namespace else ""
+        found = self._spark.sql(f"SHOW TABLES {inside} LIKE '{self._prefix}*'").collect()
+        return [row.tableName.lower().removeprefix(self._prefix) for row in found]
+
+    def drop(self, name: str) -> None:
+        self._spark.sql(f"DROP TABLE IF EXISTS {self._table(name)}").collect()
+
+    def close(self) -> None:
+        """The tables had no place of their own."""
+
+    def _save(self, name: str, writer: DataFrameWriter) -> None:
+        writer.saveAsTable(self._table(name))
+
+    def _load(self, name: str, like: DataFrame) -> DataFrame:
+        return self._spark.table(self._table(name))
+
+    def _table(self, name: str) -> str:
+        return quoted(*self._namespace, self._prefix + name)
+
+
+def name_parts(table: str) -> list[str]:
+    parts = re.findall(r"`((?:[^`]|``)+)`|([^.`]+)", table)
+    return [inside.replace("``", "`") or bare.strip() for inside, bare in parts]
+
+
+def quoted(*parts: str) -> str:
+    return ".".join(f"`{part.replace('`', '``')}`" for part in parts)

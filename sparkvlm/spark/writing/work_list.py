@@ -1,0 +1,152 @@
+"""Reads a job's input once, and keeps its keys and its pending rows in the scratch space."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, DateType, IntegralType, StringType, TimestampType
+
+from sparkvlm.jobs.queries import NEW
+from sparkvlm.spark import annotations as A
+
+# The names are those of jobs/queries.py.
+KEY, KEY_VERSION, REASON, POSITION = "_job_key", "_job_version", "_job_reason", "_job_position"
+CELLS = "_job_cell_"  # before the names of the input's own columns, so that none can clash with those
+# A plan with one of these runs the user's code, or may give other rows each time.
+_COSTLY = re.compile(r"Python|Pandas|Arrow|UDF|ExistingRDD|DeserializeToObject|Limit|Sample|rand|uuid|monotonic")
+
+
+class Input(Protocol):
+    def keys(self) -> DataFrame | None:
+        """KEY and KEY_VERSION, with no image read; or None, if that would cost as much as reading the rows."""
+
+    def rows(self, pending: DataFrame | None) -> DataFrame:
+        """KEY, KEY_VERSION and the cells. It may leave out rows that `pending`, a part of `keys()`, does not have."""
+
+
+@dataclass(frozen=True)
+class FrameInput:
+    df: DataFrame
+    key: Sequence[str]
+    version: Sequence[str]
+    columns: Sequence[str]
+
+    def keys(self) -> DataFrame | None:
+        bounded = [A.column(name).alias(f"bound_{at}") for at, name in enumerate(self._bounded)]
+        keys = self.df.select(*self._identity(), *bounded)
+        with contextlib.redirect_stdout(io.StringIO()) as plan:
+            keys.explain()
+        return None if _COSTLY.search(re.sub(r"Location: .*?\]|\w+#\d+|struct<.*>", "", plan.getvalue())) else keys
+
+    def rows(self, pending: DataFrame | None) -> DataFrame:
+        df = self.df
+        if pending is not None:
+            df = df.where(self._within(pending))
+            # On the key's own columns, which lets Spark move the join below the user's UDFs.
+            wanted = pending.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self.key)))
+            df = df.join(wanted, list(self.key), "left_semi")
+        return df.select(*self._identity(), *as_cells(df, self.columns))
+
+    @property
+    def _bounded(self) -> list[str]:
+        ordered = (IntegralType, StringType, TimestampType, DateType)
+        return [name for name in (*self.key, *self.version) if isinstance(self.df.schema[name].dataType, ordered)]
+
+    def _within(self, pending: DataFrame) -> Column:
+        """Ranges, unlike a join, let the source skip files. New rows tend to have the latest ids and times."""
+        within, places = F.lit(True), [F.col(f"bound_{at}") for at in range(len(self._bounded))]
+        ends = [end for place in places for end in (F.min(place).cast("string"), F.max(place).cast("string"))]
+        nulls, *found = pending.agg(
+            F.max(F.greatest(F.lit(0), F.lit(0), *(F.isnull(p).cast("int") for p in places))), *ends
+        ).collect()[0]
+        for name, low, high in zip(self._bounded, found[::2], found[1::2], strict=True):
+            kind = self.df.schema[name].dataType
+            within &= A.column(name).between(F.lit(low).cast(kind), F.lit(high).cast(kind))
+        return F.lit(True) if nulls else within
+
+    def _identity(self) -> list[Column]:
+        texts = [F.coalesce(self._text(name), F.lit("null")) for name in self.version]
+        version = F.concat_ws(" ", *texts) if texts else F.lit(None).cast("string")
+        return [key_of(self.key), version.alias(KEY_VERSION)]
+
+    def _text(self, name: str) -> Column:
+        kind, column = self.df.schema[name].dataType, A.column(name)
+        if isinstance(kind, TimestampType):  # as text, it would change with the session's time zone
+            return F.unix_micros(column).cast("string")
+        return F.sha2(column, 256) if isinstance(kind, BinaryType) else column.cast("string")
+
+
+def key_of(names: Sequence[str]) -> Column:
+    return F.struct(*(A.column(name).alias(f"_{at}") for at, name in enumerate(names))).alias(KEY)
+
+
+def as_cells(df: DataFrame, names: Sequence[str]) -> list[Column]:
+    return [A.column(name).alias(CELLS + name, metadata=df.schema[name].metadata) for name in names]
+
+
+def cells_of(df: DataFrame) -> DataFrame:
+    cells = [item for item in df.schema if item.name.startswith(CELLS)]
+    return df.select(*(A.column(c.name).alias(c.name.removeprefix(CELLS), metadata=c.metadata) for c in cells))
+
+
+@dataclass(frozen=True)
+class Staged:
+    keys: DataFrame  # all of the input's, with KEY_VERSION and REASON
+    rows: DataFrame  # a pending row also has its POSITION and its cells
+    total: int
+    pending: int
+
+
+def stage(
+    source: Input,
+    key: Sequence[str],
+    with_reasons: Callable[[DataFrame], DataFrame] | None,
+    keep: Callable[[str, DataFrame], DataFrame],
+) -> Staged:
+    """`with_reasons` adds REASON by a look at the output, if there is one. `keep` stores a frame under a name."""
+
+    def counted(df: DataFrame) -> tuple[int, int, int]:
+        whole = F.count_distinct(*(F.col(KEY)[f"_{at}"] for at in range(len(key))))
+        rows, distinct, pending = df.agg(F.count(F.lit(1)), whole, F.count(REASON)).collect()[0]
+        return int(rows), int(rows - distinct), int(pending)  # Connect 3.5 gives numpy's integers
+
+    def checked(keys: DataFrame, rows: DataFrame) -> Staged:
+        total, bad, pending = counted(keys)
+        if bad:
+            raise ValueError(
+                f"The key {', '.join(key)} is null or repeated in {bad} row(s), so a resumed "
+                "job could not tell which are done. Drop those rows, or add a column to the key."
+            )
+        return Staged(keys.select(KEY, KEY_VERSION, REASON), rows, total, pending)
+
+    if with_reasons and (keys := source.keys()) is not None:
+        keys = keep("keys", with_reasons(keys))
+        staged, pending = checked(keys, keys), keys.where(F.col(REASON).isNotNull())
+        if not staged.pending:
+            return staged
+        rows = keep("pending", _positioned(source.rows(pending).join(pending.select(KEY, REASON), KEY)))
+        if counted(rows) == (staged.pending, 0, staged.pending):
+            return Staged(staged.keys, rows, staged.total, staged.pending)
+        # The input changed between the two readings. One reading cannot disagree with itself.
+    rows = source.rows(None)
+    rows = keep("input", _positioned(with_reasons(rows) if with_reasons else rows.withColumn(REASON, F.lit(NEW))))
+    return checked(rows, rows)
+
+
+def _positioned(df: DataFrame) -> DataFrame:
+    """Each file is in the order of positions, so a step reads one stretch of each. Done rows lose their cells."""
+    pending = F.col(REASON).isNotNull()
+    cells = [
+        F.when(pending, A.column(item.name)).alias(item.name, metadata=item.metadata)
+        for item in df.schema
+        if item.name.startswith(CELLS)
+    ]
+    position = F.when(pending, F.shiftrightunsigned(F.xxhash64(KEY), 1)).alias(POSITION)
+    return df.select(KEY, KEY_VERSION, REASON, position, *cells).sortWithinPartitions(POSITION)
