@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 import tempfile
@@ -13,7 +14,7 @@ os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, AWS
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 # The tests' JVMs live too briefly to repay the optimising compiler, which took half of their time.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.cli.helpers", "tests.spark.nights")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,3 +40,15 @@ def spark(tmp_path_factory):
     session = sparkvlm.start(memory="1G", master="local[2]", params=settings)
     yield session
     session.stop()
+
+
+@pytest.fixture
+def on_spark(spark, monkeypatch):
+    """The command's flags for Spark. It is lent the tests' session, which spares it a JVM of its own."""
+    monkeypatch.setattr("sparkvlm.spark.writing.command.session", lambda **_: contextlib.nullcontext(spark))
+    return []
+
+
+@pytest.fixture(params=["spark", "in_process"])
+def mode(request):
+    return request.getfixturevalue("on_spark") if request.param == "spark" else ["--no-spark"]

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -211,6 +212,40 @@ class Recorder:
     @property
     def tokens_fed(self):
         return sum(len(feed) for feeds in self.steps for feed in feeds)
+
+
+def kill_client(request):
+    """End the process behind a request to a test's server. It is always one of this process's descendants."""
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if any(tuple(item.laddr) == request.client_address for item in child.net_connections("tcp4")):
+                child.kill()
+
+
+def slow_pdf(points=2_000_000):
+    """One page, with one long and jagged path."""
+    import pypdf
+    from pypdf.generic import DecodedStreamObject
+
+    places = np.random.default_rng(0).integers(0, 600, (points, 2)).tolist()
+    writer, stream, buffer = pypdf.PdfWriter(), DecodedStreamObject(), io.BytesIO()
+    stream.set_data(("0 0 m\n" + "".join(f"{x} {y} l\n" for x, y in places) + "S").encode())
+    writer.add_blank_page(600, 600).replace_contents(stream)
+    writer.write(buffer)
+    return buffer.getvalue()
+
+
+def huge_png(side=17_000):
+    """Wholly transparent, and so small on disk."""
+    import zlib
+
+    packer, line = zlib.compressobj(1), bytes(1 + 4 * side)
+    body = b"".join(packer.compress(line) for _ in range(side)) + packer.flush()
+    chunks = {b"IHDR": side.to_bytes(4, "big") * 2 + bytes([8, 6, 0, 0, 0]), b"IDAT": body, b"IEND": b""}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        len(data).to_bytes(4, "big") + name + data + zlib.crc32(name + data).to_bytes(4, "big")
+        for name, data in chunks.items()
+    )
 
 
 def child_environment(**changes):

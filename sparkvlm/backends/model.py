@@ -40,7 +40,7 @@ class Model:
         return model
 
     @takes_options(Options)
-    def generate(self, requests: Iterable[Request | str], **options: Any) -> Iterator[Result]:
+    def generate(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order."""
         checked, origins = self._checked(options), deque[str]()
 

@@ -48,7 +48,7 @@ class Claim:
         return f"{self.id}_{what}"
 
     def check(self) -> None:
-        if not self._is_newest():
+        if max((name for name in self._names() if name.endswith("_claim")), default="") != self.name("claim"):
             raise JobError(
                 f"Another job has taken over {self._output}, so this one stops. What it had written is kept. "
                 "Run one job at a time on an output."
@@ -62,21 +62,17 @@ class Claim:
             self._scratch.mark(self.name("claim"))
             for name in earlier:
                 self._scratch.drop(name)
-            yield
-        except Exception:
-            # A job that was taken over has lost its scratch files, and may fail on that first.
-            if any(name > self.name("~") for name in self._names()):
-                self.check()
-            raise
+            try:
+                yield
+            except Exception:
+                self.check()  # a job that was taken over has lost its scratch files, and may fail on that first
+                raise
         finally:
             names = self._names()
             for name in (ours := [name for name in names if name.startswith(self.id)]):
                 self._scratch.drop(name)
             if ours == names:
                 self._scratch.close()
-
-    def _is_newest(self) -> bool:
-        return max((name for name in self._names() if name.endswith("_claim")), default="") == self.name("claim")
 
     def _names(self) -> list[str]:
         return [name for name in self._scratch.names() if re.match(r"\d{6}_[0-9a-f]{8}_", name)]

@@ -2,43 +2,17 @@ import csv
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import sparkvlm
-from sparkvlm.cli import main
 from sparkvlm.jobs.inputs.lists import list_table
+from tests.cli.helpers import MODEL, SHORT, answer, command, invoke, lines
 from tests.spark.helpers import images
-from tests.support import EXAMPLES, checkpoint, child_environment, document, one, serving, tiny
+from tests.support import EXAMPLES, checkpoint, document, one, serving, tiny
 
-MODEL = ["--model", checkpoint("qwen2vl"), "--precision", "fp32"]
-SHORT = [*MODEL, "--max-new-tokens", 6]
 NAMES = ["A.PNG", "_under.png", "sub/caf\u00e9 [1].png", "sub/12:30.png", "no_extension"]
-
-
-def invoke(*args, ok=True):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-    assert (result.exit_code == 0) == ok, result.output
-    return result.output
-
-
-def command(*args, **environment):
-    args = [sys.executable, "-m", "sparkvlm", *map(str, args)]
-    done = subprocess.run(args, capture_output=True, text=True, env=child_environment(**environment), check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout + done.stderr
-
-
-def answer(data, prompt=None):
-    return one(tiny("qwen2vl"), sparkvlm.Request(prompt, [data]), max_new_tokens=6).text.strip()
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 @pytest.fixture

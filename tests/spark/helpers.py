@@ -1,8 +1,9 @@
 from pyspark.ml import Pipeline
 
-from sparkvlm import annotator
+import sparkvlm
+from sparkvlm import annotator, functions
 from sparkvlm.base import DocumentAssembler, ImageAssembler
-from tests.support import checkpoint, encoded, picture
+from tests.support import checkpoint, encoded, picture, tiny
 
 STAGES = {
     "tiny_smolvlm": annotator.SmolVLMTransformer,
@@ -46,3 +47,18 @@ def table(spark, files, prompts=None):
 
 def texts(rows, column="answer"):
     return [row[column][0].result for row in rows]
+
+
+def expected(files, precision="fp32"):
+    requests = [sparkvlm.Request("What?", [data]) for data in files]
+    return [result.text for result in tiny("qwen2vl", precision=precision).generate(requests, max_new_tokens=6)]
+
+
+def generated(image="content", **options):
+    return functions.generate(
+        image, "What?", checkpoint("qwen2vl"), **{"precision": "fp32", "max_new_tokens": 6, **options}
+    )
+
+
+def read(spark, path):
+    return spark.read.parquet(str(path)).orderBy("id").collect()

@@ -42,7 +42,8 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
             (item.name, f"{item.annotation} | None", defaults.get(item.name, item.default), item.doc)
             for item in settings
         )
-        cls.__init__ = spell_out(__init__, keywords)  # type: ignore[method-assign, assignment]
+        # Editors would read a plain assignment in place of the stubs.
+        setattr(cls, "__init__", spell_out(__init__, keywords))  # noqa: B010
 
     def write(self) -> MLWriter:
         return _Writer(self)

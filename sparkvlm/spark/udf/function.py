@@ -58,6 +58,8 @@ def generate(
     image: Column | str | None,
     prompt: Column | str | None = None,
     model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    choices: Sequence[str] | Column | None = None,
     **options: Any,
 ) -> Column:
     """Answer for each row, as a struct with `answer`, `error` and any typed columns.
@@ -65,17 +67,21 @@ def generate(
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
     {fields} are filled from columns, or a column of questions. `choices` is a list or an array column.
     """
-    choices = options.pop("choices") if A.is_column(options.get("choices")) else None
+    row_choices: Any = choices if A.is_column(choices) else None
+    options["choices"] = choices if row_choices is None else None
     if isinstance(prompt, str):
         options["prompt"], prompt = prompt, None
-    task, broadcasts, returns = _prepare(SparkSession.active(), model, options, image is not None, choices is not None)
+    task, broadcasts, marked = _prepare(
+        SparkSession.active(), model, options, image is not None, row_choices is not None
+    )
     work, fields = functools.partial(_from_columns, task, image is not None), task.adapter.fields
-    return remote_udf(work, returns, broadcasts, several_arguments=True)(
+    call = remote_udf(work, task.returns, broadcasts, several_arguments=True)(
         F.lit(None).cast("binary") if image is None else A.column(image) if isinstance(image, str) else image,
         (F.lit(None) if prompt is None else prompt).cast("string"),
         *([rows.cells([A.column(name) for name in fields])] if fields else []),
-        *([] if choices is None else [choices.cast("array<string>")]),
+        *([] if row_choices is None else [row_choices.cast("array<string>")]),
     )
+    return call.cast(marked)  # a UDF's own type may have no metadata
 
 
 @takes_options(Options, Loading, _Revision, Shipping)
@@ -84,9 +90,9 @@ def register(
 ) -> None:
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments."""
     images = ModelSpec(Source.resolve(model, options.get("revision")), Loading()).reads_images
-    task, broadcasts, returns = _prepare(spark, model, options, images, False)
+    task, broadcasts, _ = _prepare(spark, model, options, images, False)
     work = functools.partial(_from_sql, task, images)
-    spark.udf.register(name, remote_udf(work, returns, broadcasts, several_arguments=True))
+    spark.udf.register(name, remote_udf(work, task.returns, broadcasts, several_arguments=True))
 
 
 def call_of(kind: DataType) -> Call | None:
@@ -115,9 +121,9 @@ def _prepare(
         Checkpoint(handle.shipment.manifest, spec.source.revision), *map(checked.stamped, ("prompt", "settings"))
     )
     task, name = Task(handle, adapter), digest(repr(call))
-    _calls[name], returns = call, task.returns
-    returns["error"].metadata[_CALL] = name
-    return task, broadcasts, returns
+    _calls[name], marked = call, task.returns
+    marked["error"].metadata = {_CALL: name}
+    return task, broadcasts, marked
 
 
 def _from_columns(

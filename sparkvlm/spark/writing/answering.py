@@ -76,5 +76,7 @@ def work_of(
 
 def with_outcome(rows: DataFrame, outcomes: Sequence[Mapping[str, Column]]) -> DataFrame:
     """Merge these with any that the rows have so far."""
-    so_far = [{name: F.col(_OWN + name) for name in MERGED}] if _OWN + MERGED[0] in rows.columns else []
-    return rows.withColumns({_OWN + name: value for name, value in outcome_of_all([*so_far, *outcomes]).items()})
+    if _OWN + MERGED[0] in rows.columns:
+        outcomes = [{name: F.col(_OWN + name) for name in MERGED}, *outcomes]
+    merged = outcomes[0] if len(outcomes) == 1 else outcome_of_all(outcomes)
+    return rows.withColumns({_OWN + name: value for name, value in merged.items()})

@@ -50,7 +50,7 @@ class ColumnAnswering(_Calls):
 
     def __init__(self, columns: Sequence[Column], df: DataFrame) -> None:
         added = df.select(*columns)
-        self._spread = len(columns) == 1 and added.columns[0].startswith("sparkvlm(")
+        self._spread = len(columns) == 1 and "sparkvlm(" in added.columns[0]
         self._columns = [columns[0].alias("_result")] if self._spread else columns
         added, self._df = df.select(*self._columns), df
         self._find_calls(added)

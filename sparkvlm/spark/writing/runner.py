@@ -173,8 +173,8 @@ class SparkRunner:
         reviewed = self._query(queries.REVIEWED, keys, output)
         pruned = int(reviewed.where("gone = 1").select(KEY).distinct().count()) if prune else 0
         flags = (F.col("stale") == 1).alias(STALE), ((F.col("gone") == 1) & F.lit(prune)).alias(PRUNED)
-        self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check)
-        table, output = self._output()
+        if self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check):
+            table, output = self._output()
         missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]

@@ -62,8 +62,7 @@ class Target:
             else quoted(*name_parts(self.name))
         )
 
-    def read(self, schema: StructType | None = None) -> DataFrame | None:
-        """`schema` is for Parquet files, which may each lack some of its columns."""
+    def read(self) -> DataFrame | None:
         if not self.is_path:
             if not self.spark.catalog.tableExists(self.name):
                 return None
@@ -73,7 +72,6 @@ class Target:
             return None
         with unless_absent():
             reader = self.spark.read.format(self.format or "parquet")
-            reader = reader.schema(schema) if schema and self.format == "parquet" else reader
             table = reader.load(literal(self.name) if self.format == "parquet" else self.name)
             return table if table.columns else None  # Connect looks only when asked for the columns
         return None
@@ -126,9 +124,8 @@ class Target:
         if (found := self.read()) is None:
             return self.spark.createDataFrame([], schema).withColumn(FILE, F.lit(""))
         if self.is_path and self.format == "parquet":
-            whole = self.read(StructType([*schema, *_lacking(found.schema, schema)]))
-            assert whole is not None
-            return whole.withColumn(FILE, F.col("_metadata.file_path"))
+            whole = self.spark.read.schema(StructType([*schema, *_lacking(found.schema, schema)]))
+            return whole.parquet(literal(self.name)).withColumn(FILE, F.col("_metadata.file_path"))
         table = found.withColumn(FILE, F.input_file_name()) if self.holds_plain_files() else found
         return table.select("*", *(F.lit(None).cast(c.dataType).alias(c.name) for c in _lacking(schema, found.schema)))
 
@@ -146,8 +143,11 @@ class Sink(ABC):
         """Add the rows, in place of any that their keys have."""
 
     @abstractmethod
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> None:
-        """`rows` are all of the output's, with FILE, and with STALE and PRUNED, which mark those to remove."""
+    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
+        """`rows` are all of the output's, with FILE, and with STALE and PRUNED, which mark those to remove.
+
+        Return whether the output changed.
+        """
 
 
 class FileSink(Sink):
@@ -160,7 +160,7 @@ class FileSink(Sink):
     def replace(self, rows: DataFrame, count: int) -> None:
         self.append(rows, count)
 
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> None:
+    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
         target, unwanted = self._target, F.col(STALE) | F.col(PRUNED)
         # Readers take a folder's columns from its first file, so old files are rewritten if that lacks some.
         seen = target.read()
@@ -175,9 +175,10 @@ class FileSink(Sink):
         for path in counts:
             check_claim()
             files_of(target.spark).delete(unquote(path))
-        if target.read() is None:  # an empty output still has its columns
+        if (target.read() if counts else seen) is None:  # an empty output still has its columns
             nothing = target.spark.createDataFrame([], self.schema).drop(STATE).repartition(1)
             nothing.write.mode("append").parquet(f"{target.name}/{STATE}={DONE}")
+        return bool(counts)
 
 
 class MergeSink(Sink):
@@ -191,11 +192,13 @@ class MergeSink(Sink):
         values = ", ".join(f"s.{name}" for name in names)
         self._merge(source, f"WHEN NOT MATCHED AND NOT s.{STALE} THEN INSERT ({', '.join(names)}) VALUES ({values})")
 
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> None:
+    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
         gone = rows.where(F.col(PRUNED)).select(*map(A.column, self._keys)).distinct()
-        if not gone.isEmpty():
-            check_claim()
-            self._merge(gone.withColumn(STALE, F.lit(True)), "")
+        if gone.isEmpty():
+            return False
+        check_claim()
+        self._merge(gone.withColumn(STALE, F.lit(True)), "")
+        return True
 
     def _merge(self, source: DataFrame, insert: str) -> None:
         same = " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in self._keys)

@@ -22,8 +22,8 @@ from sparkvlm import functions
 from sparkvlm.base import Finisher
 from sparkvlm.bundles.bundle import FileEntry
 from sparkvlm.bundles.source import Source
-from tests.spark.helpers import STAGES, assembler, documents, fitted, images, run, stage, table, texts
-from tests.support import ROOT, bad_files, checkpoint, child_environment, document, encoded, picture, serving, tiny
+from tests.spark.helpers import STAGES, assembler, documents, expected, fitted, images, run, stage, table, texts
+from tests.support import ROOT, bad_files, checkpoint, child_environment, document, encoded, picture, serving
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
 OLD = pyspark.__version__.startswith("3.")
@@ -32,11 +32,6 @@ OLD = pyspark.__version__.startswith("3.")
 def conf(name):
     lines = (ROOT / "conf" / name).read_text(encoding="utf-8").splitlines()
     return dict(line.split() for line in lines if line and not line.startswith("#"))
-
-
-def expected(files, precision="fp32"):
-    requests = [sparkvlm.Request("What?", [data]) for data in files]
-    return [result.text for result in tiny("qwen2vl", precision=precision).generate(requests, max_new_tokens=6)]
 
 
 def our(word):

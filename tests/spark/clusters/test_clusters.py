@@ -14,7 +14,7 @@ from pyspark import cloudpickle
 from pyspark.sql.types import StringType
 
 from sparkvlm.spark.udf import remote
-from tests.cli.test_cli import SHORT, answer, command
+from tests.cli.helpers import SHORT, answer, command
 from tests.spark.clusters.scenarios import OLD
 from tests.spark.helpers import assembler, images, run, stage, table
 from tests.support import ROOT, child_environment, serving

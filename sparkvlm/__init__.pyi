@@ -1,0 +1,143 @@
+# Made by scripts/make_stubs.py. Do not edit.
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sparkvlm import annotator as annotator
+from sparkvlm import base as base
+from sparkvlm import functions as functions
+from sparkvlm.base import DocumentAssembler as DocumentAssembler
+from sparkvlm.base import Finisher as Finisher
+from sparkvlm.base import ImageAssembler as ImageAssembler
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.errors import CheckpointError as CheckpointError
+from sparkvlm.core.errors import RowError as RowError
+from sparkvlm.core.request import Request as Request
+from sparkvlm.core.request import Result as Result
+from sparkvlm.jobs.stats import JobStats as JobStats
+from sparkvlm.jobs.stats import TooManyErrors as TooManyErrors
+from sparkvlm.spark.notebook import display as display
+from sparkvlm.spark.session import start as start
+from sparkvlm.spark.writing.outcome import measure as measure
+from sparkvlm.spark.writing.write import write as write
+
+__version__: str
+
+def version() -> str: ...
+def load(
+    name: str | os.PathLike[str],
+    *,
+    engine: str = ...,
+    precision: str = ...,
+    device: str = ...,
+    threads: int | None = ...,
+    revision: str | None = ...,
+) -> Model:
+    """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
+
+class Model:
+    name: str
+    engine: str
+    precision: str
+    device: str
+    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = ...) -> None: ...
+    def generate(
+        self,
+        requests: Iterable[Request | str] | Request,
+        *,
+        prompt: str | None = ...,
+        system_prompt: str | None = ...,
+        prompt_format: str = ...,
+        max_prompt_chars: int = ...,
+        max_input_length: int | None = ...,
+        max_new_tokens: int | None = ...,
+        min_new_tokens: int = ...,
+        max_length: int | None = ...,
+        min_length: int = ...,
+        do_sample: bool = ...,
+        temperature: float = ...,
+        top_k: int = ...,
+        top_p: float = ...,
+        seed: int | None = ...,
+        repetition_penalty: float = ...,
+        no_repeat_ngram_size: int = ...,
+        ignore_token_ids: Sequence[int] = ...,
+        stop_token_ids: Sequence[int] = ...,
+        stop_strings: Sequence[str] = ...,
+        num_beams: int = ...,
+        multibyte: bool = ...,
+        choices: Sequence[str] | None = ...,
+        output_schema: Any = ...,
+        output_regex: str | None = ...,
+        questions: Mapping[str, Any] = ...,
+        image_detail: str = ...,
+        max_image_tokens: int | None = ...,
+        max_image_pixels: int = ...,
+        max_images: int = ...,
+        preprocessor: Mapping[str, Any] = ...,
+        allowed_roots: Sequence[str] | None = ...,
+        allowed_hosts: Sequence[str] = ...,
+        fetch_timeout: float = ...,
+        fetch_retries: int = ...,
+        pages: str = ...,
+        page_range: str | None = ...,
+        resolution: int = ...,
+        render_timeout: float = ...,
+        max_image_bytes: int = ...,
+        max_pages: int = ...,
+        batch_size: int | None = ...,
+        kv_cache_bytes: int = ...,
+        reuse_bytes: int = ...,
+        on_error: str = ...,
+    ) -> Iterator[Result]:
+        """Answer the requests lazily and in order."""
+    def count_tokens(
+        self,
+        request: Request | str,
+        *,
+        prompt: str | None = ...,
+        system_prompt: str | None = ...,
+        prompt_format: str = ...,
+        max_prompt_chars: int = ...,
+        max_input_length: int | None = ...,
+        max_new_tokens: int | None = ...,
+        min_new_tokens: int = ...,
+        max_length: int | None = ...,
+        min_length: int = ...,
+        do_sample: bool = ...,
+        temperature: float = ...,
+        top_k: int = ...,
+        top_p: float = ...,
+        seed: int | None = ...,
+        repetition_penalty: float = ...,
+        no_repeat_ngram_size: int = ...,
+        ignore_token_ids: Sequence[int] = ...,
+        stop_token_ids: Sequence[int] = ...,
+        stop_strings: Sequence[str] = ...,
+        num_beams: int = ...,
+        multibyte: bool = ...,
+        choices: Sequence[str] | None = ...,
+        output_schema: Any = ...,
+        output_regex: str | None = ...,
+        questions: Mapping[str, Any] = ...,
+        image_detail: str = ...,
+        max_image_tokens: int | None = ...,
+        max_image_pixels: int = ...,
+        max_images: int = ...,
+        preprocessor: Mapping[str, Any] = ...,
+        allowed_roots: Sequence[str] | None = ...,
+        allowed_hosts: Sequence[str] = ...,
+        fetch_timeout: float = ...,
+        fetch_retries: int = ...,
+        pages: str = ...,
+        page_range: str | None = ...,
+        resolution: int = ...,
+        render_timeout: float = ...,
+        max_image_bytes: int = ...,
+        max_pages: int = ...,
+        batch_size: int | None = ...,
+        kv_cache_bytes: int = ...,
+        reuse_bytes: int = ...,
+        on_error: str = ...,
+    ) -> int:
+        """Return the prompt's length, images included, without running the model."""

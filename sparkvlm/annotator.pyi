@@ -1,0 +1,550 @@
+# Made by scripts/make_stubs.py. Do not edit.
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from sparkvlm.spark.stages.generator import Generator
+from sparkvlm.spark.stages.params import Setting
+
+_S = TypeVar("_S")
+
+class _VisionGenerator:
+    doResize: Setting
+    def getDoResize(self) -> Any: ...
+    def setDoResize(self: _S, value: bool | None) -> _S:
+        """Whether to resize"""
+    size: Setting
+    def getSize(self) -> Any: ...
+    def setSize(self: _S, value: int | None) -> _S:
+        """The longest edge to resize to"""
+    resample: Setting
+    def getResample(self) -> Any: ...
+    def setResample(self: _S, value: int | None) -> _S:
+        """Pillow's number for the resizing filter"""
+    doRescale: Setting
+    def getDoRescale(self) -> Any: ...
+    def setDoRescale(self: _S, value: bool | None) -> _S:
+        """Whether to multiply by rescaleFactor"""
+    rescaleFactor: Setting
+    def getRescaleFactor(self) -> Any: ...
+    def setRescaleFactor(self: _S, value: float | None) -> _S:
+        """From bytes to the unit range"""
+    doNormalize: Setting
+    def getDoNormalize(self) -> Any: ...
+    def setDoNormalize(self: _S, value: bool | None) -> _S:
+        """Whether to apply imageMean and imageStd"""
+    imageMean: Setting
+    def getImageMean(self) -> Any: ...
+    def setImageMean(self: _S, value: Sequence[float] | None) -> _S:
+        """Subtracted from red, green and blue"""
+    imageStd: Setting
+    def getImageStd(self) -> Any: ...
+    def setImageStd(self: _S, value: Sequence[float] | None) -> _S:
+        """Divides red, green and blue"""
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
+    maxImageTokens: Setting
+    def getMaxImageTokens(self) -> Any: ...
+    def setMaxImageTokens(self: _S, value: int | None) -> _S:
+        """The most tokens that one image takes"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    maxImages: Setting
+    def getMaxImages(self) -> Any: ...
+    def setMaxImages(self: _S, value: int | None) -> _S:
+        """The most images or pages in one row"""
+
+class _GenerationParams:
+    inputCols: Setting
+    def getInputCols(self) -> Any: ...
+    def setInputCols(self: _S, value: Any | None) -> _S:
+        """The one annotation column to read"""
+    outputCol: Setting
+    def getOutputCol(self) -> Any: ...
+    def setOutputCol(self: _S, value: str | None) -> _S:
+        """The DOCUMENT column to write"""
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with each row's own choices"""
+    lazyAnnotator: Setting
+    def getLazyAnnotator(self) -> Any: ...
+    def setLazyAnnotator(self: _S, value: bool | None) -> _S:
+        """Whether LightPipeline skips this stage"""
+    numPartitions: Setting
+    def getNumPartitions(self) -> Any: ...
+    def setNumPartitions(self: _S, value: int | None) -> _S:
+        """Repartition the table into this many tasks first"""
+    prompt: Setting
+    def getPrompt(self) -> Any: ...
+    def setPrompt(self: _S, value: str | None) -> _S:
+        """The prompt for rows that have none; {name} is filled from a column"""
+    systemPrompt: Setting
+    def getSystemPrompt(self) -> Any: ...
+    def setSystemPrompt(self: _S, value: str | None) -> _S:
+        """The chat's system message"""
+    promptFormat: Setting
+    def getPromptFormat(self) -> Any: ...
+    def setPromptFormat(self: _S, value: Any | None) -> _S:
+        """Plain text (chat) or markup (raw)"""
+    maxPromptChars: Setting
+    def getMaxPromptChars(self) -> Any: ...
+    def setMaxPromptChars(self: _S, value: int | None) -> _S:
+        """A longer prompt is refused untokenised"""
+    maxInputLength: Setting
+    def getMaxInputLength(self) -> Any: ...
+    def setMaxInputLength(self: _S, value: int | None) -> _S:
+        """A longer prompt, in tokens, is an error"""
+    maxOutputLength: Setting
+    def getMaxOutputLength(self) -> Any: ...
+    def setMaxOutputLength(self: _S, value: int | None) -> _S:
+        """The most new tokens, a stop token included; 200 unless set"""
+    minOutputLength: Setting
+    def getMinOutputLength(self) -> Any: ...
+    def setMinOutputLength(self: _S, value: int | None) -> _S:
+        """New tokens before a stop token is allowed"""
+    doSample: Setting
+    def getDoSample(self) -> Any: ...
+    def setDoSample(self: _S, value: bool | None) -> _S:
+        """Sample, rather than take the best token"""
+    temperature: Setting
+    def getTemperature(self) -> Any: ...
+    def setTemperature(self: _S, value: float | None) -> _S:
+        """Divides the logits when sampling; 0 is greedy"""
+    topK: Setting
+    def getTopK(self) -> Any: ...
+    def setTopK(self: _S, value: int | None) -> _S:
+        """Sample from this many tokens; 0 or -1 for all"""
+    topP: Setting
+    def getTopP(self) -> Any: ...
+    def setTopP(self: _S, value: float | None) -> _S:
+        """Sample from the likeliest tokens that reach this mass"""
+    randomSeed: Setting
+    def getRandomSeed(self) -> Any: ...
+    def setRandomSeed(self: _S, value: int | None) -> _S:
+        """Makes a row's sampled answer repeatable"""
+    repetitionPenalty: Setting
+    def getRepetitionPenalty(self) -> Any: ...
+    def setRepetitionPenalty(self: _S, value: float | None) -> _S:
+        """Above 1, discourages tokens already seen"""
+    noRepeatNgramSize: Setting
+    def getNoRepeatNgramSize(self) -> Any: ...
+    def setNoRepeatNgramSize(self: _S, value: int | None) -> _S:
+        """No n-gram of this size occurs twice"""
+    ignoreTokenIds: Setting
+    def getIgnoreTokenIds(self) -> Any: ...
+    def setIgnoreTokenIds(self: _S, value: Sequence[int] | None) -> _S:
+        """Tokens that are never produced"""
+    stopTokenIds: Setting
+    def getStopTokenIds(self) -> Any: ...
+    def setStopTokenIds(self: _S, value: Sequence[int] | None) -> _S:
+        """Tokens that end an answer, beside the model's own"""
+    stopStrings: Setting
+    def getStopStrings(self) -> Any: ...
+    def setStopStrings(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The answer ends before the first of these"""
+    beamSize: Setting
+    def getBeamSize(self) -> Any: ...
+    def setBeamSize(self: _S, value: int | None) -> _S:
+        """Beams to search; 1 is no search"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The answer is one of these"""
+    outputSchema: Setting
+    def getOutputSchema(self) -> Any: ...
+    def setOutputSchema(self: _S, value: Any | None) -> _S:
+        """A JSON Schema, DDL string, StructType or Pydantic model"""
+    outputRegex: Setting
+    def getOutputRegex(self) -> Any: ...
+    def setOutputRegex(self: _S, value: str | None) -> _S:
+        """The whole answer matches this"""
+    questions: Setting
+    def getQuestions(self) -> Any: ...
+    def setQuestions(self: _S, value: Any | None) -> _S:
+        """Names to prompts, each giving a column"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows decoded together; automatic unless set"""
+    kvCacheBytes: Setting
+    def getKvCacheBytes(self) -> Any: ...
+    def setKvCacheBytes(self: _S, value: int | None) -> _S:
+        """The KV cache's budget in each worker"""
+    reuseBytes: Setting
+    def getReuseBytes(self) -> Any: ...
+    def setReuseBytes(self: _S, value: int | None) -> _S:
+        """Memory for image features and shared prefixes"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+    engine: Setting
+    def getEngine(self) -> Any: ...
+    def setEngine(self: _S, value: Any | None) -> _S:
+        """The runtime"""
+    precision: Setting
+    def getPrecision(self) -> Any: ...
+    def setPrecision(self: _S, value: Any | None) -> _S:
+        """fp32 gives the publisher's answers"""
+    device: Setting
+    def getDevice(self) -> Any: ...
+    def setDevice(self: _S, value: Any | None) -> _S:
+        """Where the model runs"""
+    threads: Setting
+    def getThreads(self) -> Any: ...
+    def setThreads(self: _S, value: int | None) -> _S:
+        """Threads for each worker; by default spark.task.cpus"""
+    modelShipping: Setting
+    def getModelShipping(self) -> Any: ...
+    def setModelShipping(self: _S, value: Any | None) -> _S:
+        """Whether the model is sent to the executors"""
+
+class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
+    """Answers about images or documents with EvaByte, which reads and writes bytes."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        jpegQuality: int | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageTokens: int | None = ...,
+        maxImages: int | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        modelShipping: Any | None = ...,
+        multibyte: bool | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputImageCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        reuseBytes: int | None = ...,
+        size: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        stripEndingSentinel: bool | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+    ) -> None: ...
+    jpegQuality: Setting
+    def getJpegQuality(self) -> Any: ...
+    def setJpegQuality(self: _S, value: int | None) -> _S:
+        """The quality at which images become bytes"""
+    stripEndingSentinel: Setting
+    def getStripEndingSentinel(self) -> Any: ...
+    def setStripEndingSentinel(self: _S, value: bool | None) -> _S:
+        """Leave a final image open for the model"""
+    multibyte: Setting
+    def getMultibyte(self) -> Any: ...
+    def setMultibyte(self: _S, value: bool | None) -> _S:
+        """Check several guessed bytes in each step; the answer is the same"""
+    outputImageCol: Setting
+    def getOutputImageCol(self) -> Any: ...
+    def setOutputImageCol(self: _S, value: str | None) -> _S:
+        """An IMAGE column for the pictures in the answers"""
+
+class GPT2Transformer(_GenerationParams, Generator):
+    """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        inputCols: Any | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        modelShipping: Any | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        reuseBytes: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        systemPrompt: str | None = ...,
+        task: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+    ) -> None: ...
+    task: Setting
+    def getTask(self) -> Any: ...
+    def setTask(self: _S, value: str | None) -> _S:
+        """Put before each text, with a space"""
+    minOutputLength: Setting
+    def getMinOutputLength(self) -> Any: ...
+    def setMinOutputLength(self: _S, value: int | None) -> _S:
+        """Tokens, the prompt's included, before a stop is allowed"""
+    maxOutputLength: Setting
+    def getMaxOutputLength(self) -> Any: ...
+    def setMaxOutputLength(self: _S, value: int | None) -> _S:
+        """The most tokens, the prompt's included"""
+
+class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
+    """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageTokens: int | None = ...,
+        maxImages: int | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        modelShipping: Any | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numCrops: int | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        reuseBytes: int | None = ...,
+        size: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+    ) -> None: ...
+    numCrops: Setting
+    def getNumCrops(self) -> Any: ...
+    def setNumCrops(self: _S, value: int | None) -> _S:
+        """The most tiles that an image is cut into"""
+
+class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
+    """Answers questions about images with Qwen2-VL."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageTokens: int | None = ...,
+        maxImages: int | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPixelValue: int | None = ...,
+        maxPixels: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        minPixelValue: int | None = ...,
+        minPixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        reuseBytes: int | None = ...,
+        size: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+    ) -> None: ...
+    minPixels: Setting
+    def getMinPixels(self) -> Any: ...
+    def setMinPixels(self: _S, value: int | None) -> _S:
+        """A smaller image is enlarged to this area"""
+    maxPixels: Setting
+    def getMaxPixels(self) -> Any: ...
+    def setMaxPixels(self: _S, value: int | None) -> _S:
+        """A larger image is shrunk to this area"""
+    minPixelValue: Setting
+    def getMinPixelValue(self) -> Any: ...
+    def setMinPixelValue(self: _S, value: int | None) -> _S:
+        """Spark NLP's name for minPixels"""
+    maxPixelValue: Setting
+    def getMaxPixelValue(self) -> Any: ...
+    def setMaxPixelValue(self: _S, value: int | None) -> _S:
+        """Spark NLP's name for maxPixels"""
+
+class SmolVLMTransformer(_VisionGenerator, _GenerationParams, Generator):
+    """Answers questions about images with SmolVLM or SmolVLM2."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doImageSplitting: bool | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        imageToken: int | None = ...,
+        inputCols: Any | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageSize: int | None = ...,
+        maxImageTokens: int | None = ...,
+        maxImages: int | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        modelShipping: Any | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numPartitions: int | None = ...,
+        numVisionTokens: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        patchSize: int | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        reuseBytes: int | None = ...,
+        size: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+    ) -> None: ...
+    doImageSplitting: Setting
+    def getDoImageSplitting(self) -> Any: ...
+    def setDoImageSplitting(self: _S, value: bool | None) -> _S:
+        """Whether to cut an image into tiles"""
+    imageToken: Setting
+    def getImageToken(self) -> Any: ...
+    def setImageToken(self: _S, value: int | None) -> _S:
+        """The image token's id; must match the checkpoint"""
+    numVisionTokens: Setting
+    def getNumVisionTokens(self) -> Any: ...
+    def setNumVisionTokens(self: _S, value: int | None) -> _S:
+        """Tokens for each tile; must match the checkpoint"""
+    maxImageSize: Setting
+    def getMaxImageSize(self) -> Any: ...
+    def setMaxImageSize(self: _S, value: int | None) -> _S:
+        """A tile's side; must match the checkpoint"""
+    patchSize: Setting
+    def getPatchSize(self) -> Any: ...
+    def setPatchSize(self: _S, value: int | None) -> _S:
+        """A patch's side; must match the checkpoint"""

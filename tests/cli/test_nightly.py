@@ -1,0 +1,117 @@
+"""The command on inputs that change."""
+
+import os
+
+import pandas as pd
+import pytest
+
+from tests.cli.helpers import MODEL, SHORT, answer, invoke, lines, written
+from tests.spark.helpers import images
+from tests.support import kill_client, object_store, serving
+
+
+def names(rows, column):
+    return {os.path.basename(row["path"]): row[column] for row in rows}
+
+
+def test_a_folder_night_by_night(mode, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    files, out = images(3), tmp_path / "out.jsonl"
+    flags = ["run", folder, *MODEL, *mode, "-o", out]
+    for name, data in {"a.png": files[0], "b.png": files[1][:200], "c.png": files[2]}.items():
+        (folder / name).write_bytes(data)
+    assert "truncated_image: 1" in invoke(*flags, "--max-new-tokens", 2)
+
+    # The answers were cut short, and the half-copied file is still so.
+    assert "2 row(s) in" in invoke(*flags, "--resume", "--redo", "cut_off", "--max-new-tokens", 6)
+    assert names(lines(out), "answer") == {"a.png": answer(files[0]), "b.png": None, "c.png": answer(files[2])}
+
+    (folder / "b.png").write_bytes(files[1])
+    (folder / "c.png").unlink()
+    said = invoke(*flags, "--resume", "--prune", "--max-new-tokens", 2)
+    assert all(part in said for part in ("1 row(s) in", "after 1 done earlier", "Pruned 1"))
+    assert names(lines(out), "output_tokens") == {"a.png": 6, "b.png": 2}
+
+
+@pytest.mark.parametrize("table", ["t", "0", "my table"])
+def test_a_new_partition_with_the_same_file_name(table, request, tmp_path):
+    mode, files = request.getfixturevalue("on_spark") if table == "t" else ["--no-spark"], images(4)
+    for at, shop in enumerate(["north", "south"]):
+        (tmp_path / table / f"shop={shop}").mkdir(parents=True)
+        pd.DataFrame({"content": files[2 * at : 2 * at + 2]}).to_parquet(tmp_path / table / f"shop={shop}/0.parquet")
+        assert "2 row(s) in" in invoke("run", tmp_path / table, *SHORT, *mode, "-o", tmp_path / "out", "--resume")
+    assert [(row["row_id"], row["shop"], row["answer"]) for row in written(tmp_path / "out", "row_id")] == [
+        (f"shop={shop}/0.parquet:{at % 2}", shop, answer(files[at]))
+        for at, shop in enumerate(["north"] * 2 + ["south"] * 2)
+    ]
+
+
+def test_a_table_that_is_written_again(tmp_path):
+    """Rows of bytes are all redone, since any may have moved. Of rows of paths, only those that changed."""
+    files = images(3)
+    for at, data in enumerate(files):
+        (tmp_path / f"{at}.png").write_bytes(data)
+    for name, cells, redone in ("content", files, 2), ("path", ["0.png", "1.png", "2.png"], 1):
+        flags = ["run", tmp_path / "in.parquet", *SHORT, "--no-spark", "-o", tmp_path / f"by_{name}", "--resume"]
+        pd.DataFrame({name: cells[:2]}).to_parquet(tmp_path / "in.parquet")
+        invoke(*flags)
+        pd.DataFrame({name: cells[::2]}).to_parquet(tmp_path / "in.parquet")
+        assert f"\n{redone} row(s) in" in invoke(*flags)
+        assert [row["answer"] for row in written(tmp_path / f"by_{name}", "row_id")] == list(map(answer, files[::2]))
+
+
+def test_object_keys_stay_whole(tmp_path):
+    keys = [
+        "in #1/a#1.png",
+        "in #1/a#2.png",
+        "in #1/b?x=1.png",
+        "in #1/b?x=2.png",
+        "in #1/c:d@2x.png",
+        "in #1/e%20.png",
+    ]
+    objects = {**dict(zip(keys, images(6), strict=True)), "in /other.png": b""}
+    with object_store(objects) as options:
+        root = f"s3://bucket/in #1{options}"
+        invoke("run", root, *SHORT, "--no-spark", "-o", tmp_path / "listed")
+        (tmp_path / "a.csv").write_text("uri\n" + "".join(f"s3://bucket/{key}\n" for key in keys))
+        flags = ["run", tmp_path / "a.csv", "--allow-root", root, *SHORT, "--no-spark", "-o", tmp_path / "named"]
+        invoke(*flags)
+        objects[keys[0]] += b"longer"
+        assert "1 row(s) in" in invoke(*flags, "--resume")
+    for name in "listed", "named":
+        assert [(row["path"], row["answer"]) for row in written(tmp_path / name)] == [
+            (f"s3://bucket/{key}", answer(objects[key])) for key in keys
+        ]
+
+
+def test_a_row_that_kills_the_in_process_worker(tmp_path):
+    files, deadly = images(3), {"/1"}
+
+    def respond(request):
+        return kill_client(request) if request.path in deadly else (200, {}, files[int(request.path[1:])])
+
+    with serving(respond) as (url, _):
+        (tmp_path / "a.csv").write_text("url\n" + "".join(f"{url}/{at}\n" for at in range(3)))
+        flags = ["run", tmp_path / "a.csv", *SHORT, "--no-spark", "--allow-host", "127.0.0.1", "-o", tmp_path / "out"]
+        assert "worker_died: 1" in invoke(*flags)
+        assert [row["answer"] for row in written(tmp_path / "out")] == [answer(files[0]), None, answer(files[2])]
+        deadly.clear()
+        assert "0 row(s) in" in invoke(*flags, "--resume")
+        invoke(*flags, "--redo", "worker_died")
+    assert [row["answer"] for row in written(tmp_path / "out")] == list(map(answer, files))
+
+
+def test_nothing_is_pruned_on_an_incomplete_listing(tmp_path, monkeypatch):
+    (tmp_path / "in" / "closed").mkdir(parents=True)
+    (tmp_path / "in" / "a.png").write_bytes(images(1)[0])
+    listdir = os.listdir
+
+    def refusing(path):  # the tests may run as root, whom no folder refuses
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied")
+        return listdir(path)
+
+    monkeypatch.setattr(os, "listdir", refusing)
+    flags = ["run", tmp_path / "in", *SHORT, "--no-spark", "-o", tmp_path / "out"]
+    assert "closed (Permission denied)" in invoke(*flags, "--prune", ok=False)
+    assert "'cutoff' is no kind of error" in invoke(*flags, "--redo", "cutoff", ok=False)
