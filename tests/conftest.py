@@ -2,6 +2,7 @@ import contextlib
 import os
 import sys
 import tempfile
+from importlib import metadata
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +33,9 @@ def spark(tmp_path_factory):
     settings = {
         "spark.task.cpus": 1,
         "spark.sql.shuffle.partitions": 2,
+        # Compiling each small query took a quarter of a job's time. The scenarios and the command still do it.
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.session.timeZone": "UTC",
@@ -52,3 +56,9 @@ def on_spark(spark, monkeypatch):
 @pytest.fixture(params=["spark", "in_process"])
 def mode(request):
     return request.getfixturevalue("on_spark") if request.param == "spark" else ["--no-spark"]
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("only_on"):
+        if not (os.environ.get("SPARKVLM_ALL_TESTS") or metadata.version("pyspark").startswith(f"{mark.args[0]}.")):
+            pytest.skip("runs in the other Spark's environment")

@@ -14,7 +14,7 @@ import sparkvlm
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.local.sink import LocalScratch, LocalSink
-from sparkvlm.spark.writing.files import HadoopFiles
+from sparkvlm.spark.files import HadoopFiles
 from sparkvlm.spark.writing.scratch import FolderScratch
 from sparkvlm.spark.writing.sinks import Target
 from tests.cli.helpers import MODEL, invoke, written
@@ -112,6 +112,7 @@ def test_in_process(nights):
 FIRST = ({"a": (1, 2, 3), "b": (), "c": (1,), "d": (2,)}, False, 9, 99, ["--no-spark"])
 
 
+@pytest.mark.only_on(4)
 @settings(max_examples=2, phases=[Phase.explicit, Phase.generate])
 @given(nights=nights(st.integers(3, 12), st.sampled_from([[], ["--no-spark"]]), 2), last=st.just([]))
 # Killed between copying a file's other rows and deleting it, and then between two deletions.

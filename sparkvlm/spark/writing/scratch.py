@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
 from sparkvlm.jobs.claim import SCRATCH, JobError
+from sparkvlm.spark.files import files_of, literal
 from sparkvlm.spark.session import is_connect, task_slots
-from sparkvlm.spark.writing.files import files_of, literal
 
 # Small pages and row groups, so that a step reads its own rows and few others, and holds few images at once.
 _LAYOUT = {
@@ -42,7 +42,7 @@ class SparkScratch(ABC):
     def mark(self, name: str) -> None:
         """The mark is written by many tasks, which shows whether the driver sees what the executors write."""
         count = _PROBES_A_WORKER * (task_slots(self._spark) or 2)
-        if (found := self.keep(name, self._spark.range(count, numPartitions=count)).count()) != count:
+        if (found := len(self.keep(name, self._spark.range(count, numPartitions=count)).collect())) != count:
             raise JobError(
                 f"The executors wrote {count} test rows for {self._output}, and the driver sees {found}. "
                 "Write to a path that the driver and every executor share."

@@ -15,8 +15,8 @@ from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
 from sparkvlm.jobs.columns import DONE, STATE
 from sparkvlm.spark import annotations as A
+from sparkvlm.spark.files import files_of, literal, unless_absent
 from sparkvlm.spark.session import temporary_view
-from sparkvlm.spark.writing.files import files_of, literal, unless_absent
 from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, name_parts, quoted
 
 FILE, STALE, PRUNED = "sparkvlm_file", "sparkvlm_stale", "sparkvlm_pruned"

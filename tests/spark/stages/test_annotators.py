@@ -66,6 +66,16 @@ def test_a_stage_saved_in_format_1_still_loads(spark):
         SmolVLMTransformer.load(str(DATA / "format_1" / "stage"))
 
 
+def test_a_saved_stage_is_not_written_over_and_a_missing_part_is_named(spark, tmp_path, monkeypatch):
+    stage().save(path := str(tmp_path / "a b"))
+    with pytest.raises(Exception, match="already exists"):
+        stage().save(path)
+    shutil.rmtree(tmp_path / "a b" / "bundle" / "part=0")
+    monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "empty"))
+    with pytest.raises(sparkvlm.CheckpointError, match="ends in the middle"):
+        Qwen2VLTransformer.load(path)
+
+
 def test_one_row_in_three_bad(spark):
     bad = {**bad_files(), "missing_image": None, "too_many_bytes": bytes(50_001)}
     files = [data for pair in zip(bad.values(), images(9), images(9), strict=True) for data in pair]

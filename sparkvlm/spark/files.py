@@ -1,10 +1,11 @@
-"""Lists and deletes files wherever Spark can write, with Spark's own credentials."""
+"""Lists, copies and deletes files wherever Spark can write, with Spark's own credentials."""
 
 from __future__ import annotations
 
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -49,6 +50,14 @@ class HadoopFiles:
     def delete(self, path: str) -> None:
         system, found = self._open(path)
         system.delete(found, True)
+
+    def upload(self, local: Path, path: str) -> None:
+        system, found = self._open(path)
+        system.copyFromLocalFile(False, True, self._open(f"file:{local}")[1], found)
+
+    def download(self, path: str, local: Path) -> None:
+        system, found = self._open(path)
+        system.copyToLocalFile(False, found, self._open(f"file:{local}")[1], True)
 
     def _open(self, path: str) -> tuple[Any, Any]:
         found = self._spark._jvm.org.apache.hadoop.fs.Path(path)
