@@ -16,6 +16,7 @@ from sparkvlm.jobs.stats import ErrorWatch, JobStats, Tally, added
 
 STEP_SECONDS = 600
 _FIRST_STEP = 100  # keys for each worker: enough to catch a broken job, and to time a working one
+_LAST_POSITION = 2**63 - 1
 _GROWTH = 10  # a small sample can miss the slow rows
 _DIED = RowError(
     "worker_died",
@@ -178,8 +179,8 @@ class _Loop:
         try:
             while left > 0:
                 began, before = time.monotonic(), stats.rows
-                step = runner.next_step(after, min(pace.keys, left))
-                if not step.keys:
+                step = runner.next_step(after, pace.keys) if pace.keys < left else Step(after, _LAST_POSITION, left)
+                if not step.keys:  # the work list has lost rows, which the audit reports
                     break
                 for tallies in self._isolating(step):
                     stats = added(stats, tallies)

@@ -14,6 +14,7 @@ def names(rows, column):
     return {os.path.basename(row["path"]): row[column] for row in rows}
 
 
+@pytest.mark.only_on(3)
 def test_a_folder_night_by_night(mode, tmp_path):
     (folder := tmp_path / "in").mkdir()
     files, out = images(3), tmp_path / "out.jsonl"

@@ -12,7 +12,7 @@ from sparkvlm.images.documents import Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
-from tests.support import DATA, EXAMPLES, bad_files, document, encoded, picture, png_header, shared
+from tests.support import DATA, EXAMPLES, bad_files, document, encoded, picture, png_header, shared, slow_pdf
 
 SAMPLE = picture(size=(96, 64))
 FILES = {
@@ -157,3 +157,21 @@ def test_damaged_bytes_give_a_picture_or_a_row_error(data, changes, keep):
             assert found.rgb((64, 64)).mode == "RGB"
     except RowError as error:
         assert error.kind in (*bad_files(), "no_pages")
+
+
+def test_a_page_that_takes_too_long_costs_only_itself():
+    reader = Reader(limits=Limits(seconds=1))
+    with pytest.raises(RowError, match="renderTimeout") as caught:
+        reader.pictures(slow_pdf(300_000))[0].rgb()
+    assert caught.value.kind == "render_timeout"
+    assert Reader().pictures(document(1))[0].rgb().getpixel((9, 9)) == (4, 4, 4)
+
+
+def test_the_pixel_limit_follows_the_workers_memory(monkeypatch):
+    large, size = Image.new("RGB", (5000, 4000)), (100, 80)
+    files = {name: encoded(large, name) for name in ("PNG", "JPEG")}
+    assert Reader().pictures(files["PNG"])[0].rgb(size).size == large.size
+    monkeypatch.setattr("sparkvlm.core.hardware.worker_memory", lambda: 100_000_000)
+    with pytest.raises(RowError, match=r"5000 x 4000.*0\.1 GB free"):
+        Reader().pictures(files["PNG"])[0].rgb(size)
+    assert Reader().pictures(files["JPEG"])[0].rgb(size).size == (625, 500)  # which is never whole in memory

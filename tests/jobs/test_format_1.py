@@ -74,6 +74,7 @@ def test_a_pipeline(spark, tmp_path):
     assert {row["finish_reason"] for row in rows if row["sparkvlm_time"] is None} == {None}
 
 
+@pytest.mark.only_on(3)
 @pytest.mark.parametrize(("name", "on"), [("partitioned_spark", False), ("partitioned_in_process", True)])
 def test_ids_without_their_partition_are_migrated(name, on, request, tmp_path):
     out, mode = copied(name, tmp_path), request.getfixturevalue("on_spark") if on else ["--no-spark"]

@@ -43,7 +43,7 @@ class Counting:
         return steps.Step(after, after + keys, keys)
 
     def commit(self, step, stamp, micros, error):
-        keys = range(step.after + 1, step.last + 1)
+        keys = range(step.after + 1, min(step.last + 1, self.keys))
         if not error and self.deadly & set(keys):
             raise WorkerDied
         self.clock += self.seconds * len(keys) + (0 if self.sizes else self.loading)

@@ -59,6 +59,7 @@ class SparkRunner:
         self._schema = StructType([StructField(c.name, c.dataType, True, c.metadata) for c in (*work.schema, *own)])
         self._views = contextlib.ExitStack()
         self._unused = False
+        self._newest: int | None = None  # the latest time in the output, if it has rows to build on
 
     @property
     def identity(self) -> str:
@@ -72,7 +73,11 @@ class SparkRunner:
             return ()
         if STAMP not in existing.columns:
             raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
-        found = () if overwrite else [row[0] for row in existing.select(STAMP).distinct().collect()]
+        if overwrite:
+            return ()
+        latest = F.coalesce(F.max(F.unix_micros(TIME)), F.lit(0))
+        found = dict(map(tuple, self._target.table(self._schema).groupBy(STAMP).agg(latest).collect()))
+        self._newest = int(max(found.values())) if found else None
         # An output that a failed start left empty holds no one to its columns.
         self._unused = not found and _types(existing.schema) != _types(self._schema)
         return found
@@ -83,7 +88,7 @@ class SparkRunner:
         found = {**dict.fromkeys(map(str.lower, self._work.required), "absent"), **_types(existing.schema)}
         check_same_columns(self.name, found, _types(self._schema), amending)
         try:
-            _ = self._output()[1].columns
+            _ = None if self._redo is None else self._output()[1].columns
         except AnalysisException as error:
             reason = str(error).partition(";")[0]
             raise ValueError(f"redo must be a condition on the columns of {self.name}: {reason}") from None
@@ -91,16 +96,15 @@ class SparkRunner:
     @contextlib.contextmanager
     def stage(self, resume: bool) -> Iterator[WorkList]:
         with self._views:
-            newest, with_reasons = 0, None
-            if resume and self._target.read() is not None:
+            with_reasons = None
+            if self._newest is not None:
                 output, redo_doubled = self._output()[1], int(not self._target.holds_plain_files())
-                newest = int(output.agg(F.max("micros")).collect()[0][0] or 0)
 
                 def with_reasons(keys: DataFrame) -> DataFrame:
                     return self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
 
             self._staged = work_list.stage(self._work.input, self._work.key, with_reasons, self._keep)
-            yield WorkList(self._staged.total, self._staged.pending, newest)
+            yield WorkList(self._staged.total, self._staged.pending, self._newest or 0)
 
     def prepare(self, clear: bool) -> None:
         self._sink = self._target.sink(self._schema, self._work.key, clear or self._unused)
@@ -170,11 +174,13 @@ class SparkRunner:
 
     def finish(self, prune: bool, started: int) -> Audit:
         keys, (table, output) = self._staged.keys, self._output()
-        reviewed = self._query(queries.REVIEWED, keys, output)
-        pruned = int(reviewed.where("gone = 1").select(KEY).distinct().count()) if prune else 0
-        flags = (F.col("stale") == 1).alias(STALE), ((F.col("gone") == 1) & F.lit(prune)).alias(PRUNED)
-        if self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check):
-            table, output = self._output()
+        pruned = 0
+        if self._newest is not None or not self._staged.total:  # a first run leaves nothing to remove
+            reviewed = self._query(queries.REVIEWED, keys, output)
+            pruned = int(reviewed.where("gone = 1").select(KEY).distinct().count()) if prune else 0
+            flags = (F.col("stale") == 1).alias(STALE), ((F.col("gone") == 1) & F.lit(prune)).alias(PRUNED)
+            if self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check):
+                table, output = self._output()
         missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]

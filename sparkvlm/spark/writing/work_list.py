@@ -19,13 +19,13 @@ from sparkvlm.spark import annotations as A
 # The names are those of jobs/queries.py.
 KEY, KEY_VERSION, REASON, POSITION = "_job_key", "_job_version", "_job_reason", "_job_position"
 CELLS = "_job_cell_"  # before the names of the input's own columns, so that none can clash with those
-# A plan with one of these runs the user's code, or may give other rows each time.
-_COSTLY = re.compile(r"Python|Pandas|Arrow|UDF|ExistingRDD|DeserializeToObject|Limit|Sample|rand|uuid|monotonic")
+# A plan with one of these runs the user's code.
+_USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
 
 
 class Input(Protocol):
     def keys(self) -> DataFrame | None:
-        """KEY and KEY_VERSION, with no image read; or None, if that would cost as much as reading the rows."""
+        """KEY and KEY_VERSION, with no image read; or None, if that would run the user's code."""
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
         """KEY, KEY_VERSION and the cells. It may leave out rows that `pending`, a part of `keys()`, does not have."""
@@ -43,7 +43,7 @@ class FrameInput:
         keys = self.df.select(*self._identity(), *bounded)
         with contextlib.redirect_stdout(io.StringIO()) as plan:
             keys.explain()
-        return None if _COSTLY.search(re.sub(r"Location: .*?\]|\w+#\d+|struct<.*>", "", plan.getvalue())) else keys
+        return None if _USER_CODE.search(plan.getvalue()) else keys
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
         df = self.df
@@ -61,15 +61,14 @@ class FrameInput:
 
     def _within(self, pending: DataFrame) -> Column:
         """Ranges, unlike a join, let the source skip files. New rows tend to have the latest ids and times."""
-        within, places = F.lit(True), [F.col(f"bound_{at}") for at in range(len(self._bounded))]
-        ends = [end for place in places for end in (F.min(place).cast("string"), F.max(place).cast("string"))]
-        nulls, *found = pending.agg(
-            F.max(F.greatest(F.lit(0), F.lit(0), *(F.isnull(p).cast("int") for p in places))), *ends
-        ).collect()[0]
-        for name, low, high in zip(self._bounded, found[::2], found[1::2], strict=True):
-            kind = self.df.schema[name].dataType
-            within &= A.column(name).between(F.lit(low).cast(kind), F.lit(high).cast(kind))
-        return F.lit(True) if nulls else within
+        places = [F.col(f"bound_{at}") for at in range(len(self._bounded))]
+        ends = [F.array(F.min(place), F.max(place)).cast("array<string>") for place in places]
+        ranges = [F.when(F.count(place) == F.count(KEY), end) for place, end in zip(places, ends, strict=True)]
+        within = F.lit(True)
+        for name, found in zip(self._bounded, pending.agg(*ranges).collect()[0] if ranges else (), strict=True):
+            if found is not None:  # or else some are null
+                within &= A.column(name).between(*(F.lit(end).cast(self.df.schema[name].dataType) for end in found))
+        return within
 
     def _identity(self) -> list[Column]:
         texts = [F.coalesce(self._text(name), F.lit("null")) for name in self.version]

@@ -20,10 +20,38 @@ from pyspark.sql import functions as F
 import sparkvlm
 from sparkvlm import functions
 from sparkvlm.base import Finisher
-from sparkvlm.bundles.bundle import FileEntry
+from sparkvlm.bundles.bundle import Bundle, FileEntry
 from sparkvlm.bundles.source import Source
-from tests.spark.helpers import STAGES, assembler, documents, expected, fitted, images, run, stage, table, texts
-from tests.support import ROOT, bad_files, checkpoint, child_environment, document, encoded, picture, serving
+from sparkvlm.jobs.claim import JobError
+from tests.jobs import half_written
+from tests.spark.helpers import (
+    STAGES,
+    assembler,
+    documents,
+    expected,
+    fitted,
+    generated,
+    images,
+    read,
+    run,
+    stage,
+    table,
+    texts,
+)
+from tests.spark.nights import check_nights
+from tests.support import (
+    DATA,
+    ROOT,
+    bad_files,
+    checkpoint,
+    child_environment,
+    document,
+    encoded,
+    huge_png,
+    picture,
+    serving,
+    slow_pdf,
+)
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
 OLD = pyspark.__version__.startswith("3.")
@@ -48,6 +76,17 @@ def python_workers():
     return [process for process in daemons if process.ppid() in {daemon.pid for daemon in daemons}]
 
 
+def padded(folder, size):
+    """A stage whose bundle has that many bytes more."""
+    bundle = Source.resolve(checkpoint("qwen2vl")).bundle("fp32")
+    shutil.copytree(bundle.folder, folder)
+    with (folder / "padding").open("wb") as file:
+        file.truncate(size)
+    files = {**bundle.manifest.files, "padding": FileEntry.of(folder / "padding")}
+    dataclasses.replace(bundle.manifest, files=files).write(folder)
+    return STAGES["qwen2vl"].loadSavedModel(folder).setParams(inputCols="input", outputCol="answer", maxOutputLength=6)
+
+
 def cluster(folder):
     node, files = folder / "node", images(24)
     small = {
@@ -62,16 +101,7 @@ def cluster(folder):
     )
 
     # A bundle above 2 GB, which exists nowhere but in the broadcast by the time the job runs.
-    bundle = Source.resolve(checkpoint("qwen2vl")).bundle("fp32")
-    big = Path(shutil.copytree(bundle.folder, folder / "big"))
-    with (big / "padding").open("wb") as file:
-        file.truncate(2**31 + 1)
-    dataclasses.replace(
-        bundle.manifest, files={**bundle.manifest.files, "padding": FileEntry.of(big / "padding")}
-    ).write(big)
-    annotator = (
-        STAGES["qwen2vl"].loadSavedModel(big).setParams(inputCols="input", outputCol="answer", maxOutputLength=6)
-    )
+    annotator = padded(big := folder / "big", 2**31 + 1)
     answers = annotator.transform(assembler().transform(table(spark, files[:4]).repartition(2)))
     shutil.rmtree(big)
     assert texts(sorted(answers.select("id", "answer").collect())) == expected(files[:4])
@@ -87,6 +117,17 @@ def cluster(folder):
     assert texts(sorted(loaded.transform(df).collect())) == expected(
         files[:4], sparkvlm.load(checkpoint("qwen2vl")).precision
     )
+
+    # As large as SmolVLM-256M, and so as the driver's heap, which the broadcast above has already filled.
+    padded(big, 950 << 20).save(str(folder / "large"))
+    manifest = Bundle.open(big).manifest
+    shutil.rmtree(big)
+    assert STAGES["qwen2vl"].load(str(folder / "large"))._source.bundle("fp32").manifest == manifest
+    shutil.rmtree(folder / "large")
+
+    # Each process has its own working folder, as each machine has its own disk.
+    with pytest.raises(JobError, match="the driver sees 0"):
+        sparkvlm.write(loaded, df, "/proc/self/cwd/unshared", key="id")
 
     victims, killed, lock = (
         {8: python_workers, 20: lambda: our("CoarseGrainedExecutorBackend")[:1]},
@@ -133,7 +174,7 @@ def large_rows(folder):
 
 def capped(folder):
     """One row in three is bad, in every way that a source or a file can be, under a limit on the workers' memory."""
-    spark = sparkvlm.start(params={**QUIET, "spark.executor.pyspark.memory": "3g"})
+    spark = sparkvlm.start(params={**QUIET, "spark.executor.pyspark.memory": "2500m"})
     files = {**bad_files(), "several_pages": document(2), "too_many_bytes": bytes(100_001)}
     statuses = {"http_not_found": 404, "access_denied": 403, "server_error": 500, "http_error": 400}
     good = images(6)
@@ -151,6 +192,12 @@ def capped(folder):
     clean = expected(good)
     assert [row.answer[0].metadata["error_kind"] for row in rows[::3]] == list(bad)
     assert texts(rows[1::3] + rows[2::3]) == [clean[int(source)] for source in sources[1::3] + sources[2::3]]
+
+    df = table(spark, [good[0], huge_png(), slow_pdf(), document(1)])
+    sparkvlm.write(fitted(df, assembler(pages="each", renderTimeout=3), stage()), df, folder / "out", key="id")
+    rows = read(spark, folder / "out")
+    assert [row.error_kind for row in rows] == [None, "too_many_pixels", "render_timeout", None]
+    assert (texts(rows[:1]), "this worker has" in rows[1].error) == (clean[:1], True)
 
 
 def connect(folder):
@@ -205,6 +252,15 @@ def connect(folder):
     stats = sparkvlm.write(model, df, folder / "out", key="id", resume=True)
     assert (stats.skipped, stats.rows, stats.errors, stats.output_tokens) == (1, 2, 1, 6)
     assert texts(sorted(spark.read.parquet(str(folder / "out")).collect())) == wanted
+    for target in str(folder / "nightly"), "nightly":
+        job = {"table_or_path": target, "key": "id", "version": "path"}
+        sparkvlm.write(generated(), df, **job)
+        changed = table(spark, files[1::-1]).withColumn("path", F.regexp_replace("path", "0", "0, changed"))
+        assert sparkvlm.write(generated(), changed, prune=True, **job).pruned == 1
+        written = spark.read.parquet(target) if "/" in target else spark.table(target)
+        assert [(row.id, row.answer) for row in written.orderBy("id").collect()] == [
+            (at, wanted[1].strip()) for at in (0, 1)
+        ]
     spark.stop()
 
 
@@ -270,16 +326,21 @@ def jars(folder):
         (row,) = run(text, documents(cleanupMode=mode), other)
         assert row.input == row.theirs, (mode, row)
 
-    spark.createDataFrame(
-        [(0, str(folder / "0.png")), (1, str(folder / "1.png"))], "id int, content string"
-    ).write.format("delta").saveAsTable("links")
-    links = spark.table("links").withColumn("text", F.lit("What?"))
-    for target in "answers", str(folder / "delta"):
-        for roots, errors in ([], 2), ([str(folder)], 0):
-            model = fitted(links, assembler(allowedRoots=roots), stage())
-            assert sparkvlm.write(model, links, target, key="id", resume=True, format="delta").errors == errors
-        written = spark.table(target) if target == "answers" else spark.read.format("delta").load(target)
-        assert texts(sorted(written.collect())) == expected(files)
+    delta = str(folder / "delta")
+    check_nights(spark, delta, "delta")
+    # Each night that replaced or pruned rows did so in one transaction.
+    assert [row.operation for row in spark.sql(f"DESCRIBE HISTORY delta.`{delta}`").collect()].count("MERGE") == 3
+    with pytest.raises(ValueError, match="is a Delta table"):
+        sparkvlm.write(generated(), table(spark, files), delta, key="id", overwrite=True)
+
+    # A table in format 1, to which two jobs at once gave one key twice.
+    old = spark.read.parquet(str(DATA / "format_1_half_written" / "pipeline_spark"))
+    old.union(old.where("id = 0")).write.format("delta").partitionBy("sparkvlm_state").saveAsTable("answers")
+    sparkvlm.write(table_or_path="answers", resume=True, format="delta", **half_written.pipeline(spark, folder, True))
+    rows = spark.table("answers").orderBy("id").collect()
+    assert [(row.id, row.sparkvlm_time is None) for row in rows] == [
+        (at, at in (1, 2, 3)) for at in (0, 1, 2, 3, 3, 4, 5, 6)
+    ]
 
 
 def gpu_settings(folder):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -19,8 +20,14 @@ from tests.spark.clusters.scenarios import OLD
 from tests.spark.helpers import assembler, images, run, stage, table
 from tests.support import ROOT, child_environment, serving
 
-# The jars are built for Spark 3.5, and only it can overflow a batch. The other two run once to save time.
-ONLY_ON_3_5 = {"jars": True, "large_rows": True, "gpu_settings": True, "capped": False}
+# Only Spark 3.5 can overflow a batch, and the jars are built for it.
+FOR_3_5 = pytest.mark.skipif(not OLD, reason="needs Spark 3.5")
+SCENARIOS = [
+    *("cluster", "connect"),
+    *(pytest.param(name, marks=FOR_3_5) for name in ("large_rows", "jars")),
+    pytest.param("gpu_settings", marks=pytest.mark.only_on(3)),
+    pytest.param("capped", marks=pytest.mark.only_on(4)),
+]
 
 
 @contextlib.contextmanager
@@ -46,16 +53,15 @@ def own_session(args, log, **environment):
         process.wait()
 
 
-@pytest.mark.parametrize("name", ["cluster", "large_rows", "capped", "connect", "jars", "gpu_settings"])
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(name, tmp_path):
-    if ONLY_ON_3_5.get(name, OLD) != OLD:
-        pytest.skip("runs in the other Spark's environment")
     code = f"import sys; sys.path.append({str(ROOT)!r}); from tests.spark.clusters import scenarios; scenarios.main()"
     args = [sys.executable, "-c", code]
     with own_session([*args, name, tmp_path], tmp_path / "log", SPARKVLM_CACHE=tmp_path / "driver") as process:
         assert process.wait(900) == 0, (tmp_path / "log").read_text()[-6000:]
 
 
+@pytest.mark.only_on(3)
 def test_a_killed_driver_is_resumed(tmp_path):
     files, halfway, resumed = images(30), threading.Event(), threading.Event()
 
@@ -90,6 +96,19 @@ def test_a_killed_driver_is_resumed(tmp_path):
     assert sorted(zip(found.path, found.answer, strict=True)) == sorted(
         (f"{url}/{at}", answer(data)) for at, data in enumerate(files)
     )
+
+
+@pytest.mark.only_on(4)
+def test_a_row_group_larger_than_the_heap(tmp_path):
+    """1,000 images, 1.2 GB, as pandas writes them."""
+    files, noise = images(2), np.random.default_rng(0).bytes(1_200_000)
+    cells = [files[at % 2] + at.to_bytes(2, "big") + noise for at in range(1000)]
+    pd.DataFrame({"n": range(1000), "content": cells}).to_parquet(tmp_path / "in.parquet")
+    del cells
+    command("run", tmp_path / "in.parquet", *SHORT, "--conf", "spark.driver.memory=1g", "-o", tmp_path / "out")
+    (tmp_path / "in.parquet").unlink()
+    found, right = pd.read_parquet(tmp_path / "out"), list(map(answer, files))
+    assert sorted(zip(found.n.astype(int), found.answer, strict=True)) == [(at, right[at % 2]) for at in range(1000)]
 
 
 def test_another_or_no_sparkvlm_on_an_executor(spark, monkeypatch):

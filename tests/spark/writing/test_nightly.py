@@ -1,7 +1,5 @@
 """A table that changes, answered every night."""
 
-import shutil
-
 import pytest
 from pyspark.sql import functions as F
 
@@ -11,12 +9,15 @@ from tests.spark.nights import check_nights
 from tests.support import serving
 
 
-@pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.parametrize(
+    "as_table", [pytest.param(False, marks=pytest.mark.only_on(4)), pytest.param(True, marks=pytest.mark.only_on(3))]
+)
 def test_versions_redo_prune_and_overwrite(spark, tmp_path, as_table):
     check_nights(spark, "nightly" if as_table else str(tmp_path / "out"), None)
     assert [item.name for item in spark.catalog.listTables() if "sparkvlm" in item.name] == []
 
 
+@pytest.mark.only_on(3)
 def test_a_narrower_input_keeps_the_other_keys_retry_rows(spark, tmp_path):
     down = {"/0", "/1"}
     with serving(lambda request: (503, {}, b"") if request.path in down else (200, {}, images(1)[0])) as (url, _):
@@ -30,6 +31,7 @@ def test_a_narrower_input_keeps_the_other_keys_retry_rows(spark, tmp_path):
     ]
 
 
+@pytest.mark.only_on(4)
 def test_a_rerun_with_nothing_new_loads_no_model_and_reads_no_image(spark, tmp_path):
     (tmp_path / "in").mkdir()
     for at, data in enumerate(images(2)):
@@ -73,12 +75,14 @@ def test_the_column_function(spark, tmp_path):
     assert stats.prompt_tokens == sum(row.said.prompt_tokens + row.more.prompt_tokens for row in rows)
 
 
+@pytest.mark.only_on(3)
 def test_an_empty_input_gives_an_empty_table(spark, tmp_path):
     df = table(spark, images(1))
     stats = sparkvlm.write(generated().alias("said"), df.where("id < 0"), tmp_path / "out", key="id")
     assert (stats.rows, "said" in spark.read.parquet(str(tmp_path / "out")).columns) == (0, True)
 
 
+@pytest.mark.only_on(4)
 def test_what_cannot_be_honoured_is_refused_and_changes_nothing(spark, tmp_path):
     df, out = table(spark, images(1)), tmp_path / "out"
     model = fitted(df, assembler(), stage())

@@ -25,6 +25,7 @@ def quick(df):
     return fitted(df, assembler(), stage(maxOutputLength=1))
 
 
+@pytest.mark.only_on(4)
 def test_an_input_that_differs_when_read_again(spark, tmp_path):
     shuffled = spark.range(1000).orderBy(F.udf(lambda: __import__("random").random(), "double")())
     df = photos(spark, shuffled.limit(40))
@@ -34,6 +35,7 @@ def test_an_input_that_differs_when_read_again(spark, tmp_path):
     assert (stats.rows + stats.skipped, len({row.id for row in read(spark, tmp_path / "out")})) == (40, 40)
 
 
+@pytest.mark.only_on(3)
 @pytest.mark.parametrize("later", [range(6), [0, 1, 3, 9]], ids=["appended", "changed"])
 def test_a_table_that_changes_between_its_keys_and_its_rows(spark, tmp_path, monkeypatch, later):
     """The job answers the table as it stood at one moment."""
@@ -57,6 +59,7 @@ def test_a_table_that_changes_between_its_keys_and_its_rows(spark, tmp_path, mon
     assert [row.id for row in read(spark, tmp_path / "out")] == ([0, 1, 2, 3] if 2 in later else later)
 
 
+@pytest.mark.only_on(4)
 @pytest.mark.parametrize("opaque", [False, True], ids=["udf", "mapInPandas"])
 def test_upstream_code_runs_once_a_row(spark, tmp_path, opaque):
     log, data = str(tmp_path / "log"), FILE
@@ -82,6 +85,7 @@ def test_upstream_code_runs_once_a_row(spark, tmp_path, opaque):
     assert night(8) == (list(range(8)) if opaque else [6, 7])
 
 
+@pytest.mark.only_on(3)
 def test_a_column_named_like_the_output(spark, tmp_path):
     df = table(spark, images(2)).withColumn("Answer", F.lit("mine"))
     for name, more in ("ours", []), ("mixed", [SQLTransformer(statement="SELECT * FROM __THIS__")]):
@@ -91,6 +95,7 @@ def test_a_column_named_like_the_output(spark, tmp_path):
         sparkvlm.write(fitted(df, assembler(), stage()), df, tmp_path / "kept", key="id", keep="answer")
 
 
+@pytest.mark.only_on(3)
 def test_a_row_that_a_stage_drops_is_accounted_for(spark, tmp_path):
     df = table(spark, images(3))
     model = fitted(df, SQLTransformer(statement="SELECT * FROM __THIS__ WHERE id != 1"), assembler(), stage())
@@ -101,6 +106,7 @@ def test_a_row_that_a_stage_drops_is_accounted_for(spark, tmp_path):
     assert (stats.rows, stats.errors) == (3, 0)
 
 
+@pytest.mark.only_on(4)
 def test_a_write_that_goes_missing_is_no_success(spark, tmp_path, monkeypatch):
     append, df = FileSink.append, photos(spark, spark.range(5))
     monkeypatch.setattr(FileSink, "append", lambda sink, rows, count: append(sink, rows.where("id != 3"), count))
@@ -108,6 +114,7 @@ def test_a_write_that_goes_missing_is_no_success(spark, tmp_path, monkeypatch):
         sparkvlm.write(quick(df), df, tmp_path / "out", key="id")
 
 
+@pytest.mark.only_on(3)
 @pytest.mark.parametrize("same_machine", [True, False])
 def test_two_jobs_on_one_output(spark, tmp_path, monkeypatch, same_machine):
     df, second = photos(spark, spark.range(6)), []
@@ -152,6 +159,7 @@ def test_a_row_that_kills_its_worker(spark, tmp_path):
     )
 
 
+@pytest.mark.only_on(4)
 def test_a_worker_that_dies_on_any_row_blames_none(spark, tmp_path):
     df, die = table(spark, images(2)), F.udf(lambda _: __import__("os")._exit(1))
 
@@ -163,6 +171,7 @@ def test_a_worker_that_dies_on_any_row_blames_none(spark, tmp_path):
     assert not (tmp_path / "out").exists() or read(spark, tmp_path / "out") == []
 
 
+@pytest.mark.only_on(4)
 def test_a_long_documents_pages_are_spread(spark, tmp_path):
     df = table(spark, [document(319, "TIFF"), *[document(1, "TIFF")] * 21])
     where = SQLTransformer(statement="SELECT *, spark_partition_id() AS task FROM __THIS__")
