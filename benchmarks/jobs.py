@@ -1,0 +1,145 @@
+"""What the job engine costs at N and 10 N rows, on a tiny checkpoint. Run it on an idle machine.
+
+python benchmarks/jobs.py [--rows N]
+"""
+
+import argparse
+import io
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+CHECKPOINT = Path(__file__).parent.parent / "tests/data/reference/qwen2vl/checkpoint"
+FILE_ROWS, IMAGE_BYTES = 1000, 40_000
+
+
+def make_table(folder, rows):
+    """Small photos, padded with noise to a thumbnail's size, so that the model is quick and the bytes count."""
+    random = np.random.default_rng(0)
+
+    def image():
+        Image.fromarray(random.integers(0, 256, (56, 56, 3), np.uint8)).save(buffer := io.BytesIO(), "JPEG")
+        return buffer.getvalue() + random.bytes(IMAGE_BYTES - buffer.tell())
+
+    folder.mkdir()
+    for start in range(0, rows, FILE_ROWS):
+        ids = range(start, min(rows, start + FILE_ROWS))
+        pq.write_table(pa.table({"id": ids, "content": [image() for _ in ids]}), folder / f"{start}.parquet")
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def on_spark(folder):
+    """Two executors in processes of their own, so that the driver's memory is the driver's alone."""
+    from pyspark.ml import PipelineModel
+    from pyspark.sql import functions as F
+
+    import sparkvlm
+    from sparkvlm.annotator import Qwen2VLTransformer
+    from sparkvlm.base import ImageAssembler
+
+    node = Path(tempfile.mkdtemp(dir=folder))
+    settings = {
+        "spark.executorEnv.SPARKVLM_CACHE": node,
+        "spark.ui.showConsoleProgress": "false",
+        "spark.ui.liveUpdate.period": 0,
+        "spark.hadoop.parquet.hadoop.vectored.io.enabled": "false",  # Spark does not count such reads
+    }
+    spark = sparkvlm.start(master="local-cluster[2,1,2048]", memory="1g", params=settings)
+    calls, java, heaps = spark.sparkContext.accumulator(0), spark._jvm.java.lang, []
+
+    @F.udf("binary")
+    def upstream(content):
+        calls.add(1)
+        return content
+
+    def note_heap(_=None):
+        java.System.gc()
+        heaps.append(java.Runtime.getRuntime().totalMemory() - java.Runtime.getRuntime().freeMemory())
+
+    df = spark.read.parquet(str(folder / "in")).withColumn("content", upstream("content"))
+    annotator = Qwen2VLTransformer.pretrained(CHECKPOINT).setParams(inputCols="image", outputCol="answer")
+    model = PipelineModel(
+        [ImageAssembler(inputCol="content", outputCol="image"), annotator.setMaxOutputLength(4).setPrecision("fp32")]
+    )
+    stats = sparkvlm.write(model, df, folder / "spark", key="id", resume=True, progress=note_heap)
+    note_heap()
+    time.sleep(2)  # the counters arrive after the tasks
+    store = spark.sparkContext._jsc.sc().statusStore().executorList(False)
+    executors = [store.apply(at) for at in range(store.size())]
+    return {
+        "answered": stats.rows,
+        "steps": len(heaps) - 1,
+        "seconds": stats.seconds,
+        "read": sum(executor.totalInputBytes() for executor in executors),
+        "shuffled": sum(executor.totalShuffleRead() for executor in executors),
+        "upstream_calls": calls.value,
+        "driver_heap_mb": max(heaps) / 1e6,
+        "model_loaded": any(node.glob("bundles/*/sparkvlm.json")),
+    }
+
+
+def in_process(folder):
+    from click.testing import CliRunner
+
+    from sparkvlm.cli import main
+
+    flags = ["run", folder / "in", "-m", CHECKPOINT, "--precision", "fp32", "--max-new-tokens", 4, "--no-spark"]
+    began, before = time.monotonic(), psutil.Process().io_counters().read_chars
+    said = CliRunner().invoke(
+        main, list(map(str, [*flags, "-o", folder / "alone", "--resume"])), catch_exceptions=False
+    )
+    return {
+        "answered": int(said.output.partition(" row(s) in")[0].split()[-1]),
+        "seconds": time.monotonic() - began,
+        "read": psutil.Process().io_counters().read_chars - before,  # of any file, by the worker too
+        "model_loaded": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0,  # only the worker loads one
+    }
+
+
+def measure(runner, folder):
+    """In a process of its own, whose peak memory is then this run's."""
+    command = [sys.executable, __file__, "--runner", runner, "--folder", folder]
+    environment = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    if done.returncode:
+        raise subprocess.SubprocessError(done.stderr[-3000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--runner", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.runner:
+        found = {"spark": on_spark, "in_process": in_process}[arguments.runner](arguments.folder)
+        peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        print(json.dumps({**found, "driver_python_mb": peak / 1e3}))
+        return
+    for rows in arguments.rows, 10 * arguments.rows:
+        with tempfile.TemporaryDirectory() as folder:
+            size = make_table(Path(folder) / "in", rows)
+            for runner in "spark", "in_process":
+                for run in "first", "rerun":
+                    found = measure(runner, folder)
+                    found.update({name: found[name] / size for name in ("read", "shuffled") if name in found})
+                    shown = {
+                        name: round(value, 3) if isinstance(value, float) else value for name, value in found.items()
+                    }
+                    print(json.dumps({"rows": rows, "runner": runner, "run": run, **shown}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
