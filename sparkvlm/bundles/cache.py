@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sparkvlm.bundles.bundle import Bundle, Manifest
+from sparkvlm.bundles.bundle import MANIFEST, Bundle, Manifest
 from sparkvlm.core.errors import CheckpointError
 
 
@@ -33,7 +33,7 @@ def find(key: str) -> Bundle | None:
 
 
 def manifests() -> list[Manifest]:
-    found = (find(folder.name) for folder in cache_folder().glob("bundles/*/"))
+    found = (find(path.parent.name) for path in cache_folder().glob(f"bundles/*/{MANIFEST}"))
     return [bundle.manifest for bundle in found if bundle]
 
 

@@ -96,9 +96,17 @@ def serve(descriptor: int) -> None:
             try:
                 reply: tuple[Any, ...] = function(*arguments), None, ""
             except Exception as error:
-                reply = None, error, traceback.format_exc()
+                reply = None, _portable(error), traceback.format_exc()
             pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
             del arguments, reply
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that cannot cross would look like a death."""
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
 
 
 def _end_with(parent: int) -> None:

@@ -22,11 +22,12 @@ RANKED = """
     FROM {output}
 """
 
-# The input, with `_job_reason`: null for a key that is done, or else why it is to be answered.
+# The input, with `_job_reason`: null for a key that is done, or else why it is to be answered;
+# and with `_job_last_version`, the one that the output has.
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
 NEW, CHANGED, AGAIN = "new", "changed", "again"
 REASONS = f"""
-    SELECT i.*, CASE
+    SELECT i.*, o._job_version AS _job_last_version, CASE
         WHEN o._job_key IS NULL THEN '{NEW}'
         WHEN o.again = 1 THEN '{AGAIN}'
         WHEN o._job_version <> i._job_version THEN '{CHANGED}'

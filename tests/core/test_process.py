@@ -15,6 +15,8 @@ def test_a_child_is_kept_and_replaced_when_it_dies_or_hangs():
     first = child.call(os.getpid)
     with pytest.raises(ValueError, match="invalid literal"):
         child.call(int, "x")
+    with pytest.raises(RuntimeError, match="Odd: No pickle knows it"):
+        child.call(exec, "class Odd(Exception): pass\nraise Odd('No pickle knows it')", {})
     assert (child.call(print, "Not a reply"), child.call(os.getpid)) == (None, first)
     with pytest.raises(WorkerDied, match="status 3"):
         child.call(os._exit, 3)

@@ -18,7 +18,7 @@ def check_nights(spark, target, format):
             [(key, files[at], at) for key, at in versions.items()], "id string, content binary, v int"
         )
         model = fitted(df, assembler(pages="each"), stage(maxOutputLength=tokens))
-        stats = sparkvlm.write(model, df, target, key="id", version="v", format=format, **settings)
+        stats = sparkvlm.write(model, df, target, key="id", format=format, **{"version": "v", **settings})
         table = spark.read.format(format or "parquet").load(target) if "/" in target else spark.table(target)
         rows = table.withColumn("seconds", F.col("sparkvlm_time").cast("double")).orderBy("id", "page").collect()
         return stats, rows
@@ -36,8 +36,11 @@ def check_nights(spark, target, format):
     assert rows[0].answer[0].result == one(tiny("qwen2vl"), sparkvlm.Request(None, files[2:3]), max_new_tokens=2).text
     assert rows[0].seconds > first[0].seconds
 
-    stats, rows = night({"a": 2, "b": 1}, tokens=5, redo=["timeout", "id = 'b' AND finish_reason = 'length'"])
+    stats, rows = night(
+        {"a": 2, "b": 1}, tokens=5, version=None, redo=["timeout", "id = 'b' AND finish_reason = 'length'"]
+    )
     assert (stats.rows, lengths(rows)) == (1, [("a", 2), ("b", 5), ("doc", 2), ("doc", 2)])
+    assert rows[1].sparkvlm_version == "1"
     assert rows[1].sparkvlm_run.endswith(f" amends {rows[0].sparkvlm_run}")
     with pytest.raises(ValueError, match="in their settings"):
         night({"a": 2}, tokens=5, resume=True)

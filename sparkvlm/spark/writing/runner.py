@@ -101,7 +101,9 @@ class SparkRunner:
                 output, redo_doubled = self._output()[1], int(not self._target.holds_plain_files())
 
                 def with_reasons(keys: DataFrame) -> DataFrame:
-                    return self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
+                    found = self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
+                    # A run without versions must not take a row's away, or it would count as current for good.
+                    return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version"))
 
             self._staged = work_list.stage(self._work.input, self._work.key, with_reasons, self._keep)
             yield WorkList(self._staged.total, self._staged.pending, self._newest or 0)

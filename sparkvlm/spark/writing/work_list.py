@@ -130,7 +130,8 @@ def stage(
         staged, pending = checked(keys, keys), keys.where(F.col(REASON).isNotNull())
         if not staged.pending:
             return staged
-        rows = keep("pending", _positioned(source.rows(pending).join(pending.select(KEY, REASON), KEY)))
+        rows = source.rows(pending).drop(KEY_VERSION).join(pending.select(KEY, KEY_VERSION, REASON), KEY)
+        rows = keep("pending", _positioned(rows))
         if counted(rows) == (staged.pending, 0, staged.pending):
             return Staged(staged.keys, rows, staged.total, staged.pending)
         # The input changed between the two readings. One reading cannot disagree with itself.
