@@ -33,7 +33,7 @@ def spark(tmp_path_factory):
     settings = {
         "spark.task.cpus": 1,
         "spark.sql.shuffle.partitions": 2,
-        # Compiling each small query took a quarter of a job's time. The scenarios and the command still do it.
+        # Compiling each small query took a quarter of a job's time. The command and most scenarios still do it.
         "spark.sql.codegen.wholeStage": "false",
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.ui.enabled": "false",

@@ -12,9 +12,10 @@ from sparkvlm.core.options import Loading, Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs import columns
+from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.table import Table
-from sparkvlm.jobs.plan import PAGE, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import RowAdapter
 
 _ACCESS = ("allowed_roots", "allowed_hosts")

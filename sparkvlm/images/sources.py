@@ -20,6 +20,7 @@ from sparkvlm.images import formats, web
 from sparkvlm.images.limits import Limits
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+_STORE = re.compile(r"(s3[an]?|gc?s|abfss?|hdfs|viewfs)://", re.IGNORECASE)
 _WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 
 
@@ -47,11 +48,15 @@ def origin_of(reference: str) -> str:
         return "(inline image)"
     if not is_uri(stripped := reference.strip()):
         return reference[:4096]
-    if _WEB.match(stripped):
-        return web.redact(stripped)[:4096]
-    # `#` and `?` are ordinary in an object's key. What is cut is a query of options, which may hold a secret.
-    name = object_name(stripped)
-    return (name if name.lower().endswith(formats.EXTENSIONS) else re.sub(r"(?s)\?[\w.-]+=.*", "", name))[:4096]
+    return (without_secret(object_name(stripped)) if _STORE.match(stripped) else web.redact(stripped))[:4096]
+
+
+def without_secret(name: str) -> str:
+    """`#` and `?` are ordinary in a key or a file's name. They end it only where a query seems to follow."""
+    head = re.split("[?#]", name)[0]
+    tail = name.removeprefix(head).lower()
+    goes_on = tail.endswith(formats.EXTENSIONS) and not ("&" in tail and "=" in tail)
+    return head if not goes_on and ("=" in tail or head.lower().endswith(formats.EXTENSIONS)) else name
 
 
 def object_name(uri: str) -> str:

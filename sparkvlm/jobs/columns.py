@@ -16,6 +16,7 @@ from sparkvlm.questions.schemas import SparkType, typed
 STAMP, VERSION, TIME, STATE = "sparkvlm_run", "sparkvlm_version", "sparkvlm_time", "sparkvlm_state"
 BOOKKEEPING = {STAMP: "string", VERSION: "string", TIME: "timestamp", STATE: "string"}
 DONE, RETRY = "done", "retry"
+PAGE = "page"  # in the command's output
 
 _SCORES = {"type": "map", "keyType": "string", "valueType": "double", "valueContainsNull": True}
 _READERS = {
@@ -25,7 +26,7 @@ _READERS = {
     "scores": lambda result: result.scores,
 }
 # The names that the command's output keeps for itself.
-RESERVED = frozenset({"row_id", "path", "page", *_READERS, *BOOKKEEPING})
+RESERVED = frozenset({"row_id", "path", PAGE, *_READERS, *BOOKKEEPING})
 
 
 @dataclass(frozen=True)

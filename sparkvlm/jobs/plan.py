@@ -14,14 +14,12 @@ from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
-from sparkvlm.jobs.columns import BOOKKEEPING, STATE
+from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.migration import migrate_keys
 from sparkvlm.jobs.rows import RowAdapter
 from sparkvlm.jobs.stamp import Checkpoint, Stamp
 from sparkvlm.jobs.steps import Job
-
-PAGE = "page"
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Plan:
         prompts = [self.given.get(name) for name, item in declared.items() if item.stamp == "prompt"]
         checkpoint = Checkpoint(bundle.manifest, self.spec.source.revision)
         return Job(
-            Stamp([checkpoint], prompts, [settings, self.table.columns, self.choices_column]),
+            Stamp([checkpoint], prompts, [settings, self.table.columns, self.choices_column], self.table.sources),
             resume=not self.overwrite,
             overwrite=self.overwrite,
             prune=self.prune,

@@ -26,10 +26,13 @@ RANKED = """
 # and with `_job_last_version`, the one that the output has.
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
 NEW, CHANGED, AGAIN = "new", "changed", "again"
+UNSEEN = " (file not seen)"  # ends a version of which only the beginning is known, which is all that is compared
 REASONS = f"""
     SELECT i.*, o._job_version AS _job_last_version, CASE
         WHEN o._job_key IS NULL THEN '{NEW}'
         WHEN o.again = 1 THEN '{AGAIN}'
+        WHEN i._job_version LIKE '%{UNSEEN}' THEN CASE
+            WHEN INSTR(o._job_version, REPLACE(i._job_version, '{UNSEEN}', '')) <> 1 THEN '{CHANGED}' END
         WHEN o._job_version <> i._job_version THEN '{CHANGED}'
         END AS _job_reason
     FROM {{input}} i LEFT JOIN (

@@ -39,12 +39,13 @@ class Stamp:
     checkpoints: Sequence[Checkpoint]
     prompts: object
     settings: object  # those that were set, so that a new option changes no stamp
+    input: object = None  # which columns the command reads
 
     def __str__(self) -> str:
         model = _hash([item.manifest.content for item in self.checkpoints])
         return (
             f"v{FORMAT_VERSION} model={model} prompt={_hash(self.prompts)} settings={_hash(self.settings)} "
-            f"checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
+            f"input={_hash(self.input)} checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
         )
 
     def for_output(self, found: Iterable[str | None], name: str, amending: bool) -> str:
@@ -56,10 +57,11 @@ class Stamp:
             stamps = text.split(_AMENDS)
             if any(stamp.partition(" ")[0] not in ("v1", f"v{FORMAT_VERSION}") for stamp in stamps):
                 raise ValueError(f"{name} was not written by this release of sparkvlm. Upgrade, or write elsewhere.")
-            if not all(changes := [self._changes(stamp, name) for stamp in stamps]):
-                continue
-            if amending:
+            changes = [self._changes(stamp, name) for stamp in stamps]
+            if amending and changes[-1]:
                 return f"{self}{_AMENDS}{stamps[-1]}"
+            if not all(changes):
+                continue
             raise ValueError(
                 f"{name} holds results that differ from this run in their {' and '.join(changes[-1])}, and the two "
                 "will not be mixed. Restore what changed, say which rows to redo, or write elsewhere."
@@ -68,8 +70,8 @@ class Stamp:
 
     def _changes(self, stamp: str, name: str) -> list[str]:
         found = dict(part.split("=", 1) for part in stamp.split()[1:])
-        hashes = {"prompt": _hash(self.prompts), "settings": _hash(self.settings)}
-        changes = [part for part, value in hashes.items() if found[part] != value]
+        hashes = {"prompt": _hash(self.prompts), "settings": _hash(self.settings), "input": _hash(self.input)}
+        changes = [part for part, value in hashes.items() if found.get(part, value) != value]
         return changes if self._same_model(found, name) else ["model", *changes]
 
     def _same_model(self, found: dict[str, str], name: str) -> bool:

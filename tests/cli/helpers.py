@@ -1,8 +1,10 @@
 import json
 import subprocess
 import sys
+import types
 
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 
 import sparkvlm
@@ -13,8 +15,13 @@ MODEL = ["--model", checkpoint("qwen2vl"), "--precision", "fp32"]
 SHORT = [*MODEL, "--max-new-tokens", 6]
 
 
-def invoke(*args, ok=True):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+def invoke(*args, ok=True, child=False):
+    """Without `child`, the in-process runner's worker runs in this process, which spares it seconds of imports."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not child:
+            inline = types.SimpleNamespace(call=lambda function, *given: function(*given), close=lambda: None)
+            patch.setattr("sparkvlm.jobs.local.runner.ChildProcess", lambda: inline)
+        result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
     assert (result.exit_code == 0) == ok, result.output
     return result.output
 

@@ -1,10 +1,13 @@
 """The command on inputs that change."""
 
 import os
+import shutil
 
 import pandas as pd
 import pytest
 
+from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.images.sources import origin_of
 from tests.cli.helpers import MODEL, SHORT, answer, invoke, lines, written
 from tests.spark.helpers import images
 from tests.support import kill_client, object_store, serving
@@ -94,7 +97,7 @@ def test_a_row_that_kills_the_in_process_worker(tmp_path):
     with serving(respond) as (url, _):
         (tmp_path / "a.csv").write_text("url\n" + "".join(f"{url}/{at}\n" for at in range(3)))
         flags = ["run", tmp_path / "a.csv", *SHORT, "--no-spark", "--allow-host", "127.0.0.1", "-o", tmp_path / "out"]
-        assert "worker_died: 1" in invoke(*flags)
+        assert "worker_died: 1" in invoke(*flags, child=True)
         assert [row["answer"] for row in written(tmp_path / "out")] == [answer(files[0]), None, answer(files[2])]
         deadly.clear()
         assert "0 row(s) in" in invoke(*flags, "--resume")
@@ -116,3 +119,68 @@ def test_nothing_is_pruned_on_an_incomplete_listing(tmp_path, monkeypatch):
     flags = ["run", tmp_path / "in", *SHORT, "--no-spark", "-o", tmp_path / "out"]
     assert "closed (Permission denied)" in invoke(*flags, "--prune", ok=False)
     assert "'cutoff' is no kind of error" in invoke(*flags, "--redo", "cutoff", ok=False)
+    monkeypatch.undo()
+    (tmp_path / "in" / "share").symlink_to(tmp_path / "unmounted")
+    assert "share (a link that leads nowhere)" in invoke(*flags, "--prune", ok=False)
+    (tmp_path / "in" / "closed" / "b.png").write_bytes(images(1)[0])
+    assert "share (it cannot be read)" in invoke("run", tmp_path / "in/*/*.png", *flags[2:], "--prune", ok=False)
+
+
+@pytest.mark.only_on(4)
+def test_an_answer_stays_while_its_file_cannot_be_seen(mode, tmp_path):
+    for name in "in", "photos":
+        (tmp_path / name).mkdir()
+    for at, data in enumerate(images(2)):
+        (tmp_path / "photos" / f"{at}.png").write_bytes(data)
+    flags = ["run", tmp_path / "in" / "t.parquet", *SHORT, "-o", tmp_path / "out", "--resume"]
+    for names, more in ("01", ["--allow-root", tmp_path / "photos", "--no-spark"]), ("02", mode):
+        pd.DataFrame({"path": [str(tmp_path / "photos" / f"{name}.png") for name in names]}).to_parquet(flags[1])
+        invoke(*flags, *more)
+    assert [row["answer"] or row["error_kind"] for row in written(tmp_path / "out")] == [
+        answer(images(1)[0]),
+        "not_allowed",
+    ]
+
+
+def test_the_original_settings_resume_after_every_row_was_redone_twice(tmp_path, monkeypatch):
+    (tmp_path / "a.png").write_bytes(images(1)[0])
+    flags = ["run", tmp_path / "a.png", *MODEL, "--no-spark", "-o", tmp_path / "out"]
+    invoke(*flags, "--max-new-tokens", 4)
+    for _ in range(2):
+        assert "1 row(s) in" in invoke(*flags, "--redo", "cut_off", "--max-new-tokens", 6)
+    assert "0 row(s) in" in invoke(*flags, "--resume", "--max-new-tokens", 4)
+
+
+def test_other_columns_of_the_input_are_another_job(tmp_path):
+    pd.DataFrame({"front": images(1), "back": images(2)[1:], "q1": ["A?"], "q2": ["B?"]}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    flags = ["run", tmp_path / "t.parquet", *SHORT, "--no-spark", "-o", tmp_path / "out", "--resume"]
+    invoke(*flags, "--image-col", "front", "--prompt-col", "q1")
+    for image, prompt in ("back", "q1"), ("front", "q2"):
+        assert "in their input," in invoke(*flags, "--image-col", image, "--prompt-col", prompt, ok=False)
+
+
+def test_a_read_only_cache(tmp_path, monkeypatch):
+    answer(data := images(1)[0])  # which fills it
+    (tmp_path / "a.png").write_bytes(data)
+    cache, access = (
+        shutil.copytree(cache_folder(), tmp_path / "cache", ignore=shutil.ignore_patterns("jobs")),
+        os.access,
+    )
+    monkeypatch.setenv("SPARKVLM_CACHE", str(cache))
+    monkeypatch.setattr(os, "access", lambda path, mode: path != cache and access(path, mode))  # even for root
+    invoke("run", tmp_path / "a.png", *SHORT, "--no-spark", "-o", tmp_path / "out")
+    assert not (cache / "jobs").exists()
+
+
+def test_no_signed_query_is_shown(tmp_path):
+    links = [
+        "s3://b/a.jpg?X-Amz-Signature=SECRET&response-content-disposition=filename%3Da.jpg",
+        *("gs://b/a.jpg#token=SECRET", "s3://b/a.jpg?SECRET", "s3://key:SECRET@b/a.jpg", "ftp://h/a?SECRET"),
+        "//cdn.example.com/a?sig=SECRET",
+    ]
+    pd.DataFrame({"content": images(6), "url": links}).to_parquet(tmp_path / "t.parquet")
+    said = invoke("run", tmp_path / "t.parquet", *SHORT, "--no-spark", "-o", tmp_path / "out.csv")
+    assert "SECRET" not in said + (tmp_path / "out.csv").read_text(encoding="utf-8")
+    assert not any("SECRET" in origin_of(link) for link in links[:5])

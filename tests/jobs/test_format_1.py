@@ -95,6 +95,25 @@ def test_only_ambiguous_ids_are_redone(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("paths", [True, False])
+def test_an_old_row_never_takes_another_files_id(paths, tmp_path):
+    """The old release answered two days' files under the same ids. Then the first day's went."""
+    out, files = copied("nested_in_process", tmp_path), images(2)
+    (old,) = out.glob("*/*.parquet")
+    row = pq.ParquetFile(old).read().slice(0, 1)
+    assert row["row_id"].to_pylist() == ["0.parquet:0"]
+    days = [row.set_column(1, "path", pa.array([day if paths else None], pa.string())) for day in ("mon", "tue")]
+    pq.write_table(pa.concat_tables(days), old)
+    (tmp_path / "t" / "day2").mkdir(parents=True)
+    pq.write_table(
+        pa.table({"content": files[1:], **({"path": ["tue"]} if paths else {})}), tmp_path / "t/day2/0.parquet"
+    )
+    invoke("run", tmp_path / "t", *jobs.FLAGS, "--no-spark", "-o", out, "--prune")
+    assert ages(written(out), lambda row: (row["row_id"], row["path"])) == [
+        (("day2/0.parquet:0", "tue" if paths else None), "old" if paths else "new", None)
+    ]
+
+
 def test_cut_object_keys_are_migrated(tmp_path):
     out = copied("objects_in_process", tmp_path)
     with object_store(jobs.objects(True)) as options:

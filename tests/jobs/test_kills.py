@@ -11,12 +11,11 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import sparkvlm
-from sparkvlm.core.process import ChildProcess
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.local.sink import LocalScratch, LocalSink
 from sparkvlm.spark.files import HadoopFiles
 from sparkvlm.spark.writing.scratch import FolderScratch
-from sparkvlm.spark.writing.sinks import Target
+from sparkvlm.spark.writing.target import Target
 from tests.cli.helpers import MODEL, invoke, written
 from tests.support import encoded, one, picture, tiny
 
@@ -77,9 +76,7 @@ def found(folder):
 
 def check_nights(nights, last_mode):
     """A night is its files, whether to prune, the step's size, how many changes it lives for, and its mode."""
-    with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
-        # The real worker, in this process: starting a child for each run would allow few examples.
-        patch.setattr(ChildProcess, "call", lambda _, function, *arguments: function(*arguments))
+    with tempfile.TemporaryDirectory() as name:
         folder, on_disk = Path(name), {}
         flags = ["run", folder / "list.csv", *MODEL, "--max-new-tokens", 2, "-o", folder / "out", "--resume"]
         for files, prune, size, life, mode in [*nights, (nights[-1][0], True, 9, 10**6, last_mode)]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import glob
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from sparkvlm.images import formats, sources, web
 from sparkvlm.jobs.columns import VERSION
@@ -19,7 +21,7 @@ def local_table(pattern: str) -> Table:
     if not tops:
         raise ValueError(f"{pattern} is not a folder or a file, and as a glob it matches nothing. Check the path.")
     skipped: list[str] = []
-    unlisted: list[str] = []
+    unlisted = [] if os.path.exists(pattern) else _closed_to(os.path.expanduser(pattern))
     files = dict.fromkeys(path for top in tops for path in _walk(os.path.abspath(top), set(), skipped, unlisted))
     paths = []
     for path in files:
@@ -77,8 +79,22 @@ def _migration(uris: list[str]) -> KeyMigration:
     return key
 
 
+def _closed_to(pattern: str) -> list[str]:
+    """The folders that a glob passes over in silence."""
+    parents = (
+        glob.glob(str(parent), recursive=True) for parent in Path(pattern).parents if glob.has_magic(str(parent))
+    )
+    return [
+        f"{path} (it cannot be read)"
+        for path in dict.fromkeys(itertools.chain(*parents))
+        if not _named_as_image(path) and not os.path.isfile(path) and not os.access(path, os.R_OK | os.X_OK)
+    ]
+
+
 def _walk(path: str, above: set[str], skipped: list[str], unlisted: list[str]) -> Iterator[str]:
-    if not os.path.isdir(path):
+    if not os.path.exists(path) and not _named_as_image(path):  # perhaps to a share that is not mounted
+        unlisted.append(f"{path} (a link that leads nowhere)")
+    elif not os.path.isdir(path):
         yield path
     elif (real := os.path.realpath(path)) in above:
         skipped.append(f"{path} (a link to a folder above it)")

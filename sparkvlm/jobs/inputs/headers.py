@@ -13,8 +13,8 @@ PROMPT_NAMES = ("prompt", "question")
 
 def find(names: Sequence[str], chosen: str | None, usual: Iterable[str]) -> str | None:
     """Match without regard to case, spaces and punctuation."""
-    by_key = {_key(name): name for name in reversed(names)}
-    return next((by_key[key] for key in ([_key(chosen)] if chosen else usual) if key in by_key), None)
+    by_key = {plain(name): name for name in reversed(names)}
+    return next((by_key[key] for key in ([plain(chosen)] if chosen else usual) if key in by_key), None)
 
 
 def require(names: Sequence[str], chosen: str | None, usual: Iterable[str], flag: str) -> str:
@@ -40,5 +40,6 @@ def output_names(names: Iterable[str]) -> dict[str, str]:
     return mapping
 
 
-def _key(name: str) -> str:
+def plain(name: str) -> str:
+    """Less its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()

@@ -43,6 +43,7 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         ["row_id", "path", *others],
         len(rows),
         listed_splits(rows),
+        sources=[headers.plain(image), prompt and headers.plain(prompt)],
         roots=[str(path.absolute().parent)],
         has_documents=any_documents(row["path"] or "" for row in rows),
     )

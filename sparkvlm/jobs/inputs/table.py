@@ -35,6 +35,7 @@ class Table:
     columns: Sequence[str]  # those that are written out, all strings
     count: int
     splits: Sequence[Split]
+    sources: Sequence[str | None] = ()  # the input's columns of images and of prompts
     image_type: str = "string"  # or "binary", or "pixels" for Spark's image struct
     json_columns: Sequence[str] = ()  # those whose text is a JSON array
     roots: Sequence[str] = ()  # where the rows' paths may be read

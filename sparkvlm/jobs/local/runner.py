@@ -9,6 +9,7 @@ import pickle
 import shutil
 import socket
 import sqlite3
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -21,10 +22,10 @@ from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.jobs import queries, steps
 from sparkvlm.jobs.claim import Claim, JobError, digest
-from sparkvlm.jobs.columns import DONE, RETRY, STAMP, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.local.sink import LocalScratch, LocalSink
 from sparkvlm.jobs.local.worker import Worker
-from sparkvlm.jobs.plan import PAGE, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import Tally
 from sparkvlm.jobs.steps import Audit, Step, WorkList
 
@@ -48,7 +49,9 @@ class LocalRunner:
         self._scratch, self._sink = LocalScratch(Path(plan.parts)), LocalSink(Path(plan.parts), plan.schema)
         self.claim = Claim(self._scratch, self.name)
         # On a local disk, which the output may not be, and where the next run finds what a killed one left.
-        self._folder = cache_folder() / "jobs" / digest(f"{socket.gethostname()} {self.identity}")
+        name, cache = digest(f"{socket.gethostname()} {self.identity}"), cache_folder()
+        read_only = cache.exists() and not os.access(cache, os.W_OK)
+        self._folder = Path(tempfile.gettempdir()) / f"sparkvlm-{name}" if read_only else cache / "jobs" / name
         self._worker = Worker(
             *(self._folder / "work.db", bundle, plan.spec.engine, plan.spec.loading.device, plan.adapter),
             plan.reader if table.has_files else None,

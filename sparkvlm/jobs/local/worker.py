@@ -23,9 +23,8 @@ from sparkvlm.core.request import Request, failure
 from sparkvlm.images import pages
 from sparkvlm.images.picture import harmless_image
 from sparkvlm.images.reader import Reader
-from sparkvlm.jobs.columns import DONE, RETRY, STAMP, TIME, VERSION
+from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row
-from sparkvlm.jobs.plan import PAGE
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.jobs.steps import Step
 from sparkvlm.questions.cells import from_text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,9 +72,7 @@ def generate(
     options["choices"] = choices if row_choices is None else None
     if isinstance(prompt, str):
         options["prompt"], prompt = prompt, None
-    task, broadcasts, marked = _prepare(
-        SparkSession.active(), model, options, image is not None, row_choices is not None
-    )
+    task, broadcasts, marked = _prepare(SparkSession.active(), model, options, image, prompt, row_choices)
     work, fields = functools.partial(_from_columns, task, image is not None), task.adapter.fields
     call = remote_udf(work, task.returns, broadcasts, several_arguments=True)(
         F.lit(None).cast("binary") if image is None else A.column(image) if isinstance(image, str) else image,
@@ -90,7 +89,7 @@ def register(
 ) -> None:
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments."""
     images = ModelSpec(Source.resolve(model, options.get("revision")), Loading()).reads_images
-    task, broadcasts, _ = _prepare(spark, model, options, images, False)
+    task, broadcasts, _ = _prepare(spark, model, options, "image" if images else None, None, None)
     work = functools.partial(_from_sql, task, images)
     spark.udf.register(name, remote_udf(work, task.returns, broadcasts, several_arguments=True))
 
@@ -105,8 +104,10 @@ def call_of(kind: DataType) -> Call | None:
 
 
 def _prepare(
-    spark: SparkSession, model: str | os.PathLike[str], options: dict[str, Any], images: bool, row_choices: bool
+    spark: SparkSession, model: str | os.PathLike[str], options: dict[str, Any], image: Any, prompt: Any, choices: Any
 ) -> tuple[Task, list[Any], StructType]:
+    """The last three are the columns that were passed, or None."""
+    images, row_choices = image is not None, choices is not None
     source = Source.resolve(model, _Revision.taken_from(options).revision)
     spec, shipping = ModelSpec(source, Loading.taken_from(options)), Shipping.taken_from(options)
     # These paths come from a table, so none is read unless a root allows it.
@@ -118,12 +119,19 @@ def _prepare(
         deploy.warn_of_large_batches(spark)
     handle, broadcasts = deploy.deploy(spark, spec, shipping.model_shipping)
     call = Call(
-        Checkpoint(handle.shipment.manifest, spec.source.revision), *map(checked.stamped, ("prompt", "settings"))
+        Checkpoint(handle.shipment.manifest, spec.source.revision),
+        {**checked.stamped("prompt"), "column": _words(prompt)},
+        {**checked.stamped("settings"), "columns": [_words(image), _words(choices)]},
     )
     task, name = Task(handle, adapter), digest(repr(call))
     _calls[name], marked = call, task.returns
     marked["error"].metadata = {_CALL: name}
     return task, broadcasts, marked
+
+
+def _words(column: Any) -> list[str]:
+    """Of an expression, less what differs between Spark's releases or calls: quotes, and its variables' numbers."""
+    return re.findall(r"\w+", re.sub(r"^Column<|(?<=\b[xyz])_\d+|#\d+", "", str(column)).lower())
 
 
 def _from_columns(

@@ -17,9 +17,9 @@ from pyspark.sql.types import StructType
 
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs import steps
-from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.columns import PAGE, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
-from sparkvlm.jobs.plan import PAGE, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import start, task_slots
@@ -31,7 +31,7 @@ from sparkvlm.spark.udf.remote import remote_map, remote_udf
 from sparkvlm.spark.udf.worker import Task
 from sparkvlm.spark.writing.pipeline import spread_pages
 from sparkvlm.spark.writing.runner import SparkRunner, Work
-from sparkvlm.spark.writing.sinks import Target
+from sparkvlm.spark.writing.target import Target
 from sparkvlm.spark.writing.work_list import KEY_VERSION, as_cells, cells_of, key_of
 
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}

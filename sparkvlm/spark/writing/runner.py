@@ -20,7 +20,8 @@ from sparkvlm.jobs.steps import Audit, Step, WorkList
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import task_slots, temporary_view
 from sparkvlm.spark.writing import failures, work_list
-from sparkvlm.spark.writing.sinks import FILE, PRUNED, STALE, Sink, Target
+from sparkvlm.spark.writing.sinks import PRUNED, STALE, FileSink, MergeSink, Sink
+from sparkvlm.spark.writing.target import FILE, Target
 from sparkvlm.spark.writing.work_list import KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
 
 _ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
@@ -69,7 +70,7 @@ class SparkRunner:
         self._target.check_format()
         if (existing := self._target.read()) is None:
             if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
-                self._target.sink(self._schema, self._work.key, False)
+                self._target.prepare(self._schema, False)
             return ()
         if STAMP not in existing.columns:
             raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
@@ -109,7 +110,9 @@ class SparkRunner:
             yield WorkList(self._staged.total, self._staged.pending, self._newest or 0)
 
     def prepare(self, clear: bool) -> None:
-        self._sink = self._target.sink(self._schema, self._work.key, clear or self._unused)
+        self._target.prepare(self._schema, clear or self._unused)
+        kind = FileSink if self._target.holds_plain_files() else MergeSink
+        self._sink = kind(self._target, self._work.key, self._schema)
 
     def next_step(self, after: int, keys: int) -> Step:
         positions = self._staged.rows.select(POSITION).where(F.col(POSITION) > after).orderBy(POSITION).limit(keys)

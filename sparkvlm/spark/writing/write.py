@@ -15,7 +15,7 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.answering import Answering, work_of
 from sparkvlm.spark.writing.calls import ColumnAnswering, FunctionAnswering
 from sparkvlm.spark.writing.runner import SparkRunner
-from sparkvlm.spark.writing.sinks import Target
+from sparkvlm.spark.writing.target import Target
 
 
 def write(

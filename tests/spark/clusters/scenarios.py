@@ -54,6 +54,8 @@ from tests.support import (
 )
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
+# For scenarios of many small queries, where compiling them takes longer than running them.
+INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 OLD = pyspark.__version__.startswith("3.")
 
 
@@ -207,6 +209,7 @@ def connect(folder):
         port = probe.getsockname()[1]
     settings = {
         **QUIET,
+        **INTERPRETED,
         **conf("databricks.conf"),
         "spark.task.cpus": 1,
         "spark.executorEnv.SPARKVLM_CACHE": folder / "node",
@@ -252,7 +255,8 @@ def connect(folder):
     stats = sparkvlm.write(model, df, folder / "out", key="id", resume=True)
     assert (stats.skipped, stats.rows, stats.errors, stats.output_tokens) == (1, 2, 1, 6)
     assert texts(sorted(spark.read.parquet(str(folder / "out")).collect())) == wanted
-    for target in str(folder / "nightly"), "nightly":
+    targets = [str(folder / "nightly"), "nightly"]
+    for target in targets if os.environ.get("SPARKVLM_ALL_TESTS") else [targets[OLD]]:
         job = {"table_or_path": target, "key": "id", "version": "path"}
         sparkvlm.write(generated(), df, **job)
         changed = table(spark, files[1::-1]).withColumn("path", F.regexp_replace("path", "0", "0, changed"))
@@ -284,7 +288,7 @@ def jars(folder):
         "spark.databricks.delta.snapshotPartitions": 1,
         "spark.sql.warehouse.dir": folder / "warehouse",
     }
-    spark, files = sparkvlm.start(params={**QUIET, **settings}), images(2)
+    spark, files = sparkvlm.start(params={**QUIET, **INTERPRETED, **settings}), images(2)
     for at, data in enumerate(files):
         (folder / f"{at}.png").write_bytes(data)
     df = (

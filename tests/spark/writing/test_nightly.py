@@ -4,9 +4,11 @@ import pytest
 from pyspark.sql import functions as F
 
 import sparkvlm
+from sparkvlm import functions
+from sparkvlm.spark.writing.calls import ColumnAnswering
 from tests.spark.helpers import assembler, expected, fitted, generated, images, read, stage, table
 from tests.spark.nights import check_nights
-from tests.support import serving
+from tests.support import checkpoint, serving
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,10 @@ def test_the_column_function(spark, tmp_path):
     assert (stats.skipped, stats.errors_by_kind, stats.output_tokens) == (1, {"not_an_image": 1}, 6)
     with pytest.raises(ValueError, match="in their settings"):
         sparkvlm.write(generated(max_new_tokens=7), df, tmp_path / "flat", key=["id", "path"], resume=True)
+
+    asking = [functions.generate("content", F.lit(text), checkpoint("qwen2vl")) for text in ("A?", "A?", "B?")]
+    stamps = [str(ColumnAnswering([column], df).stamp(["id"])) for column in asking]
+    assert stamps[0] == stamps[1] != stamps[2]
 
     def twice(rows):
         return rows.withColumns({"said": generated(), "more": generated(choices=["a", "b"])})
