@@ -31,7 +31,9 @@ class SparkScratch(ABC):
         plain = df.toDF(*(f"_{at}" for at in range(len(df.columns))))
         void = [item.name for item in plain.schema if item.dataType.simpleString() == "void"]
         stored = plain.drop(*void)
-        self._save(name, stored.write.options(**_LAYOUT))
+        # Parquet skips by the pages of the column that is filtered, so beside images those must be short too.
+        images = any("binary" in item.dataType.simpleString() for item in stored.schema)
+        self._save(name, stored.write.options(**_LAYOUT).option("parquet.page.row.count.limit", 2 if images else 200))
         restored = self._load(name, stored)
         columns = [
             (F.lit(None) if place in void else F.col(place)).alias(item.name, metadata=item.metadata)
