@@ -40,8 +40,8 @@ class DenseBatch:
         self._layers = [np.empty(0)] * shape.layers  # each [2, rows, kv_heads, capacity, head_size]
 
     def reserve(self, count: int, capacity: int) -> list[int] | None:
-        # One entry more than asked: a row that sits a step out is fed a dummy token past its end.
-        capacity = (capacity // _CAPACITY_STEP + 1) * _CAPACITY_STEP
+        # More than asked: a short feed is padded to the step's widest, and so is a row that sits the step out.
+        capacity = ((capacity + SHORT_FEED) // _CAPACITY_STEP + 1) * _CAPACITY_STEP
         wanted = len(self._slots) + count
         if capacity > self._capacity or wanted > self._rows:
             longest = max([capacity, *(slot.capacity for slot in self._slots.values())])
