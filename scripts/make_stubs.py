@@ -8,7 +8,7 @@ from pathlib import Path
 import sparkvlm
 from sparkvlm import annotator, base, functions
 from sparkvlm.spark.stages.params import Setting
-from sparkvlm.spark.stages.stage import Stage
+from sparkvlm.spark.stages.stage import Persistent, Stage
 
 PACKAGE = Path(__file__).parent.parent / "sparkvlm"
 HEADER = """# Made by scripts/make_stubs.py. Do not edit.
@@ -52,26 +52,34 @@ def stages(module):
 
     for name in module.__all__:
         kind = getattr(module, name)
-        if not issubclass(kind, Stage):
+        if not issubclass(kind, Persistent):
             yield f"from {kind.__init__.__module__} import {name} as {name}"
             continue
         shared = [parent for parent in kind.__mro__[1:] if settings(parent)]
         for parent in (parent for parent in shared if parent not in written):
             written.add(parent)
             lines += [f"class _{parent.__name__}:", *accessors(settings(parent))]
-        parents = [f"_{parent.__name__}" for parent in shared] + ["Generator" if shared else "Stage"]
+        is_stage = issubclass(kind, Stage)
+        bases = ["Generator"] if shared else ["Stage"] if is_stage else ["Persistent", "Evaluator"]
+        abstract = (
+            "_transform(self, dataset: DataFrame) -> DataFrame"
+            if is_stage
+            else "_evaluate(self, dataset: DataFrame) -> float"
+        )
+        parents = [f"_{parent.__name__}" for parent in shared] + bases
         lines += [f"class {name}({', '.join(parents)}):", f'    """{kind.__doc__}"""']
         lines += [function("__init__", kind.__init__, "    "), *accessors(settings(kind))]
-        lines += [] if shared else ["    def _transform(self, dataset: DataFrame) -> DataFrame: ..."]
+        lines += [] if shared else [f"    def {abstract}: ..."]
         for method in (key for key, value in vars(kind).items() if isinstance(value, classmethod)):
             lines += ["    @classmethod", function(method, getattr(kind, method), "    ").replace("(", "(cls, ", 1)]
     yield "from sparkvlm.spark.stages.generator import Generator"
-    yield "from sparkvlm.spark.stages.stage import Stage"
+    yield "from sparkvlm.spark.stages.stage import Persistent, Stage"
+    yield "from pyspark.ml.evaluation import Evaluator"
     yield from ['_S = TypeVar("_S")', *lines]
 
 
 def root():
-    for name in sorted({*sparkvlm.__all__, *sparkvlm._SPARK_NAMES} - {"Model", "load", "version", "__version__"}):
+    for name in sorted({*sparkvlm.__all__, *sparkvlm._LAZY_NAMES} - {"Model", "load", "version", "__version__"}):
         yield f"from {getattr(sparkvlm, name).__module__} import {name} as {name}"
     yield from (f"from sparkvlm import {name} as {name}" for name in ("annotator", "base", "functions"))
     yield from ["__version__: str", function("version", sparkvlm.version), function("load", sparkvlm.load)]

@@ -16,6 +16,7 @@ from sparkvlm.jobs.stats import JobStats, TooManyErrors
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
+    from sparkvlm.jobs.evaluation import evaluate  # noqa: F401
     from sparkvlm.spark.notebook import display  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
     from sparkvlm.spark.writing.outcome import measure  # noqa: F401
@@ -34,8 +35,9 @@ __all__ = [
     "version",
 ]
 
-# These need pyspark, which is optional, so they are imported on first use.
-_SPARK_NAMES = {
+# These need pyspark, which is optional, or pyarrow, which is slow to load. So they are imported on first use.
+_LAZY_NAMES = {
+    "evaluate": "sparkvlm.jobs.evaluation",
     "start": "sparkvlm.spark.session",
     "display": "sparkvlm.spark.notebook",
     "write": "sparkvlm.spark.writing.write",
@@ -53,6 +55,6 @@ def version() -> str:
 def __getattr__(name: str) -> Any:
     if name in ("annotator", "base", "functions"):
         return import_module(f"sparkvlm.{name}")
-    if name not in _SPARK_NAMES:
+    if name not in _LAZY_NAMES:
         raise AttributeError(f"module 'sparkvlm' has no attribute {name!r}")
-    return getattr(import_module(_SPARK_NAMES[name]), name)
+    return getattr(import_module(_LAZY_NAMES[name]), name)

@@ -14,6 +14,7 @@ from sparkvlm.core.errors import CheckpointError as CheckpointError
 from sparkvlm.core.errors import RowError as RowError
 from sparkvlm.core.request import Request as Request
 from sparkvlm.core.request import Result as Result
+from sparkvlm.jobs.evaluation import evaluate as evaluate
 from sparkvlm.jobs.stats import JobStats as JobStats
 from sparkvlm.jobs.stats import TooManyErrors as TooManyErrors
 from sparkvlm.spark.notebook import display as display
@@ -65,9 +66,13 @@ class Model:
         stop_token_ids: Sequence[int] = ...,
         stop_strings: Sequence[str] = ...,
         num_beams: int = ...,
+        on_loop: str = ...,
         multibyte: bool = ...,
-        choices: Sequence[str] | None = ...,
+        choices: Sequence[str] | Mapping[str, str] | None = ...,
+        multi_label: bool = ...,
         output_schema: Any = ...,
+        schema_mode: str = ...,
+        date_order: str | None = ...,
         output_regex: str | None = ...,
         questions: Mapping[str, Any] = ...,
         image_detail: str = ...,
@@ -115,9 +120,13 @@ class Model:
         stop_token_ids: Sequence[int] = ...,
         stop_strings: Sequence[str] = ...,
         num_beams: int = ...,
+        on_loop: str = ...,
         multibyte: bool = ...,
-        choices: Sequence[str] | None = ...,
+        choices: Sequence[str] | Mapping[str, str] | None = ...,
+        multi_label: bool = ...,
         output_schema: Any = ...,
+        schema_mode: str = ...,
+        date_order: str | None = ...,
         output_regex: str | None = ...,
         questions: Mapping[str, Any] = ...,
         image_detail: str = ...,

@@ -7,5 +7,13 @@ from sparkvlm.spark.stages.annotators import (
     Qwen2VLTransformer,
     SmolVLMTransformer,
 )
+from sparkvlm.spark.stages.evaluator import AnswerEvaluator
 
-__all__ = ["EvaByteTransformer", "GPT2Transformer", "Phi3Vision", "Qwen2VLTransformer", "SmolVLMTransformer"]
+__all__ = [
+    "AnswerEvaluator",
+    "EvaByteTransformer",
+    "GPT2Transformer",
+    "Phi3Vision",
+    "Qwen2VLTransformer",
+    "SmolVLMTransformer",
+]

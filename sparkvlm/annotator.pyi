@@ -1,11 +1,43 @@
 # Made by scripts/make_stubs.py. Do not edit.
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
+
+from pyspark.ml.evaluation import Evaluator
+from pyspark.sql import DataFrame
 
 from sparkvlm.spark.stages.generator import Generator
 from sparkvlm.spark.stages.params import Setting
+from sparkvlm.spark.stages.stage import Persistent
 
 _S = TypeVar("_S")
+
+class AnswerEvaluator(Persistent, Evaluator):
+    """The share of labelled rows that are answered right, compared as `sparkvlm.evaluate` compares them."""
+    def __init__(
+        self,
+        *,
+        dateOrder: Any | None = ...,
+        field: str | None = ...,
+        labelCol: str | None = ...,
+        predictionCol: str | None = ...,
+    ) -> None: ...
+    predictionCol: Setting
+    def getPredictionCol(self) -> Any: ...
+    def setPredictionCol(self: _S, value: str | None) -> _S:
+        """An annotator's outputCol, a question's name, or any column of answers"""
+    labelCol: Setting
+    def getLabelCol(self) -> Any: ...
+    def setLabelCol(self: _S, value: str | None) -> _S:
+        """The column of right answers; rows where it is null are left out"""
+    field: Setting
+    def getField(self) -> Any: ...
+    def setField(self: _S, value: str | None) -> _S:
+        """The one field of a schema that the labels are for; otherwise they are structs"""
+    dateOrder: Setting
+    def getDateOrder(self) -> Any: ...
+    def setDateOrder(self: _S, value: Any | None) -> _S:
+        """How to read a date such as 03/04/18"""
+    def _evaluate(self, dataset: DataFrame) -> float: ...
 
 class _VisionGenerator:
     doResize: Setting
@@ -150,14 +182,30 @@ class _GenerationParams:
     def getBeamSize(self) -> Any: ...
     def setBeamSize(self: _S, value: int | None) -> _S:
         """Beams to search; 1 is no search"""
+    onLoop: Setting
+    def getOnLoop(self) -> Any: ...
+    def setOnLoop(self: _S, value: Any | None) -> _S:
+        """Whether an answer that loops is stopped early"""
     choices: Setting
     def getChoices(self) -> Any: ...
-    def setChoices(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
-        """The answer is one of these"""
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """The answer is every choice that applies, perhaps none"""
     outputSchema: Setting
     def getOutputSchema(self) -> Any: ...
     def setOutputSchema(self: _S, value: Any | None) -> _S:
         """A JSON Schema, DDL string, StructType or Pydantic model"""
+    schemaMode: Setting
+    def getSchemaMode(self) -> Any: ...
+    def setSchemaMode(self: _S, value: Any | None) -> _S:
+        """Ask for a schema field by field, or as one JSON object"""
+    dateOrder: Setting
+    def getDateOrder(self) -> Any: ...
+    def setDateOrder(self: _S, value: Any | None) -> _S:
+        """How to read a date such as 03/04/18"""
     outputRegex: Setting
     def getOutputRegex(self) -> Any: ...
     def setOutputRegex(self: _S, value: str | None) -> _S:
@@ -210,8 +258,9 @@ class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
         *,
         batchSize: int | None = ...,
         beamSize: int | None = ...,
-        choices: str | Sequence[str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
         choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
         device: Any | None = ...,
         doNormalize: bool | None = ...,
         doRescale: bool | None = ...,
@@ -234,10 +283,12 @@ class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
         maxPromptChars: int | None = ...,
         minOutputLength: int | None = ...,
         modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
         multibyte: bool | None = ...,
         noRepeatNgramSize: int | None = ...,
         numPartitions: int | None = ...,
         onError: Any | None = ...,
+        onLoop: Any | None = ...,
         outputCol: str | None = ...,
         outputImageCol: str | None = ...,
         outputRegex: str | None = ...,
@@ -251,6 +302,7 @@ class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
         resample: int | None = ...,
         rescaleFactor: float | None = ...,
         reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
         size: int | None = ...,
         stopStrings: str | Sequence[str] | None = ...,
         stopTokenIds: Sequence[int] | None = ...,
@@ -285,8 +337,9 @@ class GPT2Transformer(_GenerationParams, Generator):
         *,
         batchSize: int | None = ...,
         beamSize: int | None = ...,
-        choices: str | Sequence[str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
         choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
         device: Any | None = ...,
         doSample: bool | None = ...,
         engine: Any | None = ...,
@@ -299,9 +352,11 @@ class GPT2Transformer(_GenerationParams, Generator):
         maxPromptChars: int | None = ...,
         minOutputLength: int | None = ...,
         modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
         noRepeatNgramSize: int | None = ...,
         numPartitions: int | None = ...,
         onError: Any | None = ...,
+        onLoop: Any | None = ...,
         outputCol: str | None = ...,
         outputRegex: str | None = ...,
         outputSchema: Any | None = ...,
@@ -312,6 +367,7 @@ class GPT2Transformer(_GenerationParams, Generator):
         randomSeed: int | None = ...,
         repetitionPenalty: float | None = ...,
         reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
         stopStrings: str | Sequence[str] | None = ...,
         stopTokenIds: Sequence[int] | None = ...,
         systemPrompt: str | None = ...,
@@ -341,8 +397,9 @@ class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
         *,
         batchSize: int | None = ...,
         beamSize: int | None = ...,
-        choices: str | Sequence[str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
         choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
         device: Any | None = ...,
         doNormalize: bool | None = ...,
         doRescale: bool | None = ...,
@@ -364,10 +421,12 @@ class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
         maxPromptChars: int | None = ...,
         minOutputLength: int | None = ...,
         modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
         noRepeatNgramSize: int | None = ...,
         numCrops: int | None = ...,
         numPartitions: int | None = ...,
         onError: Any | None = ...,
+        onLoop: Any | None = ...,
         outputCol: str | None = ...,
         outputRegex: str | None = ...,
         outputSchema: Any | None = ...,
@@ -380,6 +439,7 @@ class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
         resample: int | None = ...,
         rescaleFactor: float | None = ...,
         reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
         size: int | None = ...,
         stopStrings: str | Sequence[str] | None = ...,
         stopTokenIds: Sequence[int] | None = ...,
@@ -401,8 +461,9 @@ class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
         *,
         batchSize: int | None = ...,
         beamSize: int | None = ...,
-        choices: str | Sequence[str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
         choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
         device: Any | None = ...,
         doNormalize: bool | None = ...,
         doRescale: bool | None = ...,
@@ -428,9 +489,11 @@ class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
         minPixelValue: int | None = ...,
         minPixels: int | None = ...,
         modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
         noRepeatNgramSize: int | None = ...,
         numPartitions: int | None = ...,
         onError: Any | None = ...,
+        onLoop: Any | None = ...,
         outputCol: str | None = ...,
         outputRegex: str | None = ...,
         outputSchema: Any | None = ...,
@@ -443,6 +506,7 @@ class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
         resample: int | None = ...,
         rescaleFactor: float | None = ...,
         reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
         size: int | None = ...,
         stopStrings: str | Sequence[str] | None = ...,
         stopTokenIds: Sequence[int] | None = ...,
@@ -476,8 +540,9 @@ class SmolVLMTransformer(_VisionGenerator, _GenerationParams, Generator):
         *,
         batchSize: int | None = ...,
         beamSize: int | None = ...,
-        choices: str | Sequence[str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
         choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
         device: Any | None = ...,
         doImageSplitting: bool | None = ...,
         doNormalize: bool | None = ...,
@@ -502,10 +567,12 @@ class SmolVLMTransformer(_VisionGenerator, _GenerationParams, Generator):
         maxPromptChars: int | None = ...,
         minOutputLength: int | None = ...,
         modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
         noRepeatNgramSize: int | None = ...,
         numPartitions: int | None = ...,
         numVisionTokens: int | None = ...,
         onError: Any | None = ...,
+        onLoop: Any | None = ...,
         outputCol: str | None = ...,
         outputRegex: str | None = ...,
         outputSchema: Any | None = ...,
@@ -519,6 +586,7 @@ class SmolVLMTransformer(_VisionGenerator, _GenerationParams, Generator):
         resample: int | None = ...,
         rescaleFactor: float | None = ...,
         reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
         size: int | None = ...,
         stopStrings: str | Sequence[str] | None = ...,
         stopTokenIds: Sequence[int] | None = ...,

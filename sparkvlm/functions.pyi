@@ -10,7 +10,7 @@ def generate(
     prompt: Column | str | None = ...,
     model: str | os.PathLike[str] = ...,
     *,
-    choices: Sequence[str] | Column | None = ...,
+    choices: Sequence[str] | Mapping[str, str] | Column | None = ...,
     system_prompt: str | None = ...,
     prompt_format: str = ...,
     max_prompt_chars: int = ...,
@@ -30,8 +30,12 @@ def generate(
     stop_token_ids: Sequence[int] = ...,
     stop_strings: Sequence[str] = ...,
     num_beams: int = ...,
+    on_loop: str = ...,
     multibyte: bool = ...,
+    multi_label: bool = ...,
     output_schema: Any = ...,
+    schema_mode: str = ...,
+    date_order: str | None = ...,
     output_regex: str | None = ...,
     questions: Mapping[str, Any] = ...,
     image_detail: str = ...,
@@ -63,7 +67,8 @@ def generate(
     """Answer for each row, as a struct with `answer`, `error` and any typed columns.
 
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
-    {fields} are filled from columns, or a column of questions. `choices` is a list or an array column."""
+    {fields} are filled from columns, or a column of questions. `choices` is a list, a dict of descriptions,
+    or an array column."""
 
 def register(
     spark: SparkSession,
@@ -90,9 +95,13 @@ def register(
     stop_token_ids: Sequence[int] = ...,
     stop_strings: Sequence[str] = ...,
     num_beams: int = ...,
+    on_loop: str = ...,
     multibyte: bool = ...,
-    choices: Sequence[str] | None = ...,
+    choices: Sequence[str] | Mapping[str, str] | None = ...,
+    multi_label: bool = ...,
     output_schema: Any = ...,
+    schema_mode: str = ...,
+    date_order: str | None = ...,
     output_regex: str | None = ...,
     questions: Mapping[str, Any] = ...,
     image_detail: str = ...,

@@ -104,6 +104,12 @@ def one(model, request, **options):
     return result
 
 
+def own_words(model, question, image, answers):
+    """Each answer's probability after exactly that question, which `{choices}` filled with nothing leaves as it is."""
+    request = sparkvlm.Request(None, [image] if image else [], values={"question": question, "choices": ""})
+    return one(model, request, prompt="{question}{choices}", choices=answers).scores
+
+
 def picture(seed=0, size=(60, 40)):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)).resize(size)
 

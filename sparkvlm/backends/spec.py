@@ -10,6 +10,7 @@ from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading, Options
 from sparkvlm.models.family import VisionFamily
+from sparkvlm.questions.question import NO_LABELS
 from sparkvlm.runtimes.processor import has_fast_int8
 
 _ENGINE_OF = {"cuda": "onnx", "gpu": "openvino"}
@@ -36,6 +37,8 @@ class ModelSpec:
     def check(self, options: Options, row_choices: bool) -> None:
         if row_choices and (problem := options.choices_conflict()):
             raise ValueError(problem)
+        if options.multi_label and not (row_choices or options.choices):
+            raise ValueError(NO_LABELS)
         check_options(self.source.family(), options)
 
     def bundle(self, fast_int8: Callable[[], bool] = has_fast_int8) -> Bundle:

@@ -8,6 +8,7 @@ import click
 
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
+from sparkvlm.cli.evaluate import evaluate
 from sparkvlm.cli.report import report
 from sparkvlm.cli.run import run
 from sparkvlm.core.errors import WorkerDied
@@ -28,7 +29,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[run, convert, report, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[run, convert, report, evaluate, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")
 def main() -> None:

@@ -23,6 +23,16 @@ def _text_or_file(value: str) -> str:
     return Path(value).read_text(encoding="utf-8-sig") if os.path.isfile(value) else value
 
 
+def _choices(value: str) -> Any:
+    text = _text_or_file(value) if value.lower().endswith(".json") else value
+    if text is not value or "".join(text.split()).startswith('{"'):
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"--choices is not valid JSON: {error}.") from None
+    return listed(text)
+
+
 def _questions(value: str) -> Any:
     try:
         return json.loads(_text_or_file(value))
@@ -32,7 +42,10 @@ def _questions(value: str) -> Any:
 
 # The options that are no plain value on a command line: how each is written there, and how that is read.
 _WRITTEN: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "choices": ("The answer is one of these: cat,dog,bird. Use | if a choice has a comma", listed),
+    "choices": (
+        "The answer is one of these: cat,dog or cat|dog; or JSON, or a .json file, with descriptions",
+        _choices,
+    ),
     "output_schema": ("DDL such as 'total DOUBLE, date STRING', a JSON Schema, or a file with one", _text_or_file),
     "questions": ("JSON, or a file with it: names to prompts, each giving a column", _questions),
 }
@@ -51,6 +64,7 @@ def _flag(item: Option) -> click.Option:
     return click.Option(
         [*item.flags, item.name],
         type=click.Choice(list(item.choices)) if item.choices else _TYPES.get(item.kind, str),
+        **({"is_flag": True} if item.kind == "bool" else {}),  # type: ignore[arg-type]
         multiple=item.kind == "Sequence[str]" and item.name not in _WRITTEN,
         help=f"{_WRITTEN[item.name][0] if item.name in _WRITTEN else item.doc}.{shown}",
         default=default if item.name in Loading.declared() else None,
@@ -59,7 +73,11 @@ def _flag(item: Option) -> click.Option:
 
 def given_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `Model.generate` that the flags set."""
-    given = {name: value for name in Options.declared() if (value := flags.get(name)) not in (None, ())}
+    given = {
+        name: value
+        for name in Options.declared()
+        if (value := flags.get(name)) not in (None, ()) and value is not False
+    }
     return {
         name: _WRITTEN[name][1](value) if name in _WRITTEN and value else list(value) if type(value) is tuple else value
         for name, value in given.items()

@@ -31,8 +31,8 @@ def make_plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
     # The pages are single images by the time that the model gets them, but no smaller than their limit.
     keywords = {name: value for name, value in given.items() if name not in reading or name.startswith("max_image_")}
     checked = Options(**keywords)
-    adapter = RowAdapter(keywords, bool(chosen), columns.flat_outputs(checked, bool(chosen), spread=True))
-    columns.check_free([item.name for item in adapter.outputs], [*table.columns, PAGE])
+    outputs = columns.flat_outputs(checked, bool(chosen), spread=True, taken=[*table.columns, PAGE])
+    adapter = RowAdapter(keywords, bool(chosen), outputs)
     fields = [_column(table, field, "The prompt") for field in adapter.fields]
     choices = chosen and _column(table, chosen, "--choices-col")
     spec = ModelSpec(Source.resolve(flags["model"]), Loading.taken_from(flags))
@@ -46,7 +46,7 @@ def make_plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
         choices_column=choices,
         parts=parts,
         partitions=flags["num_partitions"],
-        **{name: flags[name] for name in ("overwrite", "prune", "redo", "max_error_rate", "rows_per_step")},
+        **{name: flags[name] for name in ("overwrite", "prune", "redo", "max_error_rate", "rows_per_step", "sample")},
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,10 +12,12 @@ from typing import Any
 
 import click
 
+from sparkvlm.cli.evaluate import label_flags
 from sparkvlm.core import hardware
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
+from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import STAMP
 from sparkvlm.jobs.inputs.table import IMAGE
 from sparkvlm.jobs.rows import sources_in
@@ -31,6 +32,9 @@ _MARK = b"content=\"default-src 'none'; img-src data:;"  # by which an earlier r
 @click.argument("results", metavar="OUTPUT")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="[default: OUTPUT, as .html]")
 @click.option("--max-rows", type=click.IntRange(1), default=10_000, show_default=True, help="The most answers to show.")
+@click.option("--zoom-rows", type=click.IntRange(0), default=500, show_default=True, help="How many get a large image.")
+@click.option("--labels", metavar="FILE", help="The right answers, to plot accuracy against confidence.")
+@label_flags
 @click.option("--images", help="The Parquet table that the run read, if the images are in it.")
 @click.option("--allow-root", multiple=True, help="Read thumbnails only under this folder or URI.")
 @click.option("--allow-host", multiple=True, help="Fetch thumbnails from this host.")
@@ -39,33 +43,46 @@ def report(
     results: str,
     output: Path | None,
     max_rows: int,
+    zoom_rows: int,
+    labels: str | None,
+    key: Sequence[str],
+    date_order: str | None,
     images: str | None,
     allow_root: Sequence[str],
     allow_host: Sequence[str],
     overwrite: bool,
 ) -> None:
     """Make one self-contained HTML page from the OUTPUT of `sparkvlm run` or `sparkvlm.write`."""
+    from sparkvlm.jobs.evaluation import marked
+    from sparkvlm.jobs.outputs import rows_in
+
+    if date_order and not labels:
+        raise click.UsageError("--date-order says how to read --labels. Pass both, or neither.")
     name = os.path.basename(results.rstrip("/"))
     output = output or Path(name if sources.is_uri(results) else results).with_suffix(".html")
     if output.exists() and not overwrite and _MARK not in output.read_bytes()[:1000]:
         raise ValueError(f"{output} exists already. Pass --overwrite, or choose another --output.")
+    evaluation, wrong = marked(results, labels, key, date_order) if labels else (None, [])
+    expected = {str(Entry.of(row, key).key): values for row, values in wrong}
     failures, failed, total = Counter[str](), [], 0
 
     def answered() -> Iterator[tuple[Any, Entry]]:
         nonlocal total
-        for row in _rows(results):
-            total, entry = total + 1, Entry.of(row)
-            if not entry.error:
+        for row in rows_in(results):
+            total, entry = total + 1, Entry.of(row, key)
+            entry = replace(entry, expected=expected.get(str(entry.key), {}))
+            if not entry.error_kind:
                 yield row, entry
                 continue
-            failures[entry.error_kind or "error"] += 1
-            if failures[entry.error_kind or "error"] <= page.PAGE_ROWS:
-                failed.append((row, replace(entry, error_kind=entry.error_kind or "error")))
+            failures[entry.error_kind] += 1
+            if failures[entry.error_kind] <= page.PAGE_ROWS:
+                failed.append((row, entry))
 
     shown = heapq.nsmallest(max_rows, answered(), lambda pair: (pair[1].confidence or 0, pair[1].name))
     reader = Reader(sources.Access(allow_root or None, allow_host))
-    entries = _with_thumbnails(shown + failed, images, reader)
-    output.write_text(page.report(name, entries, total, failures), encoding="utf-8")
+    entries = _with_pictures(shown + failed, zoom_rows, images, reader)
+    identity = digest(results if sources.is_uri(results) else os.path.abspath(results).removesuffix(".parts"))
+    output.write_text(page.report(name, identity, entries, total, failures, evaluation), encoding="utf-8")
     blank = sum(not entry.thumbnail and not entry.error for entry in entries)
     click.echo(f"Wrote {output}.")
     if blank:
@@ -74,32 +91,17 @@ def report(
         )
 
 
-def _rows(results: str) -> Iterator[dict[str, Any]]:
-    import pyarrow as pa
-
-    from sparkvlm.cli.output import OutputPath
-    from sparkvlm.jobs import storage
-
-    target = OutputPath.at(results.rstrip("/").removesuffix(".parts"))
-    if sources.is_uri(target.parts) or os.path.exists(target.parts):
-        try:
-            return (
-                row for batch in storage.batches(storage.open_dataset(target.parts)) for row in storage.rows_of(batch)
-            )
-        except pa.ArrowInvalid:
-            raise ValueError(f"{results} is no Parquet table. Pass the --output of `sparkvlm run`.") from None
-    if target.text_format == "jsonl" and os.path.exists(results):
-        with open(results, encoding="utf-8") as file:
-            return iter([json.loads(line) for line in file if line.strip()])
-    raise ValueError(f"{target.parts} does not exist. Pass the --output of a finished `sparkvlm run`.")
-
-
-def _with_thumbnails(keyed: list[tuple[Any, Entry]], images: str | None, reader: Reader) -> list[Entry]:
+def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str | None, reader: Reader) -> list[Entry]:
     from sparkvlm.jobs.inputs import parquet
 
     entries = [entry for _, entry in keyed]
     if images is None:
-        return list(map_ahead(lambda entry: entry.with_thumbnail(reader), entries, 2 * hardware.cores()))
+        pictured = map_ahead(
+            lambda place: entries[place].with_pictures(reader, place < zoom_rows),
+            range(len(keyed)),
+            2 * hardware.cores(),
+        )
+        return list(pictured)
     table = parquet.parquet_table(images, None, None)
     assert table.migration is not None
     places: dict[Any, list[int]] = {}
@@ -110,5 +112,7 @@ def _with_thumbnails(keyed: list[tuple[Any, Entry]], images: str | None, reader:
         places.setdefault(key, []).append(place)
     for row in (row for split in table.splits for row in split.rows(reader.access)):
         for place in places.get(row["row_id"], ()):
-            entries[place] = replace(entries[place], image=sources_in(row[IMAGE])[0]).with_thumbnail(reader)
+            entries[place] = replace(entries[place], image=sources_in(row[IMAGE])[0]).with_pictures(
+                reader, place < zoom_rows
+            )
     return entries

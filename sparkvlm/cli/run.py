@@ -26,6 +26,7 @@ from sparkvlm.models import DEFAULT_MODEL
 @click.option("--resume", is_flag=True, help="Continue an existing output: answer new, changed and retryable rows.")
 @click.option("--redo", multiple=True, metavar="KIND", help="Resume, and redo this kind of error with these settings.")
 @click.option("--prune", is_flag=True, help="Resume, and remove the rows that have left the input.")
+@click.option("--sample", type=int, metavar="N", help="Answer N rows picked at random, and estimate the whole job.")
 @click.option("--max-error-rate", type=float, default=0.5, show_default=True, help="Stop above this share of errors.")
 @click.option("--rows-per-step", type=int, help="How many rows are committed at a time.  [default: ten minutes' worth]")
 @click.option("--master", help="A Spark master, or an sc:// address.  [default: this machine]")
@@ -42,7 +43,9 @@ def run(source: str, output: str, **flags: Any) -> None:
     resume, overwrite = flags["resume"] or flags["prune"] or bool(flags["redo"]), flags["overwrite"]
     if resume and overwrite:
         raise ValueError("Pass --overwrite or --resume, not both. --redo and --prune also resume.")
-    steps.check_arguments(flags["max_error_rate"], flags["redo"], flags["rows_per_step"], flags["num_partitions"])
+    steps.check_arguments(
+        flags["max_error_rate"], flags["redo"], *map(flags.get, ("rows_per_step", "num_partitions", "sample"))
+    )
     target = OutputPath.at(output)
     target.check(source, overwrite, resume)
     if not all("=" in item for item in flags["conf"]):

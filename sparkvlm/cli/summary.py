@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,18 +16,25 @@ from sparkvlm.cli.output import OutputPath, sort_key
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import JobStats
+from sparkvlm.review.scores import wilson_interval
 
 SHOWN = 5
 
 
 def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     kinds, reasons = Counter[str | None](), Counter[str]()
+    nulls, example = Counter[str](), dict[str, str]()
+    explaining = [item.name for item in plan.adapter.outputs if item.holds == "field_reason"]
 
     def counted() -> Iterator[dict[str, Any]]:
         for batch in output.results():
             kinds.update(batch["error_kind"].to_pylist())
             reasons.update(batch["finish_reason"].to_pylist())
-            yield from storage.rows_of(batch)
+            for row in storage.rows_of(batch):
+                for path, reason in (pair for name in explaining for pair in (row[name] or {}).items()):
+                    name = f"{re.split(r'[.[]', path)[0]} ({reason.partition(':')[0]})"
+                    nulls[name], example[name] = nulls[name] + 1, reason.partition(": ")[2][:200]
+                yield row
 
     first, total = heapq.nsmallest(SHOWN, counted(), sort_key), kinds.total()
     del kinds[None]
@@ -34,8 +42,17 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     say(f"Wrote {total} row(s) to {output.path}:", *(_line(plan, row) for row in first))
     if reasons["length"]:
         say(f"{reasons['length']} answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off.")
+    if reasons["loop"]:
+        say(f"{reasons['loop']} answer(s) were stopped in a loop.")
+    if nulls:
+        say(
+            "Fields left null:",
+            *(f"{name}: {count}, such as {example[name]}" for name, count in nulls.most_common(SHOWN)),
+        )
     if kinds:
         say(f"{kinds.total()} failed:", *(f"{kind}: {count}" for kind, count in kinds.most_common()))
+    if plan.sample:
+        say(*_estimate(stats))
     if kinds.total() == total:
         raise click.ClickException("Every row failed. The `error` column says why.")
 
@@ -48,13 +65,35 @@ def _totals(stats: JobStats) -> str:
     return text + (f". Pruned {stats.pruned}." if stats.pruned else ".")
 
 
+def _estimate(stats: JobStats) -> list[str]:
+    if not stats._unsampled:
+        return ["The sample took every row that was left, so the job is complete."]
+    scale = 1 + stats._unsampled / stats._keys
+    rows = stats.rows * scale
+    seconds = (stats.startup_seconds or 0) + rows / (stats.steady_rows_per_second or stats.rows_per_second)
+    least, most = (share * rows for share in wilson_interval(stats.errors, stats.rows))
+    return [
+        f"Estimate for all {stats._keys + stats._unsampled:,} input rows, from this sample of {stats._keys:,}:",
+        f"time: about {_duration(seconds)}, on these workers",
+        f"tokens: {stats.prompt_tokens * scale:,.0f} in prompts, {stats.output_tokens * scale:,.0f} in answers",
+        f"errors: {stats.errors * scale:,.0f} rows (95% interval {least:,.0f} to {most:,.0f})",
+        f"To answer the other {stats._unsampled:,}, pass --resume in place of --sample.",
+    ]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
+
+
 def _line(plan: Plan, row: dict[str, Any]) -> str:
     name = os.path.basename(row["path"] or "") or row.get("row_id")
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])
         for item in plan.adapter.outputs
-        if item.holds == "answer" or (item.question and item.holds == "value")
+        if item.holds == "answer" or (item.question and item.holds in ("value", "labels"))
     ]
     text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"

@@ -35,7 +35,7 @@ class Option:
         return self.annotation.removesuffix(" | None")
 
     def check(self, value: Any) -> None:
-        if self.choices:
+        if self.choices and not (value is None and self.default is None):
             check_choice(self.name, value, self.choices)
         if value is None and (self.default is None or self.rule is None):
             return

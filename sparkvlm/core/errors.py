@@ -4,6 +4,11 @@
 TRANSIENT_ERRORS = (
     *("access_denied", "file_not_found", "not_allowed", "read_failed", "server_error", "timeout", "unreachable"),
 )
+# Faults of one question, which the row's other questions need not share.
+QUESTION_ERRORS = (
+    *("empty_prompt", "bad_prompt", "missing_value", "placeholder_mismatch", "prompt_too_long", "bad_choices"),
+    *("cut_off", "invalid_value", "no_token_left", "grammar_failed"),
+)
 # docs/errors.md says what causes each.
 ERROR_KINDS = (
     *TRANSIENT_ERRORS,
@@ -11,8 +16,7 @@ ERROR_KINDS = (
     *("encrypted_pdf", "several_pages", "no_pages", "render_timeout", "image_shape", "image_token_cap"),
     *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
     *("bad_source", "http_not_found", "http_error"),
-    *("empty_prompt", "bad_prompt", "missing_value", "placeholder_mismatch", "prompt_too_long", "bad_choices"),
-    *("cut_off", "invalid_value", "no_token_left", "grammar_failed"),
+    *QUESTION_ERRORS,
     *("row_too_large", "worker_died", "filtered_out"),
 )
 

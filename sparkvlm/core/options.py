@@ -12,6 +12,7 @@ from sparkvlm.core.declaration import OptionGroup, option
 ENGINES = ("onnx", "openvino")
 PRECISIONS = ("fp32", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
 _POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
 _TEXTS = (
@@ -73,6 +74,9 @@ class Sampling(OptionGroup):
     stop_token_ids: Sequence[int] = option((), "Tokens that end an answer, beside the model's own")
     stop_strings: Sequence[str] = option((), "The answer ends before the first of these", rule=_TEXTS, flag="--stop")
     num_beams: int = option(1, "Beams to search; 1 is no search", least=1, param="beamSize")
+    on_loop: str = option(
+        "continue", "Whether an answer that loops is stopped early", choices=("continue", "stop"), flag=True
+    )
     multibyte: bool = option(
         False, "Check several guessed bytes in each step; the answer is the same", param=False, stamp=None
     )
@@ -90,8 +94,18 @@ class Sampling(OptionGroup):
 
 @dataclass(frozen=True, kw_only=True)
 class Constraints(OptionGroup):
-    choices: Sequence[str] | None = option(None, "The answer is one of these", flag=True)
+    choices: Sequence[str] | Mapping[str, str] | None = option(
+        None, "The answer is one of these: a list, or a dict of their descriptions", flag=True
+    )
+    multi_label: bool = option(False, "The answer is every choice that applies, perhaps none", flag=True)
     output_schema: Any = option(None, "A JSON Schema, DDL string, StructType or Pydantic model", flag="--schema")
+    schema_mode: str = option(
+        "auto",
+        "Ask for a schema field by field, or as one JSON object",
+        choices=("auto", "fields", "object"),
+        flag=True,
+    )
+    date_order: str | None = option(None, "How to read a date such as 03/04/18", choices=DATE_ORDERS, flag=True)
     output_regex: str | None = option(
         None,
         "The whole answer matches this",
@@ -166,10 +180,16 @@ class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.questions and (self.prompt or self.choices is not None or self.constrained):
+        if self.questions and (self.prompt or self.choices is not None or self.multi_label or self.constrained):
             raise ValueError("With questions, each has its own prompt, choices and schema. Move them there.")
         if self.choices is not None and (problem := choices_problem(self.choices) or self.choices_conflict()):
             raise ValueError(problem)
+        if self.multi_label and (problem := self.choices_conflict()):
+            raise ValueError(problem)
+        if (self.date_order or self.schema_mode != "auto") and self.output_schema is None and not self.questions:
+            raise ValueError("date_order and schema_mode are for an output schema. Give one, or remove them.")
+        if self.schema_mode == "fields" and self.needs_whole_object:
+            raise ValueError("Sampling and a minimum length need schema_mode='object'. Set it, or remove them.")
         if self.output_schema is not None and self.output_regex is not None:
             raise ValueError("Give an output schema or an output regex, not both.")
         if self.constrained and (self.num_beams > 1 or self.stop_strings):
@@ -181,6 +201,10 @@ class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
         longest = math.inf if self.max_length is None else self.max_length
         if self.min_new_tokens > self.most_new_tokens or self.min_length > longest:
             raise ValueError("The minimum output length is above the maximum. Lower one or raise the other.")
+
+    @property
+    def needs_whole_object(self) -> bool:
+        return bool(self.sampling or self.min_new_tokens or self.min_length)
 
     def choices_conflict(self) -> str | None:
         """Choices are scored and not decoded, so the settings of decoding could have no effect."""
@@ -196,7 +220,11 @@ class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
         return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
 
 
-def choices_problem(choices: Sequence[str]) -> str | None:
+def choices_problem(choices: Sequence[str] | Mapping[str, str]) -> str | None:
+    if isinstance(choices, Mapping):
+        if not all(isinstance(item, (str, type(None))) for item in choices.values()):
+            return "In a dict of choices, each value is that choice's description, a string."
+        choices = list(choices)
     if (
         not isinstance(choices, (list, tuple))
         or not choices

@@ -25,7 +25,10 @@ def _least_logprob(result: Result) -> float | None:
     return min((part.logprob for part in _parts(result) if part.logprob is not None), default=None)
 
 
-FINISH_REASONS = ("error", "length", "stop")  # the worst first
+FINISH_REASONS = ("error", "length", "loop", "stop")  # the worst first
+# What an answer may have beside its value, each a column. Where the user has one of that name, ours gets a prefix.
+DETAILS = ("confidence", "scores", "labels", "field_confidence", "field_text", "field_reason")
+YIELDED = "sparkvlm_"
 OUTCOME = {
     "finish_reason": OutcomeField("string", lambda result: result.finish_reason, "worst"),
     "logprob": OutcomeField("double", _least_logprob),

@@ -21,7 +21,7 @@ class Request:
     images: Sequence[Any] = ()
     _: KW_ONLY
     values: Mapping[str, object] = field(default_factory=dict)
-    choices: Sequence[str] | None = None
+    choices: Sequence[str] | Mapping[str, str] | None = None
     origin: str | None = None
 
 
@@ -32,12 +32,17 @@ class Result:
     text: str = ""
     token_ids: list[int] = field(default_factory=list)  # the new tokens, a stop token included
     prompt_tokens: int = 0
-    finish_reason: str = "error"  # or "stop", or "length"
+    finish_reason: str = "error"  # or "stop", "length" or "loop"
     logprob: float | None = None  # the mean over the new tokens that no grammar forced
     error: str | None = None
     error_kind: str | None = None
     scores: dict[str, float] | None = None  # with choices: each one's probability
-    value: Any = None  # with a schema: the parsed answer
+    value: Any = None  # with a schema: the parsed answer; with multi_label: the labels that apply
+    confidence: float | None = None  # from 0 to 1; with fields or questions, the least of theirs
+    # With a schema. The keys are the fields' names, and paths such as items[0].price inside them.
+    field_confidence: dict[str, float] | None = None
+    field_text: dict[str, str] | None = None  # what was read, before it was converted
+    field_reason: dict[str, str] | None = None  # why a field is null
     images: list[bytes] = field(default_factory=list)  # JPEG files that the model wrote
     answers: dict[str, Result] = field(default_factory=dict)  # with questions: each one's result
 

@@ -34,7 +34,7 @@ def beam_search(sequences: abc.Sequence[Sequence], rules: Rules, vocab_size: int
         candidates = _extend(beams, lines, rules, width * max(2, 1 + len(rules.stop_ids)))
         beams = []
         for rank, beam in enumerate(candidates):
-            if rules.stops(beam.produced) or len(beam.produced) == rules.max_new_tokens:
+            if rules.stops(beam.produced) or rules.cuts_short(beam.produced):
                 finished += [beam] if rank < width else []
             elif len(beams) < width:
                 beams.append(beam)
@@ -46,7 +46,7 @@ def beam_search(sequences: abc.Sequence[Sequence], rules: Rules, vocab_size: int
     if not finished:
         raise no_token_left()
     best = finished[0]
-    reason = "stop" if rules.stops(best.produced) else "length"
+    reason = "stop" if rules.stops(best.produced) else rules.cuts_short(best.produced) or "length"
     return Outcome(best.produced, reason, best.logprob / len(best.produced))
 
 

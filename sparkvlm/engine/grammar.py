@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from sparkvlm.core.errors import RowError
 
 # One fixed layout: every token of it is then forced, and a model cannot ramble in whitespace.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_CLOSING = re.compile(rb'[^"]*"[,.:;)\]}>]')
+_FINISHED = re.compile(rb'\A(?:[^"]|"(?:[^"\\]|\\.)*")*', re.DOTALL)  # all but a string that is still open
 
 
 def grammar_for(schema: Mapping[str, Any] | None, regex: str | None, lead: str) -> str:
@@ -41,29 +45,48 @@ def _escaped(regex: str) -> str:
     return "".join(out)
 
 
-def vocabulary(source: Any, size: int, stop_ids: Collection[int]) -> LLTokenizer:
-    """From the text of a tokenizer.json, or from an object that lists its tokens' bytes."""
-    described = source if isinstance(source, str) else TokenizerWrapper(source)
-    return LLTokenizer(described, n_vocab=size, eos_token=min(stop_ids))
+class Vocabulary:
+    def __init__(self, source: Any, size: int, stop_ids: Collection[int]) -> None:
+        """From the text of a tokenizer.json, or from an object that lists its tokens' bytes."""
+        described = source if isinstance(source, str) else TokenizerWrapper(source)
+        self.tokenizer = LLTokenizer(described, n_vocab=size, eos_token=min(stop_ids))
+        self._size = size
+
+    @cached_property
+    def closing_quotes(self) -> list[int]:
+        """Tokens such as `",`. JSON lets one open a string too, but a model that picks it means to close one."""
+        return [token for spelled, token in self._punctuation.items() if _CLOSING.match(spelled)]
+
+    @cached_property
+    def quoted(self) -> dict[int, int]:
+        """From tokens such as `[` to those that go on with a quote, `["`."""
+        tokens = self._punctuation
+        opening = (spelled for spelled in tokens if spelled.endswith((b"[", b" ")) and spelled + b'"' in tokens)
+        return {tokens[spelled]: tokens[spelled + b'"'] for spelled in opening}
+
+    @cached_property
+    def _punctuation(self) -> dict[bytes, int]:
+        spellings = ((self.tokenizer.decode_bytes([token]), token) for token in range(self._size))
+        return {spelled: token for spelled, token in spellings if b'"' in spelled or spelled.endswith((b"[", b" "))}
 
 
 class Constraint:
     """One row's place in a grammar."""
 
-    def __init__(self, tokenizer: LLTokenizer, matcher: LLMatcher, stop_ids: Collection[int]) -> None:
-        self._tokenizer = tokenizer
-        self._matcher = matcher
+    def __init__(self, vocabulary: Vocabulary, grammar: str, stop_ids: Collection[int], is_json: bool) -> None:
+        self._tokenizer = vocabulary.tokenizer
+        self._matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
+        if self._matcher.is_error():
+            raise ValueError(f"The output schema or regex does not suit this model: {self._matcher.get_error()}")
         self._stop_ids = list(stop_ids)
-
-    @classmethod
-    def start(cls, tokenizer: LLTokenizer, grammar: str, stop_ids: Collection[int]) -> Constraint:
-        matcher = LLMatcher(tokenizer, grammar, log_level=0)
-        if matcher.is_error():
-            raise ValueError(f"The output schema or regex does not suit this model: {matcher.get_error()}")
-        return cls(tokenizer, matcher, stop_ids)
+        self._closing_quotes = vocabulary.closing_quotes if is_json else []
+        self._quoted = vocabulary.quoted if is_json else {}
+        self._open_string = b""  # the string that is being written, from its quote on
 
     def copy(self) -> Constraint:
-        return Constraint(self._tokenizer, self._matcher.deep_copy(), self._stop_ids)
+        other = copy.copy(self)
+        other._matcher = self._matcher.deep_copy()
+        return other
 
     @property
     def finished(self) -> bool:
@@ -85,6 +108,20 @@ class Constraint:
             prefix = next((token for token in self._prefixes(top) if allowed[token] and scores[token] > -np.inf), None)
             if prefix is not None:
                 masked[prefix] = np.logaddexp(masked[prefix], scores[top])
+        return masked if self._open_string else self._healed(masked)
+
+    def _healed(self, masked: Array) -> Array:
+        """Open a string with the tokens that the model was trained on.
+
+        It has never seen a quote after a bare `[` or space, since the two would have been one token. Led there, it
+        closes the array, or starts the string with junk.
+        """
+        digit = self._tokenizer.tokenize_bytes(b"1")[-1]
+        for bare, quoted in self._quoted.items():
+            if min(masked[bare], masked[quoted]) > -np.inf and self._matcher.validate_tokens([bare, digit]) < 2:
+                masked[bare], masked[quoted] = -np.inf, np.logaddexp(masked[bare], masked[quoted])
+        if np.isfinite(masked).sum() > np.isfinite(masked[self._closing_quotes]).sum():
+            masked[self._closing_quotes] = -np.inf
         return masked
 
     def _prefixes(self, token: int) -> Iterator[int]:
@@ -96,11 +133,17 @@ class Constraint:
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
+        if self._closing_quotes:
+            self._open_string = _FINISHED.sub(b"", self._open_string + self._tokenizer.decode_bytes([token]))
         self._check()
 
     def text(self, ids: Sequence[int]) -> str:
         """Exactly what the grammar saw. A tokenizer's own decoding may drop a first space."""
         return self._tokenizer.decode_str([token for token in ids if token not in self._stop_ids])
+
+    def lengths(self, ids: Sequence[int]) -> list[int]:
+        """Each token's share of `text`, in bytes."""
+        return [0 if token in self._stop_ids else len(self._tokenizer.decode_bytes([token])) for token in ids]
 
     def _check(self) -> None:
         if self._matcher.is_error():

@@ -37,8 +37,8 @@ class Context(Protocol):
 class Outcome:
     token_ids: Sequence[int]
     finish_reason: str
-    logprob: float | None = None  # the mean over `token_ids`
-    scores: dict[str, float] | None = None
+    logprob: float | None = None  # the mean over the tokens that no grammar forced
+    logprobs: Sequence[float | None] = ()  # each token's, unless a grammar forced it
 
 
 def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:

@@ -22,6 +22,13 @@ class Rules:
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
     has_stop_string: Callable[[Sequence[int]], bool] | None = None
+    is_looping: Callable[[Sequence[int]], bool] | None = None
+
+    def cuts_short(self, produced: Sequence[int]) -> str | None:
+        """The finish reason of an answer that may not go on, though it has not ended."""
+        if self.is_looping and len(produced) >= self.min_new_tokens and self.is_looping(produced):
+            return "loop"
+        return "length" if len(produced) == self.max_new_tokens else None
 
     def stops(self, produced: Sequence[int]) -> bool:
         if produced[-1] in self.stop_ids:

@@ -35,17 +35,17 @@ class Sequence:
         self._summarised = 0  # how many of those only as summaries
         self.tokens: list[int] = []
 
-    def prefill(self) -> Steps[Array]:
-        """Run the prompt. Return the logits after it, [1, outputs].
+    def prefill(self, length: int | None = None) -> Steps[Array]:
+        """Run the prompt, or that much of it. Return the logits after it, [1, outputs].
 
         It is cut at the context's boundaries whether or not anything is reused, and reused only up to a
         boundary. So the arithmetic, and with it the answer, is the same to the last bit either way.
         """
         cache, context = self._cache, self._context
-        self.tokens = list(context.token_ids)
+        self.tokens = list(context.token_ids[:length])
         # A segment's key stands for all the tokens and cuts up to its end, and for the side of a restart.
         key, reusing = bytes([cache.rule.restarts(0, len(self.tokens))]), True
-        for boundary in context.prefix_boundaries:
+        for boundary in (at for at in context.prefix_boundaries if at < len(self.tokens)):
             key = hashlib.sha256(key + context.fingerprint[self._done : boundary].tobytes()).digest()
             if reusing and (segment := cache.prefixes.get(key)):
                 for layer, entries in enumerate(segment.layers):

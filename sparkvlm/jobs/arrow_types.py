@@ -6,7 +6,7 @@ import re
 
 import pyarrow as pa
 
-from sparkvlm.questions.schemas import SparkType
+from sparkvlm.questions.field import SparkType
 
 _SIMPLE = {
     "string": pa.string(),

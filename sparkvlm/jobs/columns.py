@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import decimal
+import json
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.core.options import Options
-from sparkvlm.core.outcome import OUTCOME
+from sparkvlm.core.outcome import DETAILS, OUTCOME, YIELDED
 from sparkvlm.core.request import Result
+from sparkvlm.questions.field import SparkType
 from sparkvlm.questions.question import questions_in
-from sparkvlm.questions.schemas import SparkType, typed
+from sparkvlm.questions.schemas import typed
 
 # A job's bookkeeping. The state partitions the output.
 STAMP, VERSION, TIME, STATE = "sparkvlm_run", "sparkvlm_version", "sparkvlm_time", "sparkvlm_state"
@@ -18,15 +22,19 @@ BOOKKEEPING = {STAMP: "string", VERSION: "string", TIME: "timestamp", STATE: "st
 DONE, RETRY = "done", "retry"
 PAGE = "page"  # in the command's output
 
-_SCORES = {"type": "map", "keyType": "string", "valueType": "double", "valueContainsNull": True}
-_READERS = {
+_NUMBERS, _TEXTS = (
+    {"type": "map", "keyType": "string", "valueType": kind, "valueContainsNull": True} for kind in ("double", "string")
+)
+_LABELS = {"type": "array", "elementType": "string", "containsNull": True}
+_FIELD_DETAILS = {"field_confidence": _NUMBERS, "field_text": _TEXTS, "field_reason": _TEXTS}
+_READERS: dict[str, Callable[[Result], Any]] = {
+    **{name: operator.attrgetter(name) for name in DETAILS},
     **{name: item.read for name, item in OUTCOME.items()},
     "answer": lambda result: None if result.error else result.text.strip(),
-    "confidence": lambda result: max(result.scores.values()) if result.scores else None,
-    "scores": lambda result: result.scores,
+    "labels": lambda result: result.value,
 }
-# The names that the command's output keeps for itself.
-RESERVED = frozenset({"row_id", "path", PAGE, *_READERS, *BOOKKEEPING})
+# The names that the command's output keeps for itself, as it did in format 1. Any later column of ours yields.
+RESERVED = frozenset({"row_id", "path", PAGE, "answer", "confidence", "scores", *OUTCOME, *BOOKKEEPING})
 
 
 @dataclass(frozen=True)
@@ -36,47 +44,73 @@ class OutputColumn:
     holds: str  # "value", or a key of _READERS
     question: str | None = None
     field: str | None = None  # of the parsed answer
+    yields: bool = False  # whether it makes way for a user's column of its name
 
     def value(self, result: Result) -> Any:
         result = result if self.question is None else result.answers.get(self.question, result)
-        if self.holds == "value":
-            return typed((result.value or {}).get(self.field) if self.field else result.value, self.type)
-        return _READERS[self.holds](result)
+        if self.holds != "value":
+            return _READERS[self.holds](result)
+        if result.value is None:
+            return None
+        exact = json.loads(result.text, parse_float=decimal.Decimal)  # a float holds only 17 digits
+        return typed(exact.get(self.field) if self.field else exact, self.type)
 
 
-def typed_outputs(options: Options, row_choices: bool, prefix: str = "") -> list[OutputColumn]:
-    """The columns that choices, a schema or questions add."""
+def typed_outputs(options: Options, row_choices: bool, prefix: str, taken: Sequence[str]) -> list[OutputColumn]:
+    """The columns that a stage adds beside its annotations, to a table that has `taken`."""
+    return _settled(_typed(options, row_choices, prefix), taken)
+
+
+def flat_outputs(
+    options: Options, row_choices: bool, spread: bool = False, taken: Sequence[str] = ()
+) -> list[OutputColumn]:
+    """All of a result. With `spread`, a schema's fields are columns of their own."""
+    outputs = [] if options.questions else [OutputColumn("answer", "string", "answer")]
+    outputs += _typed(options, row_choices, "")
+    if spread and options.output_schema is not None:
+        kept = (RESERVED - {"confidence", "scores"}) | set(map(str.lower, taken))
+        outputs[1:2] = [
+            replace(outputs[1], name=f"answer_{name}" if name.lower() in kept else name, type=item["type"], field=name)
+            for item in outputs[1].type["fields"]
+            for name in [item["name"]]
+        ]
+    return _settled(outputs + [OutputColumn(name, item.type, name) for name, item in OUTCOME.items()], taken)
+
+
+def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColumn]:
     outputs = []
     for question in questions_in(options):
-        name = question.name
+        name, many = question.name, question.options.multi_label
         start = f"{name}_" if name else prefix
         if question.schema:
-            outputs.append(OutputColumn(name or f"{prefix}parsed", question.schema.spark_type, "value", name))
+            outputs.append(OutputColumn(name or f"{prefix}parsed", question.schema.kind, "value", name))
+        elif many:
+            outputs.append(OutputColumn(name or f"{prefix}labels", _LABELS, "labels", name, yields=not name))
         elif name:
             outputs.append(OutputColumn(name, "string", "answer", name))
-        if question.options.choices or row_choices:
-            outputs.append(OutputColumn(f"{start}confidence", "double", "confidence", name))
-            outputs.append(OutputColumn(f"{start}scores", _SCORES, "scores", name))
+        choosing = bool(question.options.choices or row_choices)
+        details = {"scores": _NUMBERS} if choosing else _FIELD_DETAILS if question.schema else {}
+        for holds, kind in {"confidence": "double", **details}.items():
+            outputs.append(OutputColumn(start + holds, kind, holds, name, yields=not choosing))
     return outputs
 
 
-def flat_outputs(options: Options, row_choices: bool, spread: bool = False) -> list[OutputColumn]:
-    """All of a result. With `spread`, a schema's fields are columns of their own."""
-    first = [] if options.questions else [OutputColumn("answer", "string", "answer")]
-    middle = typed_outputs(options, row_choices)
-    last = [OutputColumn(name, item.type, name) for name, item in OUTCOME.items()]
-    if spread and options.output_schema is not None:
-        taken = RESERVED - {"confidence", "scores"}  # a schema's answer has neither
-        middle = [
-            replace(middle[0], name=f"answer_{name}" if name.lower() in taken else name, type=item["type"], field=name)
-            for item in middle[0].type["fields"]
-            for name in [item["name"]]
-        ]
-    check_free([output.name for output in first + middle + last], [])
-    return first + middle + last
+def _settled(outputs: Sequence[OutputColumn], taken: Sequence[str]) -> list[OutputColumn]:
+    """Columns that yield go last, so that the others keep their places too."""
+    settled = [item for item in outputs if not item.yields]
+    _check_free([item.name for item in settled], taken)
+    for item in (item for item in outputs if item.yields):
+        settled.append(replace(item, name=free_name(item.name, [*taken, *(other.name for other in settled)])))
+    return settled
 
 
-def check_free(names: Sequence[str], taken: Sequence[str]) -> None:
+def free_name(name: str, taken: Sequence[str]) -> str:
+    while name.lower() in map(str.lower, taken):
+        name = YIELDED + name
+    return name
+
+
+def _check_free(names: Sequence[str], taken: Sequence[str]) -> None:
     seen = {name.lower() for name in taken}
     for name in names:
         if name.lower() in seen:
@@ -91,7 +125,8 @@ def check_same_columns(output: str, found: Mapping[str, str], wanted: Mapping[st
     found, wanted = ({name.lower(): kind for name, kind in types.items()} for types in (found, wanted))
     changed = [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]
     if amending:
-        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME})
+        later = {name for name in wanted.keys() - found.keys() if name.endswith(("confidence", *_FIELD_DETAILS))}
+        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME, *later})
     if changed:
         name = changed[0]
         raise ValueError(

@@ -38,6 +38,7 @@ class Plan:
     max_error_rate: float | None
     rows_per_step: int | None
     partitions: int | None
+    sample: int | None = None
 
     @property
     def reader(self) -> Reader:
@@ -67,5 +68,6 @@ class Plan:
             redo=bool(self.redo),
             max_error_rate=self.max_error_rate,
             rows_per_step=self.rows_per_step,
+            sample=self.sample,
             migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
         )

@@ -52,6 +52,7 @@ class RowAdapter:
             for question in questions_in(Options(**self.keywords))
             for name in templates.fields(question.options.prompt)
             if not (name == templates.CHOICES and (question.options.choices or self.row_choices))
+            and not (name == templates.CHOICE and question.options.multi_label)
         ]
         return list(dict.fromkeys(names))
 

@@ -8,15 +8,17 @@ import json
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote
 
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.convert import is_reproducible
+from sparkvlm.questions.field import COMMENT
 
 FORMAT_VERSION = 2
 # Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
-METHOD = 1
+METHOD = 2
 _AMENDS = " amends "
 _REVISION = 12  # characters of it
 
@@ -70,8 +72,10 @@ class Stamp:
 
     def _changes(self, stamp: str, name: str) -> list[str]:
         found = dict(part.split("=", 1) for part in stamp.split()[1:])
-        hashes = {"prompt": _hash(self.prompts), "settings": _hash(self.settings), "input": _hash(self.input)}
-        changes = [part for part, value in hashes.items() if found.get(part, value) != value]
+        parts = {"prompt": self.prompts, "settings": self.settings, "input": self.input}
+        if found.get("method", "1") == "1":
+            parts = _without_comments(parts)
+        changes = [part for part, value in parts.items() if found.get(part) not in (None, _hash(value))]
         return changes if self._same_model(found, name) else ["model", *changes]
 
     def _same_model(self, found: dict[str, str], name: str) -> bool:
@@ -107,6 +111,17 @@ def is_amending(text: str) -> bool:
 
 def is_format_1(text: str | None) -> bool:
     return (text or "").startswith("v1 ")
+
+
+def _without_comments(value: Any) -> Any:
+    """Method 1 dropped a schema's comments before it hashed it. A stage holds its schema as JSON text."""
+    if isinstance(value, dict):
+        return {key: _without_comments(item) for key, item in value.items() if key != COMMENT}
+    if isinstance(value, (list, tuple)):
+        return [_without_comments(item) for item in value]
+    if isinstance(value, str) and value.startswith('{"type": "object"') and f'"{COMMENT}": ' in value:
+        return json.dumps(_without_comments(json.loads(value)))
+    return value
 
 
 def _model_hashes(manifests: Sequence[Manifest]) -> set[str]:

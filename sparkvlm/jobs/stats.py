@@ -31,6 +31,8 @@ class JobStats:
     startup_seconds: float | None = None
     steady_rows_per_second: float | None = None
     pruned: int = 0
+    _keys: int = field(default=0, repr=False, compare=False)  # those answered; a document's key has several rows
+    _unsampled: int = field(default=0, repr=False, compare=False)  # the keys that a sample left for later
 
     @property
     def rows_per_second(self) -> float:

@@ -34,6 +34,7 @@ class Job:
     redo: bool = False  # whether the runner was given rows to redo
     max_error_rate: float | None = 0.5
     rows_per_step: int | None = None
+    sample: int | None = None  # answer only this many of the pending keys
     migrate_keys: Callable[[], None] | None = None  # brings format 1's keys up to date
 
 
@@ -101,7 +102,7 @@ def check_arguments(max_error_rate: float | None, kinds: Sequence[str], *counts:
     if max_error_rate is not None and not 0 <= max_error_rate <= 1:
         raise ValueError(f"maxErrorRate is a share between 0 and 1; got {max_error_rate}.")
     if any(count is not None and count < 1 for count in counts):
-        raise ValueError("rowsPerStep and numPartitions must be 1 or more.")
+        raise ValueError("rowsPerStep, numPartitions and a sample must be 1 or more.")
     if unknown := [kind for kind in kinds if kind not in ERROR_KINDS]:
         raise ValueError(
             f"{unknown[0]!r} is no kind of error to redo. The kinds are: {', '.join(sorted(ERROR_KINDS))}."
@@ -109,7 +110,7 @@ def check_arguments(max_error_rate: float | None, kinds: Sequence[str], *counts:
 
 
 def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None = None) -> JobStats:
-    pace = _Pace(job.rows_per_step, runner.workers)
+    pace = _Pace(job.rows_per_step, runner.workers, job.sample is not None)
     with machine_lock(runner.identity, runner.name):
         found = runner.stamps(job.overwrite)
         if found and not job.resume:
@@ -138,13 +139,15 @@ def lost_rows(step: Step, found: int) -> JobError:
 class _Pace:
     """Sizes steps by time, and tells start-up from the steady rate."""
 
-    def __init__(self, fixed: int | None, workers: int) -> None:
+    def __init__(self, fixed: int | None, workers: int, sampling: bool) -> None:
         self._fixed = fixed
         self._began = time.monotonic()
         self._first: tuple[float, float, int] | None = None  # the first step's start, seconds and rows
         self._later_seconds, self._later_rows = 0.0, 0
         self._least = workers
-        self.keys = fixed or _FIRST_STEP * workers
+        self._sampling = sampling
+        # A sample's first step does little but load the model, so that the others give the steady rate.
+        self.keys = fixed or (1 if sampling else _FIRST_STEP) * workers
 
     def note(self, step: Step, began: float, rows: int) -> None:
         seconds = max(time.monotonic() - began, 1e-6)
@@ -152,6 +155,9 @@ class _Pace:
             self._first = (began - self._began, seconds, rows)
         else:
             self._later_seconds, self._later_rows = self._later_seconds + seconds, self._later_rows + rows
+        if self._sampling and not self._later_rows:
+            self.keys = self._fixed or _FIRST_STEP * self._least
+            return
         self.keys = self._fixed or max(self._least, int(step.keys * min(_GROWTH, STEP_SECONDS / seconds)))
 
     def timed(self, stats: JobStats) -> JobStats:
@@ -175,11 +181,13 @@ class _Loop:
     def run(self, progress: Callable[[JobStats], object] | None) -> JobStats:
         job, runner, work, pace = self._job, self._runner, self._work, self._pace
         stats, watch, started = JobStats(skipped=work.keys - work.pending), ErrorWatch(job.max_error_rate), self._now()
-        after, left = -1, work.pending
+        unsampled = max(0, work.pending - (job.sample or work.pending))
+        after, left = -1, work.pending - unsampled
         try:
             while left > 0:
                 began, before = time.monotonic(), stats.rows
-                step = runner.next_step(after, pace.keys) if pace.keys < left else Step(after, _LAST_POSITION, left)
+                is_last = pace.keys >= left and not unsampled
+                step = Step(after, _LAST_POSITION, left) if is_last else runner.next_step(after, min(pace.keys, left))
                 if not step.keys:  # the work list has lost rows, which the audit reports
                     break
                 for tallies in self._isolating(step):
@@ -193,14 +201,14 @@ class _Loop:
             self._tidy_after_failure(started)
             raise
         audit = runner.finish(job.prune, started)
-        if audit.missing or audit.doubled:
+        if (missing := audit.missing - unsampled) or audit.doubled:
             raise JobError(
-                f"{runner.name} does not match the job's {work.keys} keys: {audit.missing} are missing, and "
+                f"{runner.name} does not match the job's {work.keys} keys: {missing} are missing, and "
                 f"{audit.doubled} are there twice. Check that nothing else changes it, and resume."
             )
         if work.pending:
             watch.check(audit.tallies)
-        return replace(pace.timed(stats), pruned=audit.pruned)
+        return replace(pace.timed(stats), pruned=audit.pruned, _keys=work.pending - unsampled, _unsampled=unsampled)
 
     def _isolating(self, step: Step, again: bool = False) -> Iterator[Sequence[Tally]]:
         """Commit a step. If a worker dies, halve it until the row at fault is alone."""

@@ -62,6 +62,8 @@ class Family(ABC):
     turn_markers: ClassVar[tuple[str, ...]] = ()  # a prompt that starts with one is raw markup
     stop_tokens: ClassVar[tuple[str, ...]] = ()  # beyond those that the configs name
     answer_lead: ClassVar[str] = ""  # what the model writes before an answer's first word
+    asks_by_field: ClassVar[bool] = False  # whether short questions were measured to beat one JSON object
+    yes_bias: ClassVar[float] = 0.0  # how far it leans to say that an image shows something, as a logit
     preprocessor_keys: ClassVar[frozenset[str]] = frozenset()  # those that a user may override
 
     cache_shape: CacheShape

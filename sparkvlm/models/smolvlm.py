@@ -36,6 +36,8 @@ class SmolVlm(VisionFamily):
     turn_markers = ("<|im_start|>",)
     stop_tokens = ("<end_of_utterance>",)
     answer_lead = " "
+    asks_by_field = True
+    yes_bias = 0.8
     placeholder = placeholder_example = "<image>"
     preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size", "do_image_splitting"}
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Sequence
-from string import ascii_uppercase
+from collections.abc import Iterable, Mapping, Sequence
 
-MOST_LETTERED = len(ascii_uppercase)
+from sparkvlm.core.options import choices_problem
+
+Choices = Sequence[str] | Mapping[str, str]
 
 
-def choices_in(cell: Iterable[str] | str | None, fixed: Sequence[str] | None) -> list[str] | None:
-    """A row with an empty cell takes the fixed choices, if there are any."""
+def choices_in(cell: Iterable[str] | str | None, fixed: Choices | None) -> Choices | None:
+    """A row with an empty cell takes the fixed choices, if there are any. Its own keep their fixed descriptions."""
     choices = listed(cell) if isinstance(cell, str) else [] if cell is None else list(cell)
+    if choices and isinstance(fixed, Mapping) and not choices_problem(choices):
+        return {name: fixed.get(name, "") for name in choices}
     return None if fixed and not choices else choices
 
 
@@ -24,16 +27,7 @@ def listed(text: str) -> list[str]:
     return [choice.strip() for choice in text.split("|" if "|" in text else ",")] if text.strip() else []
 
 
-def lettered(choices: Sequence[str]) -> list[dict[str, str]]:
-    """Letters to choices, for each way of asking.
-
-    Small chat models are trained on lettered lists, and pick from one far better than they name a thing.
-    They also favour some letters, which asking in both directions cancels.
-    """
-    return [dict(zip(ascii_uppercase, sorted(choices, reverse=back), strict=False)) for back in (False, True)]
-
-
-def frame(order: dict[str, str]) -> tuple[str, str]:
-    """The text before and after the question."""
-    lines = "".join(f"{letter}. {choice}\n" for letter, choice in order.items())
-    return "Question: ", f"\nChoices:\n{lines}Answer with the letter."
+def described(choices: Choices) -> dict[str, str]:
+    """Each choice, and how a model is shown it."""
+    descriptions = choices if isinstance(choices, Mapping) else {}
+    return {name: f"{name} ({text})" if (text := (descriptions.get(name) or "").strip()) else name for name in choices}

@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 _ALIASES = {"int": "integer", "bigint": "long", "smallint": "short", "tinyint": "byte", "real": "float"}
-_TOKEN = re.compile(r"`(?:[^`]|``)+`|'(?:[^'\\]|\\.)*'|\w+|\S")
+_TOKEN = re.compile(r"`(?:[^`]|``)+`|'(?:[^'\\]|\\.|'')*'|\"(?:[^\"\\]|\\.)*\"|\w+|\S")
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -35,10 +35,11 @@ def _fields(tokens: deque[str]) -> dict[str, Any]:
         kind = _type(tokens)
         if _skip(tokens, "not"):
             _expect(tokens, "null")
-        if _skip(tokens, "comment"):
-            tokens.popleft()
+        metadata = (
+            {"comment": re.sub(r"\\(.)|(')'", r"\1\2", tokens.popleft()[1:-1])} if _skip(tokens, "comment") else {}
+        )
         name = name[1:-1].replace("``", "`") if name[0] == "`" else name
-        fields.append({"name": name, "type": kind, "nullable": True, "metadata": {}})
+        fields.append({"name": name, "type": kind, "nullable": True, "metadata": metadata})
         if not _skip(tokens, ","):
             return {"type": "struct", "fields": fields}
 

@@ -6,15 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sparkvlm.core.errors import QUESTION_ERRORS
 from sparkvlm.core.options import Options
 from sparkvlm.core.outcome import FINISH_REASONS
 from sparkvlm.core.request import Result
-from sparkvlm.questions.schemas import Schema, as_json_schema
+from sparkvlm.questions.field import Field
+from sparkvlm.questions.schemas import as_json_schema, read_schema
 
+NO_LABELS = "multi_label picks among choices. Give some."
 # What a question may set, by its Param's name too.
 _KEYS = {
     "prompt": "prompt",
     "choices": "choices",
+    "multiLabel": "multi_label",
+    "dateOrder": "date_order",
+    "schemaMode": "schema_mode",
     "schema": "output_schema",
     "outputSchema": "output_schema",
     "regex": "output_regex",
@@ -28,20 +34,25 @@ _KEYS = {
 class Question:
     name: str | None  # None for a call without `questions`
     options: Options
-    schema: Schema | None
+    schema: Field | None
 
     @classmethod
     def of(cls, name: str | None, options: Options) -> Question:
-        return cls(name, options, None if options.output_schema is None else Schema.of(options.output_schema))
+        return cls(name, options, None if options.output_schema is None else read_schema(options.output_schema))
 
 
 def questions_in(options: Options) -> list[Question]:
     questions = []
     for name, keys in plain_questions(options.questions).items():
         try:
-            questions.append(Question.of(name, replace(options, questions={}, **keys)))
+            unused = {} if keys.get("output_schema") else {"date_order": None, "schema_mode": "auto"}
+            questions.append(Question.of(name, replace(options, **{"questions": {}, **unused, **keys})))
+            if keys.get("multi_label") and not keys.get("choices"):
+                raise ValueError(NO_LABELS)
         except ValueError as error:
             raise ValueError(f"The question {name!r}: {error}") from None
+    if questions and (options.date_order or options.schema_mode != "auto") and not any(q.schema for q in questions):
+        raise ValueError("date_order and schema_mode are for a question with a schema. Add one, or remove them.")
     return questions or [Question.of(None, options)]
 
 
@@ -73,13 +84,19 @@ def joined(options: Options, results: Sequence[Result]) -> Result:
     """A row's one result, from its questions' results."""
     if not options.questions:
         return results[0]
-    answers = dict(zip(options.questions, results, strict=True))
-    name, failed = next(((name, result) for name, result in answers.items() if result.error), ("", Result()))
-    shared = all(result.error == failed.error for result in results)
+    answers = {
+        name: replace(result, error=f"The question {name!r}: {result.error}")
+        if result.error_kind in QUESTION_ERRORS or (result.error and not all(other.error for other in results))
+        else result
+        for name, result in zip(options.questions, results, strict=True)
+    }
+    failed = next((result for result in answers.values() if result.error), Result())
+    sure = [result.confidence for result in results if result.confidence is not None]
     return Result(
         prompt_tokens=sum(result.prompt_tokens for result in results),
         finish_reason=min((result.finish_reason for result in results), key=FINISH_REASONS.index),
-        error=failed.error if shared or not failed.error else f"The question {name!r}: {failed.error}",
+        error=failed.error,
         error_kind=failed.error_kind,
+        confidence=None if failed.error else min(sure, default=None),
         answers=answers,
     )

@@ -7,41 +7,26 @@ import decimal
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from sparkvlm.questions import ddl
+from sparkvlm.questions.field import BITS, COMMENT, Field, SparkType
 
-SparkType = Any  # Spark's JSON form: a name, or a dict for a struct, array or map
 _EXACT = "x-sparkType"  # keeps a DDL type that JSON Schema has no word for
-_FIRST_YEAR, _LAST_YEAR = 1678, 2261  # what pandas, and so a UDF, can carry as a timestamp
-_BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
 _SIMPLE = {"string": "string", "integer": "long", "number": "double", "boolean": "boolean"}
 _FORMATS = {"date": "date", "date-time": "timestamp"}
 _OF_VALUE = {str: "string", int: "long", float: "double", bool: "boolean"}
 
 
-@dataclass(frozen=True)
-class Schema:
-    json_schema: dict[str, Any]
-    spark_type: dict[str, Any]
-
-    @classmethod
-    def of(cls, given: Any) -> Schema:
-        root = as_json_schema(given)
-        if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
-            raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
-        closed, kind = _walk(root, root, "the root", ())
-        if not (isinstance(kind, dict) and kind["type"] == "struct"):
-            raise _unsupported("the root", "it is not an object with properties")
-        return cls(closed, kind)
-
-    def parse(self, text: str) -> Any:
-        """Raise ValueError for a value that has the right shape but no column can hold."""
-        value = json.loads(text)
-        json.dumps(value, ensure_ascii=False).encode()  # an escape can spell half a surrogate pair
-        typed(value, self.spark_type)
-        return value
+def read_schema(given: Any) -> Field:
+    """The root of a schema, with its references resolved and its objects closed."""
+    root = as_json_schema(given)
+    if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
+        raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
+    closed, kind = _walk(root, root, "the root", ())
+    if not (isinstance(kind, dict) and kind["type"] == "struct"):
+        raise _unsupported("the root", "it is not an object with properties")
+    return Field("", closed, kind)
 
 
 def as_json_schema(given: Any) -> dict[str, Any]:
@@ -79,10 +64,7 @@ def typed(value: Any, kind: SparkType) -> Any:
     if kind == "date":
         return datetime.date.fromisoformat(value)
     if kind == "timestamp":
-        moment = datetime.datetime.fromisoformat(value.replace("Z", "+00:00"))
-        if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
-            raise ValueError(f"the year {moment.year} is outside {_FIRST_YEAR} to {_LAST_YEAR}")
-        return moment.astimezone(datetime.timezone.utc)
+        return datetime.datetime.fromisoformat(value.replace("Z", "+00:00"))
     return value
 
 
@@ -102,7 +84,7 @@ def _from_pydantic(model: Any) -> dict[str, Any]:
 
 def _from_spark(kind: SparkType) -> dict[str, Any]:
     if isinstance(kind, dict) and kind["type"] == "struct":
-        properties = {item["name"]: _from_spark(item["type"]) for item in kind["fields"]}
+        properties = {item["name"]: {**_from_spark(item["type"]), **_comment(item)} for item in kind["fields"]}
         if len(properties) < len(kind["fields"]):
             raise ValueError("The schema has two fields of one name. Rename one.")
         return {"type": "object", "properties": properties, "required": list(properties)}
@@ -111,7 +93,7 @@ def _from_spark(kind: SparkType) -> dict[str, Any]:
     if isinstance(kind, dict) and kind.get("keyType") == "string":
         return {"type": "object", "additionalProperties": _from_spark(kind["valueType"])}
     name = str(kind)
-    if name in _BITS:
+    if name in BITS:
         return {"type": "integer", _EXACT: name}
     if name in ("float", "double"):
         return {"type": "number", _EXACT: name}
@@ -123,12 +105,18 @@ def _from_spark(kind: SparkType) -> dict[str, Any]:
         return {"type": "string", "maxLength": int(sized[1])}
     if sized := re.fullmatch(r"decimal(?:\((\d+)(?:,(\d+))?\))?", name):
         digits, places = int(sized[1] or 10), int(sized[2] or 0)
-        limit = 10 ** min(digits - places, 15)  # the grammar compares as doubles
+        if not (places <= digits and 1 <= digits <= 38):
+            raise ValueError(f"The output schema's type {name} is not valid. A decimal has at most 38 digits in all.")
+        limit = 10 ** min(digits - places, 15)  # as format 1 has it in saved stages and stamps
         bounds = {"exclusiveMinimum": -limit, "exclusiveMaximum": limit, "multipleOf": float(f"1e-{places}")}
         return {"type": "number", **bounds, _EXACT: f"decimal({digits},{places})"}
     raise ValueError(
         f"The output schema's type {name} is not supported. Use STRING, a number, BOOLEAN, DATE or TIMESTAMP."
     )
+
+
+def _comment(field: Mapping[str, Any]) -> dict[str, str]:
+    return {COMMENT: text} if (text := field.get("metadata", {}).get("comment")) else {}
 
 
 def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -> tuple[dict[str, Any], SparkType]:
@@ -160,11 +148,9 @@ def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -
     if name not in _SIMPLE:
         raise _unsupported(at, "it has no single type")
     kind = node.pop(_EXACT, None) or (name == "string" and _FORMATS.get(node.get("format", ""))) or _SIMPLE[name]
-    if kind in _BITS:  # a larger number would not fit its column
-        limit = min(2 ** (_BITS[kind] - 1), 2**53) - 1
-        node.update(minimum=max(node.get("minimum", -limit), -limit), maximum=min(node.get("maximum", limit), limit))
-    if kind == "timestamp":  # the one spelling that every reader takes
-        node.setdefault("pattern", r"^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(Z|[+-](0\d|1[0-4]):\d\d)$")
+    if kind.startswith("decimal"):  # the column's own limits, which are checked once the number has been read
+        own = _from_spark(kind)
+        node = {key: value for key, value in node.items() if key == "type" or own.get(key) != value}
     return node, kind
 
 

@@ -9,6 +9,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.piece import Piece
 
 CHOICES = "choices"  # a field that needs no column: it lists the row's choices
+CHOICE = "choice"  # with multi_label, the one that is being asked about
 # Only words in braces are a field, so that JSON in a prompt needs no escaping.
 _NAME = r"[^\W\d]\w*(?:[ -]\w+)*"
 _FIELD = re.compile(rf"\{{(\{{{_NAME}\}}|{_NAME})\}}")

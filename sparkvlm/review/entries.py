@@ -1,27 +1,33 @@
-"""Finds the image, answer, error and confidence in a row of any of our outputs."""
+"""A row as the review page shows it: its image, answers, error and other columns."""
 
 from __future__ import annotations
 
 import base64
+import datetime
 import io
-import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
+from PIL import Image
+
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.outcome import OUTCOME
 from sparkvlm.images import formats
 from sparkvlm.images.documents import Paging
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import origin_of
+from sparkvlm.review.answers import Answer, answers_in, is_annotations
+from sparkvlm.review.comparing import shown
 
 _THUMBNAIL = 128
+_READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
+_WEBP_SIDE = 16_383
 _LONGEST_DETAIL = 500
-_OUTCOME = ("answer", *OUTCOME)
 _PLACES = ("path", "url", "uri")
+_ENDINGS = {"length": "cut_off", "loop": "loop"}
 
 
 @dataclass(frozen=True)
@@ -29,108 +35,102 @@ class Entry:
     name: str
     image: object
     page: int | None
-    answers: list[str]
-    truncated: bool
+    key: dict[str, str]  # what a label for this row would have; empty if nothing tells it from the others
+    answers: list[Answer]
+    endings: list[str]  # how answers ended, where they did not finish
     details: dict[str, str]
-    confidence: float | None
     error: str | None
     error_kind: str | None
     thumbnail: str | None = None
+    readable: str | None = None  # the image, large enough to read
+    expected: Mapping[str, str] = field(default_factory=dict)  # the labels of the answers that are wrong
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Entry:
-        row, calls = _lifted(row)
-        annotations = [item for value in row.values() if _is_annotations(value) for item in value]
-        said = [{**dict(item["metadata"] or ()), "text": item["result"]} for item in annotations if "begin" in item]
-        said = [item for item in said if "finish_reason" in item] + [_outcome(call) for call in calls]
-        said = said or [_outcome(row)]
-        images = [item for item in annotations if "nChannels" in item]
+    def of(cls, row: Mapping[str, Any], key: Sequence[str] = ()) -> Entry:
+        found = answers_in(row)
+        images = [item for value in row.values() if is_annotations(value) for item in value if "nChannels" in item]
         images += [value for value in row.values() if isinstance(value, dict) and "nChannels" in value]
-        files = [
-            value
-            for value in row.values()
-            if isinstance(value, (bytes, bytearray)) and formats.sniff(bytes(value[:1024]))
-        ]
+        files = [v for v in row.values() if isinstance(v, (bytes, bytearray)) and formats.sniff(bytes(v[:1024]))]
         places = [*(row.get(name) for name in _PLACES), *(item["origin"] for item in images)]
         path = next((place for place in places if place and isinstance(place, str)), None)
         image = next((_pixels(item) for item in images), None)
-        failed = next((item for item in [*said, row] if item.get("error")), {})
-        scored = _confidence_columns(row)
-        sure = [row[name] for name in scored] or [level for level in map(_confidence, said) if level is not None]
-        hidden = {*_PLACES, *_OUTCOME, *scored, "page", "row_id"}
-        hidden |= {name for name in row if name.startswith("sparkvlm_")}  # a job's bookkeeping
+        failed = next((item for item in reversed(found.outcomes) if item.get("error")), {})
+        hidden = {*_PLACES, "page", "row_id"} | {name for name in row if name.startswith("sparkvlm_")}
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
+        reasons = {item.get("finish_reason") for item in found.outcomes}
         return cls(
             name=origin_of(path) if path else str(row.get("row_id") or ""),
             image=image or next(iter(files), path),
             page=None if image else row.get("page"),
-            answers=[item["text"].strip() for item in said if isinstance(item["text"], str) and "question" not in item],
-            truncated=any(item["finish_reason"] == "length" for item in said),
-            details={
-                name: _shown(name, value) for name, value in row.items() if name not in hidden and _is_detail(value)
-            },
-            confidence=min(sure, default=None),
+            key=_key(row, key),
+            answers=[answer for answer in found.answers if not answer.failed],
+            endings=[ending for reason, ending in _ENDINGS.items() if reason in reasons],
+            details={k: _detail(v) for k, v in found.others.items() if k not in hidden and _is_detail(v)},
             error=failed.get("error"),
-            error_kind=failed.get("error_kind"),
+            error_kind=failed.get("error_kind") or ("error" if failed else None),
         )
 
-    def with_thumbnail(self, reader: Reader) -> Entry:
-        paging = Paging("together", str(self.page or 1), resolution=36)
+    @property
+    def confidence(self) -> float | None:
+        return min((answer.confidence for answer in self.answers if answer.confidence is not None), default=None)
+
+    @property
+    def problems(self) -> list[str]:
+        reasons = (f"{item.name}: {item.reason.partition(':')[0]}" for item in self.answers if item.reason)
+        return [*filter(None, [self.error_kind]), *self.endings, *reasons, *["wrong"] * bool(self.expected)]
+
+    @property
+    def labels(self) -> list[str]:
+        """The choices that it was given."""
+        return [
+            f"{answer.name}: {shown(item)}"
+            for answer in self.answers
+            if answer.scores or isinstance(answer.value, bool)
+            for item in (answer.value if isinstance(answer.value, list) else [answer.value])
+        ]
+
+    def with_pictures(self, reader: Reader, readable: bool = False) -> Entry:
+        paging = Paging("together", str(self.page or 1), resolution=150 if readable else 36)
         try:
-            image = replace(reader, paging=paging).pictures(self.image)[0].rgb((_THUMBNAIL, _THUMBNAIL)).copy()
+            picture = replace(reader, paging=paging).pictures(self.image)[0]
+            scale = min(1.0, math.sqrt(_READABLE_PIXELS / math.prod(picture.size)))
+            side = min(_WEBP_SIDE, round(scale * max(picture.size))) if readable else _THUMBNAIL
+            image = picture.rgb((side, side)).copy()
         except RowError:
             return replace(self, image=None)
-        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        buffer = io.BytesIO()
-        image.save(buffer, "WEBP", quality=60, method=2, icc_profile=b"")
-        return replace(self, image=None, thumbnail=base64.b64encode(buffer.getvalue()).decode())
+        return replace(self, image=None, readable=_webp(image, side) if readable else None, thumbnail=_webp(image))
 
 
-def _lifted(row: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Return the row with the typed fields of the column function's structs spread out, and those structs."""
-    calls = {name: value for name, value in row.items() if isinstance(value, dict) and "finish_reason" in value}
-    flat = {name: value for name, value in row.items() if name not in calls}
-    for name, call in calls.items():
-        flat.update({f"{name}_{field}": value for field, value in call.items() if field not in _OUTCOME})
-    return flat, list(calls.values())
+def type_name(value: Any) -> str:
+    """What the page holds a correction to."""
+    names = {bool: "boolean", datetime.datetime: "time", datetime.date: "date", (int, float, Decimal): "number"}
+    return next((name for kind, name in {**names, (list, dict): "json"}.items() if isinstance(value, kind)), "text")  # type: ignore[arg-type]
 
 
-def _outcome(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {**{name: row.get(name) for name in _OUTCOME}, "text": row.get("answer")}
+def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:
+    if unknown := [name for name in given if name not in row]:
+        raise ValueError(f"--key names {unknown[0]!r}, but the output has only: {', '.join(row)}.")
+    usual = [name for name in ("row_id", *_PLACES, "id", "key") if row.get(name) is not None]
+    names = given or (usual and [*usual[: 2 if usual[0] == "row_id" else 1], "page"])
+    return {n: origin_of(str(row[n])) if n in _PLACES else str(row[n]) for n in names if row.get(n) is not None}
 
 
-def _confidence_columns(row: Mapping[str, Any]) -> list[str]:
-    """Ours stand beside their scores. Any other of that name is the user's, or a field that the model wrote."""
-    starts = (name.removesuffix("confidence") for name in row if name.endswith("confidence"))
-    return [
-        f"{start}confidence"
-        for start in starts
-        if isinstance(row.get(f"{start}scores"), dict) and isinstance(row[f"{start}confidence"], float)
-    ]
-
-
-def _is_annotations(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) and "annotatorType" in item for item in value)
+def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:
+    image.thumbnail((side, side))
+    buffer = io.BytesIO()
+    image.save(buffer, "WEBP", quality=60, method=2, icc_profile=b"")
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _is_detail(value: Any) -> bool:
     image = isinstance(value, (bytes, bytearray)) or (isinstance(value, dict) and "nChannels" in value)
-    return not (value is None or image or _is_annotations(value))
+    return not (value is None or image or is_annotations(value))
 
 
 def _pixels(item: Mapping[str, Any]) -> object:
     return Pixels.or_file(item["width"], item["height"], item["nChannels"], item.get("result") or item.get("data"))
 
 
-def _confidence(said: Mapping[str, Any]) -> float | None:
-    """A choice's probability; otherwise the geometric mean of the tokens' probabilities."""
-    if said.get("confidence") is not None:
-        return float(said["confidence"])
-    return None if said.get("logprob") is None else math.exp(float(said["logprob"]))
-
-
-def _shown(name: str, value: Any) -> str:
-    if name.endswith("scores") and isinstance(value, dict) and all(isinstance(p, float) for p in value.values()):
-        value = ", ".join(f"{choice} {p:.0%}" for choice, p in sorted(value.items(), key=lambda pair: -pair[1]))
-    text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, (dict, list)) else str(value)
+def _detail(value: Any) -> str:
+    text = shown(value)
     return text[:_LONGEST_DETAIL] + "..." * (len(text) > _LONGEST_DETAIL)

@@ -30,7 +30,7 @@ def display(df: DataFrame, rows: int = 20, allowed_roots: Sequence[str] = ()) ->
     Pictures come from the table's own bytes, or else from its `path`, if that is under `allowed_roots`.
     """
     reader = Reader(Access(allowed_roots))
-    entries = [Entry.of(row.asDict(recursive=True)).with_thumbnail(reader) for row in df.limit(rows).collect()]
+    entries = [Entry.of(row.asDict(recursive=True)).with_pictures(reader) for row in df.limit(rows).collect()]
     html, ipython = _Html(page.table(entries)), sys.modules.get("IPython")
     if ipython is None or ipython.get_ipython() is None:
         return html

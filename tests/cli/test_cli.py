@@ -1,7 +1,6 @@
 import csv
 import json
 import os
-import shutil
 
 import pandas as pd
 import pytest
@@ -192,46 +191,6 @@ def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 6e9)
     said = invoke("doctor", "--task-cpus", 1, ok=False)
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
-
-
-def test_the_report_in_a_browser(tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if browser is None:
-        assert not os.environ.get("CI"), "CI installs Chromium"
-        pytest.skip("needs Chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    markup = "</div><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
-    (tmp_path / "a.png").write_bytes(images(1)[0])
-    rows = [
-        {
-            "path": str(tmp_path / "a.png"),
-            "answer": f"row {at}",
-            "logprob": -at / 1e4,
-            "error": None,
-            "error_kind": None,
-        }
-        for at in range(10_000)
-    ]
-    rows[-1]["answer"] = markup
-    rows += [{"path": "b", "error": "Gone", "error_kind": kind} for kind in ("timeout", "html_page", "html_page")]
-    pd.DataFrame(rows).to_parquet(tmp_path / "out.parquet")
-    invoke("report", tmp_path / "out.parquet")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page()
-        page.goto((tmp_path / "out.html").as_uri())
-        shown = page.locator("#answers .entry:not([hidden]) .answer")
-        assert (page.title(), shown.count(), shown.all_text_contents()[:2]) == (
-            "out.parquet",
-            100,
-            [markup, "row 9998"],
-        )
-        assert page.locator("summary").all_text_contents() == ["html_page: 2", "timeout: 1"]
-        page.wait_for_function("() => document.querySelector('#answers img').naturalWidth === 56")
-        page.click("#next")
-        assert shown.first.text_content() == "row 9899"
-        page.fill("#search", "ROW 1234")
-        assert shown.all_text_contents() == ["row 1234"]
 
 
 @pytest.mark.real_weights

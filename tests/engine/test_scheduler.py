@@ -74,7 +74,11 @@ def test_right_guesses_save_steps(guess, steps):
 
     batch = FakeBatch(1)
     sequence = Sequence(Cache(batch, CacheShape(0, 0, 0), CacheRule(), LruCache()), 0, Counting())
-    (outcome,) = Scheduler(batch).run([Job(1, 1, lambda _: decode(sequence, Rules(12), Sampler(), 20, guess), None)])
+
+    def start(slots):
+        return (yield from decode(sequence, (yield from sequence.prefill()), Rules(12), Sampler(), 20, guess))
+
+    (outcome,) = Scheduler(batch).run([Job(1, 1, start, None)])
     assert (outcome.token_ids, len(batch.steps)) == (list(range(1, 13)), steps)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sparkvlm
-from sparkvlm.backends.generator.prompts import build_prompt
+from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
 from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
@@ -31,11 +31,8 @@ def model(family, engine):
 
 def input_ids(model, request, **keywords):
     options = Options(**keywords)
-    return list(
-        build_prompt(
-            model._backend.loaded.family, request, Reader().row_pictures(request.images, 64), options
-        ).token_ids
-    )
+    prompts = RowPrompts(model._backend.loaded.family, request, Reader().row_pictures(request.images, 64), options)
+    return list(prompts.build().token_ids)
 
 
 def test_each_case_alone(family, model, monkeypatch):

@@ -10,8 +10,8 @@ import pytest
 from pyspark.sql.types import StructType
 
 from sparkvlm import Request
-from sparkvlm.questions.schemas import Schema, typed
-from tests.support import ENGINES, TINY, VISION, Recorder, case, one, picture, reference, tiny
+from sparkvlm.questions.schemas import read_schema, typed
+from tests.support import ENGINES, TINY, VISION, Recorder, case, one, own_words, picture, reference, tiny
 
 SCHEMA = {
     "type": "object",
@@ -104,7 +104,7 @@ def test_an_error_names_its_question():
     questions = {"short": "Say", "long": {"prompt": "Fill", "schema": SCHEMA}}
     result = one(tiny("qwen2vl"), Request(images=[picture()]), questions=questions, max_new_tokens=3)
     assert result.error.startswith("The question 'long': The length limit")
-    assert result.answers["short"].error is None
+    assert (result.answers["short"].error, result.answers["long"].error) == (None, result.error)
     with pytest.raises(ValueError, match="The question 'pick': Choices are a list"):
         tiny("qwen2vl").generate([], questions={"pick": {"prompt": "?", "choices": 3}})
 
@@ -136,7 +136,7 @@ DDL = (
 
 def test_each_way_of_writing_a_schema(spark):
     def column(schema):
-        return StructType.fromJson(Schema.of(schema).spark_type).simpleString()
+        return StructType.fromJson(read_schema(schema).kind).simpleString()
 
     by_spark = spark.createDataFrame([], DDL).schema
     assert column(DDL) == column(by_spark) == by_spark.simpleString()
@@ -148,16 +148,16 @@ def test_each_way_of_writing_a_schema(spark):
     )
 
 
-def test_values_fit_their_columns():
-    schema = "a TINYINT, b DECIMAL(3,1), c DATE"
-    results = tiny("qwen2vl").generate(map(str, range(30)), output_schema=schema, do_sample=True, seed=0)
-    values = [typed(result.value, Schema.of(schema).spark_type) for result in results if not result.error]
-    assert len(values) > 25
-    assert all(
-        abs(v["a"]) < 128 and abs(v["b"]) < 100 and v["b"] == v["b"].quantize(decimal.Decimal("0.1")) for v in values
-    )
-    with pytest.raises(ValueError, match="day"):
-        Schema.of(schema).parse('{"a": 1, "b": 1, "c": "2023-02-29"}')
+def test_a_value_fits_its_column_or_is_null_with_a_reason():
+    schema = "a TINYINT, b DECIMAL(3,1), c DATE, d DECIMAL(38,18)"
+    results = list(tiny("qwen2vl").generate(map(str, range(30)), output_schema=schema, do_sample=True, seed=0))
+    assert [result.error for result in results] == [None] * 30
+    for result in results:
+        value = typed(result.value, read_schema(schema).kind)
+        assert {name for name in value if value[name] is None} == set(result.field_reason)
+        assert -128 <= (value["a"] or 0) < 128
+        assert abs(b := value["b"] or 0) < 100 and b * 10 % 1 == 0
+    assert all(any(result.value[name] is not None for result in results) for name in "ad")
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,8 @@ def test_values_fit_their_columns():
         {"properties": {"a": {"anyOf": [{"type": "string"}, {"type": "number"}]}}},
         {"properties": {"a": {"$ref": "#/properties/a"}}},
         {"properties": {"a": {"$ref": "other.json#/a"}}},
-        {"properties": {"a": {"type": "array", "items": {"type": "string"}, "uniqueItems": True}}},
+        {"properties": {"a": {"type": "array", "items": {"type": "string"}, "contains": {"const": "x"}}}},
+        "a DECIMAL(40,2)",
     ],
 )
 def test_an_unsupported_schema_is_refused_up_front(schema):
@@ -187,9 +188,7 @@ def test_a_chat_is_asked_for_a_letter_in_both_directions(family):
     model, image, found = tiny(family), picture(), []
     for first, second in ("cat", "cat food"), ("cat food", "cat"):
         prompt = f"Question: What?\nChoices:\nA. {first}\nB. {second}\nAnswer with the letter."
-        # Over 26 choices are scored in their own words; the extra ones cancel out in a ratio.
-        spellings = ["A", "B", "Answer: A", "Answer: B", *(f"~{number}" for number in range(23))]
-        p = one(model, Request(prompt, [image]), choices=spellings).scores
+        p = own_words(model, prompt, image, ["A", "B", "Answer: A", "Answer: B"])
         found.append({first: p["A"] + p["Answer: A"], second: p["B"] + p["Answer: B"]})
     expected = math.sqrt(math.prod(p["cat"] / p["cat food"] for p in found))
     scores = one(model, Request("What?", [image]), choices=["cat food", "cat"]).scores

@@ -15,8 +15,26 @@ def test_a_confidence_that_is_not_ours_is_only_shown(theirs):
 
 
 def test_a_choice_is_as_sure_as_its_score():
-    entry = Entry.of({**HALF, "pet_confidence": 0.75, "pet_scores": {"cat": 0.25, "dog": 0.75}})
-    assert (entry.confidence, entry.details) == (0.75, {"pet_scores": "dog 75%, cat 25%"})
+    entry = Entry.of({"pet": "dog", "pet_confidence": 0.75, "pet_scores": {"cat": 0.25, "dog": 0.75}})
+    assert (entry.confidence, entry.labels, entry.details) == (0.75, ["pet: dog"], {})
+
+
+def test_fields_are_shown_once_and_a_users_confidence_is_one_of_them():
+    row = {
+        "answer": '{"total": 3.5, "confidence": 0.1, "path": null}',
+        "path": "a.png",
+        "total": 3.5,
+        "confidence": 0.1,
+        "answer_path": None,
+        "shop": "north",
+        "sparkvlm_confidence": 0.0,
+        "field_confidence": {"total": 0.9, "confidence": 0.8, "path": 0.0},
+        "field_reason": {"path": "unreadable: It is torn."},
+    }
+    entry = Entry.of(row)
+    shown = [(answer.name, answer.value, answer.confidence) for answer in entry.answers]
+    assert shown == [("total", 3.5, 0.9), ("confidence", 0.1, 0.8), ("path", None, 0.0)]
+    assert (entry.details, entry.problems) == ({"shop": "north"}, ["path: unreadable"])
 
 
 def test_length_is_hidden_only_as_a_files_size():
@@ -27,8 +45,8 @@ def test_length_is_hidden_only_as_a_files_size():
 def test_each_call_of_the_column_function_is_shown():
     second = {"answer": "no", "finish_reason": "length", "confidence": 0.6, "scores": {"no": 0.6, "yes": 0.4}}
     entry = Entry.of({"x": HALF, "y": second})
-    assert (entry.answers, entry.details, entry.truncated) == (["Hi", "no"], {"y_scores": "no 60%, yes 40%"}, True)
-    assert not Entry.of({"x": HALF}).truncated
+    assert [(answer.name, answer.value) for answer in entry.answers] == [("x", "Hi"), ("y", "no")]
+    assert (entry.details, entry.endings, Entry.of({"x": HALF}).endings) == ({}, ["cut_off"], [])
 
 
 def test_a_url_finds_the_picture_and_is_shown_without_its_key():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from sparkvlm.backends.generator.answering import Answerer, Prepared
+from sparkvlm.backends.generator.answering import Answerer, Prepared, method_for
 from sparkvlm.backends.generator.checks import check_options
-from sparkvlm.backends.generator.choices import prompt_and_rounds, whole_length
+from sparkvlm.backends.generator.dialogue import Layout
 from sparkvlm.backends.generator.loaded import LoadedModel
+from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
@@ -62,10 +63,12 @@ class GeneratorBackend:
 
     def count_tokens(self, request: Request, options: Options) -> int:
         pictures = Reader.of(vars(options)).row_pictures(images_of(request), options.max_images)
-        return sum(
-            whole_length(*prompt_and_rounds(self.loaded.family, request, pictures, question.options))
-            for question in questions_in(options)
-        )
+        total = 0
+        for question in questions_in(options):
+            prompts = RowPrompts(self.loaded.family, request, pictures, question.options)
+            method = method_for(prompts, question)
+            total += Layout(prompts, method).length if method else len(prompts.build().token_ids)
+        return total
 
 
 def _first_sightings(rows: Iterable[list[Prepared]]) -> Iterator[tuple[list[Prepared], bool]]:

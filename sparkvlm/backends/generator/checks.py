@@ -9,6 +9,8 @@ from sparkvlm.core.options import Options
 from sparkvlm.engine.grammar import grammar_for
 from sparkvlm.images.reader import Reader
 from sparkvlm.models.family import Family, VisionFamily
+from sparkvlm.questions.field import Field
+from sparkvlm.questions.objects import grammar_schema
 from sparkvlm.questions.question import Question, questions_in
 
 _IMAGE_RANGES = {
@@ -21,8 +23,13 @@ _IMAGE_RANGES = {
 def grammar_of(question: Question, family: Family) -> str | None:
     if not question.options.constrained:
         return None
-    schema = question.schema.json_schema if question.schema else None
-    return grammar_for(schema, question.options.output_regex, family.answer_lead)
+    if question.schema:
+        return schema_grammar(question.schema, family)
+    return grammar_for(None, question.options.output_regex, family.answer_lead)
+
+
+def schema_grammar(root: Field, family: Family) -> str:
+    return grammar_for(grammar_schema(root), None, family.answer_lead)
 
 
 def check_options(family: Family, options: Options) -> None:

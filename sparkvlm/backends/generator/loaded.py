@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import Any
 
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, Bundle
@@ -37,8 +36,8 @@ class LoadedModel:
         self.prefixes.limit(0 if self.on_gpu else most_bytes - most_bytes // 4)
 
     @cached_property
-    def vocabulary(self) -> Any:
-        return grammar.vocabulary(self.family.tokenizer.described(), self.family.vocab_size, self.family.stop_ids)
+    def vocabulary(self) -> grammar.Vocabulary:
+        return grammar.Vocabulary(self.family.tokenizer.described(), self.family.vocab_size, self.family.stop_ids)
 
 
 def _check_memory(bundle: Bundle) -> None:

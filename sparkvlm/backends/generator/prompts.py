@@ -3,60 +3,88 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
-from sparkvlm.core.request import Request
+from sparkvlm.core.request import Request, images_of
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.family import Family, ImageOptions, Prompt
 from sparkvlm.questions import templates
-
-_DEFAULT_QUESTION = "Describe this image."
+from sparkvlm.questions.choices import Choices, described
+from sparkvlm.questions.frames import Frame
 
 
 def image_options(options: Options) -> ImageOptions:
     return ImageOptions(options.image_detail, options.max_image_tokens, options.preprocessor)
 
 
-def build_prompt(
-    family: Family, request: Request, pictures: Sequence[Picture], options: Options, frame: tuple[str, str] = ("", "")
-) -> Prompt:
-    """`frame` is text to put before and after the question."""
-    text = request.prompt or options.prompt or ""
-    if not isinstance(text, str):
-        raise RowError("bad_prompt", f"A prompt is a string, not {type(text).__name__}.")
-    if not text and not pictures:
-        raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
-    raw = is_raw(family, request, options)
-    if text and not request.prompt:  # a row's own text is data, and never a template
-        choices = request.choices or options.choices
-        listed = {templates.CHOICES: ", ".join(map(str, choices))} if choices else {}
-        pieces = templates.fill(text, {**listed, **request.values}, raw)
-    else:
-        pieces = [Piece(text or _DEFAULT_QUESTION, raw)]
-    pieces = [Piece(frame[0], False), *pieces, Piece(frame[1], False)]
-    if sum(len(piece.text) for piece in pieces) > options.max_prompt_chars:
-        raise RowError(
-            "prompt_too_long",
-            f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
-            "maxPromptChars (max_prompt_chars).",
-        )
-    if family.chat and not raw:
-        pieces = family.chat.render(pieces, options.system_prompt, len(pictures), family.chat_content)
-    elif options.system_prompt:
-        raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
-    prompt = family.prompt(pieces, pictures, image_options(options))
-    if not prompt.token_ids:
-        raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
-    return prompt
+@dataclass(frozen=True)
+class RowPrompts:
+    """One row's prompt for one question, in any frame."""
 
+    family: Family
+    request: Request
+    pictures: Sequence[Picture]
+    options: Options
 
-def is_raw(family: Family, request: Request, options: Options) -> bool:
-    text = str(request.prompt or options.prompt or "")
-    if family.chat is None or not text:
-        return family.chat is None
-    return text.startswith(family.turn_markers) if options.prompt_format == "auto" else options.prompt_format == "raw"
+    @property
+    def choices(self) -> Choices | None:
+        return self.request.choices or self.options.choices
+
+    @property
+    def is_raw(self) -> bool:
+        text, form = str(self._text), self.options.prompt_format
+        if self.family.chat is None or not text:
+            return self.family.chat is None
+        return text.startswith(self.family.turn_markers) if form == "auto" else form == "raw"
+
+    @property
+    def is_question(self) -> bool:
+        return "?" in str(self._text)
+
+    def has_field(self, name: str) -> bool:
+        return not self.request.prompt and name in templates.fields(self.options.prompt)
+
+    def without_images(self) -> RowPrompts:
+        return replace(self, pictures=())
+
+    def build(self, frame: Frame | None = None) -> Prompt:
+        family, options, raw = self.family, self.options, self.is_raw
+        pieces = self._framed(frame or Frame())
+        if sum(len(piece.text) for piece in pieces) > options.max_prompt_chars:
+            raise RowError(
+                "prompt_too_long",
+                f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
+                "maxPromptChars (max_prompt_chars).",
+            )
+        if family.chat and not raw:
+            pieces = family.chat.render(pieces, options.system_prompt, len(self.pictures), family.chat_content)
+        elif options.system_prompt:
+            raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
+        prompt = family.prompt(pieces, self.pictures, image_options(options))
+        if not prompt.token_ids:
+            raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
+        return prompt
+
+    @property
+    def _text(self) -> str:
+        return self.request.prompt or self.options.prompt or ""
+
+    def _framed(self, frame: Frame) -> list[Piece]:
+        if not isinstance(self._text, str):
+            raise RowError("bad_prompt", f"A prompt is a string, not {type(self._text).__name__}.")
+        if not (self._text or self.pictures or images_of(self.request)):
+            raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
+        text = frame.edited(self._text) if len(self._text) <= self.options.max_prompt_chars else self._text
+        if text and not self.request.prompt:  # a row's own text is data, and never a template
+            listed = {templates.CHOICES: ", ".join(described(self.choices).values())} if self.choices else {}
+            pieces = templates.fill(text, {**listed, **self.request.values, **frame.values}, self.is_raw)
+        else:
+            pieces = [Piece(text or frame.default, self.is_raw)]
+        after = frame.after if text or frame.default else frame.after.lstrip()
+        return [Piece(frame.before, False), *pieces, Piece(after, False)]
 
 
 def check_length(family: Family, prompt: Prompt, length: int, options: Options) -> None:

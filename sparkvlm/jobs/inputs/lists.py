@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,17 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _TITLE_ROWS = 10  # how far down the header may be
 
 
-def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Table:
-    text = _text(path)
-    records = _delimited(text, path, image_col) if path.suffix.lower() in (".csv", ".tsv") else _json_lines(text, path)
+def read_records(path: Path, key_col: str | None, flag: str, usual: Sequence[str]) -> list[dict[str, Any]]:
+    """Cells are text or None. The header is the row that has `key_col`, which `flag` sets, or else a usual name."""
+    text, delimited = _text(path), path.suffix.lower() in (".csv", ".tsv")
+    records = _delimited(text, path, key_col, flag, usual) if delimited else _json_lines(text, path)
     if not records:
         raise ValueError(f"{path} has no rows. Add a row for each image.")
+    return records
+
+
+def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Table:
+    records = read_records(path, image_col, "--image-col", headers.PATH_NAMES)
     names = list(dict.fromkeys(name for record in records for name in record))
     image = headers.require(names, image_col, headers.PATH_NAMES, "--image-col")
     prompt = headers.prompt_column(names, prompt_col)
@@ -36,7 +43,7 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         # By content, so that a list can be sorted or added to between a run and its resumption.
         digest = hashlib.sha256(json.dumps([reference, row], sort_keys=True).encode()).hexdigest()[:16]
         seen[digest] += 1
-        row.update({"row_id": f"{digest}-{seen[digest]}", "path": _shown(reference, path), IMAGE: reference})
+        row.update({"row_id": f"{digest}-{seen[digest]}", "path": listed_path(reference, path), IMAGE: reference})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
     return Table(
         "row_id",
@@ -49,7 +56,8 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
     )
 
 
-def _shown(reference: str, listing: Path) -> str:
+def listed_path(reference: str, listing: Path) -> str:
+    """As the output shows it."""
     origin = sources.origin_of(reference)
     relative = reference and origin == reference and not sources.is_uri(reference)
     return str(listing.absolute().parent / sources.local_path(reference)) if relative else origin
@@ -84,25 +92,25 @@ def _as_text(value: Any) -> str | None:
     return text.encode(errors="replace").decode()
 
 
-def _delimited(text: str, path: Path, image_col: str | None) -> list[dict[str, Any]]:
+def _delimited(text: str, path: Path, image_col: str | None, flag: str, usual: Sequence[str]) -> list[dict[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))  # a cell may hold base64
     # The delimiter is the one under which an early row names the image column.
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             early = (row for _, row in zip(range(_TITLE_ROWS), reader, strict=False))
-            header = next((row for row in early if _is_header(row, image_col)), None)
+            header = next((row for row in early if _is_header(row, image_col, usual)), None)
         except csv.Error:
             continue
         if header is not None:
             return _body(reader, [name.strip() for name in header], path)
     wanted = repr(image_col) if image_col else "path, url, file or image"
-    raise ValueError(f"{path} has no header row with a column named {wanted}. Add one, or pass --image-col.")
+    raise ValueError(f"{path} has no header row with a column named {wanted}. Add one, or pass {flag}.")
 
 
-def _is_header(row: list[str], image_col: str | None) -> bool:
+def _is_header(row: list[str], image_col: str | None, usual: Sequence[str]) -> bool:
     whole = [cell for cell in row if not set(cell) & set(",;\t|")]  # a cell with one was split wrongly
-    return headers.find(whole, image_col, headers.PATH_NAMES) is not None
+    return headers.find(whole, image_col, usual) is not None
 
 
 def _body(reader: Any, header: list[str], path: Path) -> list[dict[str, Any]]:

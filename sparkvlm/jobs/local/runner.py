@@ -96,16 +96,20 @@ class LocalRunner:
         reasons = queries.REASONS.format(input="listed", output="output", redo_doubled=0)
         database.executescript(f"CREATE TABLE input AS {reasons}; CREATE UNIQUE INDEX by_key ON input (_job_key);")
         pending = "FROM input WHERE _job_reason IS NOT NULL"
-        for (number,) in database.execute(f"SELECT DISTINCT split {pending}").fetchall():
+        database.create_function("position", 1, lambda key: int(digest(key), 16) >> 1)
+        database.executescript(
+            f"CREATE TABLE picked AS SELECT _job_key, split, position(_job_key) AS position {pending} "
+            f"ORDER BY position LIMIT {self._plan.sample or -1}; CREATE INDEX picked_by_key ON picked (_job_key);"
+        )
+        copy = "INSERT INTO work SELECT position, _job_key, ? FROM picked WHERE _job_key = ?"
+        for (number,) in database.execute("SELECT DISTINCT split FROM picked").fetchall():
             for row in table.splits[number].rows(access):
-                if database.execute(f"SELECT 1 {pending} AND _job_key = ?", [key := row[table.key]]).fetchone():
-                    position = int(digest(key), 16) >> 1
-                    database.execute("INSERT INTO work VALUES (?, ?, ?)", (position, key, pickle.dumps(row)))
+                database.execute(copy, (pickle.dumps(row), row[table.key]))
         database.commit()
         work = WorkList(
             *map(self._value, ("COUNT(*) FROM input", f"COUNT(*) {pending}", "COALESCE(MAX(micros), 0) FROM output"))
         )
-        if self._value("COUNT(*) FROM work") != work.pending:
+        if self._value("COUNT(*) FROM work") != self._value("COUNT(*) FROM picked"):
             raise JobError("A file of the input changed while it was being read. Run the job again.")
         return work
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, TypeVar
 
@@ -90,9 +91,7 @@ class Generator(GenerationParams, Stage):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
-        adapter = self._validated_options()
-        outputs = adapter.outputs
-        columns.check_free([item.name for item in outputs], [*dataset.columns, output])
+        adapter = self._validated_options([*dataset.columns, output])
         inputs = A.read_as(dataset, name, kind)
         if kind == A.DOCUMENT and not self._has_own_prompt():
             inputs = F.filter(inputs, lambda item: item["result"] != "")
@@ -126,9 +125,7 @@ class Generator(GenerationParams, Stage):
                 files, lambda data, at: A.image_struct(data, F.lit(""), A.string_map(image=at), F.lit(""))
             )
             dataset = A.with_annotations(dataset, column, A.IMAGE, images)
-        for item in outputs:
-            dataset = dataset.withColumn(item.name, F.col(found)[item.name])
-        return dataset.drop(found)
+        return dataset.withColumns({item.name: F.col(found)[item.name] for item in adapter.outputs}).drop(found)
 
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
@@ -168,15 +165,15 @@ class Generator(GenerationParams, Stage):
             )
         return kinds[name]
 
-    def _validated_options(self) -> RowAdapter:
-        """Checked, so that no job starts with bad ones."""
+    def _validated_options(self, taken: Sequence[str] = ()) -> RowAdapter:
+        """Checked, so that no job starts with bad ones. `taken` are the table's columns."""
         spec = self._spec()
         keywords, row_choices = self._keywords(spec.source.family()), bool(self._value("choicesCol"))
         options = Options(**keywords)
         spec.check(options, row_choices)
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
-        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_")
+        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken)
         return RowAdapter(keywords, row_choices, outputs, self._tally_file)
 
     def _input_columns(self) -> list[str]:

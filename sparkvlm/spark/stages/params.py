@@ -38,6 +38,10 @@ def _schema(value: Any) -> str:
     return json.dumps(as_json_schema(value))
 
 
+def _choices(value: Any) -> list[str] | dict[str, str]:
+    return dict(value) if isinstance(value, Mapping) else strings(value)
+
+
 _CONVERTERS = {
     "int": integer,
     "float": number,
@@ -46,6 +50,7 @@ _CONVERTERS = {
     "Sequence[int]": integers,
     "Sequence[float]": numbers,
     "Sequence[str]": strings,
+    "choices": _choices,
     "output_schema": _schema,
     "questions": plain_questions,
 }
@@ -84,6 +89,8 @@ class Setting(Param):
 
     @property
     def annotation(self) -> str:
+        if self.typeConverter is _choices:
+            return "str | Sequence[str] | Mapping[str, str]"
         known = {convert: kind for kind, convert in _CONVERTERS.items() if convert not in (_schema, plain_questions)}
         kind = known.get(self.typeConverter, "Any")
         return f"str | {kind}" if self.typeConverter is strings else kind

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 LightRow = dict[str, Any]  # LightPipeline's row: column names to inputs and annotations
 
 
-class Stage(HasSettings, Transformer, MLReadable, MLWritable):
+class Persistent(HasSettings, MLReadable, MLWritable):
     def __init_subclass__(cls, public: str = "", **more: Any) -> None:
         super().__init_subclass__(**more)
         if not public:
@@ -32,7 +32,7 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
         # Spark saves a stage under its class's module, so that must be a public one that never moves.
         cls.__module__ = public
 
-        def __init__(self: Stage, **params: Any) -> None:
+        def __init__(self: Persistent, **params: Any) -> None:
             """Set any Param by its name."""
             super(cls, self).__init__(**params)
 
@@ -52,6 +52,18 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
     def read(cls) -> MLReader:
         return _Reader(cls)
 
+    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
+        """Return what to store beyond the Params. Runs before anything is overwritten."""
+        return {}
+
+    def _save_data(self, spark: SparkSession, path: str) -> None:
+        pass
+
+    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
+        pass
+
+
+class Stage(Persistent, Transformer):
     def _is_ours(self) -> bool:
         """A user's subclass may read and do anything."""
         return type(self).__module__.startswith("sparkvlm.")
@@ -68,16 +80,6 @@ class Stage(HasSettings, Transformer, MLReadable, MLWritable):
         """On the driver, add this stage's output to each row, and its kind of annotation to `kinds`."""
         raise NotImplementedError
 
-    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        """Return what to store beyond the Params. Runs before anything is overwritten."""
-        return {}
-
-    def _save_data(self, spark: SparkSession, path: str) -> None:
-        pass
-
-    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
-        pass
-
 
 def flatten(model: Any) -> list[Any]:
     """A fitted pipeline's stages, those of nested ones included."""
@@ -87,7 +89,7 @@ def flatten(model: Any) -> list[Any]:
 
 
 class _Writer(MLWriter):
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Persistent) -> None:
         super().__init__()
         self._stage = stage
 
@@ -106,11 +108,11 @@ class _Writer(MLWriter):
 
 
 class _Reader(MLReader):
-    def __init__(self, kind: type[Stage]) -> None:
+    def __init__(self, kind: type[Persistent]) -> None:
         super().__init__()
         self._kind = kind
 
-    def load(self, path: str) -> Stage:
+    def load(self, path: str) -> Persistent:
         spark, path, name = self.sparkSession, str(path), self._kind.__name__
         metadata = DefaultParamsReader.loadMetadata(path, _metadata_handle(spark))
         if "sparkvlm" not in metadata or metadata["class"].rpartition(".")[2] != name:

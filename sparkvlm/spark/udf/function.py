@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,7 @@ class Call:
     checkpoint: Checkpoint
     prompts: dict[str, Any]
     settings: dict[str, Any]
+    yielding: list[str]  # the fields that make way for a user's column of their name
 
 
 _calls: dict[str, Call] = {}
@@ -60,13 +61,14 @@ def generate(
     prompt: Column | str | None = None,
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
-    choices: Sequence[str] | Column | None = None,
+    choices: Sequence[str] | Mapping[str, str] | Column | None = None,
     **options: Any,
 ) -> Column:
     """Answer for each row, as a struct with `answer`, `error` and any typed columns.
 
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
-    {fields} are filled from columns, or a column of questions. `choices` is a list or an array column.
+    {fields} are filled from columns, or a column of questions. `choices` is a list, a dict of descriptions,
+    or an array column.
     """
     row_choices: Any = choices if A.is_column(choices) else None
     options["choices"] = choices if row_choices is None else None
@@ -122,6 +124,7 @@ def _prepare(
         Checkpoint(handle.shipment.manifest, spec.source.revision),
         {**checked.stamped("prompt"), "column": _words(prompt)},
         {**checked.stamped("settings"), "columns": [_words(image), _words(choices)]},
+        [item.name for item in adapter.outputs if item.yields],
     )
     task, name = Task(handle, adapter), digest(repr(call))
     _calls[name], marked = call, task.returns

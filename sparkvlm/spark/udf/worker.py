@@ -80,7 +80,8 @@ class Task:
             *(manifest.name, self.handle.engine, manifest.precision),
             *(item.read(result) for item in OUTCOME.values()),
             question or None,
-            *((max(scores.values()), json.dumps(scores, ensure_ascii=False)) if scores else (None, None)),
+            result.confidence,
+            json.dumps(scores, ensure_ascii=False) if scores else None,
         )
         metadata = {
             key: f"{value:.6f}" if isinstance(value, float) else str(value)

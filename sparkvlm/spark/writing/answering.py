@@ -8,6 +8,7 @@ from typing import Protocol
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkvlm.core.outcome import DETAILS
 from sparkvlm.jobs.columns import BOOKKEEPING
 from sparkvlm.jobs.stamp import Stamp
 from sparkvlm.spark import annotations as A
@@ -70,7 +71,7 @@ def work_of(
         written_of(answered).schema,
         page=answering.page if answering.page in added else None,
         has_foreign_code=answering.has_foreign_code,
-        required=[name for name in added if name in df.columns],
+        required=[name for name in added if name in df.columns and not name.endswith(DETAILS)],
     )
 
 

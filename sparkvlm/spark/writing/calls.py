@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkvlm.jobs.columns import free_name
 from sparkvlm.jobs.stamp import Stamp
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.function import Call, call_of
@@ -48,7 +49,7 @@ class ColumnAnswering(_Calls):
 
     has_foreign_code = False
 
-    def __init__(self, columns: Sequence[Column], df: DataFrame) -> None:
+    def __init__(self, columns: Sequence[Column], df: DataFrame, kept: Sequence[str]) -> None:
         added = df.select(*columns)
         self._spread = len(columns) == 1 and "sparkvlm(" in added.columns[0]
         self._columns = [columns[0].alias("_result")] if self._spread else columns
@@ -56,7 +57,9 @@ class ColumnAnswering(_Calls):
         self._find_calls(added)
         self._added = added.columns
         fields = added.select("_result.*").columns if self._spread else added.columns
-        self.writes = [name for name in fields if not (self._spread and name in MERGED)]
+        self._fields = [name for name in fields if not (self._spread and name in MERGED)]
+        yielding = self._calls["_result"].yielding if self._spread else []
+        self.writes = [free_name(name, kept) if name in yielding else name for name in self._fields]
         # Spark does not say what a column reads, but its text names all of it.
         text = " ".join(map(str, columns)).lower()
         self.reads = [name for name in df.columns if name.lower() in text or "*" in text or "..." in text]
@@ -68,7 +71,8 @@ class ColumnAnswering(_Calls):
         rows = self._with_outcome(rows.select(*map(A.column, others), *self._columns))
         if not self._spread:
             return rows
-        return rows.select("*", *(F.col("_result")[name].alias(name) for name in self.writes)).drop("_result")
+        spread = (F.col("_result")[field].alias(name) for field, name in zip(self._fields, self.writes, strict=True))
+        return rows.select("*", *spread).drop("_result")
 
 
 class FunctionAnswering(_Calls):

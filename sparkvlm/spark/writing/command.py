@@ -70,7 +70,8 @@ def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object])
         rows = rows.withColumn("_found", remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
         return rows.select(*map(A.column, table.columns), F.col("_page").alias(PAGE), "_found.*")
 
-    work = Work(source, [table.key], table.columns, transform, transform(cells_of(source.rows(None)), 2).schema, PAGE)
+    schema = transform(cells_of(source.rows(None)), 2).schema
+    work = Work(source, [table.key], table.columns, transform, schema, PAGE, sample=plan.sample)
     runner = SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.partitions, plan.redo)
     return steps.run(plan.job(deploy.bundle_for(spark, plan.spec)), runner, progress)
 

@@ -41,6 +41,7 @@ class Work:
     page: str | None = None  # the column that tells a key's rows apart
     has_foreign_code: bool = False  # which may drop or multiply rows
     required: Sequence[str] = ()  # columns that an existing output must have
+    sample: int | None = None  # how many of the pending keys are to be answered, if not all
 
 
 class SparkRunner:
@@ -106,7 +107,9 @@ class SparkRunner:
                     # A run without versions must not take a row's away, or it would count as current for good.
                     return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version"))
 
-            self._staged = work_list.stage(self._work.input, self._work.key, with_reasons, self._keep)
+            self._staged = work_list.stage(
+                self._work.input, self._work.key, with_reasons, self._keep, self._work.sample
+            )
             yield WorkList(self._staged.total, self._staged.pending, self._newest or 0)
 
     def prepare(self, clear: bool) -> None:

@@ -108,8 +108,13 @@ def stage(
     key: Sequence[str],
     with_reasons: Callable[[DataFrame], DataFrame] | None,
     keep: Callable[[str, DataFrame], DataFrame],
+    sample: int | None,
 ) -> Staged:
-    """`with_reasons` adds REASON by a look at the output, if there is one. `keep` stores a frame under a name."""
+    """`with_reasons` adds REASON by a look at the output, if there is one. `keep` stores a frame under a name.
+
+    With `sample`, the rows of only that many pending keys are needed: the first by position.
+    """
+    reasoned = with_reasons or (lambda df: df.withColumn(REASON, F.lit(NEW)))
 
     def counted(df: DataFrame) -> tuple[int, int, int]:
         whole = F.count_distinct(*(F.col(KEY)[f"_{at}"] for at in range(len(key))))
@@ -125,19 +130,24 @@ def stage(
             )
         return Staged(keys.select(KEY, KEY_VERSION, REASON), rows, total, pending)
 
-    if with_reasons and (keys := source.keys()) is not None:
-        keys = keep("keys", with_reasons(keys))
+    if (with_reasons or sample) and (keys := source.keys()) is not None:
+        keys = keep("keys", reasoned(keys))
         staged, pending = checked(keys, keys), keys.where(F.col(REASON).isNotNull())
         if not staged.pending:
             return staged
+        wanted = min(staged.pending, sample or staged.pending)
+        pending = pending.orderBy(_position()).limit(wanted) if sample else pending
         rows = source.rows(pending).drop(KEY_VERSION).join(pending.select(KEY, KEY_VERSION, REASON), KEY)
         rows = keep("pending", _positioned(rows))
-        if counted(rows) == (staged.pending, 0, staged.pending):
+        if counted(rows) == (wanted, 0, wanted):
             return Staged(staged.keys, rows, staged.total, staged.pending)
         # The input changed between the two readings. One reading cannot disagree with itself.
-    rows = source.rows(None)
-    rows = keep("input", _positioned(with_reasons(rows) if with_reasons else rows.withColumn(REASON, F.lit(NEW))))
+    rows = keep("input", _positioned(reasoned(source.rows(None))))
     return checked(rows, rows)
+
+
+def _position() -> Column:
+    return F.shiftrightunsigned(F.xxhash64(KEY), 1)
 
 
 def _positioned(df: DataFrame) -> DataFrame:
@@ -148,5 +158,5 @@ def _positioned(df: DataFrame) -> DataFrame:
         for item in df.schema
         if item.name.startswith(CELLS)
     ]
-    position = F.when(pending, F.shiftrightunsigned(F.xxhash64(KEY), 1)).alias(POSITION)
+    position = F.when(pending, _position()).alias(POSITION)
     return df.select(KEY, KEY_VERSION, REASON, position, *cells).sortWithinPartitions(POSITION)

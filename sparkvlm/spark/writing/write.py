@@ -58,19 +58,20 @@ def write(
     )
     if not keys:
         raise ValueError("write needs a key: a column, or several, that tell the rows apart.")
-    answering, kept = _answering(pipeline_model, df), list(dict.fromkeys([*keys, *kept]))
+    kept = list(dict.fromkeys([*keys, *kept]))
+    answering = _answering(pipeline_model, df, kept)
     work = work_of(answering, df, keys, kept, versions)
     runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
     job = steps.Job(answering.stamp(kept), resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep)
     return steps.run(job, runner, progress)
 
 
-def _answering(given: Any, df: DataFrame) -> Answering:
+def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:
     if A.is_column(given) or isinstance(given, (list, tuple)):
         columns = [given] if A.is_column(given) else given
         if not all(map(A.is_column, columns)):
             raise TypeError("A list holds columns of functions.generate. Put stages in a PipelineModel.")
-        return ColumnAnswering(columns, df)
+        return ColumnAnswering(columns, df, kept)
     if callable(given):
         return FunctionAnswering(given, df)
     # Only now, since some clusters that allow the column function forbid pyspark.ml.

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import io
+import json
 import shutil
 import warnings
 
@@ -172,20 +173,20 @@ def test_evabyte_reads_documents_and_returns_images(spark):
 
 
 def test_typed_columns(spark, tmp_path):
-    schema = "n DECIMAL(4,1), day DATE, flags STRUCT<a: BOOLEAN>"
+    schema = "n DECIMAL(38,18), day DATE, flags STRUCT<a: BOOLEAN>"
     questions = {
         "free": "A {path}?",
         "kind": {"prompt": "Which?", "choices": ["a", "b"]},
         "bill": {"prompt": "Bill", "schema": schema},
     }
     df = table(spark, [*images(2), b""]).withColumn("mine", F.array("path", F.lit("other")))
-    stage(questions=questions, maxOutputLength=60).save(str(tmp_path / "stage"))
+    stage(questions=questions, maxOutputLength=120).save(str(tmp_path / "stage"))
     choosing = stage(choicesCol="mine", outputCol="pick")
     cut = stage(outputSchema=Receipt, outputCol="cut")
     *rows, failed = run(df, assembler(), Qwen2VLTransformer.load(str(tmp_path / "stage")), choosing, cut)
     for row, data in zip(rows, images(2), strict=True):
         answers = one(
-            tiny("qwen2vl"), Request(None, [data], values={"path": row.path}), questions=questions, max_new_tokens=60
+            tiny("qwen2vl"), Request(None, [data], values={"path": row.path}), questions=questions, max_new_tokens=120
         ).answers
         assert (row.free, row.kind, row.kind_scores) == (
             answers["free"].text.strip(),
@@ -194,10 +195,15 @@ def test_typed_columns(spark, tmp_path):
         )
         value = answers["bill"].value
         assert row.bill == (
-            decimal.Decimal(str(value["n"])),
-            datetime.date.fromisoformat(value["day"]),
+            json.loads(answers["bill"].text, parse_float=decimal.Decimal)["n"],
+            value["day"] and datetime.date.fromisoformat(value["day"]),
             (value["flags"]["a"],),
         )
+        assert (row.bill_field_reason, row.bill_field_text) == (
+            answers["bill"].field_reason,
+            answers["bill"].field_text,
+        )
+        assert row.free_confidence == pytest.approx(answers["free"].confidence, rel=1e-3)
         assert [item.metadata["question"] for item in row.answer] == list(questions)
         assert (row.cut_parsed, row.cut[0].metadata["error_kind"]) == (None, "cut_off")
     assert (failed.free, failed.kind_scores, failed.bill) == (None, None, None)

@@ -104,7 +104,7 @@ def test_what_cannot_be_honoured_is_refused_and_changes_nothing(spark, tmp_path)
         ((model, df.union(df), out), {"overwrite": True}, "null or repeated"),
         ((model, df, tmp_path / "theirs"), {"overwrite": True}, "not written by sparkvlm"),
         ((model, df.withColumn("id", F.col("path")), out), {"resume": True}, "'id' is int in .* and string"),
-        ((fitted(df, assembler(), stage(choices=["a"])), df, out), {"redo": "true"}, "'answer_confidence' is absent"),
+        ((fitted(df, assembler(), stage(choices=["a"])), df, out), {"redo": "true"}, "'answer_scores' is absent"),
         ((generated().answer, df, out), {}, "whole result"),
     ]:
         with pytest.raises(ValueError, match=said):

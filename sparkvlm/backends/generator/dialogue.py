@@ -1,0 +1,153 @@
+"""All that one question asks of one row, in turns, on one prefill of the row's images."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections import abc
+from dataclasses import dataclass
+from typing import Protocol
+
+from sparkvlm.backends.generator.context import RowContext
+from sparkvlm.backends.generator.loaded import LoadedModel
+from sparkvlm.backends.generator.prompts import RowPrompts
+from sparkvlm.backends.generator.writing import Writer
+from sparkvlm.core.decoding import CacheRule
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.piece import Piece
+from sparkvlm.core.request import Result
+from sparkvlm.engine.branches import Branches
+from sparkvlm.engine.choices import Tokens, answer_logprobs, own_masses
+from sparkvlm.engine.protocols import Outcome, Steps
+from sparkvlm.engine.reuse import LruCache
+from sparkvlm.engine.sequence import Cache, Sequence, shared_length
+from sparkvlm.models.family import Family
+from sparkvlm.questions.frames import Frame
+
+Spellings = abc.Mapping[Tokens, str]  # ways to write each answer
+_PRIOR_BYTES = 16 << 20
+_SLACK = 8  # a prompt that is made on the way can join its words into a few more tokens than its probe did
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A turn that is known beforehand, or that is as long as any which is not."""
+
+    frame: Frame
+    answer_tokens: int
+
+
+class Method(Protocol):
+    @property
+    def probes(self) -> abc.Sequence[Probe]: ...
+
+    @property
+    def needs_priors(self) -> bool: ...
+
+    @property
+    def least_tokens(self) -> int:
+        """The lowest length limit under which it can answer."""
+
+    def run(self, dialogue: Dialogue) -> Steps[Result]: ...
+
+
+class Layout:
+    """What a method's prompts share, and how much of the cache they take."""
+
+    def __init__(self, prompts: RowPrompts, method: Method) -> None:
+        built = [prompts.build(probe.frame) for probe in method.probes]
+        self.prompt, rule = built[0], prompts.family.cache_rule
+        if any(list(prompt.image_slots) != list(self.prompt.image_slots) for prompt in built):
+            raise RowError("bad_prompt", "{choice} stands before an image in the prompt. Move it after the last.")
+        self.length = max(len(prompt.token_ids) for prompt in built)
+        self.trunk = min(shared_length(self.prompt.token_ids, prompt.token_ids[:-1]) for prompt in built)
+        self.longest = max(
+            len(p.token_ids) + probe.answer_tokens for p, probe in zip(built, method.probes, strict=True)
+        )
+        self.capacity = rule.capacity(min(self.longest, prompts.family.context_length) + _SLACK)
+        self.needs_spare = self.longest + _SLACK - self.trunk > rule.room(self.trunk)
+        self.slots = (
+            1 + self.needs_spare + (method.needs_priors and bool(prompts.pictures)) * (1 + (rule != CacheRule()))
+        )
+
+
+class Priors:
+    def __init__(self) -> None:
+        self.known: LruCache[dict[Tokens, float]] = LruCache()
+        self.known.limit(_PRIOR_BYTES)
+        self.awaited: set[abc.Hashable] = set()  # those that some row is working out
+
+
+class Dialogue:
+    def __init__(
+        self, prompts: RowPrompts, loaded: LoadedModel, cache: Cache, slots: list[int], writer: Writer, priors: Priors
+    ) -> None:
+        self.prompts, self.writer = prompts, writer
+        self._loaded, self._cache, self._slots, self._priors = loaded, cache, list(slots), priors
+        self.spelt: dict[str, Outcome] = {}  # each answer's likeliest spelling, in the last turn that was scored
+
+    def open(self, context: RowContext, trunk: int, spare: bool) -> Steps[None]:
+        sequences = [Sequence(self._cache, self._slots.pop(), context) for _ in range(1 + spare)]
+        self.branches = Branches(*sequences)
+        yield from self.branches.prefill(trunk)
+
+    def logprobs(self, frame: Frame, answers: abc.Collection[Tokens]) -> Steps[dict[Tokens, float]]:
+        prompt = self.prompts.build(frame).token_ids
+        return (yield from answer_logprobs(self.branches, prompt, answers, self._loaded.family.vocab_size))
+
+    def scores(self, frame: Frame, spellings: Spellings) -> Steps[dict[str, float]]:
+        """For each answer, the log of the probability that the reply begins with it, and not with a longer one.
+
+        They are relative to the likeliest spelling.
+        """
+        logprobs = yield from self.logprobs(frame, spellings)
+        masses, totals = own_masses(logprobs), dict.fromkeys(spellings.values(), 0.0)
+        for tokens, meant in spellings.items():
+            totals[meant] += masses[tokens]
+        self.spelt = {
+            spellings[tokens]: Outcome(tokens, "stop", logprobs[tokens] / len(tokens))
+            for tokens in sorted(spellings, key=masses.__getitem__)
+        }
+        return {meant: math.log(max(total, sys.float_info.min)) for meant, total in totals.items()}
+
+    def odds_of_yes(self, frame: Frame) -> Steps[float]:
+        """As a logit."""
+        scores = yield from self.scores(frame, spelled(self._loaded.family, {"yes": "yes", "no": "no"}))
+        return scores["yes"] - scores["no"]
+
+    def priors(self, frame: Frame, answers: abc.Collection[Tokens]) -> Steps[dict[Tokens, float]]:
+        """The logprobs with the images left out. Rows with the same prompt and answers share them."""
+        blind, known, awaited = self.prompts.without_images(), self._priors.known, self._priors.awaited
+        prompt = blind.build(frame)
+        key = (tuple(prompt.token_ids), tuple(answers))
+        while key in awaited:
+            yield []  # sit a step out
+        if (found := known.get(key)) is not None:
+            return found
+        awaited.add(key)
+        try:
+            other = Dialogue(blind, self._loaded, self._cache, self._slots, self.writer, self._priors)
+            yield from other.open(RowContext(self._loaded, prompt), len(prompt.token_ids) - 1, len(self._slots) > 1)
+            found = yield from other.logprobs(frame, answers)
+        finally:
+            awaited.remove(key)
+        known.put(key, found, 200 * len(found) + 8 * len(prompt.token_ids))
+        return found
+
+
+def tokens_of(family: Family, answer: str) -> Tokens:
+    return tuple(family.tokenizer.encode([Piece(family.answer_lead + answer, False)]))
+
+
+def spelled(family: Family, meanings: abc.Mapping[str, str]) -> dict[Tokens, str]:
+    """Each answer as written and, since models begin a reply with a capital, also so."""
+    spellings = {tokens_of(family, text): meant for text, meant in meanings.items()}
+    if len(spellings) < len(meanings):
+        raise RowError("bad_choices", "Two of the choices are the same to this model's tokenizer. Remove one.")
+    for text, meant in meanings.items():
+        spellings.setdefault(tokens_of(family, capitalised(text)), meant)
+    return spellings
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,85 @@
+"""The model writing an answer token by token: its rules, its sampler and its grammar."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import abc
+
+import numpy as np
+
+from sparkvlm.backends.generator.context import RowContext
+from sparkvlm.backends.generator.loaded import LoadedModel
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options
+from sparkvlm.engine.grammar import Constraint
+from sparkvlm.engine.protocols import Outcome, Steps
+from sparkvlm.engine.sampling import Rules, Sampler
+from sparkvlm.engine.search import decode
+from sparkvlm.engine.sequence import Sequence
+from sparkvlm.questions.confidence import Written
+from sparkvlm.questions.loops import is_looping
+
+_LOOP_CHECK = 4  # tokens between two looks
+
+
+class Writer:
+    def __init__(self, loaded: LoadedModel, options: Options) -> None:
+        self._loaded, self._family, self._options = loaded, loaded.family, options
+        self.stop_ids = self._family.stop_ids | frozenset(options.stop_token_ids)
+        self._constraints: dict[str, Constraint] = {}
+
+    def rules(self, prompt_length: int) -> Rules:
+        options, total = self._options, self._family.context_length
+        total = total if options.max_length is None else min(total, options.max_length)
+        return Rules(
+            int(min(options.most_new_tokens, total - prompt_length)),
+            max(options.min_new_tokens, options.min_length - prompt_length),
+            self.stop_ids,
+            frozenset(options.ignore_token_ids),
+            options.repetition_penalty,
+            options.no_repeat_ngram_size,
+            self._has_stop_string if options.stop_strings else None,
+            self._is_looping if options.on_loop == "stop" else None,
+        )
+
+    def constraint(self, grammar: str) -> Constraint:
+        """At the grammar's start."""
+        if grammar not in self._constraints:
+            is_json = self._options.output_schema is not None
+            self._constraints[grammar] = Constraint(self._loaded.vocabulary, grammar, self.stop_ids, is_json)
+        return self._constraints[grammar]
+
+    def write(
+        self, sequence: Sequence, logits: Array, rules: Rules, sampler: Sampler, grammar: str | None
+    ) -> Steps[Outcome]:
+        constraint = self.constraint(grammar).copy() if grammar else None
+        return decode(sequence, logits, rules, sampler, self._family.vocab_size, self._options.multibyte, constraint)
+
+    def written(self, outcome: Outcome, grammar: str) -> Written:
+        constraint, ids = self.constraint(grammar), outcome.token_ids
+        return Written(constraint.text(ids), constraint.lengths(ids), outcome.logprobs)
+
+    def sampler(self, context: RowContext) -> Sampler:
+        options = self._options
+        if not options.sampling:
+            return Sampler()
+        seed = None
+        if options.seed is not None:
+            # From the row's content and not its place, which changes with batches and partitions.
+            digest = hashlib.sha256(f"{options.seed}:".encode() + context.fingerprint.tobytes()).digest()
+            seed = int.from_bytes(digest, "little")
+        return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
+
+    def _has_stop_string(self, produced: abc.Sequence[int]) -> bool:
+        text = self._family.tokenizer.decode(produced)
+        return any(stop in text for stop in self._options.stop_strings)
+
+    def _is_looping(self, produced: abc.Sequence[int]) -> bool:
+        return len(produced) % _LOOP_CHECK == 0 and is_looping(self._family.tokenizer.decode(produced))
+
+
+def cut_off(reason: str = "length") -> RowError:
+    if reason == "loop":
+        return RowError("cut_off", "The answer was stopped in a loop. Bound it with maxItems or maxLength.")
+    return RowError("cut_off", "The length limit came before the answer's end. Raise maxOutputLength (max_new_tokens).")

@@ -1,0 +1,94 @@
+"""`sparkvlm.evaluate`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sparkvlm.core.options import Constraints
+from sparkvlm.jobs.inputs.headers import plain
+from sparkvlm.jobs.labels import Label, Labels
+from sparkvlm.jobs.outputs import Row, rows_in
+from sparkvlm.review.answers import Answer, answers_in
+from sparkvlm.review.comparing import shown
+from sparkvlm.review.scores import Evaluation, Mark, Score
+
+_FOR_A_SOLE_ANSWER = ("label", "labels", "answer", "expected")
+
+
+def evaluate(output: Any, labels: Any, *, key: str | Sequence[str] = (), date_order: str | None = None) -> Evaluation:
+    """Compare an output with labels. Print the result for a summary.
+
+    Each is a path, a Spark or pandas DataFrame, or a list of dicts. The labels have a column for each question or
+    field to check, or `label` where there is only one. Rows are matched by `key`; by default that is `row_id`, or
+    else the path and the page. `date_order` is that of the labels' dates.
+    """
+    return marked(output, labels, [key] if isinstance(key, str) else key, date_order)[0]
+
+
+def marked(
+    output: Any, labels: Any, key: Sequence[str], date_order: str | None
+) -> tuple[Evaluation, list[tuple[Row, dict[str, str]]]]:
+    """Also return each row that has wrong answers, with their labels."""
+    Constraints(date_order=date_order)
+    table, wrong = Labels(labels, key), []
+    found = table.matched(rows_in(output))
+    matched = [(label, answers_in(label.rows[0]).answers) for label in found if label.rows]
+    if not matched:
+        raise ValueError(f"No label's key is in the output; one is {next(map(str, found), '')!r}. Check --key (key=).")
+    names = _names([answer for _, answers in matched for answer in answers])
+    marks, unused = defaultdict(list), dict[str, None]()
+    for label, answers in matched:
+        by_name = {answer.name: answer for answer in reversed(answers)}
+        expected = {}
+        for column, cell in _cells(label, names):
+            if (name := names.get(plain(column))) is None:
+                unused[column] = None
+                continue
+            answer = by_name.get(name)
+            try:
+                marks[name].append(Mark.of(None if answer is None or answer.failed else answer, cell, date_order))
+            except ValueError as error:
+                raise ValueError(f"The label {column!r} of {label} cannot be read: {error}") from None
+            expected.update({} if marks[name][-1].right else {name: shown(cell)})
+        wrong += [(label.rows[0], expected)] if expected else []
+    if not marks:
+        raise ValueError(
+            f"No column of the labels ({', '.join(unused)}) is named like an answer "
+            f"({', '.join(dict.fromkeys(names.values()))}). Rename one."
+        )
+    scores = {name: Score.of(some) for name, some in marks.items()}
+    unmatched = [str(label) for label in found if not label.rows]
+    return Evaluation(scores, unmatched, table.unlabelled, list(unused)), wrong
+
+
+def _names(answers: Sequence[Answer]) -> dict[str, str]:
+    """What a column of labels may be called, to the answer that it is for."""
+    with_fields = {answer.question for answer in answers if answer.field is not None}
+    # A failed row has one null answer in place of its fields.
+    known = {item.name: item for item in answers if item.field is not None or item.question not in with_fields}
+    short = defaultdict(list)
+    for name, answer in known.items():
+        short[plain(answer.field or name)].append(name)
+    return {
+        **(dict.fromkeys(_FOR_A_SOLE_ANSWER, *known) if len(known) == 1 else {}),
+        **{field: names[0] for field, names in short.items() if len(names) == 1},
+        **{plain(answer.question + (answer.field or "")): name for name, answer in known.items()},
+        **{plain(name): name for name in known},
+    }
+
+
+def _cells(label: Label, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    """A JSON object under a question's name labels that question's fields."""
+    for column, cell in label.cells.items():
+        fields = cell
+        with contextlib.suppress(ValueError, TypeError):
+            fields = json.loads(cell)
+        if plain(column) in names or not isinstance(fields, dict):
+            yield column, cell
+        else:
+            start = "" if plain(column) in _FOR_A_SOLE_ANSWER else f"{column}."
+            yield from ((start + name, item) for name, item in fields.items() if item is not None)

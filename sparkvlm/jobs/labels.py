@@ -1,0 +1,124 @@
+"""A table of labels, and which of an output's rows each is about."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sparkvlm.images import sources
+from sparkvlm.jobs.columns import PAGE
+from sparkvlm.jobs.inputs import headers, lists
+from sparkvlm.jobs.outputs import Row, rows_in
+from sparkvlm.questions.cells import spell
+
+_IDS = ("rowid", "id", "key")
+
+
+@dataclass
+class Label:
+    key: tuple[str, ...]
+    cells: Row = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)  # of the output
+    exact: bool = False  # whether `rows` have the very path, and do not merely end in it
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self.key))
+
+
+class Labels:
+    def __init__(self, labels: Any, key: Sequence[str]) -> None:
+        self._key, self._file = key, None
+        if isinstance(labels, (str, os.PathLike)) and Path(labels).suffix.lower() in lists.SUFFIXES:
+            self._file = Path(labels).expanduser()
+            self._records = lists.read_records(self._file, next(iter(key), None), "--key", (*headers.PATH_NAMES, *_IDS))
+        elif isinstance(labels, (str, os.PathLike)) and not str(labels).rstrip("/").lower().endswith(".parquet"):
+            raise ValueError(f"Cannot read labels from {labels}. Save them as .csv, .tsv, .jsonl or .parquet.")
+        else:
+            self._records = list(rows_in(labels))
+        self._names = list(dict.fromkeys(name for record in self._records for name in record))
+        self.unlabelled = 0
+
+    def matched(self, rows: Iterable[Row]) -> list[Label]:
+        """Each label, with the one row that it is about, or with none. Only those rows are held."""
+        index: dict[tuple[str, ...], list[Label]] = defaultdict(list)
+        columns: dict[str, str] = {}
+        for row in rows:
+            if not columns:
+                columns = self._key_columns(list(row))
+                for label in self._labels(columns):
+                    index[_coarse(label.key)].append(label)
+            self.unlabelled += 1
+            key = tuple(_text(name, row.get(name)) for name in columns.values())
+            for label in index.get(_coarse(key), ()):
+                self._offer(label, key, row)
+        if not columns:
+            raise ValueError("The output has no rows. Run the job first.")
+        labels = [label for some in index.values() for label in some]
+        if several := next((label for label in labels if len(label.rows) > 1), None):
+            raise ValueError(
+                f"The label for {several} fits {len(several.rows)} rows. Give the labels the whole path, and a "
+                "`page` or `row_id` column, or name the key's columns with --key (key=)."
+            )
+        self.unlabelled -= len({id(row) for label in labels for row in label.rows})
+        return labels
+
+    def _key_columns(self, names: list[str]) -> dict[str, str]:
+        """The labels' columns, to the output's."""
+        given = [[headers.plain(name)] for name in self._key]
+        for usual in given or ([_IDS[0]], headers.PATH_NAMES, *([name] for name in _IDS[1:])):
+            if not given and (pair := self._in_both(usual, names)):
+                return {**pair, **self._in_both([PAGE], names)}
+        pairs = [self._in_both(usual, names) for usual in given]
+        if not (pairs and all(pairs)):
+            raise ValueError(
+                f"The labels ({', '.join(self._names)}) and the output ({', '.join(names)}) do not share "
+                f"{', '.join(self._key) or 'a path or an id'}. Name columns that both have with --key (key=)."
+            )
+        return {theirs: ours for pair in pairs for theirs, ours in pair.items()}
+
+    def _in_both(self, usual: Sequence[str], names: list[str]) -> dict[str, str]:
+        theirs = headers.find(self._names, None, usual)
+        ours = headers.find(names, None, usual) or (
+            set(usual) <= set(headers.PATH_NAMES) and headers.find(names, "path", ())
+        )
+        filled = theirs and any(record.get(theirs) is not None for record in self._records)
+        return {theirs: ours} if theirs and ours and filled else {}
+
+    def _labels(self, columns: Mapping[str, str]) -> Iterator[Label]:
+        labels: dict[tuple[str, ...], Label] = {}
+        for record in self._records:
+            key = tuple(_text(ours, record.get(theirs)) for theirs, ours in columns.items())
+            label = labels.setdefault(key, Label(key))
+            for name, cell in record.items():
+                filled = name not in columns and cell is not None and str(cell).strip()
+                if filled and label.cells.setdefault(name, cell) != cell:
+                    raise ValueError(f"{label} has two labels for {name!r}. Remove one, or add to the key.")
+        return iter(labels.values())
+
+    def _offer(self, label: Label, key: tuple[str, ...], row: Row) -> None:
+        pairs = list(zip(label.key, key, strict=True))
+        exact = all(ours in (theirs, self._beside_file(theirs)) for theirs, ours in pairs)
+        if exact and not label.exact:
+            label.rows, label.exact = [], True
+        if exact or (not label.exact and all(f"/{ours}".endswith(f"/{theirs}") for theirs, ours in pairs)):
+            label.rows.append(row)
+
+    def _beside_file(self, path: str) -> str:
+        return os.path.normpath(lists.listed_path(path, self._file)) if self._file else path
+
+
+def _text(column: str, cell: Any) -> str:
+    text = (spell(cell) or "").strip()
+    if column == PAGE:
+        return text.removesuffix(".0") or "1"
+    if headers.plain(column) not in headers.PATH_NAMES:
+        return text
+    return sources.origin_of(sources.local_path(text)).replace("\\", "/").removeprefix("./")
+
+
+def _coarse(key: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part.rpartition("/")[2] for part in key)

@@ -1,0 +1,66 @@
+"""Reads a finished table back, a row at a time."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkvlm.images import sources
+from sparkvlm.jobs import storage
+
+Row = dict[str, Any]
+
+
+def rows_in(table: Any) -> Iterator[Row]:
+    """From an output's path, a Spark or pandas DataFrame, or dicts."""
+    if isinstance(table, (str, os.PathLike)):
+        return _stored(os.fspath(table).rstrip("/"))
+    if hasattr(table, "toLocalIterator"):
+        images = [name for name, kind in table.dtypes if "binary" in kind]
+        return (row.asDict(recursive=True) for row in table.drop(*images).toLocalIterator())
+    if hasattr(table, "to_dict") and hasattr(table, "notna"):
+        return map(_plain, table.astype(object).where(table.notna(), None).to_dict("records"))
+    if not isinstance(table, Iterable) or isinstance(table, Mapping):
+        raise TypeError(f"Pass a path, a DataFrame or a list of dicts, not {type(table).__name__}.")
+    return map(_dict, table)
+
+
+def _stored(path: str) -> Iterator[Row]:
+    path = path if sources.is_uri(path) else os.path.expanduser(path)
+    exported = path.lower().endswith((".csv", ".jsonl", ".ndjson", ".json"))
+    parts = f"{path}.parts" if exported else path
+    if os.path.isdir(f"{parts}/_delta_log"):  # its files include the rows that were replaced
+        raise ValueError(f"{path} is a Delta table. Read it with Spark, and pass the DataFrame or write it as Parquet.")
+    if sources.is_uri(parts) or os.path.exists(parts):
+        try:
+            return (row for batch in storage.batches(storage.open_dataset(parts)) for row in storage.rows_of(batch))
+        except pa.ArrowInvalid:
+            raise ValueError(f"{path} is no Parquet table. Pass the --output of `sparkvlm run`.") from None
+    if exported and not path.lower().endswith(".csv") and os.path.exists(path):
+        return _json_lines(path)
+    raise ValueError(f"{parts} does not exist. Pass the --output of a finished `sparkvlm run`.")
+
+
+def _json_lines(path: str) -> Iterator[Row]:
+    with open(path, encoding="utf-8") as file:
+        yield from (json.loads(line) for line in file if line.strip())
+
+
+def _dict(row: Any) -> Row:
+    if not (isinstance(row, Mapping) or hasattr(row, "asDict")):
+        raise TypeError(f"Each row is a dict of its columns, not {type(row).__name__}.")
+    return dict(row) if isinstance(row, Mapping) else row.asDict(recursive=True)
+
+
+def _plain(value: Any) -> Any:
+    """pandas holds an array as numpy's, and a map as a list of pairs."""
+    if isinstance(value, np.ndarray):
+        return [_plain(item) for item in value.tolist()]
+    if isinstance(value, list) and value and all(isinstance(item, tuple) for item in value):
+        return dict(value)
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value

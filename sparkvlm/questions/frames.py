@@ -1,0 +1,72 @@
+"""The words that go around a user's prompt. docs/typed-answers.md says how well each way of asking does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from string import ascii_uppercase
+
+from sparkvlm.questions.templates import CHOICE
+
+_SUBJECT = "What is the main subject of this image?"
+_YES_OR_NO = " Answer yes or no."
+_AS_JSON = re.compile(r",? (?:as|in|into|using) (?:an? )?(?:valid )?JSON(?: object| format)?\b", re.IGNORECASE)
+_ABOUT_JSON = re.compile(r'\bJSON\b|\{\s*"', re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.?!]\s)|(?<=\n)")
+
+
+@dataclass(frozen=True)
+class Frame:
+    before: str = ""
+    after: str = ""
+    default: str = "Describe this image."  # the prompt of a row that has none
+    values: Mapping[str, str] = field(default_factory=dict)  # for fields of the prompt that need no column
+    wants_json: bool = True
+    alone: bool = False  # leaves the user's prompt out
+
+    def edited(self, prompt: str) -> str:
+        """Asked for JSON, a model writes it whatever else it is asked. The JSON is then ours to write."""
+        if self.alone:
+            return ""
+        if self.wants_json or not _ABOUT_JSON.search(prompt):
+            return prompt
+        sentences = _SENTENCE_END.split(_AS_JSON.sub("", prompt))
+        return "".join(sentence for sentence in sentences if not _ABOUT_JSON.search(sentence)).strip()
+
+
+def following(question: str) -> Frame:
+    """The user's prompt, if there is one, is the context of this question."""
+    return Frame(after=f"\n{question}", default="", wants_json=False)
+
+
+def briefly(question: Frame) -> Frame:
+    return _around(question, "", "\nGive a very brief answer.")
+
+
+def open_question(question: Frame | None) -> Frame:
+    return _around(question, "", " Answer briefly.")
+
+
+def lettered(question: Frame | None, shown: Sequence[str]) -> Frame:
+    lines = "".join(f"{letter}. {text}\n" for letter, text in zip(ascii_uppercase, shown, strict=False))
+    return _around(question, "Question: ", f"\nChoices:\n{lines}Answer with the letter.")
+
+
+def yes_or_no(question: Frame) -> Frame:
+    return _around(question, "", _YES_OR_NO)
+
+
+def applying(question: Frame | None, choice: str, has_images: bool) -> Frame:
+    asked = f"Does this image show {choice}?" if has_images else f'Does "{choice}" apply?'
+    return _around(question or Frame(default="", wants_json=False), "", f"\n{asked}{_YES_OR_NO}")
+
+
+def filling(choice: str, markup: bool) -> Frame:
+    """For a prompt that has a place for the choice."""
+    return Frame(after="" if markup else _YES_OR_NO, values={CHOICE: choice})
+
+
+def _around(question: Frame | None, before: str, after: str) -> Frame:
+    inner = question or Frame(default=_SUBJECT)
+    return replace(inner, before=before + inner.before, after=inner.after + after)

@@ -1,0 +1,44 @@
+"""Tells an answer that loops from one that repeats itself as a table does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_WORD = re.compile(r"\d{1,9}|[A-Za-z\u00c0-\u04ff]{1,20}|\S")
+_LONGEST_UNIT = 80  # words
+_RECENT = 8000  # characters
+
+
+def is_looping(text: str, finish_reason: str | None = None) -> bool:
+    """Whether the text ends in one unit, over and over, with nothing changing but a count.
+
+    An answer that ran on to the length limit needs a third as many repeats.
+    """
+    words = _WORD.findall(text[-_RECENT:])[:-1]  # the last may be unfinished
+    for period in range(1, min(_LONGEST_UNIT, len(words) // 3) + 1):
+        at = len(words) - 1
+        while at >= period and _follows(words[at - period], words[at]):
+            at -= 1
+        repeats = (len(words) - 1 - at) // period + 1
+        if repeats >= 3:
+            most = _most_repeats(words[-2 * period : -period], words[-period:])
+            if repeats * (3 if finish_reason == "length" else 1) >= most:
+                return True
+    return False
+
+
+def _follows(earlier: str, later: str) -> bool:
+    return earlier == later or (earlier.isdecimal() and later.isdecimal() and int(later) == int(earlier) + 1)
+
+
+def _most_repeats(before: Sequence[str], unit: Sequence[str]) -> float:
+    """Real pages seldom repeat a sentence, and often a row of figures, a ruling or a run of numbers."""
+    names = sum(word.isalpha() for word in unit)
+    counts = sum(earlier != later for earlier, later in zip(before, unit, strict=True))
+    figures = sum(word.isdecimal() for word in unit) - counts
+    if "|" in unit or figures:
+        return 60 if counts else 30
+    if not names:
+        return max(60, 200 / len(unit))
+    return 20 if counts or names < 5 else 4

@@ -1,0 +1,103 @@
+"""A schema's answer as one JSON object: what the grammar holds it to, and how its values are then read."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from sparkvlm.questions.confidence import Written
+from sparkvlm.questions.field import COMMENT, Field
+from sparkvlm.questions.reasons import ABSENT, NoValue
+from sparkvlm.questions.values import Values, checked
+
+_PRINTED = {"type": "string", "maxLength": 40}
+_MOST_PLACES, _LARGEST = 9, 10**15  # what the grammar can count in
+_SEPARATOR = re.compile(r"[\s,:]*")
+_DECODER = json.JSONDecoder(parse_float=Decimal)
+
+
+def grammar_schema(item: Field) -> dict[str, Any]:
+    """Dates and amounts may be written as printed, since forcing a model to convert them makes it invent.
+
+    Nor is a number held to its column's size, which would cut 300 down to 30.
+    """
+    node = {key: value for key, value in item.rules.items() if key not in ("uniqueItems", COMMENT)}
+    if item.is_plain and item.is_time:
+        node = _PRINTED
+    elif item.is_plain and item.is_number:
+        node.update({key: sign * _LARGEST for key, sign in (("minimum", -1), ("maximum", 1)) if key not in node})
+        if item.places and "multipleOf" not in node:
+            node["multipleOf"] = float(f"1e-{min(item.places + 1, _MOST_PLACES)}")
+        node = node if item.is_integer else {"anyOf": [node, _PRINTED]}
+    elif item.is_plain and item.shape == "struct":
+        node["properties"] = {inner.name: grammar_schema(inner) for inner in item.fields}
+    elif item.is_plain and item.shape in ("array", "map"):
+        node["items" if item.shape == "array" else "additionalProperties"] = grammar_schema(item.element)
+        if item.rules.get("uniqueItems") and item.element.options:
+            node.setdefault("maxItems", max(len(item.element.options), node.get("minItems", 0)))
+    return {"anyOf": [node, {"type": "null"}]} if item.nullable else node
+
+
+def read_object(written: Written, root: Field, values: Values) -> None:
+    """Add the fields of a finished object to `values`."""
+    values.value.update(_Reader(written, values).inside(written.text.index("{"), root, ""))
+
+
+class _Reader:
+    def __init__(self, written: Written, values: Values) -> None:
+        self._written, self._text, self._values = written, written.text, values
+
+    def inside(self, start: int, item: Field, path: str) -> dict[Any, Any]:
+        """The converted members of the object or array that opens at `start`."""
+        fields, members = {inner.name: inner for inner in item.fields}, dict[Any, Any]()
+        seen = []
+        for name, begin, end, value in self._members(start):
+            if item.rules.get("uniqueItems") and value in seen:  # which no grammar can prevent
+                continue
+            seen.append(value)
+            key: Any = len(members) if name is None else name
+            place = f"{path}[{key}]" if item.shape == "array" else f"{path}.{key}" if path else key
+            members[key] = None
+            with self._values.or_null(place):
+                members[key] = self._converted(value, begin, end, fields.get(key) or item.element, place)
+            if path:
+                sure = self._values.confidence
+                sure[path] = min(sure.get(path, 1.0), sure[place])
+        return members
+
+    def _converted(self, value: Any, start: int, stop: int, item: Field, path: str) -> Any:
+        values = self._values
+        if value and isinstance(value, (dict, list)):
+            members = self.inside(start, item, path)
+            if isinstance(value, dict):
+                return members
+            return checked(list(members.values()), item.without_items)
+        quote = isinstance(value, str) and value != ""
+        exact = item.kind != "string" or bool(item.options)
+        values.confidence[path] = self._written.confidence(start + quote, stop - quote, exact)
+        if value is None:
+            raise NoValue(ABSENT, "The model answered null.")
+        if not (item.is_time or item.is_number):
+            return checked(value, item)
+        values.text[path] = (
+            (value if isinstance(value, str) else self._text[start:stop]).encode(errors="replace").decode()
+        )
+        return values.converted(values.text[path], item) if isinstance(value, str) else checked(value, item)
+
+    def _members(self, start: int) -> Iterator[tuple[str | None, int, int, Any]]:
+        """Each one's key if it has one, where its value lies, and that value."""
+        at = self._next(start + 1)
+        while self._text[at] not in "]}":
+            key = None
+            if self._text[start] == "{":
+                name, at = _DECODER.raw_decode(self._text, at)
+                key, at = name.encode(errors="replace").decode(), self._next(at)
+            value, end = _DECODER.raw_decode(self._text, at)
+            yield key, at, end, value
+            at = self._next(end)
+
+    def _next(self, at: int) -> int:
+        return at + len(_SEPARATOR.match(self._text, at)[0])  # type: ignore[index]

@@ -1,0 +1,133 @@
+"""Finds the answers in a row of any of our outputs, and tells them from the user's own columns."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sparkvlm.core.outcome import DETAILS, OUTCOME, YIELDED
+
+Row = Mapping[str, Any]
+SOLE = "answer"  # the name of an answer that has none
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A question's answer, or one field of it."""
+
+    question: str
+    field: str | None
+    value: Any
+    confidence: float | None
+    scores: Mapping[str, float] | None = None
+    printed: str | None = None
+    reason: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.field is None and self.value is None
+
+    @property
+    def name(self) -> str:
+        if self.field is None:
+            return self.question
+        return self.field if self.question == SOLE else f"{self.question}.{self.field}"
+
+
+@dataclass
+class Found:
+    answers: list[Answer] = field(default_factory=list)
+    outcomes: list[Row] = field(default_factory=list)  # each has `finish_reason`, and perhaps `error`
+    others: dict[str, Any] = field(default_factory=dict)  # the columns that hold no answer
+
+
+def answers_in(row: Row) -> Found:
+    found = Found(others=dict(row))
+    for name, value in row.items():
+        if isinstance(value, dict) and "finish_reason" in value:  # the column function's struct
+            del found.others[name]
+            _add_flat(found, cells := dict(value), name)
+            found.others.update({f"{name}_{key}": cell for key, cell in cells.items()})
+        elif is_annotations(value):
+            _add_annotations(found, name, value)
+    _add_flat(found, found.others, SOLE)
+    return found
+
+
+def is_annotations(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) and "annotatorType" in item for item in value)
+
+
+def _add_annotations(found: Found, column: str, annotations: list[Row]) -> None:
+    said = [{**dict(item["metadata"] or ()), "text": item["result"]} for item in annotations if "begin" in item]
+    said = [item for item in said if "finish_reason" in item]
+    found.outcomes += said
+    for item in said:
+        name = item.get("question")
+        text = None if item.get("error") else item["text"].strip()
+        value = found.others.pop(name, text) if name else text
+        found.answers += _answers(found.others, f"{name or column}_", name or column, value, item)
+
+
+def _add_flat(found: Found, cells: dict[str, Any], name: str) -> None:
+    """Takes the columns that it reads out of `cells`."""
+    outcome = {key: cells.pop(key) for key in OUTCOME if key in cells}
+    found.outcomes += [outcome] if outcome else []
+    if SOLE in cells and not is_annotations(cells[SOLE]):
+        found.answers += _answers(cells, "", name, cells.pop(SOLE), outcome)
+    for start in (key.removeprefix(YIELDED).removesuffix("_confidence") for key in list(cells)):
+        if start in cells and _is_confidence(cells.get(_ours(cells, f"{start}_confidence"), "")):
+            found.answers += _answers(cells, f"{start}_", start, cells.pop(start), {})
+
+
+def _answers(cells: dict[str, Any], prefix: str, question: str, value: Any, outcome: Row) -> Iterator[Answer]:
+    spread = {} if prefix else _object_in(value)
+    own = {}
+    for name in DETAILS:
+        key = _ours(cells, prefix + name)
+        theirs = key in spread or (name == "confidence" and not _is_confidence(cells.get(key)))
+        if not theirs and not isinstance(cells.get(key), str):
+            own[name] = cells.pop(key, None)
+    if f"{prefix}parsed" in cells and isinstance(cells[f"{prefix}parsed"], (dict, type(None))):
+        value = cells.pop(f"{prefix}parsed")
+    elif spread and (own.get("field_confidence") or all(key in cells or f"answer_{key}" in cells for key in spread)):
+        value = {key: cells.pop(f"answer_{key}" if f"answer_{key}" in cells else key, None) for key in spread}
+    confidence = _confidence(own.get("confidence"), outcome)
+    if not isinstance(value, dict):
+        yield Answer(
+            question, None, value if own.get("labels") is None else own["labels"], confidence, own.get("scores")
+        )
+        return
+    sure, printed, reasons = (own.get(name) or {} for name in ("field_confidence", "field_text", "field_reason"))
+    for key, item in value.items():
+        inner = (f"{path}: {why}" for path, why in reasons.items() if path.startswith((f"{key}.", f"{key}[")))
+        reason = reasons.get(key) or next(inner, None)
+        yield Answer(question, key, item, sure.get(key, confidence), None, printed.get(key), reason)
+
+
+def _ours(cells: Row, name: str) -> str:
+    while YIELDED + name in cells:
+        name = YIELDED + name
+    return name
+
+
+def _is_confidence(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and 0 <= value <= 1)
+
+
+def _confidence(column: float | None, outcome: Row) -> float | None:
+    """Rows from format 1 may have only a logprob."""
+    if column is not None or outcome.get("confidence") is not None:
+        return float(outcome["confidence"]) if column is None else column
+    return None if outcome.get("logprob") is None else math.exp(float(outcome["logprob"]))
+
+
+def _object_in(text: Any) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return {}

@@ -1,0 +1,110 @@
+import datetime
+import json
+from decimal import Decimal
+
+import pandas as pd
+import pytest
+
+import sparkvlm
+from sparkvlm.review.comparing import is_right, shown
+from sparkvlm.review.scores import wilson_interval
+
+PETS = [("cat", 0.99), ("dog", 0.95), ("dog", 0.92), ("cat", 0.6), (None, None)]
+OUTPUT = [
+    {"path": f"file:/data/pets/{at}.png", "answer": answer, "confidence": sure, "label": "copied from the input"}
+    for at, (answer, sure) in enumerate(PETS)
+]
+LABELS = [{"file": f"{at}.png", "label": label} for at, label in enumerate(["Cat", "dog", "cat", "cat.", "dog", "cat"])]
+
+
+def test_accuracy_confusions_coverage_and_unmatched_keys():
+    found = sparkvlm.evaluate([*OUTPUT, {**OUTPUT[0], "path": "/data/other.png"}], LABELS)
+    score = found.scores["answer"]
+    assert (score.right, score.rows, found.unmatched, found.unlabelled) == (3, 5, ["5.png"], 1)
+    assert score.confusions == {("cat", "dog"): 1, ("dog", "(error)"): 1}
+    assert (score.above(0.9), score.above(0.999)) == ((0.9, 0.6, 2 / 3), None)
+    assert "above 0.9: 60% of rows, 67% right" in str(found)
+
+
+@pytest.mark.parametrize(("count", "total", "expected"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
+def test_the_interval_is_as_newcombe_1998_gives_it(count, total, expected):
+    assert wilson_interval(count, total) == pytest.approx(expected, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        (Decimal("1234.50"), "RM 1,234.5", "1234.05"),
+        (0.10000000149011612, "0.1", "0.11"),
+        (datetime.date(2018, 4, 3), "03/04/18", "04/03/18"),
+        (datetime.datetime(2018, 4, 3, 8, tzinfo=datetime.timezone.utc), "3 April 2018 10:00+02:00", "3/4/2018 10:00"),
+        (True, "Yes", "0"),
+        (["a", "b"], "b, a", "a"),
+        ([], "[]", "a"),
+        ({"n": 1, "m": None}, '{"n": "1.0"}', '{"n": 2}'),
+        ("007", " 007. ", "7"),
+        (None, "null", "0"),
+    ],
+)
+def test_answers_are_compared_by_type(value, right, wrong):
+    assert [is_right(value, label, "dmy") for label in (right, shown(value), wrong)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("plain.csv", b"file,label\n0.png,cat\n1.png,cat\n2.png,\n"),
+        (
+            "excel.csv",
+            "\ufeffMy labels;\r\n\r\n File ;LABEL\r\npets\\0.png;cat\r\n./1.png; cat \r\n2.png;\r\n".encode(),
+        ),
+        ("wide.tsv", "path\tanswer\n/data/pets/0.png\tcat\n1.png\tcat\n".encode("utf-16")),
+        ("lines.jsonl", b'{"image": "0.png", "label": "cat"}\n\n{"image": "1.png", "label": "cat"}'),
+        ("table.parquet", pd.DataFrame({"path": ["0.png", "1.png"], "label": ["cat", "cat"]}).to_parquet()),
+    ],
+)
+def test_labels_as_people_save_them(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert sparkvlm.evaluate(pd.DataFrame(OUTPUT), tmp_path / name).scores["answer"].curve == [
+        (0.99, 0.5, 1),
+        (0.95, 1, 0.5),
+    ]
+
+
+def test_fields_are_told_from_the_inputs_columns_of_their_name():
+    def row(at, total, day):
+        value = {"total": total, "day": day}
+        sure = dict.fromkeys(value, 0.5)
+        return {
+            "id": at,
+            "total": "9",
+            "answer": json.dumps(value, default=str),
+            "answer_total": total,
+            "day": day,
+            "field_confidence": sure,
+        }
+
+    failed = {"id": 3, "total": "9", "answer": None, "error": "Gone"}
+    output = [row(1, 9.0, datetime.date(2018, 4, 3)), row(2, 8.0, None), failed]
+    labels = [{"id": at, "Total": 9, "day": day} for at, day in ((1, "03/04/2018"), (2, "null"), (3, "null"))]
+    scores = sparkvlm.evaluate(output, labels, date_order="dmy").scores
+    assert {name: (score.right, score.rows) for name, score in scores.items()} == {"total": (1, 3), "day": (2, 3)}
+    with pytest.raises(ValueError, match=r"The label 'day' of 1 cannot be read.*date_order"):
+        sparkvlm.evaluate(output, labels)
+
+
+@pytest.mark.parametrize(
+    ("output", "labels", "message"),
+    [
+        ([*OUTPUT, {**OUTPUT[0], "path": "/data/more/0.png"}], LABELS, "0.png fits 2 rows"),
+        (OUTPUT, [*LABELS, {"file": "0.png", "label": "dog"}], "0.png has two labels"),
+        (OUTPUT, [{"file": "9.png", "label": "dog"}], "No label's key is in the output"),
+        (OUTPUT, [{"sku": 1, "label": "dog"}], "do not share a path or an id"),
+        (OUTPUT, [{"file": "0.png", "colour": "red"}], r"\(colour\) is named like an answer"),
+        (OUTPUT, "labels.xlsx", "Save them as .csv"),
+        ([], LABELS, "no rows"),
+    ],
+)
+def test_what_cannot_be_matched_is_named(output, labels, message):
+    with pytest.raises(ValueError, match=message):
+        sparkvlm.evaluate(output, labels)
