@@ -27,7 +27,7 @@ def is_simple(item: Field) -> bool:
             and item.element.shape == "scalar"
             and bool(item.element.options or item.element.kind == "string")
         )
-    return item.shape == "scalar"
+    return item.shape == "scalar" and not (item.is_time and "pattern" in item.rules)  # only a grammar honours that
 
 
 def question_for(item: Field, prompt_asks_it: bool) -> Frame:

@@ -25,7 +25,7 @@ def grammar_schema(item: Field) -> dict[str, Any]:
     Nor is a number held to its column's size, which would cut 300 down to 30.
     """
     node = {key: value for key, value in item.rules.items() if key not in ("uniqueItems", COMMENT)}
-    if item.is_plain and item.is_time:
+    if item.is_plain and item.is_time and "pattern" not in node:
         node = _PRINTED
     elif item.is_plain and item.is_number:
         node.update({key: sign * _LARGEST for key, sign in (("minimum", -1), ("maximum", 1)) if key not in node})

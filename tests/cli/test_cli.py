@@ -60,7 +60,7 @@ def test_a_parquet_table_with_typed_answers_both_ways(tmp_path):
     expected = one(tiny("qwen2vl"), sparkvlm.Request("A dog?", images(2)[1:]), choices=["c, d", "e"])
     assert lines(tmp_path / "spark.jsonl")[1]["scores"] == pytest.approx(expected.scores)
     invoke("report", tmp_path / "spark.jsonl", "--images", tmp_path / "my table")
-    assert (tmp_path / "spark.html").read_text().count("data:image/webp") == 2
+    assert (tmp_path / "spark.html").read_text().count('src="data:image/webp') == 2
 
 
 def test_a_lists_cells_fill_the_prompt_and_the_choices(folder):

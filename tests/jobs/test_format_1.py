@@ -139,13 +139,13 @@ def test_after_a_later_release_reconverts_and_changes_its_method(old_bundle_is_c
     flags = ["run", *jobs.listed(tmp_path, True), "--no-spark", "-o", out, "--resume"]
     invoke(*flags)
     monkeypatch.setattr("sparkvlm.bundles.convert.CONVERTER_REVISION", 2)
-    monkeypatch.setattr("sparkvlm.jobs.stamp.METHOD", 2)
+    monkeypatch.setattr("sparkvlm.jobs.stamp.METHOD", 3)
     if not old_bundle_is_cached:
         monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "empty"))
     with (tmp_path / "in" / "list.csv").open("a") as file:
         file.write("a.png,another\n")
     assert "1 row(s) in" in invoke(*flags, *later)
-    assert sorted(row["sparkvlm_run"].partition("method=")[2] for row in written(out)) == [*[""] * 5, *"1112"]
+    assert sorted(row["sparkvlm_run"].partition("method=")[2] for row in written(out)) == [*[""] * 5, *"2223"]
     assert any("no longer in the cache" in str(item.message) for item in recwarn) != old_bundle_is_cached
 
 

@@ -19,7 +19,9 @@ CAT = Request(None, [EXAMPLES / "chelsea.png"])
 
 @functools.cache
 def smolvlm(size):
-    return sparkvlm.load(f"HuggingFaceTB/SmolVLM-{size}-Instruct", precision="int8", threads=1)
+    """The 256M's cases are near ties, which in int8 fall differently from one processor to the next."""
+    precision = "fp32" if size == "256M" else "int8"
+    return sparkvlm.load(f"HuggingFaceTB/SmolVLM-{size}-Instruct", precision=precision, threads=1)
 
 
 def test_a_receipt_is_read_as_printed_and_a_cat_has_no_total():

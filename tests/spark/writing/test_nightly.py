@@ -69,7 +69,7 @@ def test_the_column_function(spark, tmp_path):
         sparkvlm.write(generated(max_new_tokens=7), df, tmp_path / "flat", key=["id", "path"], resume=True)
 
     asking = [functions.generate("content", F.lit(text), checkpoint("qwen2vl")) for text in ("A?", "A?", "B?")]
-    stamps = [str(ColumnAnswering([column], df).stamp(["id"])) for column in asking]
+    stamps = [str(ColumnAnswering([column], df, ["id"]).stamp(["id"])) for column in asking]
     assert stamps[0] == stamps[1] != stamps[2]
 
     def twice(rows):
