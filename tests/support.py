@@ -26,6 +26,7 @@ EXAMPLES = ROOT / "examples" / "images"
 ENGINES = ("onnx", "openvino")
 TINY = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_gpt2")
 VISION = TINY[:4]
+EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")
 
 
 def shared(path):

@@ -6,8 +6,9 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from sparkvlm.backends.embedder.backend import EmbedderBackend
 from sparkvlm.backends.generator.backend import GeneratorBackend
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
@@ -15,10 +16,12 @@ from sparkvlm.bundles.source import Source
 from sparkvlm.core import hardware
 from sparkvlm.core.declaration import takes_options
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import Loading, Options
-from sparkvlm.core.protocols import Backend
+from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
+from sparkvlm.core.protocols import Backend, ModelInfo
 from sparkvlm.core.request import Request, Result, images_of
 from sparkvlm.images.sources import origin_of
+from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.models.family import Family
 from sparkvlm.questions.question import joined
 
 
@@ -31,7 +34,13 @@ class Model:
     device: str
 
     def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = 0) -> None:
-        self._attach(GeneratorBackend(bundle, engine, device, threads, gpu))
+        family, manifest = Source.of(bundle).family(), bundle.manifest
+        loading = bundle, ModelInfo(manifest.name, engine, manifest.precision, device), threads
+        index = None if device == "cpu" else gpu
+        if isinstance(family, DualEncoder):
+            self._attach(EmbedderBackend(family, *loading, index))
+        else:
+            self._attach(GeneratorBackend(cast(Family, family), *loading, index))
 
     @classmethod
     def _of(cls, backend: Backend) -> Model:
@@ -42,26 +51,18 @@ class Model:
     @takes_options(Options)
     def generate(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order."""
-        checked, origins = self._checked(options), deque[str]()
+        return self._answer(requests, Options(**options))
 
-        def named() -> Iterator[Request]:
-            for index, item in enumerate([requests] if isinstance(requests, (Request, str)) else requests):
-                request = _as_request(item, checked)
-                origins.append(_origin(request, index))
-                yield request
-
-        def result_of(answers: list[Result]) -> Result:
-            result, origin = joined(checked, answers), origins.popleft()
-            if result.error_kind and checked.on_error == "fail":
-                raise RowError(result.error_kind, f"{origin}: {result.error}")
-            return result
-
-        return (result_of(answers) for answers in self._backend.answer(named(), checked))
+    @takes_options(*EMBEDDING)
+    def embed(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
+        """Give each image or text a unit vector, lazily and in order. A string is a text, and never a path."""
+        return self._answer(requests, EmbeddingOptions(**options))
 
     @takes_options(Options)
     def count_tokens(self, request: Request | str, **options: Any) -> int:
         """Return the prompt's length, images included, without running the model."""
-        checked = self._checked(options)
+        checked = Options(**options)
+        self._backend.check(checked, True)
         return self._backend.count_tokens(_as_request(request, checked), checked)
 
     def __repr__(self) -> str:
@@ -71,10 +72,24 @@ class Model:
         self._backend = backend
         vars(self).update(vars(backend.info))
 
-    def _checked(self, keywords: dict[str, Any]) -> Options:
-        options = Options(**keywords)
-        self._backend.check(options)
-        return options
+    def _answer(self, requests: Iterable[Request | str] | Request, options: Options) -> Iterator[Result]:
+        items, origins = [requests] if isinstance(requests, (Request, str)) else requests, deque[str]()
+        known = isinstance(items, (list, tuple)) and items
+        self._backend.check(options, not known or any(getattr(item, "choices", None) is not None for item in items))
+
+        def named() -> Iterator[Request]:
+            for index, item in enumerate(items):
+                request = _as_request(item, options)
+                origins.append(_origin(request, index))
+                yield request
+
+        def result_of(answers: list[Result]) -> Result:
+            result, origin = joined(options, answers), origins.popleft()
+            if result.error_kind and options.on_error == "fail":
+                raise RowError(result.error_kind, f"{origin}: {result.error}")
+            return result
+
+        return (result_of(answers) for answers in self._backend.answer(named(), options))
 
 
 def load(

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
-from sparkvlm.backends.generator.checks import check_options
+from sparkvlm.backends.embedder import checks as embedder
+from sparkvlm.backends.generator import checks as generator
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading, Options
-from sparkvlm.models.family import VisionFamily
+from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.models.family import Family
 from sparkvlm.questions.question import NO_LABELS
 from sparkvlm.runtimes.processor import has_fast_int8
 
@@ -32,20 +35,29 @@ class ModelSpec:
 
     @property
     def reads_images(self) -> bool:
-        return isinstance(self.source.family(), VisionFamily)
+        return self.source.family().reads_images
+
+    @property
+    def is_embedder(self) -> bool:
+        return isinstance(self.source.family(), DualEncoder)
 
     def check(self, options: Options, row_choices: bool) -> None:
         if row_choices and (problem := options.choices_conflict()):
             raise ValueError(problem)
         if options.multi_label and not (row_choices or options.choices):
             raise ValueError(NO_LABELS)
-        check_options(self.source.family(), options)
+        if isinstance(family := self.source.family(), DualEncoder):
+            embedder.check_options(family, options, row_choices)
+        else:
+            generator.check_options(cast(Family, family), options)
 
     def bundle(self, fast_int8: Callable[[], bool] = has_fast_int8) -> Bundle:
         """`fast_int8` asks the machines that will run the model, and is called only if it matters."""
         precision, on_cpu = self.loading.precision, self.loading.device == "cpu"
         if precision == "auto":
             precision = self.source.precision or ("int8" if on_cpu and self.reads_images and fast_int8() else "fp32")
+        if precision == "int4" and self.is_embedder:
+            raise ValueError("int4 is for a decoder, and this model has none. Use int8 or fp32.")
         if not on_cpu and precision != "fp32":
             raise ValueError(f"{precision} runs on the CPU only. On a GPU, use precision='fp32'.")
         return self.source.bundle(precision)

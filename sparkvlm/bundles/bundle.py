@@ -17,7 +17,7 @@ from sparkvlm.models.assets import Assets
 
 FORMAT_VERSION = 1
 MANIFEST = "sparkvlm.json"
-DECODER, VISION, EMBEDDINGS = "decoder.onnx", "vision.onnx", "embeddings.bin"
+EMBEDDINGS = "embeddings.bin"
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class Checkpoint:
                     f"{stored} in {path} is stored as {tensor.get_dtype()}. "
                     "Pass the unquantised checkpoint (bf16, fp16 or fp32) and choose a precision."
                 )
-            value = tensor[rows]
+            value = tensor[rows] if tensor.get_shape() else file.get_tensor(stored)
         self._on_read(value.size)
         return value
 

@@ -9,13 +9,13 @@ import safetensors.numpy
 from rich.console import Console
 from rich.progress import Progress
 
-from sparkvlm.bundles.bundle import DECODER, EMBEDDINGS, VISION, FileEntry, Manifest
+from sparkvlm.bundles.bundle import EMBEDDINGS, FileEntry, Manifest
 from sparkvlm.bundles.checkpoint import Checkpoint
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.models import family_for
 from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS, Assets
-from sparkvlm.models.family import VisionFamily
+from sparkvlm.models.family import DECODER
 
 _EMBEDDING_ROWS = 4096  # copied at a time
 # Raise it when a checkpoint converts to other bytes than before. Outputs in format 1 resume only if this is true.
@@ -34,11 +34,9 @@ def convert(source: Path, target: Path, name: str, revision: str, precision: str
         weights = Checkpoint(source, family.tensor_name, lambda values: progress.advance(task, values))
         progress.update(task, total=weights.values)
 
-        passes = {DECODER: (family.decoder, precision)}
-        if isinstance(family, VisionFamily) and family.has_tower:
+        for file_name, forward in family.graphs().items():
             # A tower is bound by arithmetic and not by memory, so 4 bits would cost it both speed and accuracy.
-            passes[VISION] = (family.tower, "int8" if precision == "int4" else precision)
-        for file_name, (forward, stored_as) in passes.items():
+            stored_as = "int8" if precision == "int4" and file_name != DECODER else precision
             store = (target / file_name).with_suffix(".bin")
             with store.open("wb") as file:
                 graph = Graph(weights, WeightStore(file, store.name), stored_as)

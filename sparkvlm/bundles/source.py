@@ -15,14 +15,15 @@ from sparkvlm.bundles.convert import convert
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models import family_for
 from sparkvlm.models.assets import ASSET_NAMES, Assets
-from sparkvlm.models.family import Family
+from sparkvlm.models.family import BaseFamily
 
 # Spark NLP's default names: the publisher's checkpoint, and the precision that the name stands for.
-_SPARK_NLP_NAMES = {
+_SPARK_NLP_NAMES: dict[str, tuple[str, str | None]] = {
     "smolvlm_instruct_int4": ("HuggingFaceTB/SmolVLM-Instruct", "int4"),
     "qwen2_vl_2b_instruct_int4": ("Qwen/Qwen2-VL-2B-Instruct", "int4"),
     "phi_3_vision_128k_instruct": ("microsoft/Phi-3-vision-128k-instruct", "int4"),
     "gpt2": ("openai-community/gpt2", "fp32"),
+    "zero_shot_classifier_clip_vit_base_patch32": ("openai/clip-vit-base-patch32", None),
 }
 
 
@@ -69,7 +70,7 @@ class Source:
             digest.update((folder / asset).read_bytes() if (folder / asset).is_file() else b"")
         return cls(folder.resolve().name, digest.hexdigest()[:40], folder)
 
-    def family(self) -> Family:
+    def family(self) -> BaseFamily:
         return family_for(Assets(self.folder))
 
     def bundle(self, precision: str) -> Bundle:

@@ -94,6 +94,15 @@ class OptionGroup:
         """Remove this group's options from the dict."""
         return cls(**{name: keywords.pop(name) for name in cls.declared() if name in keywords})
 
+    def set_beyond(self, groups: Iterable[type[OptionGroup]]) -> list[Option]:
+        """The options that are not at their default, and are in none of those groups."""
+        known = {name for group in groups for name in group.declared()}
+        return [
+            item
+            for name, item in self.declared().items()
+            if name not in known and getattr(self, name) not in (item.default, [])
+        ]
+
     def stamped(self, part: str) -> dict[str, Any]:
         """The options in that part of the stamp, where they are not at their default."""
         return {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from sparkvlm.core.declaration import OptionGroup, option
 
@@ -21,6 +21,11 @@ _TEXTS = (
 )
 
 
+def _are_templates(value: Any) -> bool:
+    texts = value if isinstance(value, (list, tuple)) else [value]
+    return bool(texts) and all(isinstance(text, str) and "{}" in text for text in texts)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Loading(OptionGroup):
     """How a model is loaded. The stamp records the precision with the model."""
@@ -34,13 +39,17 @@ class Loading(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prompting(OptionGroup):
+class TextLimit(OptionGroup):
+    max_prompt_chars: int = option(1_000_000, "A longer prompt is refused untokenised", least=1, param_default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompting(TextLimit):
     prompt: str | None = option(
         None, "The prompt for rows that have none; {name} is filled from a column", flag="--prompt -p", stamp="prompt"
     )
     system_prompt: str | None = option(None, "The chat's system message", flag=True, stamp="prompt")
     prompt_format: str = option("auto", "Plain text (chat) or markup (raw)", choices=("auto", "chat", "raw"))
-    max_prompt_chars: int = option(1_000_000, "A longer prompt is refused untokenised", least=1, param_default=None)
     max_input_length: int | None = option(None, "A longer prompt, in tokens, is an error", least=1)
 
 
@@ -93,11 +102,32 @@ class Sampling(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Constraints(OptionGroup):
+class Choosing(OptionGroup):
     choices: Sequence[str] | Mapping[str, str] | None = option(
         None, "The answer is one of these: a list, or a dict of their descriptions", flag=True
     )
     multi_label: bool = option(False, "The answer is every choice that applies, perhaps none", flag=True)
+    questions: Mapping[str, Any] = option(
+        {}, "Names to prompts, each giving a column", param_default=None, flag=True, stamp="prompt"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling(OptionGroup):
+    label_template: str | Sequence[str] = option(
+        "This is a photo of {}.",
+        "The text that SigLIP or CLIP compares an image with, for each choice; several are averaged",
+        rule=("a text with {} where the label goes, or a list of such texts", _are_templates),
+        flag=True,
+    )
+
+    @property
+    def label_templates(self) -> tuple[str, ...]:
+        return (self.label_template,) if isinstance(self.label_template, str) else tuple(self.label_template)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constraints(Choosing):
     output_schema: Any = option(None, "A JSON Schema, DDL string, StructType or Pydantic model", flag="--schema")
     schema_mode: str = option(
         "auto",
@@ -112,9 +142,6 @@ class Constraints(OptionGroup):
         rule=("a pattern's text (for a compiled one, its `.pattern`)", lambda value: isinstance(value, str)),
         flag="--regex",
     )
-    questions: Mapping[str, Any] = option(
-        {}, "Names to prompts, each giving a column", param_default=None, flag=True, stamp="prompt"
-    )
 
     @property
     def constrained(self) -> bool:
@@ -122,16 +149,20 @@ class Constraints(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Images(OptionGroup):
+class Viewing(OptionGroup):
     image_detail: str = option(
         "auto", "How many pixels the model sees", choices=("auto", "reference", "low"), flag=True
     )
-    max_image_tokens: int | None = option(None, "The most tokens that one image takes", least=1, flag=True)
     max_image_pixels: int = option(
         300_000_000, "A larger image is refused from its header", least=1, param_default=None, flag=True
     )
-    max_images: int = option(64, "The most images or pages in one row", least=1, param_default=None, flag=True)
     preprocessor: Mapping[str, Any] = option({}, "Overrides keys of the checkpoint's preprocessor config", param=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(Viewing):
+    max_image_tokens: int | None = option(None, "The most tokens that one image takes", least=1, flag=True)
+    max_images: int = option(64, "The most images or pages in one row", least=1, param_default=None, flag=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,22 +192,33 @@ class Reading(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resources(OptionGroup):
+class Batching(OptionGroup):
     batch_size: int | None = option(
-        None, "The most rows decoded together; automatic unless set", least=1, flag=True, stamp=None
+        None, "The most rows run together; automatic unless set", least=1, flag=True, stamp=None
     )
+    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), stamp=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(Batching):
     kv_cache_bytes: int = option(
         1 << 30, "The KV cache's budget in each worker", least=1, param_default=None, stamp=None
     )
     reuse_bytes: int = option(
         256 << 20, "Memory for image features and shared prefixes", least=0, param_default=None, stamp=None
     )
-    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), stamp=None)
+
+
+# What an embedder honours. It refuses every other option.
+EMBEDDING = (TextLimit, Viewing, Reading, Batching)
+CLASSIFYING = (*EMBEDDING, Choosing, Labelling)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
+class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prompting):
     """The keywords of `Model.generate`, and the rules that hold between them."""
+
+    embeds: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -218,6 +260,12 @@ class Options(Resources, Reading, Images, Constraints, Sampling, Prompting):
             "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,
         }
         return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
+
+
+class EmbeddingOptions(Options):
+    """Those of `Model.embed`."""
+
+    embeds = True
 
 
 def choices_problem(choices: Sequence[str] | Mapping[str, str]) -> str | None:

@@ -22,13 +22,14 @@ class Backend(Protocol):
     @property
     def info(self) -> ModelInfo: ...
 
-    def check(self, options: Options) -> None:
-        """Raise ValueError for an option that this backend cannot honour."""
+    def check(self, options: Options, row_choices: bool) -> None:
+        """Raise ValueError for what this backend cannot honour. `row_choices` says that rows may bring choices."""
 
     def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
         """For each request, in order, a result for each question. It may read a bounded number of requests ahead.
 
-        A row's fault is a result with an error. Any other fault is raised.
+        If `options.embeds`, that is one result with an embedding. A row's fault is a result
+        with an error. Any other fault is raised.
         """
 
     def count_tokens(self, request: Request, options: Options) -> int:

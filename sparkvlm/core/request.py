@@ -43,6 +43,7 @@ class Result:
     field_confidence: dict[str, float] | None = None
     field_text: dict[str, str] | None = None  # what was read, before it was converted
     field_reason: dict[str, str] | None = None  # why a field is null
+    embedding: list[float] | None = None  # from `Model.embed`, of unit length
     images: list[bytes] = field(default_factory=list)  # JPEG files that the model wrote
     answers: dict[str, Result] = field(default_factory=dict)  # with questions: each one's result
 

@@ -96,9 +96,12 @@ class Graph:
         cos, sin = (self.input(name, head_size // 2) for name in ("cos", "sin"))
         return self._fused("Rope", x, cos, sin, heads=heads, head_size=head_size)
 
-    def attention(self, q: str, k: str, v: str, heads: int, head_size: int) -> str:
-        """Every token sees every other."""
-        return self._fused("Attention", q, k, v, heads=heads, head_size=head_size)
+    def attention(self, q: str, k: str, v: str, heads: int, head_size: int, **layout: int) -> str:
+        """Every token sees every other of its sequence or, with `causal`, those up to itself.
+
+        A run holds one sequence, unless `queries` and `keys` give each one's number of those.
+        """
+        return self._fused("Attention", q, k, v, heads=heads, head_size=head_size, **layout)
 
     def cached_attention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:
         """Each token sees its own row's cache, which it joins."""

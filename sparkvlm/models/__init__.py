@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
+from sparkvlm.models.clip import Clip
 from sparkvlm.models.evabyte import EvaByte
-from sparkvlm.models.family import Family
+from sparkvlm.models.family import BaseFamily
 from sparkvlm.models.gpt2 import Gpt2
 from sparkvlm.models.phi3v import Phi3V
 from sparkvlm.models.qwen2vl import Qwen2Vl
+from sparkvlm.models.siglip import Siglip
 from sparkvlm.models.smolvlm import SmolVlm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-_FAMILIES: tuple[type[Family], ...] = (SmolVlm, Qwen2Vl, Phi3V, EvaByte, Gpt2)
+DEFAULT_EMBEDDER = "google/siglip-base-patch16-224"
+_FAMILIES: tuple[type[BaseFamily], ...] = (SmolVlm, Qwen2Vl, Phi3V, EvaByte, Gpt2, Siglip, Clip)
 
 
-def family_for(assets: Assets) -> Family:
+def family_for(assets: Assets) -> BaseFamily:
     config = assets.json("config.json")
     if config.get("quantization_config"):
         raise CheckpointError(

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from sparkvlm.core.decoding import Array
 from sparkvlm.core.errors import CheckpointError
 
-SIDE_TENSORS = "side.tensors"
+SIDE_TENSORS, SENTENCEPIECE = "side.tensors", "spiece.model"
 ASSET_NAMES = (
     "config.json",
     "generation_config.json",
@@ -23,6 +23,7 @@ ASSET_NAMES = (
     "tokenizer_config.json",
     "chat_template.json",
     "chat_template.jinja",
+    SENTENCEPIECE,
 )
 
 

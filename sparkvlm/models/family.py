@@ -21,6 +21,8 @@ from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
 from sparkvlm.models.tokenizer import JsonTokenizer, Tokenizer
 
+DECODER, VISION, TEXT = "decoder.onnx", "vision.onnx", "text.onnx"
+
 
 @dataclass(frozen=True)
 class ImageOptions:
@@ -55,16 +57,38 @@ class Answer:
     images: Sequence[bytes] = ()
 
 
-class Family(ABC):
+class BaseFamily(ABC):
+    """What converting a checkpoint needs. A `Family` writes text; a `DualEncoder` makes vectors."""
+
     name: ClassVar[str]
     model_types: ClassVar[tuple[str, ...]]
     embedding: ClassVar[str]  # the token table's tensor
+    reads_images: ClassVar[bool] = False
+    preprocessor_keys: ClassVar[frozenset[str]] = frozenset()  # those that a user may override
+
+    def __init__(self, assets: Assets) -> None:
+        self.assets = assets
+        self.config = assets.json("config.json")
+
+    @abstractmethod
+    def graphs(self) -> dict[str, Callable[[Graph], str]]:
+        """The forward passes, by the names that a bundle stores them under."""
+
+    def tensor_name(self, stored: str) -> str:
+        """Map the names of other checkpoint layouts to the ones that the forward pass uses."""
+        return stored
+
+    def side_tensors(self, weights: Weights) -> dict[str, Array]:
+        """Weights that the family uses outside its graphs. A bundle keeps them with its assets."""
+        return {}
+
+
+class Family(BaseFamily):
     turn_markers: ClassVar[tuple[str, ...]] = ()  # a prompt that starts with one is raw markup
     stop_tokens: ClassVar[tuple[str, ...]] = ()  # beyond those that the configs name
     answer_lead: ClassVar[str] = ""  # what the model writes before an answer's first word
     asks_by_field: ClassVar[bool] = False  # whether short questions were measured to beat one JSON object
     yes_bias: ClassVar[float] = 0.0  # how far it leans to say that an image shows something, as a logit
-    preprocessor_keys: ClassVar[frozenset[str]] = frozenset()  # those that a user may override
 
     cache_shape: CacheShape
     context_length: int
@@ -72,13 +96,8 @@ class Family(ABC):
     cache_rule = CacheRule()
     output_heads = 1  # head j predicts the token j + 1 places on
 
-    def __init__(self, assets: Assets) -> None:
-        self.assets = assets
-        self.config = assets.json("config.json")
-
-    def tensor_name(self, stored: str) -> str:
-        """Map the names of other checkpoint layouts to the ones that the forward pass uses."""
-        return stored
+    def graphs(self) -> dict[str, Callable[[Graph], str]]:
+        return {DECODER: self.decoder}
 
     @abstractmethod
     def decoder(self, g: Graph) -> str:
@@ -94,10 +113,6 @@ class Family(ABC):
 
     def chat_content(self, text: str, images: int) -> Any:
         return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
-
-    def side_tensors(self, weights: Weights) -> dict[str, Array]:
-        """Weights that the family uses outside its graphs. A bundle keeps them with its assets."""
-        return {}
 
     def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions) -> Answer:
         return Answer(self.tokenizer.decode(ids))
@@ -124,10 +139,14 @@ class VisionFamily(Family):
     placeholder: ClassVar[str]  # a pattern for an image's place in markup
     placeholder_example: ClassVar[str]
     has_tower: ClassVar[bool] = True
+    reads_images = True
 
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
         self._preprocessor = self.published_preprocessor()
+
+    def graphs(self) -> dict[str, Callable[[Graph], str]]:
+        return {**super().graphs(), **({VISION: self.tower} if self.has_tower else {})}
 
     def published_preprocessor(self) -> dict[str, Any]:
         return self.assets.preprocessor()

@@ -82,12 +82,12 @@ def _projections(g: Graph, x: str, prefix: str, fused: str, sizes: dict[str, int
     return [g.linear(x, f"{prefix}.{name}_proj") for name in sizes]
 
 
-def vit_layer(g: Graph, x: str, at: str, config: Mapping[str, Any]) -> str:
-    """One layer of SigLIP or CLIP."""
+def vit_layer(g: Graph, x: str, at: str, config: Mapping[str, Any], **layout: int) -> str:
+    """One layer of SigLIP or CLIP, for images or for text. `layout` is as for `Graph.attention`."""
     heads, epsilon = config["num_attention_heads"], config["layer_norm_eps"]
     y = g.layer_norm(x, f"{at}.layer_norm1", epsilon)
     q, k, v = (g.linear(y, f"{at}.self_attn.{name}_proj") for name in "qkv")
-    y = g.attention(q, k, v, heads, config["hidden_size"] // heads)
+    y = g.attention(q, k, v, heads, config["hidden_size"] // heads, **layout)
     x = g.add(x, g.linear(y, f"{at}.self_attn.out_proj"))
     y = g.layer_norm(x, f"{at}.layer_norm2", epsilon)
     return g.add(x, mlp(g, y, f"{at}.mlp.fc1", config["hidden_act"], f"{at}.mlp.fc2"))

@@ -37,7 +37,7 @@ class SmolVlm(VisionFamily):
     stop_tokens = ("<end_of_utterance>",)
     answer_lead = " "
     asks_by_field = True
-    yes_bias = 0.8
+    yes_bias = 0.4
     placeholder = placeholder_example = "<image>"
     preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size", "do_image_splitting"}
 

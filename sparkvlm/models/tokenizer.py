@@ -54,9 +54,7 @@ class Tokenizer(ABC):
         for before, text, after in zip([None, *tokens], texts, [*tokens, None], strict=True):
             text = text.lstrip() if before and before.rstrip else text
             text = text.rstrip() if after and after.lstrip else text
-            # A lone surrogate is not Unicode, and would make the tokenizer raise.
-            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-            ids += self.encode_text(text, before is None) if text else []
+            ids += self.encode_text(well_formed(text), before is None) if text else []
             ids += [after.id] if after else []
         return ids
 
@@ -92,6 +90,11 @@ class JsonTokenizer(Tokenizer):
         # An output head can have more rows than there are tokens.
         known = [token for token in ids if self._whole.id_to_token(token) is not None]
         return self._whole.decode(known, skip_special_tokens=True)
+
+
+def well_formed(text: str) -> str:
+    """A lone surrogate is not Unicode, and would make a tokenizer raise."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _compile(spec: dict[str, Any]) -> Any:

@@ -48,6 +48,16 @@ def open_question(question: Frame | None) -> Frame:
     return _around(question, "", " Answer briefly.")
 
 
+def as_asked(question: Frame | None) -> Frame:
+    return _around(question, "", "")
+
+
+def in_a_sentence(choice: str) -> str:
+    """As the start of an answer."""
+    article = "" if re.match(r"(?i)(an?|the) ", choice) else "a "
+    return f"The image shows {article}{choice}"
+
+
 def lettered(question: Frame | None, shown: Sequence[str]) -> Frame:
     lines = "".join(f"{letter}. {text}\n" for letter, text in zip(ascii_uppercase, shown, strict=False))
     return _around(question, "Question: ", f"\nChoices:\n{lines}Answer with the letter.")

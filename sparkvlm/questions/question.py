@@ -19,6 +19,7 @@ _KEYS = {
     "prompt": "prompt",
     "choices": "choices",
     "multiLabel": "multi_label",
+    "labelTemplate": "label_template",
     "dateOrder": "date_order",
     "schemaMode": "schema_mode",
     "schema": "output_schema",
@@ -66,8 +67,9 @@ def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
         keys = {_KEYS.get(key, str(key)): value for key, value in given.items()}
         if unknown := keys.keys() - _KEYS.values():
             raise ValueError(f"The question {name!r} has {unknown.pop()!r}. It may have: {', '.join(_KEYS)}.")
-        if not (name and isinstance(name, str) and keys.get("prompt") and isinstance(keys["prompt"], str)):
-            raise ValueError(f"The question {name!r} needs a name and a prompt.")
+        asks = isinstance(keys["prompt"], str) and keys["prompt"] if "prompt" in keys else keys.get("choices")
+        if not (name and isinstance(name, str) and asks):
+            raise ValueError(f"The question {name!r} needs a name and a prompt, or choices.")
         if keys.get("output_schema") is not None:
             keys["output_schema"] = as_json_schema(keys["output_schema"])
         plain[name] = keys

@@ -9,7 +9,8 @@ from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, PackedWeightCac
 
 
 class Runtime(Protocol):
-    def encoder(self, graph: Path) -> Encoder: ...
+    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
+        """If `batched`, a run holds several rows, whose results must not depend on each other."""
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
 

@@ -15,7 +15,7 @@ from sparkvlm.questions.question import questions_in
 class Shouting:
     info = ModelInfo("shouting", "none", "none", "cpu")
 
-    def check(self, options):
+    def check(self, options, row_choices):
         if options.constrained:
             raise ValueError("It only shouts.")
 

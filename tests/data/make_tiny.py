@@ -30,7 +30,7 @@ def tokenizer(specials, **names):
 
 def randomised(model, dtype, folder, **saving):
     for name, weight in model.named_parameters():
-        spread = 0.1 if weight.dim() == 1 else 1.5 / weight[0].numel() ** 0.5
+        spread = 0.1 if weight.dim() <= 1 else 1.5 / weight[0].numel() ** 0.5
         weight.normal_(float("weight" in name and weight.dim() == 1), spread)
     model.to(dtype).save_pretrained(folder / "checkpoint", **saving)
     return type(model).from_pretrained(folder / "checkpoint", dtype=torch.float32)

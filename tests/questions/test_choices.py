@@ -24,8 +24,8 @@ def test_any_number_of_choices_in_any_order_on_one_prefill(family, count, monkey
     assert list(result.scores) == names(count)
     assert (sum(result.scores.values()), min(result.scores.values()) > 0) == (pytest.approx(1), True)
     assert result.confidence == result.scores[result.text] == max(result.scores.values())
-    # A long list is also scored once with no image.
-    assert sum(feed.past == 0 for feeds in seen.steps for feed in feeds) == 1 + (count > 5)
+    # A long list is also scored with no image, in both ways of naming.
+    assert sum(feed.past == 0 for feeds in seen.steps for feed in feeds) == 1 + 2 * (count > 5)
     assert result.prompt_tokens == model.count_tokens(ASKED, choices=names(count))
     assert one(model, ASKED, choices=random.Random(0).sample(names(count), count)).scores == result.scores
 
@@ -37,7 +37,7 @@ def test_rows_share_their_priors_and_not_their_answers(engine, monkeypatch):
     seen = Recorder(model, monkeypatch)
     together = [result.scores for result in model.generate(requests, choices=names(9), reuse_bytes=0)]
     assert together == [pytest.approx(scores, rel=1e-3) for scores in alone]
-    assert sum(feed.past == 0 for feeds in seen.steps for feed in feeds) == 5 + 1
+    assert sum(feed.past == 0 for feeds in seen.steps for feed in feeds) == 5 + 2
 
 
 def test_a_choice_that_is_named_badly_can_still_win(monkeypatch):
@@ -50,7 +50,9 @@ def test_a_choice_that_is_named_badly_can_still_win(monkeypatch):
         texts = {tokens: tokenizer.decode(tokens).strip() for tokens in answers}
         if "Choices" in frame.after:
             return {tokens: -0.1 if text == letter else -9.0 for tokens, text in texts.items()}
-        return {tokens: -int(text[1:]) / 10 if self.prompts.pictures else 0.0 for tokens, text in texts.items()}
+        return {
+            tokens: -int(text.split()[-1][1:]) / 10 if self.prompts.pictures else 0.0 for tokens, text in texts.items()
+        }
 
     monkeypatch.setattr(Dialogue, "logprobs", logprobs)
     scores = one(tiny("qwen2vl"), ASKED, choices=names(40)).scores

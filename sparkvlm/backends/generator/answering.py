@@ -12,8 +12,9 @@ from sparkvlm.backends.generator.context import RowContext
 from sparkvlm.backends.generator.dialogue import Dialogue, Layout, Method, Priors
 from sparkvlm.backends.generator.fields import ByField, asks_by_field
 from sparkvlm.backends.generator.loaded import LoadedModel
-from sparkvlm.backends.generator.prompts import RowPrompts, check_length, image_options
+from sparkvlm.backends.generator.prompts import RowPrompts, check_length
 from sparkvlm.backends.generator.writing import Writer, cut_off
+from sparkvlm.backends.local import image_options
 from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import choices_problem

@@ -19,6 +19,7 @@ from sparkvlm.engine.scheduler import Job, Scheduler
 from sparkvlm.engine.sequence import Cache
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.reader import Reader
+from sparkvlm.models.family import Family
 from sparkvlm.questions.question import questions_in
 
 _AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
@@ -26,11 +27,11 @@ _DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
 
 
 class GeneratorBackend:
-    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int) -> None:
-        self.info = ModelInfo(bundle.manifest.name, engine, bundle.manifest.precision, device)
-        self.loaded = LoadedModel(bundle, engine, threads, None if device == "cpu" else gpu)
+    def __init__(self, family: Family, bundle: Bundle, info: ModelInfo, threads: int, gpu: int | None) -> None:
+        self.info = info
+        self.loaded = LoadedModel(family, bundle, info.engine, threads, gpu)
 
-    def check(self, options: Options) -> None:
+    def check(self, options: Options, row_choices: bool) -> None:
         check_options(self.loaded.family, options)
         if self.loaded.on_gpu and (options.num_beams > 1 or self.loaded.family.cache_rule.window):
             raise ValueError("Beam search and EvaByte rewrite the KV cache, which is not done on a GPU. Use the CPU.")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import heapq
-import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from string import ascii_uppercase
 
 import numpy as np
@@ -14,16 +13,18 @@ from sparkvlm.backends.generator.dialogue import Dialogue, Method, Probe, capita
 from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Result
+from sparkvlm.engine.choices import Tokens
 from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.sampling import log_total
 from sparkvlm.questions import frames, templates
 from sparkvlm.questions.choices import Choices, described
 from sparkvlm.questions.frames import Frame
+from sparkvlm.questions.scores import applying, picked, ranked, sigmoid
 
 _GROUP = 5  # a small model loses its way in a longer lettered list
-_SHORTLIST, _FINALISTS = 2 * _GROUP, 4
+_LONGLIST, _SHORTLIST, _FINALISTS = 4 * _GROUP, 2 * _GROUP, 4
 # Tuned with SmolVLM-500M on the even rows of the objects in docs/performance.md.
-_PRIOR_WEIGHT, _NAMING_WEIGHT = 0.9, 0.4
+_PRIOR_WEIGHT, _NAMING_WEIGHT, _LETTER_WEIGHT = 0.85, 0.5, 0.25
 
 
 def choosing(prompts: RowPrompts, choices: Choices) -> Method:
@@ -56,7 +57,8 @@ class OwnWords:
 class Lettered:
     """Small chat models pick well from a short lettered list, and name things well but with a taste for short words.
 
-    So a long list is ranked by how much the image raises each name's probability, and the best meet in short lists.
+    So a long list is ranked by how much the image raises each name's probability, as a short answer and then in a
+    sentence, and the best meet in short lists.
     """
 
     least_tokens = 1
@@ -69,13 +71,15 @@ class Lettered:
             self.probes = [Probe(self._frame(self._names[::step]), letters) for step in (1, -1)]
             return
         descriptions = choices if isinstance(choices, Mapping) else {}
-        self._namings = {
-            name: [tokens_of(self._family, capitalised(text)) for text in (name, descriptions.get(name)) if text]
-            for name in self._names
-        }
-        longest = heapq.nlargest(_GROUP, self._names, lambda name: sum(map(len, self._namings[name])))
-        most = max(len(tokens) for some in self._namings.values() for tokens in some)
-        self.probes = [Probe(frames.open_question(question), most), Probe(self._frame(longest), letters + 2 * _GROUP)]
+        self._texts = {name: [text for text in (name, descriptions.get(name)) if text] for name in self._names}
+        self._brief = self._namings(self._names, capitalised)
+        longest = heapq.nlargest(_GROUP, self._names, lambda name: sum(map(len, self._brief[name])))
+        most = max(len(tokens) for some in self._brief.values() for tokens in some)
+        self.probes = [
+            Probe(frames.open_question(question), most),
+            Probe(frames.as_asked(question), most + len(tokens_of(self._family, frames.in_a_sentence("a"))) + _GROUP),
+            Probe(self._frame(longest), letters + 2 * _GROUP),
+        ]
 
     def run(self, dialogue: Dialogue) -> Steps[Result]:
         logits = yield from self.logits(dialogue)
@@ -84,32 +88,38 @@ class Lettered:
     def logits(self, dialogue: Dialogue) -> Steps[dict[str, float]]:
         self._spelt: dict[str, Outcome] = {}
         if not self.needs_priors:
-            return (yield from self._compared(dialogue, dict.fromkeys(self._names, 0.0)))
-        named = yield from self._named(dialogue)
-        shortlist, heats = _best(named, _SHORTLIST), {}
+            return (yield from self._compared(dialogue, dict.fromkeys(self._names, 0.0), 1.0))
+        named, weight = (yield from self._named(dialogue, frames.open_question(self._question), self._brief)), 1.0
+        if dialogue.prompts.pictures:
+            sentences = self._namings(sorted(ranked(named)[:_LONGLIST]), frames.in_a_sentence)
+            again = yield from self._named(dialogue, frames.as_asked(self._question), sentences)
+            named, weight = _below({name: (named[name] + again[name]) / 2 for name in again}, named), _LETTER_WEIGHT
+        shortlist, heats = ranked(named)[:_SHORTLIST], {}
         for group in shortlist[0::2], shortlist[1::2]:
-            heats.update((yield from self._compared(dialogue, {name: named[name] for name in group})))
-        final = yield from self._compared(dialogue, {name: named[name] for name in _best(heats, _FINALISTS)})
+            heats.update((yield from self._compared(dialogue, {name: named[name] for name in group}, weight)))
+        final = yield from self._compared(dialogue, {name: named[name] for name in ranked(heats)[:_FINALISTS]}, weight)
         return _below(_below(final, heats), named)
 
-    def _named(self, dialogue: Dialogue) -> Steps[dict[str, float]]:
-        frame = frames.open_question(self._question)
-        answers = dict.fromkeys(tokens for some in self._namings.values() for tokens in some)
+    def _namings(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[Tokens]]:
+        return {name: [tokens_of(self._family, form(text)) for text in self._texts[name]] for name in names}
+
+    def _named(self, dialogue: Dialogue, frame: Frame, namings: Mapping[str, list[Tokens]]) -> Steps[dict[str, float]]:
+        answers = dict.fromkeys(tokens for some in namings.values() for tokens in some)
         seen = yield from dialogue.logprobs(frame, answers)
         if dialogue.prompts.pictures:
             priors = yield from dialogue.priors(frame, answers)
             raised = {tokens: seen[tokens] - _PRIOR_WEIGHT * priors[tokens] for tokens in answers}
         else:
             raised = {tokens: seen[tokens] / len(tokens) for tokens in answers}
-        return {name: _NAMING_WEIGHT * max(map(raised.__getitem__, some)) for name, some in self._namings.items()}
+        return {name: _NAMING_WEIGHT * max(map(raised.__getitem__, some)) for name, some in namings.items()}
 
-    def _compared(self, dialogue: Dialogue, start: Mapping[str, float]) -> Steps[dict[str, float]]:
+    def _compared(self, dialogue: Dialogue, start: Mapping[str, float], weight: float) -> Steps[dict[str, float]]:
         """Add each choice's logprob in a lettered list. Models favour some letters, which asking both ways cancels."""
         logits = dict(start)
         for order in sorted(start), sorted(start, reverse=True):
             scores = yield from dialogue.scores(self._frame(order), self._letters(order))
             total = log_total(np.array(list(scores.values())))
-            logits = {name: logits[name] + (scores[name] - total) / 2 for name in logits}
+            logits = {name: logits[name] + weight * (scores[name] - total) / 2 for name in logits}
         self._spelt.update(dialogue.spelt)
         return logits
 
@@ -138,15 +148,7 @@ class MultiLabel:
         ]
 
     def run(self, dialogue: Dialogue) -> Steps[Result]:
-        scores = yield from self.scores(dialogue)
-        labels = [name for name in _best(scores, len(scores)) if scores[name] > 0.5]
-        return Result(
-            text=json.dumps(labels, ensure_ascii=False),
-            finish_reason="stop",
-            scores=scores,
-            value=labels,
-            confidence=min(max(score, 1 - score) for score in scores.values()),
-        )
+        return applying((yield from self.scores(dialogue)))
 
     def scores(self, dialogue: Dialogue) -> Steps[dict[str, float]]:
         scores, bias = {}, 0.0 if self._own else self._prompts.family.yes_bias
@@ -160,32 +162,9 @@ class MultiLabel:
         return frames.applying(self._question, text, bool(self._prompts.pictures))
 
 
-def sigmoid(logit: float) -> float:
-    return (1 + math.tanh(logit / 2)) / 2
-
-
-def probabilities(logits: Mapping[str, float]) -> dict[str, float]:
-    """The likeliest first."""
-    names = _best(logits, len(logits))
-    total = log_total(np.array([logits[name] for name in names]))
-    return {name: math.exp(logits[name] - total) for name in names}
-
-
 def _chosen(logits: Mapping[str, float], names: Sequence[str], spelt: Mapping[str, Outcome]) -> Result:
-    scores = probabilities(logits)
-    best = next(iter(scores))
-    return Result(
-        text=best,
-        token_ids=list(spelt[best].token_ids),
-        finish_reason="stop",
-        logprob=spelt[best].logprob,
-        scores={name: scores[name] for name in names},
-        confidence=scores[best],
-    )
-
-
-def _best(scores: Mapping[str, float], count: int) -> list[str]:
-    return sorted(scores, key=lambda name: (-scores[name], name))[:count]
+    result = picked(logits, names)
+    return replace(result, token_ids=list(spelt[result.text].token_ids), logprob=spelt[result.text].logprob)
 
 
 def _below(winners: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:

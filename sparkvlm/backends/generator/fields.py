@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sparkvlm.backends.generator.checks import schema_grammar
-from sparkvlm.backends.generator.choices import Lettered, MultiLabel, probabilities, sigmoid
+from sparkvlm.backends.generator.choices import Lettered, MultiLabel
 from sparkvlm.backends.generator.dialogue import Dialogue, Probe
 from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.backends.generator.writing import Writer, cut_off
@@ -22,6 +22,7 @@ from sparkvlm.questions.frames import Frame
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import read_object
 from sparkvlm.questions.reasons import ABSENT, CUT_OFF, UNREADABLE, NoValue
+from sparkvlm.questions.scores import probabilities, ranked, sigmoid
 from sparkvlm.questions.values import Values, checked
 
 _SHORT_ANSWER = 64  # tokens; a date or a number that takes more is none
@@ -98,9 +99,8 @@ class ByField:
         picker, sure = self._pickers.get(item.name), self._values.confidence
         if isinstance(picker, MultiLabel):
             scores = yield from picker.scores(self._dialogue)
-            ranked = sorted(scores, key=lambda name: (-scores[name], name))
             count = max(sum(score > 0.5 for score in scores.values()), item.rules.get("minItems", 0))
-            picked = ranked[:count][: item.rules.get("maxItems")]
+            picked = ranked(scores)[:count][: item.rules.get("maxItems")]
             sure[item.name] = min(score if name in picked else 1 - score for name, score in scores.items())
             return checked([_options(item.element)[name] for name in picked], item)
         if picker:

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sparkvlm.backends.local import image_options
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Request, images_of
 from sparkvlm.images.picture import Picture
-from sparkvlm.models.family import Family, ImageOptions, Prompt
+from sparkvlm.models.family import Family, Prompt
 from sparkvlm.questions import templates
 from sparkvlm.questions.choices import Choices, described
 from sparkvlm.questions.frames import Frame
-
-
-def image_options(options: Options) -> ImageOptions:
-    return ImageOptions(options.image_detail, options.max_image_tokens, options.preprocessor)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,16 @@ _MICROSOFT = "com.microsoft"
 
 
 class Lowering:
-    """One method for each operator, named after it. `ragged` lets a step's rows differ in length."""
+    """One method for each operator, named after it.
 
-    def __init__(self, cache: CacheShape | None = None, ragged: bool = False, half_cache: bool = False) -> None:
+    `ragged` lets a step's rows differ in length. `batched` says that an encoder's run holds several rows.
+    """
+
+    def __init__(
+        self, cache: CacheShape | None = None, ragged: bool = False, half_cache: bool = False, batched: bool = False
+    ) -> None:
         self._cache = cache
+        self._batched_rows = batched or cache is not None
         self._ragged = ragged
         self._stored = TensorProto.FLOAT16 if half_cache else TensorProto.FLOAT
         self._graph = onnx.GraphProto()
@@ -41,13 +47,13 @@ class Lowering:
 
     def Int8Linear(self, x: str, weight: str, scale: str, bias: str, mix: str, width: int, block: int) -> str:
         x = self._flat(self._node("MatMul", self._flat(x, block), mix), width)
-        if self._cache is None:  # a tower's run holds one view, which can share one scale
+        if not self._batched_rows:  # one view can share one scale
             whole, *steps = (f"{x}.{part}" for part in ("bytes", "scale", "zero"))
             if whole not in self._made:
                 self._made[whole] = whole
                 self._graph.node.append(helper.make_node("DynamicQuantizeLinear", [x], [whole, *steps]))
             return self._contrib("MatMulIntegerToFloat", whole, weight, steps[0], scale, steps[1], "", bias)
-        # A decoder's run holds many rows, so each token gets a scale of its own.
+        # Each token gets a scale of its own, so that no row depends on its neighbours.
         peak = self._node("ReduceMax", self._node("Abs", x), axes=[1])
         peak = self._node("Max", peak, self._constant("tiny", np.array(1e-20, np.float32)))
         step, zero = (
@@ -84,8 +90,14 @@ class Lowering:
         rotated = self._contrib("RotaryEmbedding", self._batched(x), self._ints(0), cos, sin, num_heads=heads)
         return self._flat(rotated, heads * head_size)
 
-    def Attention(self, q: str, k: str, v: str, heads: int, head_size: int) -> str:
-        mixed = self._contrib("MultiHeadAttention", *map(self._batched, (q, k, v)), num_heads=heads)
+    def Attention(
+        self, q: str, k: str, v: str, heads: int, head_size: int, queries: int = 0, keys: int = 0, causal: int = 0
+    ) -> str:
+        parts = (
+            self._node("Reshape", x, self._ints(-1, length, heads * head_size)) if length else self._batched(x)
+            for x, length in ((q, queries), (k, keys), (v, keys))
+        )
+        mixed = self._contrib("MultiHeadAttention", *parts, num_heads=heads, unidirectional=causal or None)
         return self._flat(mixed, heads * head_size)
 
     def CachedAttention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:

@@ -45,8 +45,8 @@ class OrtRuntime:
         self._gpu = gpu
         self._weight_cache = weight_cache
 
-    def encoder(self, graph: Path) -> Encoder:
-        session = self._session(graph, Lowering())
+    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
+        session = self._session(graph, Lowering(batched=batched))
 
         def encode(inputs: Tensors) -> Array:
             return session.run(None, dict(inputs))[0]

@@ -63,7 +63,7 @@ class OvRuntime:
         else:
             self._settings["KV_CACHE_PRECISION"] = "f16"
 
-    def encoder(self, graph: Path) -> Encoder:
+    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
         lowering = Lowering()
         return _Encoder(self._compile(graph, lowering).create_infer_request(), lowering.tensors, threading.Lock())
 

@@ -1,0 +1,1 @@
+"""Private. Answers with SigLIP or CLIP, by the nearness of vectors."""

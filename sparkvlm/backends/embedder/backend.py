@@ -1,0 +1,143 @@
+"""Answers with a dual encoder: reads and decodes ahead, and runs the images in batches."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from sparkvlm.backends.embedder.checks import check_options
+from sparkvlm.backends.embedder.labels import Classifier
+from sparkvlm.backends.embedder.towers import Towers
+from sparkvlm.backends.local import image_options
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import EmbeddingOptions, Options, choices_problem
+from sparkvlm.core.prefetch import map_ahead
+from sparkvlm.core.protocols import ModelInfo
+from sparkvlm.core.request import Request, Result, failure, images_of
+from sparkvlm.images.pages import FETCHES_AT_ONCE
+from sparkvlm.images.picture import Picture
+from sparkvlm.images.reader import Reader
+from sparkvlm.models.dual_encoder import DualEncoder, Tokens
+from sparkvlm.questions.choices import Choices
+from sparkvlm.questions.question import questions_in
+
+_CPU_BATCH, _GPU_BATCH = 4, 64
+
+
+@dataclass(frozen=True)
+class _Row:
+    """It has one of the first four, in turn."""
+
+    picture: Picture | None = None
+    patches: Array | None = None
+    tokens: Tokens | None = None
+    error: RowError | None = None
+    choices: Choices | None = None
+
+
+class EmbedderBackend:
+    def __init__(self, family: DualEncoder, bundle: Bundle, info: ModelInfo, threads: int, gpu: int | None) -> None:
+        self.info, self._family, self._threads = info, family, threads
+        self.towers = Towers(family, bundle, info.engine, threads, gpu)
+        self._classifier = Classifier(self.towers)
+        self._auto_batch = _CPU_BATCH if gpu is None else _GPU_BATCH
+
+    def check(self, options: Options, row_choices: bool) -> None:
+        check_options(self._family, options, row_choices)
+
+    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
+        read = functools.partial(self._read, Reader.of(vars(options)), options)
+        rows = map_ahead(read, requests, FETCHES_AT_ONCE)
+        rows = map_ahead(functools.partial(self._decoded, options), rows, self._threads + 1)
+        answerers = [self._embedding] if options.embeds else [self._chooser(q.options) for q in questions_in(options)]
+        while batch := list(itertools.islice(rows, options.batch_size or self._auto_batch)):
+            images = [row.patches for row in batch if row.patches is not None]
+            vectors = iter(self.towers.images(images) if images else ())
+            for row in batch:
+                if row.error:
+                    yield [failure(row.error)] * len(answerers)
+                    continue
+                vector = self.towers.text(row.tokens) if row.tokens else next(vectors)
+                results = [answer(row, vector) for answer in answerers]
+                yield [replace(results[0], prompt_tokens=self._length(row)), *results[1:]]
+
+    def count_tokens(self, request: Request, options: Options) -> int:
+        # Choices add no tokens, so they are left out.
+        row = self._read(Reader.of(vars(options)), EmbeddingOptions(), replace(request, choices=None))
+        if row.error:
+            raise row.error
+        return self._length(row)
+
+    def _length(self, row: _Row) -> int:
+        return row.tokens.count if row.tokens else self._family.patch_count
+
+    def _read(self, reader: Reader, options: Options, request: Request) -> _Row:
+        try:
+            if images := images_of(request):
+                _check_beside_image(request, options)
+                pictures = reader.pictures(images[0])
+                if len(images) > 1 or len(pictures) > 1:
+                    raise RowError(
+                        "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
+                    )
+                return _Row(pictures[0], choices=request.choices)
+            return _Row(tokens=self._family.tokens(_text_of(request, options)))
+        except RowError as error:
+            return _Row(error=error)
+
+    def _decoded(self, options: Options, row: _Row) -> _Row:
+        if row.picture is None:
+            return row
+        try:
+            return _Row(patches=self._family.patches(row.picture, image_options(options)), choices=row.choices)
+        except RowError as error:
+            return _Row(error=error)
+
+    def _embedding(self, row: _Row, vector: Array) -> Result:
+        return Result(embedding=vector.tolist(), finish_reason="length" if row.tokens and row.tokens.cut else "stop")
+
+    def _chooser(self, options: Options) -> Callable[[_Row, Array], Result]:
+        classifier, templates = self._classifier, options.label_templates
+        fixed = functools.cache(lambda: classifier.labels(options.choices or (), templates))
+
+        def choose(row: _Row, vector: Array) -> Result:
+            labels = classifier.labels(row.choices, templates) if row.choices else fixed()
+            return classifier.result(vector, labels, templates, options.multi_label)
+
+        return choose
+
+
+def _check_beside_image(request: Request, options: Options) -> None:
+    if request.prompt or request.values:
+        remedy = "Embed each by itself" if options.embeds else "Word the choices with label_template"
+        raise RowError("bad_prompt", f"An embedder reads no text beside an image. {remedy}.")
+    if request.choices is None:
+        needs_none = options.embeds or options.choices or options.questions
+        problem = None if needs_none else "The row has no choices. Give it some."
+    elif options.embeds:
+        problem = "Choices have no effect on an embedding. Remove them."
+    else:
+        problem = choices_problem(request.choices) or options.choices_conflict()
+    if problem:
+        raise RowError("bad_choices", problem)
+
+
+def _text_of(request: Request, options: Options) -> str:
+    text = request.prompt or ""
+    if not options.embeds:
+        raise RowError("missing_image", "An embedder compares choices with an image, and the row has none. Give one.")
+    if not isinstance(text, str) or request.values or request.choices is not None:
+        raise RowError("bad_prompt", "A text to embed is a string, with no values or choices beside it.")
+    if len(text) > options.max_prompt_chars:
+        raise RowError(
+            "prompt_too_long",
+            f"The text is over {options.max_prompt_chars:,} characters. Shorten it, or raise maxPromptChars "
+            "(max_prompt_chars).",
+        )
+    if not text.strip():
+        raise RowError("empty_prompt", "The row has neither a text nor an image. Give it one.")
+    return text

@@ -1,0 +1,64 @@
+"""Choices as vectors, and an image's scores against them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparkvlm.backends.embedder.towers import Towers, unit
+from sparkvlm.core.decoding import Array
+from sparkvlm.core.request import Result
+from sparkvlm.engine.reuse import LruCache
+from sparkvlm.models.dual_encoder import DualEncoder, Tokens
+from sparkvlm.questions import scores
+from sparkvlm.questions.choices import Choices
+
+_KEPT_BYTES = 128 << 20  # 40,000 labels of SigLIP base
+_ANYTHING = "something"  # where a logit alone means nothing, a label applies if it fits better than this
+
+
+def label_tokens(family: DualEncoder, choices: Choices, templates: Sequence[str]) -> dict[str, tuple[Tokens, ...]]:
+    """A description stands in for its choice, which may be a code that means nothing to the model."""
+    descriptions = choices if isinstance(choices, Mapping) else {}
+    texts = {name: (descriptions.get(name) or "").strip() or name.strip() for name in choices}
+    return {name: tuple(family.tokens(form.replace("{}", text)) for form in templates) for name, text in texts.items()}
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    names: list[str]
+    vectors: Array
+    cut: bool
+
+
+class Classifier:
+    """Keeps each label's vector for as long as the model is loaded."""
+
+    def __init__(self, towers: Towers) -> None:
+        self._towers = towers
+        self._vectors: LruCache[Array] = LruCache()
+        self._vectors.limit(_KEPT_BYTES)
+
+    def labels(self, choices: Choices, templates: Sequence[str]) -> LabelSet:
+        texts = label_tokens(self._towers.family, choices, templates)
+        cut = any(tokens.cut for some in texts.values() for tokens in some)
+        return LabelSet(list(texts), np.stack([self._vector(some) for some in texts.values()]), cut)
+
+    def result(self, image: Array, labels: LabelSet, templates: Sequence[str], multi_label: bool) -> Result:
+        logits = dict(zip(labels.names, self._towers.logits(image, labels.vectors), strict=True))
+        if multi_label:
+            bias = self._towers.family.label_bias
+            if bias is None:
+                bias = -self._towers.logits(image, self.labels([_ANYTHING], templates).vectors)[0]
+            result = scores.applying({name: scores.sigmoid(logit + bias) for name, logit in logits.items()})
+        else:
+            result = scores.picked(logits, labels.names)
+        return replace(result, finish_reason="length") if labels.cut else result
+
+    def _vector(self, texts: tuple[Tokens, ...]) -> Array:
+        if (vector := self._vectors.get(texts)) is None:
+            vector = unit(np.mean([self._towers.text(tokens) for tokens in texts], axis=0))
+            self._vectors.put(texts, vector, vector.nbytes)
+        return vector

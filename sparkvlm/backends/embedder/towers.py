@@ -1,0 +1,46 @@
+"""A dual encoder's bundle, open in a runtime. Each tower is loaded when it is first needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from sparkvlm.backends.local import runtime_for
+from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.core.decoding import Array, Encoder
+from sparkvlm.models.dual_encoder import DualEncoder, Tokens
+from sparkvlm.models.family import TEXT, VISION
+
+
+class Towers:
+    def __init__(self, family: DualEncoder, bundle: Bundle, engine: str, threads: int, gpu: int | None) -> None:
+        self.family, self._bundle = family, bundle
+        self._runtime, self._table = runtime_for(bundle, engine, threads, gpu), bundle.embeddings()
+        side = family.assets.side_tensors()
+        self._scale, self._bias = math.exp(side["logit_scale"][0]), float(side.get("logit_bias", [0])[0])
+
+    def images(self, patches: Sequence[Array]) -> Array:
+        return unit(self._vision(self.family.vision_inputs(patches)))
+
+    def text(self, tokens: Tokens) -> Array:
+        embeds = self._table[list(tokens.ids)].astype(np.float32)
+        return unit(self._text(self.family.text_inputs(embeds)))[0]
+
+    def logits(self, image: Array, texts: Array) -> list[float]:
+        # Not a matrix product, whose rounding depends on a text's place in the list.
+        return (self._scale * (texts * image).sum(axis=1, dtype=np.float64) + self._bias).tolist()
+
+    @cached_property
+    def _vision(self) -> Encoder:
+        return self._runtime.encoder(self._bundle.folder / VISION, batched=True)
+
+    @cached_property
+    def _text(self) -> Encoder:
+        return self._runtime.encoder(self._bundle.folder / TEXT, batched=True)
+
+
+def unit(vectors: Array) -> Array:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
