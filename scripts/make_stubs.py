@@ -60,7 +60,7 @@ def stages(module):
             written.add(parent)
             lines += [f"class _{parent.__name__}:", *accessors(settings(parent))]
         is_stage = issubclass(kind, Stage)
-        bases = ["Generator"] if shared else ["Stage"] if is_stage else ["Persistent", "Evaluator"]
+        bases = ["Annotator"] if shared else ["Stage"] if is_stage else ["Persistent", "Evaluator"]
         abstract = (
             "_transform(self, dataset: DataFrame) -> DataFrame"
             if is_stage
@@ -72,7 +72,7 @@ def stages(module):
         lines += [] if shared else [f"    def {abstract}: ..."]
         for method in (key for key, value in vars(kind).items() if isinstance(value, classmethod)):
             lines += ["    @classmethod", function(method, getattr(kind, method), "    ").replace("(", "(cls, ", 1)]
-    yield "from sparkvlm.spark.stages.generator import Generator"
+    yield "from sparkvlm.spark.stages.annotator import Annotator"
     yield "from sparkvlm.spark.stages.stage import Persistent, Stage"
     yield "from pyspark.ml.evaluation import Evaluator"
     yield from ['_S = TypeVar("_S")', *lines]
@@ -85,7 +85,8 @@ def root():
     yield from ["__version__: str", function("version", sparkvlm.version), function("load", sparkvlm.load)]
     yield from ["class Model:", *(f"    {name}: {kind}" for name, kind in sparkvlm.Model.__annotations__.items())]
     yield from (
-        function(name, getattr(sparkvlm.Model, name), "    ") for name in ("__init__", "generate", "count_tokens")
+        function(name, getattr(sparkvlm.Model, name), "    ")
+        for name in ("__init__", "generate", "embed", "count_tokens")
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from pyspark.ml.evaluation import Evaluator
 from pyspark.sql import DataFrame
 
-from sparkvlm.spark.stages.generator import Generator
+from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.params import Setting
 from sparkvlm.spark.stages.stage import Persistent
 
@@ -39,7 +39,25 @@ class AnswerEvaluator(Persistent, Evaluator):
         """How to read a date such as 03/04/18"""
     def _evaluate(self, dataset: DataFrame) -> float: ...
 
-class _VisionGenerator:
+class _Embedder:
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+
+class _ImageParams:
     doResize: Setting
     def getDoResize(self) -> Any: ...
     def setDoResize(self: _S, value: bool | None) -> _S:
@@ -47,7 +65,7 @@ class _VisionGenerator:
     size: Setting
     def getSize(self) -> Any: ...
     def setSize(self: _S, value: int | None) -> _S:
-        """The longest edge to resize to"""
+        """The edge to resize to"""
     resample: Setting
     def getResample(self) -> Any: ...
     def setResample(self: _S, value: int | None) -> _S:
@@ -72,24 +90,8 @@ class _VisionGenerator:
     def getImageStd(self) -> Any: ...
     def setImageStd(self: _S, value: Sequence[float] | None) -> _S:
         """Divides red, green and blue"""
-    imageDetail: Setting
-    def getImageDetail(self) -> Any: ...
-    def setImageDetail(self: _S, value: Any | None) -> _S:
-        """How many pixels the model sees"""
-    maxImageTokens: Setting
-    def getMaxImageTokens(self) -> Any: ...
-    def setMaxImageTokens(self: _S, value: int | None) -> _S:
-        """The most tokens that one image takes"""
-    maxImagePixels: Setting
-    def getMaxImagePixels(self) -> Any: ...
-    def setMaxImagePixels(self: _S, value: int | None) -> _S:
-        """A larger image is refused from its header"""
-    maxImages: Setting
-    def getMaxImages(self) -> Any: ...
-    def setMaxImages(self: _S, value: int | None) -> _S:
-        """The most images or pages in one row"""
 
-class _GenerationParams:
+class _Annotator:
     inputCols: Setting
     def getInputCols(self) -> Any: ...
     def setInputCols(self: _S, value: Any | None) -> _S:
@@ -97,11 +99,7 @@ class _GenerationParams:
     outputCol: Setting
     def getOutputCol(self) -> Any: ...
     def setOutputCol(self: _S, value: str | None) -> _S:
-        """The DOCUMENT column to write"""
-    choicesCol: Setting
-    def getChoicesCol(self) -> Any: ...
-    def setChoicesCol(self: _S, value: str | None) -> _S:
-        """An array column with each row's own choices"""
+        """The annotation column to write"""
     lazyAnnotator: Setting
     def getLazyAnnotator(self) -> Any: ...
     def setLazyAnnotator(self: _S, value: bool | None) -> _S:
@@ -110,6 +108,112 @@ class _GenerationParams:
     def getNumPartitions(self) -> Any: ...
     def setNumPartitions(self: _S, value: int | None) -> _S:
         """Repartition the table into this many tasks first"""
+    engine: Setting
+    def getEngine(self) -> Any: ...
+    def setEngine(self: _S, value: Any | None) -> _S:
+        """The runtime"""
+    precision: Setting
+    def getPrecision(self) -> Any: ...
+    def setPrecision(self: _S, value: Any | None) -> _S:
+        """fp32 gives the publisher's answers"""
+    device: Setting
+    def getDevice(self) -> Any: ...
+    def setDevice(self: _S, value: Any | None) -> _S:
+        """Where the model runs"""
+    threads: Setting
+    def getThreads(self) -> Any: ...
+    def setThreads(self: _S, value: int | None) -> _S:
+        """Threads for each worker; by default spark.task.cpus"""
+    modelShipping: Setting
+    def getModelShipping(self) -> Any: ...
+    def setModelShipping(self: _S, value: Any | None) -> _S:
+        """Whether the model is sent to the executors"""
+
+class CLIPForZeroShotClassification(_Embedder, _ImageParams, _Annotator, Annotator):
+    """Gives each image the nearest of some labels, with SigLIP or CLIP."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        candidateLabels: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        labelTemplate: str | Sequence[str] | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        questions: Any | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        size: int | None = ...,
+        threads: int | None = ...,
+    ) -> None: ...
+    candidateLabels: Setting
+    def getCandidateLabels(self) -> Any: ...
+    def setCandidateLabels(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with each row's own labels"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """The answer is every choice that applies, perhaps none"""
+    questions: Setting
+    def getQuestions(self) -> Any: ...
+    def setQuestions(self: _S, value: Any | None) -> _S:
+        """Names to prompts, each giving a column"""
+    labelTemplate: Setting
+    def getLabelTemplate(self) -> Any: ...
+    def setLabelTemplate(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The text that SigLIP or CLIP compares an image with, for each choice; several are averaged"""
+
+class _VisionGenerator:
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    maxImageTokens: Setting
+    def getMaxImageTokens(self) -> Any: ...
+    def setMaxImageTokens(self: _S, value: int | None) -> _S:
+        """The most tokens that one image takes"""
+    maxImages: Setting
+    def getMaxImages(self) -> Any: ...
+    def setMaxImages(self: _S, value: int | None) -> _S:
+        """The most images or pages in one row"""
+
+class _Generator:
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with each row's own choices"""
+    maxPromptChars: Setting
+    def getMaxPromptChars(self) -> Any: ...
+    def setMaxPromptChars(self: _S, value: int | None) -> _S:
+        """A longer prompt is refused untokenised"""
     prompt: Setting
     def getPrompt(self) -> Any: ...
     def setPrompt(self: _S, value: str | None) -> _S:
@@ -122,10 +226,6 @@ class _GenerationParams:
     def getPromptFormat(self) -> Any: ...
     def setPromptFormat(self: _S, value: Any | None) -> _S:
         """Plain text (chat) or markup (raw)"""
-    maxPromptChars: Setting
-    def getMaxPromptChars(self) -> Any: ...
-    def setMaxPromptChars(self: _S, value: int | None) -> _S:
-        """A longer prompt is refused untokenised"""
     maxInputLength: Setting
     def getMaxInputLength(self) -> Any: ...
     def setMaxInputLength(self: _S, value: int | None) -> _S:
@@ -194,6 +294,10 @@ class _GenerationParams:
     def getMultiLabel(self) -> Any: ...
     def setMultiLabel(self: _S, value: bool | None) -> _S:
         """The answer is every choice that applies, perhaps none"""
+    questions: Setting
+    def getQuestions(self) -> Any: ...
+    def setQuestions(self: _S, value: Any | None) -> _S:
+        """Names to prompts, each giving a column"""
     outputSchema: Setting
     def getOutputSchema(self) -> Any: ...
     def setOutputSchema(self: _S, value: Any | None) -> _S:
@@ -210,14 +314,14 @@ class _GenerationParams:
     def getOutputRegex(self) -> Any: ...
     def setOutputRegex(self: _S, value: str | None) -> _S:
         """The whole answer matches this"""
-    questions: Setting
-    def getQuestions(self) -> Any: ...
-    def setQuestions(self: _S, value: Any | None) -> _S:
-        """Names to prompts, each giving a column"""
     batchSize: Setting
     def getBatchSize(self) -> Any: ...
     def setBatchSize(self: _S, value: int | None) -> _S:
-        """The most rows decoded together; automatic unless set"""
+        """The most rows run together; automatic unless set"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
     kvCacheBytes: Setting
     def getKvCacheBytes(self) -> Any: ...
     def setKvCacheBytes(self: _S, value: int | None) -> _S:
@@ -226,32 +330,8 @@ class _GenerationParams:
     def getReuseBytes(self) -> Any: ...
     def setReuseBytes(self: _S, value: int | None) -> _S:
         """Memory for image features and shared prefixes"""
-    onError: Setting
-    def getOnError(self) -> Any: ...
-    def setOnError(self: _S, value: Any | None) -> _S:
-        """Record a row's fault, or fail"""
-    engine: Setting
-    def getEngine(self) -> Any: ...
-    def setEngine(self: _S, value: Any | None) -> _S:
-        """The runtime"""
-    precision: Setting
-    def getPrecision(self) -> Any: ...
-    def setPrecision(self: _S, value: Any | None) -> _S:
-        """fp32 gives the publisher's answers"""
-    device: Setting
-    def getDevice(self) -> Any: ...
-    def setDevice(self: _S, value: Any | None) -> _S:
-        """Where the model runs"""
-    threads: Setting
-    def getThreads(self) -> Any: ...
-    def setThreads(self: _S, value: int | None) -> _S:
-        """Threads for each worker; by default spark.task.cpus"""
-    modelShipping: Setting
-    def getModelShipping(self) -> Any: ...
-    def setModelShipping(self: _S, value: Any | None) -> _S:
-        """Whether the model is sent to the executors"""
 
-class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
+class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
     """Answers about images or documents with EvaByte, which reads and writes bytes."""
     def __init__(
         self,
@@ -330,7 +410,7 @@ class EvaByteTransformer(_VisionGenerator, _GenerationParams, Generator):
     def setOutputImageCol(self: _S, value: str | None) -> _S:
         """An IMAGE column for the pictures in the answers"""
 
-class GPT2Transformer(_GenerationParams, Generator):
+class GPT2Transformer(_Generator, _Annotator, Annotator):
     """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""
     def __init__(
         self,
@@ -390,7 +470,40 @@ class GPT2Transformer(_GenerationParams, Generator):
     def setMaxOutputLength(self: _S, value: int | None) -> _S:
         """The most tokens, the prompt's included"""
 
-class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
+class ImageEmbeddings(_Embedder, _ImageParams, _Annotator, Annotator):
+    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxPromptChars: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        size: int | None = ...,
+        threads: int | None = ...,
+    ) -> None: ...
+    maxPromptChars: Setting
+    def getMaxPromptChars(self) -> Any: ...
+    def setMaxPromptChars(self: _S, value: int | None) -> _S:
+        """A longer prompt is refused untokenised"""
+
+class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
     """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
     def __init__(
         self,
@@ -454,7 +567,7 @@ class Phi3Vision(_VisionGenerator, _GenerationParams, Generator):
     def setNumCrops(self: _S, value: int | None) -> _S:
         """The most tiles that an image is cut into"""
 
-class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
+class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
     """Answers questions about images with Qwen2-VL."""
     def __init__(
         self,
@@ -533,7 +646,7 @@ class Qwen2VLTransformer(_VisionGenerator, _GenerationParams, Generator):
     def setMaxPixelValue(self: _S, value: int | None) -> _S:
         """Spark NLP's name for maxPixels"""
 
-class SmolVLMTransformer(_VisionGenerator, _GenerationParams, Generator):
+class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
     """Answers questions about images with SmolVLM or SmolVLM2."""
     def __init__(
         self,

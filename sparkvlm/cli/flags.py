@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from sparkvlm.core.declaration import Option
+from sparkvlm.core.declaration import Option, OptionGroup
 from sparkvlm.core.options import Loading, Options
 from sparkvlm.questions.choices import listed
 
@@ -52,10 +52,14 @@ _WRITTEN: dict[str, tuple[str, Callable[[str], Any]]] = {
 DEFAULTS = {"pages": "each"}  # where the command's is not the keyword's
 
 
-def option_flags(command: click.Command) -> click.Command:
-    declared = [item for group in (Options, Loading) for item in group.declared().values() if item.flags]
-    command.params[2:2] = map(_flag, declared)  # after the input and the output
-    return command
+def option_flags(*groups: type[OptionGroup]) -> Callable[[click.Command], click.Command]:
+    def add(command: click.Command) -> click.Command:
+        every: list[type[OptionGroup]] = [*groups, Loading]
+        declared = [item for group in every for item in group.declared().values() if item.flags]
+        command.params[2:2] = map(_flag, declared)  # after the input and the output
+        return command
+
+    return add
 
 
 def _flag(item: Option) -> click.Option:
@@ -65,7 +69,7 @@ def _flag(item: Option) -> click.Option:
         [*item.flags, item.name],
         type=click.Choice(list(item.choices)) if item.choices else _TYPES.get(item.kind, str),
         **({"is_flag": True} if item.kind == "bool" else {}),  # type: ignore[arg-type]
-        multiple=item.kind == "Sequence[str]" and item.name not in _WRITTEN,
+        multiple=item.kind.endswith("Sequence[str]") and item.name not in _WRITTEN,
         help=f"{_WRITTEN[item.name][0] if item.name in _WRITTEN else item.doc}.{shown}",
         default=default if item.name in Loading.declared() else None,
     )

@@ -6,9 +6,8 @@ import os
 from typing import Any
 
 from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.source import Source
 from sparkvlm.cli.flags import DEFAULTS, given_options
-from sparkvlm.core.options import Loading, Options, Reading
+from sparkvlm.core.options import EmbeddingOptions, Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs import columns
@@ -21,7 +20,7 @@ from sparkvlm.jobs.rows import RowAdapter
 _ACCESS = ("allowed_roots", "allowed_hosts")
 
 
-def make_plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
+def make_plan(table: Table, spec: ModelSpec, parts: str, flags: dict[str, Any], embeds: bool) -> Plan:
     if not table.count:
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
     if flags["prune"] and table.unlisted:
@@ -30,12 +29,11 @@ def make_plan(table: Table, parts: str, flags: dict[str, Any]) -> Plan:
     reading = _reading(table, given)
     # The pages are single images by the time that the model gets them, but no smaller than their limit.
     keywords = {name: value for name, value in given.items() if name not in reading or name.startswith("max_image_")}
-    checked = Options(**keywords)
+    checked = (EmbeddingOptions if embeds else Options)(**keywords)
     outputs = columns.flat_outputs(checked, bool(chosen), spread=True, taken=[*table.columns, PAGE])
-    adapter = RowAdapter(keywords, bool(chosen), outputs)
+    adapter = RowAdapter(keywords, bool(chosen), outputs, embeds=embeds)
     fields = [_column(table, field, "The prompt") for field in adapter.fields]
     choices = chosen and _column(table, chosen, "--choices-col")
-    spec = ModelSpec(Source.resolve(flags["model"]), Loading.taken_from(flags))
     if not spec.reads_images:
         family = spec.source.family()
         raise ValueError(f"{flags['model']} is a {family.name} model, which reads no images. Pass a vision model.")

@@ -1,40 +1,72 @@
-"""`sparkvlm run`: its flags, and its input."""
+"""`sparkvlm run` and `sparkvlm embed`: their flags, and their input."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.bundles.source import Source
 from sparkvlm.cli.flags import option_flags
+from sparkvlm.core.options import EMBEDDING, Loading, Options
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.inputs.table import Table
-from sparkvlm.models import DEFAULT_MODEL
+from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
+
+_JOB_FLAGS = [
+    click.argument("source", metavar="INPUT"),
+    click.option("--output", "-o", required=True, help="Where to write: .parquet (a folder), .jsonl or .csv."),
+    click.option("--image-col", help="A list's or table's column of images."),
+    click.option("--overwrite", is_flag=True, help="Replace an existing output."),
+    click.option("--resume", is_flag=True, help="Continue an existing output: answer new, changed and retryable rows."),
+    click.option(
+        "--redo", multiple=True, metavar="KIND", help="Resume, and redo this kind of error with these settings."
+    ),
+    click.option("--prune", is_flag=True, help="Resume, and remove the rows that have left the input."),
+    click.option("--sample", type=int, metavar="N", help="Answer N rows picked at random, and estimate the whole job."),
+    click.option(
+        "--max-error-rate", type=float, default=0.5, show_default=True, help="Stop above this share of errors."
+    ),
+    click.option(
+        "--rows-per-step", type=int, help="How many rows are committed at a time.  [default: ten minutes' worth]"
+    ),
+    click.option("--master", help="A Spark master, or an sc:// address.  [default: this machine]"),
+    click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting."),
+    click.option("--num-partitions", type=int, help="Tasks in each step.  [default: one for each worker]"),
+    click.option("--no-spark", is_flag=True, help="Run without Spark."),
+]
 
 
-@option_flags
+def _job_flags(model: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    flag = click.option("--model", "-m", default=model, show_default=True, help="A Hugging Face id or a folder.")
+    flags = [*_JOB_FLAGS[:2], flag, *_JOB_FLAGS[2:]]
+    return lambda command: functools.reduce(lambda made, add: add(made), reversed(flags), command)
+
+
+@option_flags(Options)
 @click.command()
-@click.argument("source", metavar="INPUT")
-@click.option("--output", "-o", required=True, help="Where to write: .parquet (a folder), .jsonl or .csv.")
-@click.option("--model", "-m", default=DEFAULT_MODEL, show_default=True, help="A Hugging Face id or a folder.")
-@click.option("--image-col", help="A list's or table's column of images.")
-@click.option("--prompt-col", help="Its column of prompts.  [default: prompt or question]")
+@_job_flags(DEFAULT_MODEL)
+@click.option("--prompt-col", help="The input's column of prompts.  [default: prompt or question]")
 @click.option("--choices-col", help="Its column of each row's choices: an array, or as for --choices.")
-@click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-@click.option("--resume", is_flag=True, help="Continue an existing output: answer new, changed and retryable rows.")
-@click.option("--redo", multiple=True, metavar="KIND", help="Resume, and redo this kind of error with these settings.")
-@click.option("--prune", is_flag=True, help="Resume, and remove the rows that have left the input.")
-@click.option("--sample", type=int, metavar="N", help="Answer N rows picked at random, and estimate the whole job.")
-@click.option("--max-error-rate", type=float, default=0.5, show_default=True, help="Stop above this share of errors.")
-@click.option("--rows-per-step", type=int, help="How many rows are committed at a time.  [default: ten minutes' worth]")
-@click.option("--master", help="A Spark master, or an sc:// address.  [default: this machine]")
-@click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting.")
-@click.option("--num-partitions", type=int, help="Tasks in each step.  [default: one for each worker]")
-@click.option("--no-spark", is_flag=True, help="Run without Spark.")
 def run(source: str, output: str, **flags: Any) -> None:
     """Ask about every image in INPUT: a folder, a glob, a Parquet table, or a CSV, TSV or JSON Lines list."""
+    _start(source, output, flags, embeds=False)
+
+
+@option_flags(*EMBEDDING)
+@click.command()
+@_job_flags(DEFAULT_EMBEDDER)
+def embed(source: str, output: str, **flags: Any) -> None:
+    """Write a unit vector for every image in INPUT, which is as for `run`."""
+    _start(source, output, {**flags, "prompt_col": None, "choices_col": None}, embeds=True)
+
+
+def _start(source: str, output: str, flags: dict[str, Any], embeds: bool) -> None:
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
     from sparkvlm.cli.output import OutputPath
@@ -51,8 +83,11 @@ def run(source: str, output: str, **flags: Any) -> None:
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
-    table = _table(source, flags["image_col"], flags["prompt_col"])
-    execute(make_plan(table, target.parts, flags), target, session, flags["no_spark"])
+    spec = ModelSpec(Source.resolve(flags["model"]), Loading.taken_from(flags))
+    if spec.is_embedder and flags["prompt_col"]:
+        raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
+    table = _table(source, flags["image_col"], "" if spec.is_embedder else flags["prompt_col"] or None)
+    execute(make_plan(table, spec, target.parts, flags, embeds), target, session, flags["no_spark"])
 
 
 def _table(source: str, image_col: str | None, prompt_col: str | None) -> Table:

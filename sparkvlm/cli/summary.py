@@ -40,7 +40,9 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     del kinds[None]
     say(_totals(stats))
     say(f"Wrote {total} row(s) to {output.path}:", *(_line(plan, row) for row in first))
-    if reasons["length"]:
+    if reasons["length"] and plan.spec.is_embedder:
+        say(f"{reasons['length']} row(s) had a choice that is too long for the model, and was cut.")
+    elif reasons["length"]:
         say(f"{reasons['length']} answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off.")
     if reasons["loop"]:
         say(f"{reasons['loop']} answer(s) were stopped in a loop.")
@@ -93,7 +95,7 @@ def _line(plan: Plan, row: dict[str, Any]) -> str:
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])
         for item in plan.adapter.outputs
-        if item.holds == "answer" or (item.question and item.holds in ("value", "labels"))
+        if item.holds in ("answer", "embedding") or (item.question and item.holds in ("value", "labels"))
     ]
     text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"

@@ -26,12 +26,14 @@ _NUMBERS, _TEXTS = (
     {"type": "map", "keyType": "string", "valueType": kind, "valueContainsNull": True} for kind in ("double", "string")
 )
 _LABELS = {"type": "array", "elementType": "string", "containsNull": True}
+_VECTOR = {**_LABELS, "elementType": "float"}
 _FIELD_DETAILS = {"field_confidence": _NUMBERS, "field_text": _TEXTS, "field_reason": _TEXTS}
 _READERS: dict[str, Callable[[Result], Any]] = {
     **{name: operator.attrgetter(name) for name in DETAILS},
     **{name: item.read for name, item in OUTCOME.items()},
     "answer": lambda result: None if result.error else result.text.strip(),
     "labels": lambda result: result.value,
+    "embedding": lambda result: result.embedding,
 }
 # The names that the command's output keeps for itself, as it did in format 1. Any later column of ours yields.
 RESERVED = frozenset({"row_id", "path", PAGE, "answer", "confidence", "scores", *OUTCOME, *BOOKKEEPING})
@@ -65,7 +67,7 @@ def flat_outputs(
     options: Options, row_choices: bool, spread: bool = False, taken: Sequence[str] = ()
 ) -> list[OutputColumn]:
     """All of a result. With `spread`, a schema's fields are columns of their own."""
-    outputs = [] if options.questions else [OutputColumn("answer", "string", "answer")]
+    outputs = [] if options.questions or options.embeds else [OutputColumn("answer", "string", "answer")]
     outputs += _typed(options, row_choices, "")
     if spread and options.output_schema is not None:
         kept = (RESERVED - {"confidence", "scores"}) | set(map(str.lower, taken))
@@ -78,6 +80,8 @@ def flat_outputs(
 
 
 def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColumn]:
+    if options.embeds:
+        return [OutputColumn(f"{prefix}embedding", _VECTOR, "embedding", yields=True)]
     outputs = []
     for question in questions_in(options):
         name, many = question.name, question.options.multi_label

@@ -59,6 +59,7 @@ class Plan:
         declared = Options.declared()
         settings = {name: value for name, value in self.given.items() if declared[name].stamp == "settings"}
         prompts = [self.given.get(name) for name, item in declared.items() if item.stamp == "prompt"]
+        settings.update({"embeds": True} if self.adapter.embeds else {})
         checkpoint = Checkpoint(bundle.manifest, self.spec.source.revision)
         return Job(
             Stamp([checkpoint], prompts, [settings, self.table.columns, self.choices_column], self.table.sources),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparkvlm.backends.model import Model
-from sparkvlm.core.options import Options
+from sparkvlm.core.options import EmbeddingOptions, Options
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.picture import Pixels
 from sparkvlm.jobs.columns import OutputColumn
@@ -43,13 +43,18 @@ class RowAdapter:
     row_choices: bool
     outputs: Sequence[OutputColumn]
     tally_file: str | None = None  # gets a byte a row, for a progress bar on the same machine
+    embeds: bool = False  # whether the keywords are for `Model.embed` instead
+
+    @property
+    def options(self) -> Options:
+        return (EmbeddingOptions if self.embeds else Options)(**self.keywords)
 
     @property
     def fields(self) -> list[str]:
         """The columns that the prompts read."""
         names = [
             name
-            for question in questions_in(Options(**self.keywords))
+            for question in questions_in(self.options)
             for name in templates.fields(question.options.prompt)
             if not (name == templates.CHOICES and (question.options.choices or self.row_choices))
             and not (name == templates.CHOICE and question.options.multi_label)
@@ -74,7 +79,7 @@ class RowAdapter:
                     yield Request(text, item.images, values=values, choices=choices, origin=item.origin)
 
         gathered: list[Result] = []
-        for result in load().generate(requests(), **self.keywords):
+        for result in load()._answer(requests(), self.options):
             while not in_flight[0]:
                 yield self.answered(in_flight.popleft(), [])
             gathered.append(result)

@@ -63,9 +63,12 @@ def is_annotations(value: Any) -> bool:
 
 
 def _add_annotations(found: Found, column: str, annotations: list[Row]) -> None:
-    said = [{**dict(item["metadata"] or ()), "text": item["result"]} for item in annotations if "begin" in item]
+    texts = [item for item in annotations if "begin" in item]
+    said = [{**dict(item["metadata"] or ()), "text": item["result"]} for item in texts]
     said = [item for item in said if "finish_reason" in item]
     found.outcomes += said
+    if any(item["annotatorType"] == "sentence_embeddings" for item in texts):
+        return  # a vector is neither right nor wrong
     for item in said:
         name = item.get("question")
         text = None if item.get("error") else item["text"].strip()

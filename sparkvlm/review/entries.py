@@ -25,7 +25,7 @@ from sparkvlm.review.comparing import shown
 _THUMBNAIL = 128
 _READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
 _WEBP_SIDE = 16_383
-_LONGEST_DETAIL = 500
+_LONGEST_DETAIL, _SHORTEST_VECTOR = 500, 16
 _PLACES = ("path", "url", "uri")
 _ENDINGS = {"length": "cut_off", "loop": "loop"}
 
@@ -124,7 +124,8 @@ def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:
 
 def _is_detail(value: Any) -> bool:
     image = isinstance(value, (bytes, bytearray)) or (isinstance(value, dict) and "nChannels" in value)
-    return not (value is None or image or is_annotations(value))
+    vector = isinstance(value, list) and len(value) >= _SHORTEST_VECTOR and isinstance(value[0], float)
+    return not (value is None or image or vector or is_annotations(value))
 
 
 def _pixels(item: Mapping[str, Any]) -> object:

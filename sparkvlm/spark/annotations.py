@@ -20,7 +20,7 @@ from pyspark.sql.types import (
     StructType,
 )
 
-DOCUMENT, IMAGE = "document", "image"
+DOCUMENT, IMAGE, CATEGORY, EMBEDDINGS = "document", "image", "category", "sentence_embeddings"
 METADATA = MapType(StringType(), StringType())
 # Spark's image struct marks a file that it could not decode so; with bytes, it marks encoded ones.
 UNDEFINED = -1
@@ -45,7 +45,10 @@ _IMAGE_STRUCT = StructType(
         StructField("text", StringType()),
     ]
 )
-COLUMN_TYPES = {DOCUMENT: ArrayType(_DOCUMENT_STRUCT), IMAGE: ArrayType(_IMAGE_STRUCT)}
+COLUMN_TYPES = {
+    **dict.fromkeys((DOCUMENT, CATEGORY, EMBEDDINGS), ArrayType(_DOCUMENT_STRUCT)),
+    IMAGE: ArrayType(_IMAGE_STRUCT),
+}
 
 
 @dataclass
@@ -104,10 +107,11 @@ def encoded_image(data: bytes | None, origin: str, metadata: Mapping[str, str], 
     return AnnotationImage(IMAGE, origin, UNDEFINED, UNDEFINED, UNDEFINED, UNDEFINED, data, dict(metadata), text)
 
 
-def document_struct(text: Column, metadata: Column) -> Column:
+def document_struct(text: Column, metadata: Column, kind: str = DOCUMENT, vector: Column | None = None) -> Column:
     units = F.shiftright(F.length(F.encode(text, "UTF-16BE")), 1)
     no_floats = F.slice(F.array(F.lit(0.0).cast("float")), 1, 0)  # typed, with elements that cannot be null
-    return F.struct(F.lit(DOCUMENT), F.lit(0), F.coalesce(units - 1, F.lit(-1)), text, metadata, no_floats)
+    floats = no_floats if vector is None else F.transform(vector, lambda x: F.coalesce(x, F.lit(0.0).cast("float")))
+    return F.struct(F.lit(kind), F.lit(0), F.coalesce(units - 1, F.lit(-1)), text, metadata, floats)
 
 
 def image_struct(data: Column, origin: Column, metadata: Column, text: Column, *sizes: Column) -> Column:
@@ -127,10 +131,10 @@ def overlay(base: Column, top: Column) -> Column:
     return F.map_zip_with(base, top, lambda _, under, over: F.coalesce(over, under))
 
 
-def with_annotations(df: DataFrame, name: str, kind: str, value: Column) -> DataFrame:
+def with_annotations(df: DataFrame, name: str, kind: str, value: Column, **about: Any) -> DataFrame:
     # The only way to declare an expression nullable is to make it conditional.
     nullable = F.when(F.lit(1) > 0, value.cast(COLUMN_TYPES[kind]))
-    return df.withColumn(name, nullable).withMetadata(name, {"annotatorType": kind})
+    return df.withColumn(name, nullable).withMetadata(name, {"annotatorType": kind, **about})
 
 
 def column(name: str) -> Column:

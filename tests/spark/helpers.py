@@ -1,3 +1,4 @@
+import pytest
 from pyspark.ml import Pipeline
 
 import sparkvlm
@@ -17,6 +18,16 @@ STAGES = {
 def stage(family="qwen2vl", **params):
     defaults = {"inputCols": "input", "outputCol": "answer", "precision": "fp32", "maxOutputLength": 6}
     return STAGES[family].pretrained(checkpoint(family)).setParams(**{**defaults, **params})
+
+
+def embeddings(**params):
+    made = annotator.ImageEmbeddings.pretrained(checkpoint("tiny_clip"))
+    return made.setParams(**{"inputCols": "input", "outputCol": "vec", "precision": "fp32", **params})
+
+
+def classifier(**params):
+    made = annotator.CLIPForZeroShotClassification.pretrained(checkpoint("tiny_clip"))
+    return made.setParams(**{"inputCols": "input", "outputCol": "label", "precision": "fp32", **params})
 
 
 def assembler(**params):
@@ -52,6 +63,11 @@ def texts(rows, column="answer"):
 def expected(files, precision="fp32"):
     requests = [sparkvlm.Request("What?", [data]) for data in files]
     return [result.text for result in tiny("qwen2vl", precision=precision).generate(requests, max_new_tokens=6)]
+
+
+def embedded(item):
+    (result,) = tiny("tiny_clip").embed([item if isinstance(item, str) else sparkvlm.Request(None, [item])])
+    return pytest.approx(result.embedding, abs=1e-6)
 
 
 def generated(image="content", **options):

@@ -25,7 +25,10 @@ def require(names: Sequence[str], chosen: str | None, usual: Iterable[str], flag
 
 
 def prompt_column(names: Sequence[str], chosen: str | None) -> str | None:
-    return require(names, chosen, (), "--prompt-col") if chosen else find(names, None, PROMPT_NAMES)
+    """None chooses by the usual names, and an empty string chooses none."""
+    if chosen is None:
+        return find(names, None, PROMPT_NAMES)
+    return require(names, chosen, (), "--prompt-col") if chosen else None
 
 
 def output_names(names: Iterable[str]) -> dict[str, str]:

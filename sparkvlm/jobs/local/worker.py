@@ -8,7 +8,7 @@ import pickle
 import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,8 @@ class Worker:
             flush(1)
 
     def check(self) -> None:
-        list(self._model().generate([Request("Hi", [harmless_image()])], max_new_tokens=1))
+        row = InputRow([Request(None, [harmless_image()])], ["a"] * len(self.fields), ["a", "b"])
+        list(replace(self.adapter, tally_file=None).answer(self._model, [row]))
 
     def _staged(self, step: Step) -> Iterator[Row]:
         with contextlib.closing(sqlite3.connect(self.database)) as database:

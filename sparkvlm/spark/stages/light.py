@@ -9,9 +9,9 @@ from typing import Any
 from pyspark.ml import PipelineModel
 from pyspark.sql import DataFrame
 
+from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.document_assembler import DocumentAssembler
 from sparkvlm.spark.stages.finisher import Finisher
-from sparkvlm.spark.stages.generator import Generator
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.stages.stage import LightRow, Stage, flatten
 
@@ -29,7 +29,7 @@ class LightPipeline:
     ) -> None:
         self._stages = flatten(pipelineModel)
         self.pipeline_model = pipelineModel
-        self.parse_embeddings = parse_embeddings  # no stage here makes embeddings, so both values agree
+        self.parse_embeddings = parse_embeddings  # whether `annotate` gives a vector in place of its text
         self.output_cols = output_cols
         self._ignore_unsupported = False
 
@@ -38,7 +38,7 @@ class LightPipeline:
         if _is_image(target) and not optional_target:
             raise TypeError("annotate() takes text. For an image, call fullAnnotateImage().")
         found = [
-            {name: [getattr(item, "result", item) for item in items] for name, items in row.items()}
+            {name: list(map(self._shown, items)) for name, items in row.items()}
             for row in self.fullAnnotate(target, optional_target, metadata)
         ]
         return found[0] if isinstance(target, str) else found
@@ -108,6 +108,11 @@ class LightPipeline:
     def getIgnoreUnsupported(self) -> bool:
         return self._ignore_unsupported
 
+    def _shown(self, item: Any) -> Any:
+        if self.parse_embeddings and getattr(item, "embeddings", None):
+            return " ".join(map(str, item.embeddings))
+        return getattr(item, "result", item)
+
     def _has(self, kind: type) -> int:
         return sum(isinstance(stage, kind) for stage in self._stages)
 
@@ -123,7 +128,7 @@ class LightPipeline:
                         f"LightPipeline cannot run {type(stage).__name__}. "
                         "Call transform(), or setIgnoreUnsupported(True)."
                     )
-            elif not (isinstance(stage, Generator) and stage._value("lazyAnnotator")):
+            elif not (isinstance(stage, Annotator) and stage._value("lazyAnnotator")):
                 running.append(stage)
         for stage in running:
             stage._annotate(rows, kinds)

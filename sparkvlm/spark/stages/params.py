@@ -42,6 +42,10 @@ def _choices(value: Any) -> list[str] | dict[str, str]:
     return dict(value) if isinstance(value, Mapping) else strings(value)
 
 
+def _text_or_texts(value: Any) -> str | list[str]:
+    return value if isinstance(value, str) else strings(value)
+
+
 _CONVERTERS = {
     "int": integer,
     "float": number,
@@ -50,6 +54,7 @@ _CONVERTERS = {
     "Sequence[int]": integers,
     "Sequence[float]": numbers,
     "Sequence[str]": strings,
+    "str | Sequence[str]": _text_or_texts,
     "choices": _choices,
     "output_schema": _schema,
     "questions": plain_questions,
@@ -153,7 +158,7 @@ class HasSettings(Params):
         return [item for item in self.params if isinstance(item, Setting)]
 
     def _value(self, name: str) -> Any:
-        return self.getOrDefault(name) if self.isDefined(name) else None
+        return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
 
     def _required(self, name: str) -> Any:
         if not self._value(name):

@@ -18,13 +18,13 @@ from pyspark.sql.types import DataType, StructType
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.declaration import OptionGroup, option, takes_options
-from sparkvlm.core.options import Loading, Options
+from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
 from sparkvlm.core.request import Request
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import flat_outputs
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.jobs.stamp import Checkpoint
-from sparkvlm.models import DEFAULT_MODEL
+from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from sparkvlm.questions.question import plain_keywords
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
@@ -74,7 +74,29 @@ def generate(
     options["choices"] = choices if row_choices is None else None
     if isinstance(prompt, str):
         options["prompt"], prompt = prompt, None
-    task, broadcasts, marked = _prepare(SparkSession.active(), model, options, image, prompt, row_choices)
+    return _column(model, options, image, prompt, row_choices, embeds=False)
+
+
+@takes_options(*EMBEDDING, Loading, _Revision, Shipping)
+def embed(
+    image: Column | str | None = None,
+    text: Column | str | None = None,
+    model: str | os.PathLike[str] = DEFAULT_EMBEDDER,
+    **options: Any,
+) -> Column:
+    """Give each row's image, or else its text, a unit vector, in a struct with `embedding` and `error`.
+
+    Each of the two is a column or its name.
+    """
+    if (image is None) == (text is None):
+        raise ValueError("Pass either a column of images, or text= a column of texts. The model is model=.")
+    return _column(model, options, image, A.column(text) if isinstance(text, str) else text, None, embeds=True)
+
+
+def _column(
+    model: str | os.PathLike[str], options: dict[str, Any], image: Any, prompt: Any, row_choices: Any, embeds: bool
+) -> Column:
+    task, broadcasts, marked = _prepare(SparkSession.active(), model, options, image, prompt, row_choices, embeds)
     work, fields = functools.partial(_from_columns, task, image is not None), task.adapter.fields
     call = remote_udf(work, task.returns, broadcasts, several_arguments=True)(
         F.lit(None).cast("binary") if image is None else A.column(image) if isinstance(image, str) else image,
@@ -89,10 +111,14 @@ def generate(
 def register(
     spark: SparkSession, name: str = "generate", model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any
 ) -> None:
-    """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments."""
-    images = ModelSpec(Source.resolve(model, options.get("revision")), Loading()).reads_images
-    task, broadcasts, _ = _prepare(spark, model, options, "image" if images else None, None, None)
-    work = functools.partial(_from_sql, task, images)
+    """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments.
+
+    With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text.
+    """
+    spec = ModelSpec(Source.resolve(model, options.get("revision")), Loading())
+    embeds = spec.is_embedder and options.get("choices") is None and not options.get("questions")
+    task, broadcasts, _ = _prepare(spark, model, options, "image" if spec.reads_images else None, None, None, embeds)
+    work = functools.partial(_from_sql, task, spec.reads_images, spec.is_embedder)
     spark.udf.register(name, remote_udf(work, task.returns, broadcasts, several_arguments=True))
 
 
@@ -106,24 +132,36 @@ def call_of(kind: DataType) -> Call | None:
 
 
 def _prepare(
-    spark: SparkSession, model: str | os.PathLike[str], options: dict[str, Any], image: Any, prompt: Any, choices: Any
+    spark: SparkSession,
+    model: str | os.PathLike[str],
+    options: dict[str, Any],
+    image: Any,
+    prompt: Any,
+    choices: Any,
+    embeds: bool,
 ) -> tuple[Task, list[Any], StructType]:
-    """The last three are the columns that were passed, or None."""
+    """`image`, `prompt` and `choices` are the columns that were passed, or None."""
     images, row_choices = image is not None, choices is not None
     source = Source.resolve(model, _Revision.taken_from(options).revision)
     spec, shipping = ModelSpec(source, Loading.taken_from(options)), Shipping.taken_from(options)
     # These paths come from a table, so none is read unless a root allows it.
     keywords = plain_keywords({**options, "allowed_roots": options.get("allowed_roots") or ()})
-    checked = Options(**keywords)
+    checked = (EmbeddingOptions if embeds else Options)(**keywords)
     spec.check(checked, row_choices)
-    adapter = RowAdapter(keywords, row_choices, flat_outputs(checked, row_choices))
+    if spec.is_embedder and not embeds and (prompt is not None or not images):
+        raise ValueError(f"{source.name} compares choices with an image. Pass a column of images, and no prompt.")
+    adapter = RowAdapter(keywords, row_choices, flat_outputs(checked, row_choices), embeds=embeds)
     if images:
         deploy.warn_of_large_batches(spark)
     handle, broadcasts = deploy.deploy(spark, spec, shipping.model_shipping)
     call = Call(
         Checkpoint(handle.shipment.manifest, spec.source.revision),
         {**checked.stamped("prompt"), "column": _words(prompt)},
-        {**checked.stamped("settings"), "columns": [_words(image), _words(choices)]},
+        {
+            **checked.stamped("settings"),
+            "columns": [_words(image), _words(choices)],
+            **({"embeds": True} if embeds else {}),
+        },
         [item.name for item in adapter.outputs if item.yields],
     )
     task, name = Task(handle, adapter), digest(repr(call))
@@ -152,16 +190,19 @@ def _from_columns(
 
 
 def _from_sql(
-    task: Task, images: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
+    task: Task, images: bool, embedder: bool, batches: Iterator[Any], broadcasts: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
     names = ["image", "prompt", *task.adapter.fields]
 
     def inputs() -> Iterator[InputRow]:
         for batch in batches:
+            if embedder and not isinstance(batch, tuple):
+                batch = (batch, pd.Series([None] * len(batch)))
             if not isinstance(batch, tuple) or len(batch) != len(names):
                 raise ValueError(f"This function takes the arguments ({', '.join(names)}).")
             for image, prompt, *values in zip(*map(_cells, batch), strict=True):
-                yield InputRow([Request(prompt, sources_in(image) if images else [])], values)
+                text_alone = not images or (task.adapter.embeds and image is None and prompt is not None)
+                yield InputRow([Request(prompt, [] if text_alone else sources_in(image))], values)
 
     return in_frames(task.answer(inputs(), broadcasts))
 

@@ -14,8 +14,10 @@ from sparkvlm.jobs.rows import InputRow, sources_in
 from sparkvlm.questions.cells import from_text
 from sparkvlm.spark.udf.frames import Record, items
 
+_EACH, _NO_ORIGIN = "each_image", "A row with no origin"
 
-def images(annotations: Column) -> Column:
+
+def images(annotations: Column, each: bool = False) -> Column:
     def image(item: Column) -> Column:
         return F.struct(
             *(item[name].alias(name) for name in ("origin", "height", "width", "nChannels", "text")),
@@ -23,12 +25,13 @@ def images(annotations: Column) -> Column:
             *(F.try_element_at(item["metadata"], F.lit(key)).alias(key) for key in ("error_kind", "error")),
         )
 
-    return F.transform(annotations, image).alias("images")
+    return F.transform(annotations, image).alias(_EACH if each else "images")
 
 
-def light_images(annotations: list[Any]) -> Record:
+def light_images(annotations: list[Any], each: bool) -> Record:
     failures = dict.fromkeys(("error_kind", "error"))
-    return {"images": [{**failures, **item.metadata, **vars(item), "data": item.result} for item in annotations]}
+    found = [{**failures, **item.metadata, **vars(item), "data": item.result} for item in annotations]
+    return {_EACH if each else "images": found}
 
 
 def texts(annotations: Column, prefix: str) -> Column:
@@ -59,13 +62,16 @@ def values_in(typed: Any) -> list[object]:
 
 
 def input_row(row: Record) -> InputRow:
-    """`texts` get an answer each, and `images` one together."""
+    """`images` get one answer together. `texts` get one each, and so do the images for an embedder."""
     if "texts" in row:
         requests = [Request(text, origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
+    elif _EACH in row:
+        requests = [Request(None, [_source(item)], origin=item["origin"] or _NO_ORIGIN) for item in items(row[_EACH])]
+        requests = requests or [Request(None, [None], origin=_NO_ORIGIN)]
     else:
         found = items(row["images"])
         prompt = next((image["text"] for image in found if image["text"]), None)
-        origin = next((image["origin"] for image in found if image["origin"]), "A row with no origin")
+        origin = next((image["origin"] for image in found if image["origin"]), _NO_ORIGIN)
         requests = [Request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)]
     return InputRow(requests, values_in(row.get("values", ())), row.get("choices"))
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyspark
-from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
+from pyspark.sql.types import ArrayType, BinaryType, FloatType, StringType, StructType
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.outcome import OUTCOME
@@ -22,10 +22,11 @@ from sparkvlm.spark.udf.rows import input_row
 
 ANSWERS = "_answers"
 OWN_KEYS = ("model", "engine", "precision", *OUTCOME, "question", "confidence", "scores")
+IMAGE_KEYS = ("image", "page", "origin", "height", "width", "nChannels", "mode")
 _STRINGS = ArrayType(StringType())
 # Two lists for the metadata, since maps inside arrays cross Arrow differently from one release to the next.
 _ANSWER = StructType().add("text", StringType()).add("keys", _STRINGS).add("values", _STRINGS)
-_ANSWER.add("images", ArrayType(BinaryType()))
+_ANSWER.add("images", ArrayType(BinaryType())).add("embedding", ArrayType(FloatType()))
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Display:
 
     with_prompt: bool = False
     trimmed: bool = False
+    label_keys: bool = False  # each choice's score is a key of the metadata
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,17 @@ class Task:
             for key, value in zip(OWN_KEYS, values, strict=True)
             if value is not None
         }
+        if display.label_keys and scores:
+            metadata.update({_label_key(name, scores): f"{score:.7g}" for name, score in scores.items()})
         text = "" if result.error else echo + result.text
         text = text.strip() if display.trimmed else text
-        return {"text": text, "keys": list(metadata), "values": list(metadata.values()), "images": result.images}
+        media = {"images": result.images, "embedding": result.embedding or []}
+        return {"text": text, "keys": list(metadata), "values": list(metadata.values()), **media}
+
+
+def _label_key(label: str, labels: Collection[str]) -> str:
+    """A label that is named like another key makes way for it."""
+    key = label
+    while key in OWN_KEYS or key in IMAGE_KEYS or (key != label and key in labels):
+        key = f"label_{key}"
+    return key

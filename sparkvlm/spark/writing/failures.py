@@ -40,7 +40,8 @@ def error_rows(cells: DataFrame, schema: StructType, kept: Sequence[str], error:
         if item.name in kept:
             return A.column(item.name)
         if A.is_annotation(item.dataType, A.DOCUMENT):
-            return F.array(A.document_struct(F.lit(""), A.string_map(**outcome)))
+            kind = item.metadata.get("annotatorType", A.DOCUMENT)
+            return F.array(A.document_struct(F.lit(""), A.string_map(**outcome), kind))
         if isinstance(item.dataType, StructType) and outcome.keys() <= set(item.dataType.names):
             return F.struct(*(outcome.get(name, F.lit(None)) for name in item.dataType.names))
         return outcome.get(item.name, F.lit(None))

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from sparkvlm.jobs.stamp import Checkpoint, Stamp
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
-from sparkvlm.spark.stages.generator import Generator
+from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.stages.stage import Stage, flatten
 from sparkvlm.spark.writing.answering import with_outcome
@@ -20,7 +20,7 @@ from sparkvlm.spark.writing.outcome import outcome_of_annotations
 class PipelineAnswering:
     def __init__(self, model: Any, df: DataFrame) -> None:
         self._stages, self._spark = flatten(model), df.sparkSession
-        if not any(isinstance(stage, Generator) for stage in self._stages):
+        if not any(isinstance(stage, Annotator) for stage in self._stages):
             raise ValueError("The pipeline has no sparkvlm annotator. Use df.write for it.")
         self.has_foreign_code = not all(isinstance(stage, Stage) and stage._is_ours() for stage in self._stages)
         self.reads = df.columns if self.has_foreign_code else [n for s in self._stages for n in s._input_columns()]
@@ -32,7 +32,7 @@ class PipelineAnswering:
             rows = stage.transform(rows)
             if page := _page_column(stage):
                 rows = spread_pages(rows, key, page, tasks)
-            if isinstance(stage, Generator):  # now, since a Finisher may drop the annotations
+            if isinstance(stage, Annotator):  # now, since a Finisher may drop the annotations
                 rows = with_outcome(rows, [outcome_of_annotations(A.column(stage._required("outputCol")))])
         return rows
 
@@ -43,7 +43,7 @@ class PipelineAnswering:
                 values = stage._result_params("settings")
             else:
                 values = {param.name: value for param, value in stage.extractParamMap().items()}
-            if isinstance(stage, Generator):
+            if isinstance(stage, Annotator):
                 spec = stage._spec()
                 checkpoints.append(Checkpoint(deploy.bundle_for(self._spark, spec).manifest, spec.source.revision))
                 prompts.append(stage._result_params("prompt"))

@@ -27,7 +27,10 @@ from tests.jobs import half_written
 from tests.spark.helpers import (
     STAGES,
     assembler,
+    classifier,
     documents,
+    embedded,
+    embeddings,
     expected,
     fitted,
     generated,
@@ -241,6 +244,8 @@ def connect(folder):
         assert (stats.rows, stats.errors, stats.output_tokens) == (3, 1, 12)
     asked = functions.generate("content", "What?", checkpoint("qwen2vl"), precision="fp32", max_new_tokens=6)
     assert [row[0] for row in df.select(asked.answer).collect()] == [*map(str.strip, wanted[:2]), None]
+    (row,) = embeddings().transform(classifier(choices=["a"]).transform(assembler().transform(df.limit(1)))).collect()
+    assert (row.label[0].result, row.vec[0].embeddings) == ("a", embedded(files[0]))
     assert "data:image/webp" in execute("databricks")[1]
 
     model = PipelineModel([assembler(), stage()])
@@ -311,12 +316,16 @@ def jars(folder):
         ),
         theirs.SentenceDetector().setInputCols(["story"]).setOutputCol("sentence"),
         theirs.Tokenizer().setInputCols(["sentence"]).setOutputCol("token"),
-        their_base.Finisher().setInputCols(["answer", "sentence", "token"]).setCleanAnnotations(False),
+        classifier(candidateLabels=["a"]),
+        embeddings(),
+        their_base.EmbeddingsFinisher().setInputCols(["vec"]).setOutputCols(["floats"]).setOutputAsVector(True),
+        their_base.Finisher().setInputCols(["answer", "sentence", "token", "label"]).setCleanAnnotations(False),
     )
     model.save(str(folder / "mixed"))
     result = PipelineModel.load(str(folder / "mixed")).transform(df)
     rows = result.orderBy("id").collect()
     assert [row.finished_answer[0] for row in rows] == expected(files)
+    assert [(row.finished_label, list(row.floats[0])) for row in rows] == [(["a"], embedded(data)) for data in files]
     assert (rows[0].finished_sentence, rows[0].finished_token) == (
         ["One cat.", "Two dogs."],
         ["One", "cat", ".", "Two", "dogs", "."],

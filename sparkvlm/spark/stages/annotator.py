@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -17,25 +18,39 @@ from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading, Options
 from sparkvlm.jobs import columns
 from sparkvlm.jobs.rows import InputRow, RowAdapter
-from sparkvlm.models.family import Family
+from sparkvlm.models.family import BaseFamily
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
+from sparkvlm.spark.shipping.shipment import Shipping
 from sparkvlm.spark.stages import saved_bundle
-from sparkvlm.spark.stages.generation_params import GenerationParams
+from sparkvlm.spark.stages.params import Setting, boolean, integer, refused, string, strings
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import rows
 from sparkvlm.spark.udf.remote import remote_udf
-from sparkvlm.spark.udf.worker import ANSWERS, OWN_KEYS, Display, Task
+from sparkvlm.spark.udf.worker import ANSWERS, IMAGE_KEYS, OWN_KEYS, Display, Task
 
-G = TypeVar("G", bound="Generator")
+G = TypeVar("G", bound="Annotator")
 
 
-class Generator(GenerationParams, Stage):
+def _one_column(value: Any) -> list[str]:
+    if len(strings(value)) != 1:
+        raise TypeError(f"An annotator reads exactly one column; got {value!r}.")
+    return strings(value)
+
+
+class Annotator(Stage, options=(Loading, Shipping)):
+    inputCols = Setting("The one annotation column to read", _one_column)
+    outputCol = Setting("The annotation column to write", string)
+    lazyAnnotator = Setting("Whether LightPipeline skips this stage", boolean, False, stamp=None)
+    numPartitions = Setting("Repartition the table into this many tasks first", integer, stamp=None)
+    configProtoBytes = refused("it configures TensorFlow")
+
     outputAnnotatorType = A.DOCUMENT
 
-    _family: ClassVar[type[Family]]
+    _family: ClassVar[type[BaseFamily]]
     _default_model: ClassVar[str]
     _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
+    _each_image: ClassVar[bool] = False  # whether a row's images get an answer each, or one together
     _source: Source | None = None
     _tally_file: str | None = None
 
@@ -75,7 +90,8 @@ class Generator(GenerationParams, Stage):
     def _keywords(self, family: Any) -> dict[str, Any]:
         """The Params as `Model.generate`'s keywords."""
         keywords = {name: value for name, value in self._gather("option").items() if name in Options.declared()}
-        return {**keywords, "preprocessor": self._gather("image_key")}
+        # The limit on a file's size is the assembler's.
+        return {**keywords, "preprocessor": self._gather("image_key"), "max_image_bytes": sys.maxsize}
 
     def _display(self) -> Display:
         return Display()
@@ -83,6 +99,9 @@ class Generator(GenerationParams, Stage):
     def _prefix(self) -> str:
         """What goes before each input text."""
         return ""
+
+    def _column_metadata(self) -> dict[str, Any]:
+        return {}
 
     def _image_column(self) -> str | None:
         """Where the images in the answers go."""
@@ -93,9 +112,9 @@ class Generator(GenerationParams, Stage):
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
         adapter = self._validated_options([*dataset.columns, output])
         inputs = A.read_as(dataset, name, kind)
-        if kind == A.DOCUMENT and not self._has_own_prompt():
+        if kind == A.DOCUMENT and not self._answers_empty_texts():
             inputs = F.filter(inputs, lambda item: item["result"] != "")
-        row = [rows.images(inputs) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
+        row = [rows.images(inputs, self._each_image) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
         row += self._row_values(dataset, adapter.fields)
 
         spark, partitions = dataset.sparkSession, self._value("numPartitions")
@@ -111,14 +130,17 @@ class Generator(GenerationParams, Stage):
         answers = F.col(found)[ANSWERS]
 
         def document(answer: Column, index: Column) -> Column:
-            metadata = F.map_from_arrays(answer["keys"], answer["values"])
-            if kind == A.DOCUMENT:
-                given = inputs[(index / self._answers_each()).cast("int")]["metadata"]
-                # An input that was itself a failed answer must not pass its error on.
-                metadata = A.overlay(F.map_filter(given, lambda key, _: ~key.isin(*OWN_KEYS)), metadata)
-            return A.document_struct(answer["text"], metadata)
+            metadata, text = F.map_from_arrays(answer["keys"], answer["values"]), answer["text"]
+            given = F.try_element_at(inputs, (index / self._answers_each()).cast("int") + 1)
+            if kind == A.DOCUMENT or self._each_image:
+                metadata = A.overlay(_inherited(given, kind), metadata)
+            if not adapter.embeds:
+                return A.document_struct(text, metadata, self.outputAnnotatorType)
+            text = F.coalesce(given["result" if kind == A.DOCUMENT else "origin"], text)
+            return A.document_struct(text, metadata, self.outputAnnotatorType, answer["embedding"])
 
-        dataset = A.with_annotations(dataset, output, A.DOCUMENT, F.transform(answers, document))
+        made = F.transform(answers, document)
+        dataset = A.with_annotations(dataset, output, self.outputAnnotatorType, made, **self._column_metadata())
         if column := self._image_column():
             files = F.flatten(F.transform(answers, lambda answer: answer["images"]))
             images = F.transform(
@@ -133,10 +155,11 @@ class Generator(GenerationParams, Stage):
         adapter, choices = self._validated_options(), self._value("choicesCol")
         task = Task(deploy.deploy(None, self._spec())[0], adapter, self._display())
         cells = [[_light_cell(row, field) for field in (*adapter.fields, choices) if field] for row in table]
-        every = kind == A.IMAGE or self._has_own_prompt()
+        every = kind == A.IMAGE or self._answers_empty_texts()
         inputs = [[item for item in row[name] if every or item.result] for row in table]
         records = (
-            rows.light_images(row) if kind == A.IMAGE else rows.light_texts(row, self._prefix()) for row in inputs
+            rows.light_images(row, self._each_image) if kind == A.IMAGE else rows.light_texts(row, self._prefix())
+            for row in inputs
         )
         count = len(adapter.fields)
         asked = (
@@ -146,14 +169,20 @@ class Generator(GenerationParams, Stage):
         for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
             row[output] = []
             for index, answer in enumerate(found[ANSWERS]):
-                inherited = given[index // self._answers_each()].metadata if kind == A.DOCUMENT else {}
-                metadata = {key: value for key, value in inherited.items() if key not in OWN_KEYS}
+                source = given[index // self._answers_each()] if kind == A.DOCUMENT or self._each_image else None
+                metadata = _light_inherited(source) if source else {}
                 metadata.update(zip(answer["keys"], answer["values"], strict=True))
-                row[output].append(A.document(answer["text"], metadata))
+                text = (
+                    getattr(source, "result" if kind == A.DOCUMENT else "origin") if adapter.embeds else answer["text"]
+                )
+                made = A.document(text, metadata)
+                row[output].append(
+                    replace(made, annotatorType=self.outputAnnotatorType, embeddings=answer["embedding"])
+                )
             if column := self._image_column():
                 files = [data for answer in found[ANSWERS] for data in answer["images"]]
                 row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
-        kinds.update({output: A.DOCUMENT, self._image_column() or "": A.IMAGE})
+        kinds.update({output: self.outputAnnotatorType, self._image_column() or "": A.IMAGE})
 
     def _check_input(self, name: str, kinds: dict[str, Any], error: type[Exception] = ValueError) -> str:
         if kinds.get(name) not in self._reads:
@@ -169,12 +198,13 @@ class Generator(GenerationParams, Stage):
         """Checked, so that no job starts with bad ones. `taken` are the table's columns."""
         spec = self._spec()
         keywords, row_choices = self._keywords(spec.source.family()), bool(self._value("choicesCol"))
-        options = Options(**keywords)
+        adapter = RowAdapter(keywords, row_choices, (), self._tally_file, self.outputAnnotatorType == A.EMBEDDINGS)
+        options = adapter.options
         spec.check(options, row_choices)
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
         outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken)
-        return RowAdapter(keywords, row_choices, outputs, self._tally_file)
+        return replace(adapter, outputs=outputs)
 
     def _input_columns(self) -> list[str]:
         return [
@@ -196,7 +226,7 @@ class Generator(GenerationParams, Stage):
             columns.append(A.column(name).cast("array<string>").alias("choices"))
         return columns
 
-    def _has_own_prompt(self) -> bool:
+    def _answers_empty_texts(self) -> bool:
         return bool(self._value("prompt") or self._value("questions"))
 
     def _answers_each(self) -> int:
@@ -220,6 +250,19 @@ class Generator(GenerationParams, Stage):
         if "bundle" in stored:
             manifest = Manifest.parse(stored["bundle"], path)
             self._source = Source.of(saved_bundle.load(spark, manifest, f"{path}/bundle"))
+
+
+def _inherited(given: Column, kind: str) -> Column:
+    """An answer's metadata from its input. An input that was itself a failed answer must not pass its error on."""
+    metadata = F.map_filter(given["metadata"], lambda key, _: ~key.isin(*OWN_KEYS))
+    if kind == A.DOCUMENT:
+        return metadata
+    return A.overlay(metadata, A.string_map(**{key: given[key] for key in IMAGE_KEYS[2:]}))
+
+
+def _light_inherited(given: Any) -> dict[str, str]:
+    metadata = {key: value for key, value in given.metadata.items() if key not in OWN_KEYS}
+    return {**metadata, **{key: str(getattr(given, key)) for key in IMAGE_KEYS[2:] if hasattr(given, key)}}
 
 
 def _light_cell(row: LightRow, name: str) -> Any:

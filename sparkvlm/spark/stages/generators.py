@@ -1,11 +1,10 @@
-"""One annotator for each family: its default model, and the Params that only it has."""
+"""One annotator for each family that writes text: its default model, and the Params that only it has."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any, ClassVar
 
-from sparkvlm.core.options import Images, Sampling
+from sparkvlm.core.options import Constraints, Images, Prompting, Resources, Sampling
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.gpt2 import Gpt2
@@ -13,38 +12,29 @@ from sparkvlm.models.phi3v import Phi3V
 from sparkvlm.models.qwen2vl import Qwen2Vl
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.generator import Generator
-from sparkvlm.spark.stages.params import Setting, boolean, integer, number, numbers, refused, string
+from sparkvlm.spark.stages.annotator import Annotator
+from sparkvlm.spark.stages.image_params import ImageParams
+from sparkvlm.spark.stages.params import Setting, boolean, integer, refused, string
 from sparkvlm.spark.udf.worker import Display
 
 _PUBLIC = "sparkvlm.annotator"
-_ZERO_SHOT = "it belongs to zero-shot classifiers"
 
 
-class VisionGenerator(Generator, options=(Images,)):
+class Generator(Annotator, options=(Prompting, Sampling, Constraints, Resources)):
+    choicesCol = Setting("An array column with each row's own choices", string)
+
+
+class VisionGenerator(ImageParams, Generator, options=(Images,)):
     _reads: ClassVar[tuple[str, ...]] = (A.IMAGE,)
 
-    # These have no defaults, so that the checkpoint's values hold until one is set.
-    doResize = Setting("Whether to resize", boolean, image_key="do_resize")
-    size = Setting("The longest edge to resize to", integer, image_key="size")
-    resample = Setting("Pillow's number for the resizing filter", integer, image_key="resample")
-    doRescale = Setting("Whether to multiply by rescaleFactor", boolean, image_key="do_rescale")
-    rescaleFactor = Setting("From bytes to the unit range", number, image_key="rescale_factor")
-    doNormalize = Setting("Whether to apply imageMean and imageStd", boolean, image_key="do_normalize")
-    imageMean = Setting("Subtracted from red, green and blue", numbers, image_key="image_mean")
-    imageStd = Setting("Divides red, green and blue", numbers, image_key="image_std")
-
-    featureExtractorType = refused("the checkpoint decides it")
-    candidateLabels = refused(_ZERO_SHOT)
-    contradictionIdParam = refused(_ZERO_SHOT)
-    entailmentIdParam = refused(_ZERO_SHOT)
+    candidateLabels = refused("it belongs to CLIPForZeroShotClassification; here it is choices")
     maxSentenceSize = refused("maxInputLength limits the prompt")
 
     def _keywords(self, family: Any) -> dict[str, Any]:
         keywords = super()._keywords(family)
         if "size" in keywords["preprocessor"]:
             keywords["preprocessor"]["size"] = {"longest_edge": self._value("size")}
-        return {**keywords, "max_image_bytes": sys.maxsize}  # that limit is the assembler's
+        return keywords
 
 
 class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):

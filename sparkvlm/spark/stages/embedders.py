@@ -1,0 +1,50 @@
+"""SigLIP and CLIP as stages."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from sparkvlm.core.options import Batching, Choosing, Labelling, TextLimit, Viewing
+from sparkvlm.models import DEFAULT_EMBEDDER
+from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.spark import annotations as A
+from sparkvlm.spark.stages.annotator import Annotator
+from sparkvlm.spark.stages.image_params import ImageParams
+from sparkvlm.spark.stages.params import Setting, string
+from sparkvlm.spark.udf.worker import Display
+
+_PUBLIC = "sparkvlm.annotator"
+
+
+class Embedder(ImageParams, Annotator, options=(Viewing, Batching)):
+    _family = DualEncoder
+    _default_model = DEFAULT_EMBEDDER
+    _each_image = True
+
+
+class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, options=(Choosing, Labelling)):
+    """Gives each image the nearest of some labels, with SigLIP or CLIP."""
+
+    outputAnnotatorType = A.CATEGORY
+    _reads = (A.IMAGE,)
+
+    candidateLabels = Setting.of(Choosing.declared()["choices"])
+    choicesCol = Setting("An array column with each row's own labels", string)
+
+    def _display(self) -> Display:
+        return Display(label_keys=True)
+
+
+class ImageEmbeddings(Embedder, public=_PUBLIC, options=(TextLimit,)):
+    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+
+    outputAnnotatorType = A.EMBEDDINGS
+    _reads = (A.IMAGE, A.DOCUMENT)
+
+    def _answers_empty_texts(self) -> bool:
+        return True
+
+    def _column_metadata(self) -> dict[str, Any]:
+        """Spark NLP's trainable stages read these."""
+        source = self._spec().source
+        return {"dimension": cast(DualEncoder, source.family()).dimension, "ref": source.name}
