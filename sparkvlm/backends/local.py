@@ -51,6 +51,8 @@ def check_images(family: BaseFamily, options: Options) -> None:
     for key in ("image_mean", "image_std"):
         if len(preprocessor.get(key, "rgb")) != 3:
             raise ValueError(f"{key} needs three values: red, green and blue.")
+    if not all(0 < abs(value) < math.inf for value in preprocessor.get("image_std", ())):
+        raise ValueError("image_std divides each colour, so its values are finite and not 0.")
     if options.max_image_tokens is not None and not family.reads_images:
         raise ValueError(f"{family.name} reads no images. Remove max_image_tokens.")
 

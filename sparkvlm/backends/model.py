@@ -109,7 +109,9 @@ def load(
 
 def _as_request(item: Request | str, options: Options) -> Request:
     if not isinstance(item, (Request, str)):
-        raise TypeError(f"Pass sparkvlm.Request objects or strings, not {type(item).__name__}.")
+        raise TypeError(
+            f"Pass sparkvlm.Request objects or strings, not {type(item).__name__}. An image is Request(None, [image])."
+        )
     request = Request(item) if isinstance(item, str) else item
     return replace(request, prompt=None) if options.questions else request
 

@@ -211,7 +211,7 @@ class Resources(Batching):
 
 # What an embedder honours. It refuses every other option.
 EMBEDDING = (TextLimit, Viewing, Reading, Batching)
-CLASSIFYING = (*EMBEDDING, Choosing, Labelling)
+CLASSIFYING = (Viewing, Reading, Batching, Choosing, Labelling)
 
 
 @dataclass(frozen=True, kw_only=True)

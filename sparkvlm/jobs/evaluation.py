@@ -40,6 +40,8 @@ def marked(
     if not matched:
         raise ValueError(f"No label's key is in the output; one is {next(map(str, found), '')!r}. Check --key (key=).")
     names = _names([answer for _, answers in matched for answer in answers])
+    if not names:
+        raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
     marks, unused = defaultdict(list), dict[str, None]()
     for label, answers in matched:
         by_name = {answer.name: answer for answer in reversed(answers)}

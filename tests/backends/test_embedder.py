@@ -112,7 +112,8 @@ def test_labels_are_encoded_once_whatever_their_list_or_order(monkeypatch):
 
 def test_labels_that_the_model_cannot_read_are_pointed_out():
     with pytest.warns(UserWarning, match=r"'C\+\+' and 'c#' are the same"):
-        assert one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["C++", "c#"]).confidence == 0.5
+        assert one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["C++", "c#", "d"]).error is None
+    assert one(tiny("tiny_siglip"), Request(None, PHOTO, choices=["A+", "A-", "B"])).error_kind == "bad_choices"
     with pytest.warns(UserWarning, match="is cut"):
         assert one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["a", "cat " * 99]).finish_reason == "length"
 
@@ -154,6 +155,9 @@ def test_a_bad_row_spoils_no_other():
         ({"choices": ["a"], "prompt": "What?"}, "label_template"),
         ({"choices": ["a"], "max_new_tokens": 3}, "no max_new_tokens"),
         ({"choices": ["a"], "label_template": "a photo"}, "where the label goes"),
+        ({"choices": ["A+", "A-"]}, "the same to SigLIP"),
+        ({"choices": ["a", "b"], "label_template": "cat " * 80 + "{}"}, "Shorten them, or label_template"),
+        ({"choices": ["a"], "preprocessor": {"image_std": [0, 1, 1]}}, "not 0"),
         ({"choices": ["a"], "preprocessor": {"size": 64}}, "fix size at 48"),
     ],
 )

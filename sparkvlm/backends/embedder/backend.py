@@ -106,6 +106,8 @@ class EmbedderBackend:
 
         def choose(row: _Row, vector: Array) -> Result:
             labels = classifier.labels(row.choices, templates) if row.choices else fixed()
+            if row.choices and labels.tie:  # a fixed list was checked before the job
+                return failure(RowError("bad_choices", labels.tie))
             return classifier.result(vector, labels, templates, options.multi_label)
 
         return choose

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 
-from sparkvlm.backends.embedder.labels import label_tokens
+from sparkvlm.backends.embedder.labels import label_tokens, tie_in
 from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import CLASSIFYING, EMBEDDING, Options
 from sparkvlm.models import DEFAULT_MODEL
@@ -16,7 +17,8 @@ _GENERATOR = f"use a model that writes text, such as {DEFAULT_MODEL}"
 
 def check_options(family: DualEncoder, options: Options, row_choices: bool) -> None:
     check_images(family, options)
-    if options.preprocessor.get("size", family.side) != family.side:
+    size = options.preprocessor.get("size", family.side)
+    if set(size.values() if isinstance(size, Mapping) else [size]) != {family.side}:
         raise ValueError(f"The checkpoint's weights fix size at {family.side}. Remove the setting.")
     if options.embeds:
         if refused := options.set_beyond(EMBEDDING):
@@ -31,20 +33,19 @@ def check_options(family: DualEncoder, options: Options, row_choices: bool) -> N
             )
         if not (question.options.choices or row_choices):
             raise ValueError(f"{family.name} writes no text. Give it choices, embed with it, or {_GENERATOR}.")
-        _warn_of_lost_words(family, question.options)
+        _check_labels(family, question.options)
 
 
-def _warn_of_lost_words(family: DualEncoder, options: Options) -> None:
-    seen: dict[object, str] = {}
-    for name, texts in label_tokens(family, options.choices or (), options.label_templates).items():
-        if any(tokens.cut for tokens in texts):
-            warnings.warn(
-                f"{family.name} reads {family.text_length} tokens, so the choice {name[:60]!r} is cut. Shorten it.",
-                stacklevel=1,
-            )
-        if seen.setdefault(texts, name) != name:
-            warnings.warn(
-                f"The choices {seen[texts]!r} and {name!r} are the same to {family.name}, and will always tie. "
-                "Give them descriptions that differ in their words.",
-                stacklevel=1,
-            )
+def _check_labels(family: DualEncoder, options: Options) -> None:
+    """A long list may well have a pair of namesakes, so only a list with nothing to choose between is refused."""
+    texts = label_tokens(family, options.choices or (), options.label_templates)
+    if problem := tie_in(family, texts):
+        if len(set(texts.values())) == 1:
+            raise ValueError(problem)
+        warnings.warn(problem, stacklevel=1)
+    if cut := next((name for name, some in texts.items() if any(tokens.cut for tokens in some)), None):
+        warnings.warn(
+            f"{family.name} reads {family.text_length} tokens, so the choice {cut[:60]!r} is cut. "
+            "Shorten it, or label_template.",
+            stacklevel=1,
+        )
