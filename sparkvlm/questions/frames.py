@@ -67,6 +67,10 @@ def yes_or_no(question: Frame) -> Frame:
     return _around(question, "", _YES_OR_NO)
 
 
+def confirming(question: Frame | None, choice: str) -> Frame:
+    return _around(question, "", f" Is it {choice}?{_YES_OR_NO}")
+
+
 def applying(question: Frame | None, choice: str, has_images: bool) -> Frame:
     asked = f"Does this image show {choice}?" if has_images else f'Does "{choice}" apply?'
     return _around(question or Frame(default="", wants_json=False), "", f"\n{asked}{_YES_OR_NO}")

@@ -48,6 +48,8 @@ def test_a_choice_that_is_named_badly_can_still_win(monkeypatch):
         tokenizer = self.prompts.family.tokenizer
         letter = next((line[0] for line in frame.after.split("\n") if line.endswith(". c9")), None)
         texts = {tokens: tokenizer.decode(tokens).strip() for tokens in answers}
+        if "yes or no" in frame.after:
+            return dict.fromkeys(answers, -2.0)
         if "Choices" in frame.after:
             return {tokens: -0.1 if text == letter else -9.0 for tokens, text in texts.items()}
         return {

@@ -24,7 +24,7 @@ from sparkvlm.questions.scores import applying, picked, ranked, sigmoid
 _GROUP = 5  # a small model loses its way in a longer lettered list
 _LONGLIST, _SHORTLIST, _FINALISTS = 4 * _GROUP, 2 * _GROUP, 4
 # Tuned with SmolVLM-500M on the even rows of the objects in docs/performance.md.
-_PRIOR_WEIGHT, _NAMING_WEIGHT, _LETTER_WEIGHT = 0.85, 0.5, 0.25
+_PRIOR_WEIGHT, _NAMING_WEIGHT, _YES_WEIGHT, _LETTER_WEIGHT = 0.85, 0.5, 0.3, 0.2
 
 
 def choosing(prompts: RowPrompts, choices: Choices) -> Method:
@@ -58,7 +58,7 @@ class Lettered:
     """Small chat models pick well from a short lettered list, and name things well but with a taste for short words.
 
     So a long list is ranked by how much the image raises each name's probability, as a short answer and then in a
-    sentence, and the best meet in short lists.
+    sentence. The best get a yes-or-no question each, and meet in short lists.
     """
 
     least_tokens = 1
@@ -94,10 +94,14 @@ class Lettered:
             sentences = self._namings(sorted(ranked(named)[:_LONGLIST]), frames.in_a_sentence)
             again = yield from self._named(dialogue, frames.as_asked(self._question), sentences)
             named, weight = _below({name: (named[name] + again[name]) / 2 for name in again}, named), _LETTER_WEIGHT
-        shortlist, heats = ranked(named)[:_SHORTLIST], {}
-        for group in shortlist[0::2], shortlist[1::2]:
-            heats.update((yield from self._compared(dialogue, {name: named[name] for name in group}, weight)))
-        final = yield from self._compared(dialogue, {name: named[name] for name in ranked(heats)[:_FINALISTS]}, weight)
+        shortlist, heats = {name: named[name] for name in ranked(named)[:_SHORTLIST]}, {}
+        for name in sorted(shortlist) if dialogue.prompts.pictures else ():
+            odds = yield from dialogue.odds_of_yes(frames.confirming(self._question, self._shown[name]))
+            shortlist[name] += _YES_WEIGHT * odds
+        for group in ranked(shortlist)[0::2], ranked(shortlist)[1::2]:
+            heats.update((yield from self._compared(dialogue, {name: shortlist[name] for name in group}, weight)))
+        finalists = {name: shortlist[name] for name in ranked(heats)[:_FINALISTS]}
+        final = yield from self._compared(dialogue, finalists, weight)
         return _below(_below(final, heats), named)
 
     def _namings(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[Tokens]]:
