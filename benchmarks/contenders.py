@@ -21,6 +21,8 @@ QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "
 
 
 def sparkvlm_options(spec):
+    if "labels" in spec:
+        return {"choices": spec["labels"]}
     options = {
         "max_new_tokens": spec["new_tokens"],
         "stop_token_ids": spec.get("stop_ids", []),
@@ -56,14 +58,13 @@ def table(spark, rows, partitions):
 
 def sparkvlm_spark(spec):
     import sparkvlm
-    from sparkvlm.annotator import SmolVLMTransformer
+    from sparkvlm.annotator import CLIPForZeroShotClassification, SmolVLMTransformer
     from sparkvlm.base import ImageAssembler
 
     workers = spec.get("workers", 1)
     spark = sparkvlm.start(params={**QUIET, "spark.task.cpus": CORES // workers})
-    stage = SmolVLMTransformer.pretrained(spec["model"]).setParams(
-        inputCols="image", outputCol="answer", onError="fail"
-    )
+    kind = CLIPForZeroShotClassification if "siglip" in spec["model"] else SmolVLMTransformer
+    stage = kind.pretrained(spec["model"]).setParams(inputCols="image", outputCol="answer", onError="fail")
     stage.setParams(**spec.get("load", {}), **stage._from_options(sparkvlm_options(spec)))
 
     def answer(rows):
@@ -165,6 +166,41 @@ def optimum_intel(spec):
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": str(CORES)}
     return generate_with(OVModelForVisualCausalLM.from_pretrained(spec["export"], ov_config=settings), spec)
+
+
+def zero_shot(spec):
+    """SigLIP in transformers, which encodes the labels once, or with `export` in optimum-intel, which cannot."""
+    import torch
+    import transformers
+    from PIL import Image
+
+    torch.set_num_threads(CORES)
+    processor, labels = transformers.AutoProcessor.from_pretrained(spec["model"], use_fast=True), spec["labels"]
+    texts = processor(text=[f"This is a photo of {x}." for x in labels], padding="max_length", return_tensors="pt")
+    if "export" in spec:
+        from optimum.intel import OVModelForZeroShotImageClassification
+
+        model = OVModelForZeroShotImageClassification.from_pretrained(spec["export"])
+
+        def logits(pixels):
+            return model(pixel_values=pixels, **texts).logits_per_image
+    else:
+        model = transformers.AutoModel.from_pretrained(spec["model"], dtype=spec.get("dtype", "float32"))
+        with torch.inference_mode():
+            vectors = torch.cat([model.text_model(ids).pooler_output for ids in texts["input_ids"].split(32)])
+
+        def logits(pixels):
+            with torch.inference_mode():
+                return model.vision_model(pixels.to(model.dtype)).pooler_output @ (vectors.T / vectors.norm(dim=1))
+
+    def answer(rows):
+        best = []
+        for at in range(0, len(rows), spec["batch"]):
+            images = [Image.open(path).convert("RGB") for path, _ in rows[at : at + spec["batch"]]]
+            best += logits(processor(images=images, return_tensors="pt")["pixel_values"]).argmax(1).tolist()
+        return [labels[at] for at in best]
+
+    return answer
 
 
 def openvino_genai(spec):

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the peers and converts SmolVLM-256M for each. Needs micromamba, cmake and a C++ compiler.
+# Installs the peers and converts the models for each. Needs micromamba, cmake and a C++ compiler.
 # Usage: benchmarks/setup_peers.sh [FOLDER]. A step whose result is there already is skipped.
 set -euo pipefail
 work=${1:-"$(dirname "$0")/.work"}
@@ -11,13 +11,16 @@ environment() { # torch comes from conda-forge, since PyPI's is a CUDA build of 
   micromamba create -qy -p "$PWD/$1" -c conda-forge python=3.11 pytorch-cpu torchvision pip
   "$1/bin/pip" install -q "${@:2}"
 }
-environment hf transformers pyspark pandas pyarrow
-environment ov 'optimum-intel[openvino]' transformers==4.57.6 openvino-genai # newer ones do not export SmolVLM
+environment hf transformers sentencepiece protobuf pyspark pandas pyarrow
+environment ov 'optimum-intel[openvino]' transformers==4.57.6 sentencepiece openvino-genai # newer ones do not export SmolVLM
 
 for format in fp32 int8; do
   [ -d "export_$format" ] ||
     OPENVINO_TELEMETRY_OPTOUT=1 ov/bin/optimum-cli export openvino -m "$model" --task image-text-to-text \
       --weight-format "$format" "export_$format"
+  [ -d "siglip_$format" ] ||
+    OPENVINO_TELEMETRY_OPTOUT=1 ov/bin/optimum-cli export openvino -m google/siglip-base-patch16-224 \
+      --task zero-shot-image-classification --weight-format "$format" "siglip_$format"
 done
 
 if [ ! -e llama-server ]; then # llama-cpp-python's source package carries llama.cpp
@@ -30,7 +33,6 @@ if [ ! -e llama-server ]; then # llama-cpp-python's source package carries llama
 fi
 
 if [ ! -e one_tile.gguf ]; then
-  hf/bin/pip install -q sentencepiece
   snapshot=$(hf/bin/python -c "import huggingface_hub as hub
 print(hub.snapshot_download('$model', allow_patterns=['*.json', 'model.safetensors']))")
   rm -rf source && cp -rL "$snapshot" source

@@ -17,6 +17,7 @@ import measure
 
 HERE = Path(__file__).parent
 SMALL, LARGE = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
+SIGLIP = "google/siglip-base-patch16-224"
 # SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens, at two operations for each multiply-add.
 ROW_GIGAFLOP = 213 + 17 + 13
 FP32, INT8 = {"precision": "fp32"}, {"precision": "int8"}
@@ -86,17 +87,6 @@ def questions(items, folder):
     yield "five questions", {**work, "rows": [(path, text) for path in paths for text in QUESTIONS]}
 
 
-def constraints(items, folder):
-    """A constrained answer beside a free one of the same length."""
-    work = {"contender": "sparkvlm_direct", "model": SMALL, "one_tile": True, "new_tokens": 64}
-    rows = [(item["path"], labelled.OBJECT_QUESTION) for item in items[:16]]
-    lettered = [(path, labelled.question(items[0])) for path, _ in rows]
-    yield "a letter", {**work, "rows": lettered}
-    yield "choices", {**work, "rows": rows, "options": {"choices": items[0]["choices"]}}
-    yield "16 free tokens", {**work, "rows": rows, "new_tokens": 16, "exact_length": True}
-    yield "schema", {**work, "rows": rows, "options": {"output_schema": "subject VARCHAR(20), outdoors BOOLEAN"}}
-
-
 def gpt2(items, folder):
     """64 prompts, each answered to the end of its sentence or for 64 tokens."""
     openings = ["The {} is", "I once saw a {} that", "Nobody knows why the {}", "According to a new study of the {},"]
@@ -132,6 +122,38 @@ def qwen(items, folder):
     yield "OpenVINO GenAI", {**work, **peer}
 
 
+def zero_shot(items, folder):
+    """The same four labels for every photo."""
+    rows, labels = [(item["path"], None) for item in items], ["an animal", "a vehicle", "food", "a tool"]
+    work = {"model": SIGLIP, "labels": labels, "rows": rows[:64]}
+    ours = {**work, "contender": "sparkvlm_direct"}
+    yield "sparkvlm", ours
+    yield "SmolVLM-256M", {**ours, "model": SMALL, "rows": rows[:16]}
+    yield "sparkvlm in Spark", {**work, "contender": "sparkvlm_spark", "workers": 2, "rows": rows, "warm_up": rows[-2:]}
+    yield "sparkvlm fp32", {**ours, "load": FP32}
+    for batch in 8, 32:
+        peer = {**work, "contender": "zero_shot", "batch": batch}
+        yield f"transformers fp32, batch {batch}", {**peer, "python": f"{folder}/hf/bin/python"}
+        for precision in "fp32", "int8":
+            export = {"python": f"{folder}/ov/bin/python", "export": f"{folder}/siglip_{precision}"}
+            yield f"optimum-intel {precision}, batch {batch}", {**peer, **export}
+
+
+def zero_shot_scale(items, folder):
+    work = {"contender": "sparkvlm_spark", "model": SIGLIP, "labels": items[0]["choices"], "workers": 2}
+    rows = [(item["path"], None) for item in items[:100]]
+    yield "100 rows", {**work, "rows": rows}
+    yield "1,000 rows", {**work, "rows": rows * 10}
+
+
+def all_labels(items, folder):
+    """Every label of the set, for every photo."""
+    labels = sorted({label for item in items for label in item["choices"]})
+    work = {"model": SIGLIP, "labels": labels, "rows": [(item["path"], None) for item in items], "named": True}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
+    yield "transformers fp32", {**work, "contender": "zero_shot", "python": f"{folder}/hf/bin/python", "batch": 8}
+
+
 def cuda(items, folder):
     """`same_work` on an NVIDIA GPU, without Spark. Both tools run in this environment."""
     rows = [(items[at % len(items)]["path"], "Describe this image.") for at in range(256)]
@@ -146,7 +168,10 @@ def cuda(items, folder):
         yield f"transformers {dtype}, batch 64", {**work, **peer}
 
 
-SUITES = {suite.__name__: suite for suite in (same_work, defaults, questions, constraints, gpt2, scale, qwen, cuda)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (same_work, defaults, questions, gpt2, scale, qwen, zero_shot, zero_shot_scale, all_labels, cuda)
+}
 
 
 def run(spec, items):
@@ -160,6 +185,8 @@ def run(spec, items):
     found["first_row_seconds"] = found.pop("first_row_at") - started
     found.update({"useful_gigaflops": rate * spec["gigaflop"]} if "gigaflop" in spec else {})
     found.update({"right": sum(map(labelled.is_right, items, answers))} if spec.get("graded") else {})
+    if spec.get("named"):
+        found["right"] = sum(item["label"] == answer for item, answer in zip(items, answers, strict=True))
     return {**{key: round(value, 4) for key, value in found.items()}, "first_answer": answers[0][:60]}
 
 

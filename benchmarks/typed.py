@@ -7,6 +7,7 @@ import argparse
 import datetime
 import json
 import random
+import re
 import time
 from decimal import Decimal
 from pathlib import Path
@@ -36,6 +37,8 @@ def tally(marks):
 
 
 def picked(model, items, lists, **options):
+    if re.search("siglip|clip", model.name.lower()):
+        del options["prompt"]
     requests = [sparkvlm.Request(None, [item["path"]], choices=some) for item, some in zip(items, lists, strict=True)]
     return list(model.generate(requests, on_error="fail", **options))
 
@@ -114,7 +117,7 @@ def main():
     parser.add_argument("objects", type=Path)
     parser.add_argument("receipts", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--half", choices=("tune", "report"), default="report")
+    parser.add_argument("--half", choices=("tune", "report", "both"), default="report")
     parser.add_argument("--works", default=WORKS, help="also any number of labels, and knockout_NUMBER")
     parser.add_argument("--rows", type=int, help="only the first of the half")
     parser.add_argument("--threads", type=int)
@@ -125,14 +128,13 @@ def main():
 
     everything = labelled.read(args.objects)
     pool = sorted({label for item in everything for label in item["choices"]})
-    photos, scans = (
-        items[args.half == "report" :: 2][: args.rows] for items in (everything, labelled.read(args.receipts))
-    )
+    half = {"tune": slice(0, None, 2), "report": slice(1, None, 2), "both": slice(None)}[args.half]
+    photos, scans = (items[half][: args.rows] for items in (everything, labelled.read(args.receipts)))
     model = None
     for work in args.works.split(","):
         if args.timed or not model:
             model = sparkvlm.load(args.model, threads=args.threads)
-            list(model.generate([sparkvlm.Request("Hi", [everything[-1]["path"]])], max_new_tokens=2))
+            picked(model, everything[-2:-1], [["a", "b"]], prompt="What?")
         started = time.monotonic()
         rows, found = run(work, model, photos, scans, pool)
         found.update({"seconds_a_row": round((time.monotonic() - started) / rows, 2)} if args.timed else {})

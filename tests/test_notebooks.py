@@ -1,4 +1,4 @@
-"""Each notebook's cells run in an IPython shell, on the tiny SmolVLM."""
+"""Each notebook's cells run in an IPython shell, on tiny checkpoints."""
 
 import contextlib
 import json
@@ -17,6 +17,7 @@ def execute(name):
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         patch.chdir(ROOT / "notebooks")
         patch.setenv("SPARKVLM_MODEL", os.environ.get("SPARKVLM_MODEL", str(checkpoint("tiny_smolvlm"))))
+        patch.setenv("SPARKVLM_EMBEDDER", os.environ.get("SPARKVLM_EMBEDDER", str(checkpoint("tiny_siglip"))))
         shell = InteractiveShell.instance(user_ns={})
         stack.callback(InteractiveShell.clear_instance)
         stack.callback(shell.restore_sys_module_state)
@@ -31,8 +32,9 @@ def execute(name):
     ("name", "rows", "shown"),
     [
         ("quick_start", 4, "data:image/webp"),
-        ("receipts", 3, "total|"),
-        ("catalogue", 3, 'class="svlm"'),
+        pytest.param("receipts", 3, "of 3 right", marks=pytest.mark.only_on(4)),
+        pytest.param("catalogue", 3, "department: ", marks=pytest.mark.only_on(3)),
+        pytest.param("embeddings", 16, "|prediction|", marks=pytest.mark.only_on(3)),
         ("from_spark_nlp", 3, "Annotation(annotatorType='document'"),
         ("databricks", None, "data:image/webp"),
     ],

@@ -29,6 +29,7 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
+@pytest.mark.only_on(3)
 def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
     flags = ["run", folder, "--prompt", "What?", *SHORT]
     said = command(*flags, "-o", tmp_path / "spark.parquet")
@@ -48,6 +49,7 @@ def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
     assert "1 row(s) in" in invoke(*flags, "-o", tmp_path / "spark.parquet", "--resume", "--no-spark")
 
 
+@pytest.mark.only_on(3)
 def test_a_parquet_table_with_typed_answers_both_ways(tmp_path):
     columns = {"path": ["same", "same"], "Question": ["cat", "dog"], "options": [["a|é", "b"], ["c, d", "e"]]}
     frame = pd.DataFrame({"content": images(2), **columns})

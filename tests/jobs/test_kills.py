@@ -101,6 +101,7 @@ def nights(lives, modes, most):
     return st.lists(st.tuples(FILES, st.booleans(), st.integers(1, 4), lives, modes), min_size=2, max_size=most)
 
 
+@pytest.mark.only_on(3)
 @given(nights(st.integers(0, 12), st.just(["--no-spark"]), 5))
 def test_in_process(nights):
     check_nights(nights, ["--no-spark"])

@@ -19,11 +19,14 @@ class Towers:
     def __init__(self, family: DualEncoder, bundle: Bundle, engine: str, threads: int, gpu: int | None) -> None:
         self.family, self._bundle = family, bundle
         self._runtime, self._table = runtime_for(bundle, engine, threads, gpu), bundle.embeddings()
+        # There, one scale for a whole image is a fifth faster than a batch with a scale for each token.
+        self._batched = (engine, bundle.manifest.precision) != ("onnx", "int8")
         side = family.assets.side_tensors()
         self._scale, self._bias = math.exp(side["logit_scale"][0]), float(side.get("logit_bias", [0])[0])
 
     def images(self, patches: Sequence[Array]) -> Array:
-        return unit(self._vision(self.family.vision_inputs(patches)))
+        runs = [patches] if self._batched else [[image] for image in patches]
+        return unit(np.concatenate([self._vision(self.family.vision_inputs(images)) for images in runs]))
 
     def text(self, tokens: Tokens) -> Array:
         embeds = self._table[list(tokens.ids)].astype(np.float32)
@@ -35,7 +38,7 @@ class Towers:
 
     @cached_property
     def _vision(self) -> Encoder:
-        return self._runtime.encoder(self._bundle.folder / VISION, batched=True)
+        return self._runtime.encoder(self._bundle.folder / VISION, self._batched)
 
     @cached_property
     def _text(self) -> Encoder:

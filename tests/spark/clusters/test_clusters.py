@@ -23,7 +23,8 @@ from tests.support import ROOT, child_environment, serving
 # Only Spark 3.5 can overflow a batch, and the jars are built for it.
 FOR_3_5 = pytest.mark.skipif(not OLD, reason="needs Spark 3.5")
 SCENARIOS = [
-    *("cluster", "connect"),
+    "connect",
+    pytest.param("cluster", marks=pytest.mark.only_on(3)),
     *(pytest.param(name, marks=FOR_3_5) for name in ("large_rows", "jars")),
     pytest.param("gpu_settings", marks=pytest.mark.only_on(3)),
     pytest.param("capped", marks=pytest.mark.only_on(4)),

@@ -21,6 +21,7 @@ def labelled(data, choices, **options):
     return one(tiny("tiny_clip"), Request(None, [data]), choices=choices, **options)
 
 
+@pytest.mark.only_on(4)
 def test_categories_and_vectors_from_a_saved_pipeline(spark, tmp_path):
     files, labels = [*images(2), b"junk"], ["cat", "error", "height", "label_height"]
     df = table(spark, files)
@@ -99,6 +100,7 @@ def test_texts_by_the_stage_the_function_and_sql(spark):
     assert list(map(float, light["vec"][0].split())) == embedded("a cat")
 
 
+@pytest.mark.only_on(3)
 def test_pages_are_written_resumed_and_evaluated(spark, tmp_path):
     files, out = [document(2), *images(1), b""], tmp_path / "out"
     df = table(spark, files)

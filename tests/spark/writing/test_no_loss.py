@@ -142,6 +142,7 @@ def test_two_jobs_on_one_output(spark, tmp_path, monkeypatch, same_machine):
     assert [row.id for row in read(spark, tmp_path / "out")] == list(range(6))
 
 
+@pytest.mark.only_on(4)
 def test_a_row_that_kills_its_worker(spark, tmp_path):
     files = images(4)
 
