@@ -113,7 +113,10 @@ def test_labels_are_encoded_once_whatever_their_list_or_order(monkeypatch):
 def test_labels_that_the_model_cannot_read_are_pointed_out():
     with pytest.warns(UserWarning, match=r"'C\+\+' and 'c#' are the same"):
         assert one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["C++", "c#", "d"]).error is None
-    assert one(tiny("tiny_siglip"), Request(None, PHOTO, choices=["A+", "A-", "B"])).error_kind == "bad_choices"
+    scores = one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["a", "c"]).scores
+    loser, winner = sorted(scores, key=scores.get)
+    own = [Request(None, PHOTO, choices=["a", "c", f"{name}+"]) for name in (winner, loser)]
+    assert [result.error_kind for result in tiny("tiny_siglip").generate(own)] == ["bad_choices", None]
     with pytest.warns(UserWarning, match="is cut"):
         assert one(tiny("tiny_siglip"), Request(None, PHOTO), choices=["a", "cat " * 99]).finish_reason == "length"
 

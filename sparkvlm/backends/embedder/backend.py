@@ -106,9 +106,10 @@ class EmbedderBackend:
 
         def choose(row: _Row, vector: Array) -> Result:
             labels = classifier.labels(row.choices, templates) if row.choices else fixed()
-            if row.choices and labels.tie:  # a fixed list was checked before the job
-                return failure(RowError("bad_choices", labels.tie))
-            return classifier.result(vector, labels, templates, options.multi_label)
+            result = classifier.result(vector, labels, templates, options.multi_label)
+            tied = [labels.ties[name] for name in result.value or [result.text] if name in labels.ties]
+            # A fixed list got its warning before the job.
+            return failure(RowError("bad_choices", tied[0])) if row.choices and tied else result
 
         return choose
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 
-from sparkvlm.backends.embedder.labels import label_tokens, tie_in
+from sparkvlm.backends.embedder.labels import label_tokens, ties_in
 from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import CLASSIFYING, EMBEDDING, Options
 from sparkvlm.models import DEFAULT_MODEL
@@ -39,7 +39,7 @@ def check_options(family: DualEncoder, options: Options, row_choices: bool) -> N
 def _check_labels(family: DualEncoder, options: Options) -> None:
     """A long list may well have a pair of namesakes, so only a list with nothing to choose between is refused."""
     texts = label_tokens(family, options.choices or (), options.label_templates)
-    if problem := tie_in(family, texts):
+    if problem := next(iter(ties_in(family, texts).values()), None):
         if len(set(texts.values())) == 1:
             raise ValueError(problem)
         warnings.warn(problem, stacklevel=1)

@@ -26,15 +26,17 @@ def label_tokens(family: DualEncoder, choices: Choices, templates: Sequence[str]
     return {name: tuple(family.tokens(form.replace("{}", text)) for form in templates) for name, text in texts.items()}
 
 
-def tie_in(family: DualEncoder, texts: Mapping[str, tuple[Tokens, ...]]) -> str | None:
-    """Says so if two choices differ only in what the tokenizer drops."""
+def ties_in(family: DualEncoder, texts: Mapping[str, tuple[Tokens, ...]]) -> dict[str, str]:
+    """A message for each choice that differs from another only in what the tokenizer drops."""
     seen: dict[tuple[Tokens, ...], str] = {}
+    ties = {}
     for name, some in texts.items():
-        if seen.setdefault(some, name) != name:
+        if (first := seen.setdefault(some, name)) != name:
             cut = any(tokens.cut for tokens in some)
             remedy = "Shorten them, or label_template" if cut else "Give them descriptions in other words"
-            return f"The choices {seen[some][:60]!r} and {name[:60]!r} are the same to {family.name}. {remedy}."
-    return None
+            message = f"The choices {first[:60]!r} and {name[:60]!r} are the same to {family.name}. {remedy}."
+            ties[first] = ties[name] = message
+    return ties
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class LabelSet:
     names: list[str]
     vectors: Array
     cut: bool
-    tie: str | None
+    ties: dict[str, str]
 
 
 class Classifier:
@@ -57,7 +59,7 @@ class Classifier:
         texts = label_tokens(self._towers.family, choices, templates)
         cut = any(tokens.cut for some in texts.values() for tokens in some)
         vectors = np.stack([self._vector(some) for some in texts.values()])
-        return LabelSet(list(texts), vectors, cut, tie_in(self._towers.family, texts))
+        return LabelSet(list(texts), vectors, cut, ties_in(self._towers.family, texts))
 
     def result(self, image: Array, labels: LabelSet, templates: Sequence[str], multi_label: bool) -> Result:
         logits = dict(zip(labels.names, self._towers.logits(image, labels.vectors), strict=True))
