@@ -16,7 +16,7 @@ from tests.support import checkpoint, serving
 )
 def test_versions_redo_prune_and_overwrite(spark, tmp_path, as_table):
     check_nights(spark, "nightly" if as_table else str(tmp_path / "out"), None)
-    assert [item.name for item in spark.catalog.listTables() if "sparkvlm" in item.name] == []
+    assert [item.tableName for item in spark.sql("SHOW TABLES").collect() if "sparkvlm" in item.tableName] == []
 
 
 @pytest.mark.only_on(3)
