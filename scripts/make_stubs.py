@@ -7,6 +7,8 @@ from pathlib import Path
 
 import sparkvlm
 from sparkvlm import annotator, base, functions
+from sparkvlm.spark.stages.annotator import Annotator
+from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting
 from sparkvlm.spark.stages.stage import Persistent, Stage
 
@@ -19,6 +21,15 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.spark.stages.params import Setting
 """
+# The first that fits: what a stub derives from, and the method that it must then define.
+BASES = {
+    LocalAnnotator: ("LocalAnnotator", None),
+    Annotator: ("Annotator", None),
+    Stage: ("Stage", "_transform(self, dataset: DataFrame) -> DataFrame"),
+    annotator.Cascade: ("Persistent, Estimator[CascadeModel]", "_fit(self, dataset: DataFrame) -> CascadeModel"),
+    Persistent: ("Persistent, Evaluator", "_evaluate(self, dataset: DataFrame) -> float"),
+}
+FITTED = ("first: Annotator", "second: Annotator", "summary: CascadeSummary")
 
 
 def function(name, value, indent=""):
@@ -59,30 +70,31 @@ def stages(module):
         for parent in (parent for parent in shared if parent not in written):
             written.add(parent)
             lines += [f"class _{parent.__name__}:", *accessors(settings(parent))]
-        is_stage = issubclass(kind, Stage)
-        bases = ["Annotator"] if shared else ["Stage"] if is_stage else ["Persistent", "Evaluator"]
-        abstract = (
-            "_transform(self, dataset: DataFrame) -> DataFrame"
-            if is_stage
-            else "_evaluate(self, dataset: DataFrame) -> float"
-        )
-        parents = [f"_{parent.__name__}" for parent in shared] + bases
+        base, abstract = next(value for parent, value in BASES.items() if issubclass(kind, parent))
+        parents = [*(f"_{parent.__name__}" for parent in shared), base]
         lines += [f"class {name}({', '.join(parents)}):", f'    """{kind.__doc__}"""']
         lines += [function("__init__", kind.__init__, "    "), *accessors(settings(kind))]
-        lines += [] if shared else [f"    def {abstract}: ..."]
+        lines += [f"    def {abstract}: ..."] if abstract else []
+        lines += [f"    {line}" for line in FITTED] if kind is annotator.CascadeModel else []
         for method in (key for key, value in vars(kind).items() if isinstance(value, classmethod)):
             lines += ["    @classmethod", function(method, getattr(kind, method), "    ").replace("(", "(cls, ", 1)]
     yield "from sparkvlm.spark.stages.annotator import Annotator"
     yield "from sparkvlm.spark.stages.stage import Persistent, Stage"
+    yield "from sparkvlm.spark.stages.local import LocalAnnotator"
+    yield "from sparkvlm.review.fitting import CascadeSummary"
+    yield "from pyspark.ml import Estimator"
     yield "from pyspark.ml.evaluation import Evaluator"
     yield from ['_S = TypeVar("_S")', *lines]
 
 
 def root():
-    for name in sorted({*sparkvlm.__all__, *sparkvlm._LAZY_NAMES} - {"Model", "load", "version", "__version__"}):
+    for name in sorted(
+        {*sparkvlm.__all__, *sparkvlm._LAZY_NAMES} - {"Model", "load", "connect", "version", "__version__"}
+    ):
         yield f"from {getattr(sparkvlm, name).__module__} import {name} as {name}"
     yield from (f"from sparkvlm import {name} as {name}" for name in ("annotator", "base", "functions"))
     yield from ["__version__: str", function("version", sparkvlm.version), function("load", sparkvlm.load)]
+    yield function("connect", sparkvlm.connect)
     yield from ["class Model:", *(f"    {name}: {kind}" for name, kind in sparkvlm.Model.__annotations__.items())]
     yield from (
         function(name, getattr(sparkvlm.Model, name), "    ")

@@ -8,11 +8,11 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparkvlm.backends.model import Model, load
-from sparkvlm.core.errors import CheckpointError, RowError
+from sparkvlm.backends.model import Model, connect, load
+from sparkvlm.core.errors import CheckpointError, EndpointError, RowError
 from sparkvlm.core.request import Request, Result
 from sparkvlm.core.version import __version__
-from sparkvlm.jobs.stats import JobStats, TooManyErrors
+from sparkvlm.jobs.stats import BudgetSpent, JobStats, TooManyErrors
 
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from sparkvlm.spark.writing.write import write  # noqa: F401
 
 __all__ = [
+    "BudgetSpent",
     "CheckpointError",
+    "EndpointError",
     "JobStats",
     "Model",
     "Request",
@@ -31,6 +33,7 @@ __all__ = [
     "RowError",
     "TooManyErrors",
     "__version__",
+    "connect",
     "load",
     "version",
 ]

@@ -11,10 +11,12 @@ from sparkvlm.base import Finisher as Finisher
 from sparkvlm.base import ImageAssembler as ImageAssembler
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.errors import CheckpointError as CheckpointError
+from sparkvlm.core.errors import EndpointError as EndpointError
 from sparkvlm.core.errors import RowError as RowError
 from sparkvlm.core.request import Request as Request
 from sparkvlm.core.request import Result as Result
 from sparkvlm.jobs.evaluation import evaluate as evaluate
+from sparkvlm.jobs.stats import BudgetSpent as BudgetSpent
 from sparkvlm.jobs.stats import JobStats as JobStats
 from sparkvlm.jobs.stats import TooManyErrors as TooManyErrors
 from sparkvlm.spark.notebook import display as display
@@ -35,6 +37,25 @@ def load(
     revision: str | None = ...,
 ) -> Model:
     """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
+
+def connect(
+    url: str,
+    model: str,
+    *,
+    api_key_env: str | None = ...,
+    api_key_file: str | None = ...,
+    max_concurrency: int | None = ...,
+    requests_per_minute: float | None = ...,
+    request_budget: int | None = ...,
+    token_budget: int | None = ...,
+    request_timeout: float = ...,
+    request_retries: int = ...,
+    max_image_side: int = ...,
+    extra_body: Mapping[str, Any] = ...,
+) -> Model:
+    """A model behind a server that speaks OpenAI's chat completions. `url` usually ends in /v1.
+
+    The limits and the budget hold for all calls on the returned model together."""
 
 class Model:
     name: str

@@ -1,6 +1,8 @@
 """The models as Spark ML stages, under Spark NLP's import path."""
 
+from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
 from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings
+from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
 from sparkvlm.spark.stages.generators import (
     EvaByteTransformer,
@@ -13,6 +15,9 @@ from sparkvlm.spark.stages.generators import (
 __all__ = [
     "AnswerEvaluator",
     "CLIPForZeroShotClassification",
+    "Cascade",
+    "CascadeModel",
+    "EndpointTransformer",
     "EvaByteTransformer",
     "GPT2Transformer",
     "ImageEmbeddings",

@@ -2,10 +2,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from pyspark.ml import Estimator
 from pyspark.ml.evaluation import Evaluator
 from pyspark.sql import DataFrame
 
+from sparkvlm.review.fitting import CascadeSummary
 from sparkvlm.spark.stages.annotator import Annotator
+from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting
 from sparkvlm.spark.stages.stage import Persistent
 
@@ -91,23 +94,7 @@ class _ImageParams:
     def setImageStd(self: _S, value: Sequence[float] | None) -> _S:
         """Divides red, green and blue"""
 
-class _Annotator:
-    inputCols: Setting
-    def getInputCols(self) -> Any: ...
-    def setInputCols(self: _S, value: Any | None) -> _S:
-        """The one annotation column to read"""
-    outputCol: Setting
-    def getOutputCol(self) -> Any: ...
-    def setOutputCol(self: _S, value: str | None) -> _S:
-        """The annotation column to write"""
-    lazyAnnotator: Setting
-    def getLazyAnnotator(self) -> Any: ...
-    def setLazyAnnotator(self: _S, value: bool | None) -> _S:
-        """Whether LightPipeline skips this stage"""
-    numPartitions: Setting
-    def getNumPartitions(self) -> Any: ...
-    def setNumPartitions(self: _S, value: int | None) -> _S:
-        """Repartition the table into this many tasks first"""
+class _LocalAnnotator:
     engine: Setting
     def getEngine(self) -> Any: ...
     def setEngine(self: _S, value: Any | None) -> _S:
@@ -129,7 +116,29 @@ class _Annotator:
     def setModelShipping(self: _S, value: Any | None) -> _S:
         """Whether the model is sent to the executors"""
 
-class CLIPForZeroShotClassification(_Embedder, _ImageParams, _Annotator, Annotator):
+class _Wiring:
+    inputCols: Setting
+    def getInputCols(self) -> Any: ...
+    def setInputCols(self: _S, value: Any | None) -> _S:
+        """The one annotation column to read"""
+    outputCol: Setting
+    def getOutputCol(self) -> Any: ...
+    def setOutputCol(self: _S, value: str | None) -> _S:
+        """The annotation column to write"""
+    whenCol: Setting
+    def getWhenCol(self) -> Any: ...
+    def setWhenCol(self: _S, value: str | None) -> _S:
+        """A boolean column; a row where it is false or null is not asked, and gets no answer"""
+    lazyAnnotator: Setting
+    def getLazyAnnotator(self) -> Any: ...
+    def setLazyAnnotator(self: _S, value: bool | None) -> _S:
+        """Whether LightPipeline skips this stage"""
+    numPartitions: Setting
+    def getNumPartitions(self) -> Any: ...
+    def setNumPartitions(self: _S, value: int | None) -> _S:
+        """Repartition the table into this many tasks first"""
+
+class CLIPForZeroShotClassification(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Gives each image the nearest of some labels, with SigLIP or CLIP."""
     def __init__(
         self,
@@ -161,6 +170,7 @@ class CLIPForZeroShotClassification(_Embedder, _ImageParams, _Annotator, Annotat
         rescaleFactor: float | None = ...,
         size: int | None = ...,
         threads: int | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     candidateLabels: Setting
     def getCandidateLabels(self) -> Any: ...
@@ -186,6 +196,231 @@ class CLIPForZeroShotClassification(_Embedder, _ImageParams, _Annotator, Annotat
     def getLabelTemplate(self) -> Any: ...
     def setLabelTemplate(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
         """The text that SigLIP or CLIP compares an image with, for each choice; several are averaged"""
+
+class Cascade(_Wiring, Persistent, Estimator[CascadeModel]):
+    """Finds how sure `first` must be for the whole output to agree with `second` on `targetAgreement` of the rows."""
+    def __init__(
+        self,
+        *,
+        failureProbability: float | None = ...,
+        first: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        numPartitions: int | None = ...,
+        outputCol: str | None = ...,
+        sampleSize: int | None = ...,
+        second: Any | None = ...,
+        seed: int | None = ...,
+        targetAgreement: float | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    first: Setting
+    def getFirst(self) -> Any: ...
+    def setFirst(self: _S, value: Any | None) -> _S:
+        """The cheap annotator; with no choices or schema of its own, it takes the second's"""
+    second: Setting
+    def getSecond(self) -> Any: ...
+    def setSecond(self: _S, value: Any | None) -> _S:
+        """The strong annotator"""
+    seed: Setting
+    def getSeed(self) -> Any: ...
+    def setSeed(self: _S, value: int | None) -> _S:
+        """Picks the sample"""
+    targetAgreement: Setting
+    def getTargetAgreement(self) -> Any: ...
+    def setTargetAgreement(self: _S, value: float | None) -> _S:
+        """The share of rows on which a cascade is to agree with its second model"""
+    failureProbability: Setting
+    def getFailureProbability(self) -> Any: ...
+    def setFailureProbability(self: _S, value: float | None) -> _S:
+        """The chance that it falls short"""
+    sampleSize: Setting
+    def getSampleSize(self) -> Any: ...
+    def setSampleSize(self: _S, value: int | None) -> _S:
+        """The rows that a cascade is fitted on"""
+    def _fit(self, dataset: DataFrame) -> CascadeModel: ...
+
+class CascadeModel(_Wiring, Annotator):
+    """A fitted `Cascade`. Its `summary` says what the fit found."""
+    def __init__(
+        self,
+        *,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        numPartitions: int | None = ...,
+        outputCol: str | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    first: Annotator
+    second: Annotator
+    summary: CascadeSummary
+
+class EndpointTransformer(_Wiring, Annotator):
+    """Answers about images or documents with a model behind a server that speaks OpenAI's chat completions."""
+    def __init__(
+        self,
+        *,
+        apiKeyEnv: Any | None = ...,
+        apiKeyFile: Any | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
+        doSample: bool | None = ...,
+        extraBody: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxConcurrency: int | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageSide: int | None = ...,
+        maxImages: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPromptChars: int | None = ...,
+        model: str | None = ...,
+        multiLabel: bool | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputSchema: Any | None = ...,
+        prompt: str | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        requestBudget: int | None = ...,
+        requestRetries: int | None = ...,
+        requestTimeout: float | None = ...,
+        requestsPerMinute: float | None = ...,
+        schemaMode: Any | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        tokenBudget: int | None = ...,
+        topP: float | None = ...,
+        url: Any | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    url: Setting
+    def getUrl(self) -> Any: ...
+    def setUrl(self: _S, value: Any | None) -> _S:
+        """The server's address, which usually ends in /v1"""
+    model: Setting
+    def getModel(self) -> Any: ...
+    def setModel(self: _S, value: str | None) -> _S:
+        """The name that the server has for the model"""
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with each row's own choices"""
+    apiKeyEnv: Setting
+    def getApiKeyEnv(self) -> Any: ...
+    def setApiKeyEnv(self: _S, value: Any | None) -> _S:
+        """The environment variable that holds the key"""
+    apiKeyFile: Setting
+    def getApiKeyFile(self) -> Any: ...
+    def setApiKeyFile(self: _S, value: Any | None) -> _S:
+        """The file that holds the key: a mounted secret"""
+    maxConcurrency: Setting
+    def getMaxConcurrency(self) -> Any: ...
+    def setMaxConcurrency(self: _S, value: int | None) -> _S:
+        """The most requests in flight, in all; by default 32, or one a worker"""
+    requestsPerMinute: Setting
+    def getRequestsPerMinute(self) -> Any: ...
+    def setRequestsPerMinute(self: _S, value: float | None) -> _S:
+        """The most requests a minute, in all"""
+    requestBudget: Setting
+    def getRequestBudget(self) -> Any: ...
+    def setRequestBudget(self: _S, value: int | None) -> _S:
+        """Stop after this many requests"""
+    tokenBudget: Setting
+    def getTokenBudget(self) -> Any: ...
+    def setTokenBudget(self: _S, value: int | None) -> _S:
+        """Stop after this many tokens, in and out"""
+    requestTimeout: Setting
+    def getRequestTimeout(self) -> Any: ...
+    def setRequestTimeout(self: _S, value: float | None) -> _S:
+        """Seconds to wait for a reply"""
+    requestRetries: Setting
+    def getRequestRetries(self) -> Any: ...
+    def setRequestRetries(self: _S, value: int | None) -> _S:
+        """Further attempts when the server is busy or down"""
+    maxImageSide: Setting
+    def getMaxImageSide(self) -> Any: ...
+    def setMaxImageSide(self: _S, value: int | None) -> _S:
+        """An image is shrunk to this many pixels on its longer side"""
+    extraBody: Setting
+    def getExtraBody(self) -> Any: ...
+    def setExtraBody(self: _S, value: Any | None) -> _S:
+        """Further fields for each request; a null removes one"""
+    maxPromptChars: Setting
+    def getMaxPromptChars(self) -> Any: ...
+    def setMaxPromptChars(self: _S, value: int | None) -> _S:
+        """A longer prompt is refused untokenised"""
+    prompt: Setting
+    def getPrompt(self) -> Any: ...
+    def setPrompt(self: _S, value: str | None) -> _S:
+        """The prompt for rows that have none; {name} is filled from a column"""
+    systemPrompt: Setting
+    def getSystemPrompt(self) -> Any: ...
+    def setSystemPrompt(self: _S, value: str | None) -> _S:
+        """The chat's system message"""
+    maxOutputLength: Setting
+    def getMaxOutputLength(self) -> Any: ...
+    def setMaxOutputLength(self: _S, value: int | None) -> _S:
+        """The most new tokens, a stop token included; 200 unless set"""
+    doSample: Setting
+    def getDoSample(self) -> Any: ...
+    def setDoSample(self: _S, value: bool | None) -> _S:
+        """Sample, rather than take the best token"""
+    temperature: Setting
+    def getTemperature(self) -> Any: ...
+    def setTemperature(self: _S, value: float | None) -> _S:
+        """Divides the logits when sampling; 0 is greedy"""
+    topP: Setting
+    def getTopP(self) -> Any: ...
+    def setTopP(self: _S, value: float | None) -> _S:
+        """Sample from the likeliest tokens that reach this mass"""
+    randomSeed: Setting
+    def getRandomSeed(self) -> Any: ...
+    def setRandomSeed(self: _S, value: int | None) -> _S:
+        """Makes a row's sampled answer repeatable"""
+    stopStrings: Setting
+    def getStopStrings(self) -> Any: ...
+    def setStopStrings(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The answer ends before the first of these"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """The answer is every choice that applies, perhaps none"""
+    questions: Setting
+    def getQuestions(self) -> Any: ...
+    def setQuestions(self: _S, value: Any | None) -> _S:
+        """Names to prompts, each giving a column"""
+    outputSchema: Setting
+    def getOutputSchema(self) -> Any: ...
+    def setOutputSchema(self: _S, value: Any | None) -> _S:
+        """A JSON Schema, DDL string, StructType or Pydantic model"""
+    schemaMode: Setting
+    def getSchemaMode(self) -> Any: ...
+    def setSchemaMode(self: _S, value: Any | None) -> _S:
+        """Ask for a schema field by field, or as one JSON object"""
+    dateOrder: Setting
+    def getDateOrder(self) -> Any: ...
+    def setDateOrder(self: _S, value: Any | None) -> _S:
+        """How to read a date such as 03/04/18"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    maxImages: Setting
+    def getMaxImages(self) -> Any: ...
+    def setMaxImages(self: _S, value: int | None) -> _S:
+        """The most images or pages in one row"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
 
 class _VisionGenerator:
     imageDetail: Setting
@@ -331,7 +566,7 @@ class _Generator:
     def setReuseBytes(self: _S, value: int | None) -> _S:
         """Memory for image features and shared prefixes"""
 
-class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
+class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Answers about images or documents with EvaByte, which reads and writes bytes."""
     def __init__(
         self,
@@ -392,6 +627,7 @@ class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator,
         threads: int | None = ...,
         topK: int | None = ...,
         topP: float | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     jpegQuality: Setting
     def getJpegQuality(self) -> Any: ...
@@ -410,7 +646,7 @@ class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator,
     def setOutputImageCol(self: _S, value: str | None) -> _S:
         """An IMAGE column for the pictures in the answers"""
 
-class GPT2Transformer(_Generator, _Annotator, Annotator):
+class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""
     def __init__(
         self,
@@ -456,6 +692,7 @@ class GPT2Transformer(_Generator, _Annotator, Annotator):
         threads: int | None = ...,
         topK: int | None = ...,
         topP: float | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     task: Setting
     def getTask(self) -> Any: ...
@@ -470,7 +707,7 @@ class GPT2Transformer(_Generator, _Annotator, Annotator):
     def setMaxOutputLength(self: _S, value: int | None) -> _S:
         """The most tokens, the prompt's included"""
 
-class ImageEmbeddings(_Embedder, _ImageParams, _Annotator, Annotator):
+class ImageEmbeddings(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
     def __init__(
         self,
@@ -497,13 +734,14 @@ class ImageEmbeddings(_Embedder, _ImageParams, _Annotator, Annotator):
         rescaleFactor: float | None = ...,
         size: int | None = ...,
         threads: int | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     maxPromptChars: Setting
     def getMaxPromptChars(self) -> Any: ...
     def setMaxPromptChars(self: _S, value: int | None) -> _S:
         """A longer prompt is refused untokenised"""
 
-class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
+class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
     def __init__(
         self,
@@ -561,13 +799,14 @@ class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotat
         threads: int | None = ...,
         topK: int | None = ...,
         topP: float | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     numCrops: Setting
     def getNumCrops(self) -> Any: ...
     def setNumCrops(self: _S, value: int | None) -> _S:
         """The most tiles that an image is cut into"""
 
-class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
+class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Answers questions about images with Qwen2-VL."""
     def __init__(
         self,
@@ -628,6 +867,7 @@ class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator,
         threads: int | None = ...,
         topK: int | None = ...,
         topP: float | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     minPixels: Setting
     def getMinPixels(self) -> Any: ...
@@ -646,7 +886,7 @@ class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator,
     def setMaxPixelValue(self: _S, value: int | None) -> _S:
         """Spark NLP's name for maxPixels"""
 
-class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator, Annotator):
+class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Answers questions about images with SmolVLM or SmolVLM2."""
     def __init__(
         self,
@@ -708,6 +948,7 @@ class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _Annotator,
         threads: int | None = ...,
         topK: int | None = ...,
         topP: float | None = ...,
+        whenCol: str | None = ...,
     ) -> None: ...
     doImageSplitting: Setting
     def getDoImageSplitting(self) -> Any: ...

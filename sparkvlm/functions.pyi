@@ -96,12 +96,24 @@ def generate(
     threads: int | None = ...,
     revision: str | None = ...,
     model_shipping: str = ...,
+    url: str | None = ...,
+    num_workers: int | None = ...,
+    api_key_env: str | None = ...,
+    api_key_file: str | None = ...,
+    max_concurrency: int | None = ...,
+    requests_per_minute: float | None = ...,
+    request_budget: int | None = ...,
+    token_budget: int | None = ...,
+    request_timeout: float = ...,
+    request_retries: int = ...,
+    max_image_side: int = ...,
+    extra_body: Mapping[str, Any] = ...,
 ) -> Column:
     """Answer for each row, as a struct with `answer`, `error` and any typed columns.
 
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
     {fields} are filled from columns, or a column of questions. `choices` is a list, a dict of descriptions,
-    or an array column."""
+    or an array column. With `url`, `model` is the name of a model on that server."""
 
 def register(
     spark: SparkSession,
@@ -163,6 +175,18 @@ def register(
     threads: int | None = ...,
     revision: str | None = ...,
     model_shipping: str = ...,
+    url: str | None = ...,
+    num_workers: int | None = ...,
+    api_key_env: str | None = ...,
+    api_key_file: str | None = ...,
+    max_concurrency: int | None = ...,
+    requests_per_minute: float | None = ...,
+    request_budget: int | None = ...,
+    token_budget: int | None = ...,
+    request_timeout: float = ...,
+    request_retries: int = ...,
+    max_image_side: int = ...,
+    extra_body: Mapping[str, Any] = ...,
 ) -> None:
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments.
 

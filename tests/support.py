@@ -175,15 +175,15 @@ def serving(respond):
                     for name, value in {"Content-Length": len(body), **headers}.items():
                         self.send_header(name, str(value))
                     self.end_headers()
-                    self.wfile.write(body if self.command == "GET" else b"")
+                    self.wfile.write(b"" if self.command == "HEAD" else body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *args):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
-        server.request_queue_size = 64
+        server.request_queue_size = 256
         server.server_bind()
         server.server_activate()
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

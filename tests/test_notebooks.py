@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+from pathlib import Path
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
+from tests.mock_server import MODEL, chat_server, is_warm
 from tests.support import ROOT, checkpoint
 
 
@@ -43,3 +45,14 @@ def test_notebook(spark, name, rows, shown):
     variables, output = execute(name)
     assert shown in output
     assert rows is None or variables["stats"].rows == rows
+
+
+@pytest.mark.only_on(4)
+def test_the_cascade_notebook(spark, monkeypatch):
+    with chat_server(is_warm) as mock:
+        monkeypatch.setenv("SPARKVLM_ENDPOINT", mock.url)
+        monkeypatch.setenv("SPARKVLM_SERVED_MODEL", MODEL)
+        variables, output = execute("cascade")
+    assert "agreement with the second is at least" in output and "data:image/webp" in output
+    assert variables["stats"].rows == 100 and variables["stats"].served_requests < 50
+    assert "data:image/webp" in Path(variables["work"], "review.html").read_text(encoding="utf-8")

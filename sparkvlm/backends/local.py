@@ -10,7 +10,7 @@ from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import EMBEDDINGS, Bundle
 from sparkvlm.core import hardware
 from sparkvlm.core.options import Options
-from sparkvlm.images.reader import Reader
+from sparkvlm.images.reader import check_reading
 from sparkvlm.models.family import BaseFamily, ImageOptions
 from sparkvlm.runtimes import Runtime, open_runtime
 
@@ -35,9 +35,7 @@ def image_options(options: Options) -> ImageOptions:
 
 
 def check_images(family: BaseFamily, options: Options) -> None:
-    Reader.of(vars(options))
-    if options.pages == "each":
-        raise ValueError("pages must be single or together here. ImageAssembler and the command also take each.")
+    check_reading(options)
     preprocessor = options.preprocessor
     for key, (least, most) in _IMAGE_RANGES.items():
         value = preprocessor.get(key, least)

@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 from sparkvlm.backends.embedder.backend import EmbedderBackend
+from sparkvlm.backends.endpoint.limits import Share
+from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.generator.backend import GeneratorBackend
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
@@ -19,6 +21,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
 from sparkvlm.core.protocols import Backend, ModelInfo
 from sparkvlm.core.request import Request, Result, images_of
+from sparkvlm.core.serving import Serving
 from sparkvlm.images.sources import origin_of
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import Family
@@ -26,7 +29,7 @@ from sparkvlm.questions.question import joined
 
 
 class Model:
-    """A loaded model. Get one from `sparkvlm.load`."""
+    """A loaded model. Get one from `sparkvlm.load` or `sparkvlm.connect`."""
 
     name: str
     engine: str
@@ -105,6 +108,16 @@ def load(
     loading = Loading(engine=engine, precision=precision, device=device, threads=threads)
     spec = ModelSpec(Source.resolve(name, revision), loading)
     return Model(spec.bundle(), spec.engine, device, threads or hardware.cores())
+
+
+@takes_options(Serving)
+def connect(url: str, model: str, **options: Any) -> Model:
+    """A model behind a server that speaks OpenAI's chat completions. `url` usually ends in /v1.
+
+    The limits and the budget hold for all calls on the returned model together.
+    """
+    spec = EndpointSpec.of(url, model, Serving(**options))
+    return Model._of(spec.backend(Share.of(spec.serving)))
 
 
 def _as_request(item: Request | str, options: Options) -> Request:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from sparkvlm.backends.embedder import checks as embedder
 from sparkvlm.backends.generator import checks as generator
+from sparkvlm.backends.handles import Handle, Spec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
-from sparkvlm.core.options import Loading, Options
+from sparkvlm.core.options import CLASSIFYING, Labelling, Loading, Options
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import Family
-from sparkvlm.questions.question import NO_LABELS
+from sparkvlm.questions.question import check_choices
 from sparkvlm.runtimes.processor import has_fast_int8
 
 _ENGINE_OF = {"cuda": "onnx", "gpu": "openvino"}
@@ -23,6 +24,8 @@ _ENGINE_OF = {"cuda": "onnx", "gpu": "openvino"}
 class ModelSpec:
     source: Source
     loading: Loading
+
+    columns = ()
 
     def __post_init__(self) -> None:
         device = self.loading.device
@@ -41,11 +44,26 @@ class ModelSpec:
     def is_embedder(self) -> bool:
         return isinstance(self.source.family(), DualEncoder)
 
+    @property
+    def parts(self) -> Sequence[Spec]:
+        return [self]
+
+    def fields(self, row_choices: bool) -> list[str]:
+        return []
+
+    def stamped(self) -> dict[str, Any]:
+        return {}
+
+    def takes(self, option: str) -> bool:
+        if self.is_embedder:
+            return any(option in group.declared() for group in CLASSIFYING)
+        return option not in Labelling.declared()
+
+    def handle(self, local: Callable[[Any], Handle], workers: int) -> Handle:
+        return local(self)
+
     def check(self, options: Options, row_choices: bool) -> None:
-        if row_choices and (problem := options.choices_conflict()):
-            raise ValueError(problem)
-        if options.multi_label and not (row_choices or options.choices):
-            raise ValueError(NO_LABELS)
+        check_choices(options, row_choices)
         if isinstance(family := self.source.family(), DualEncoder):
             embedder.check_options(family, options, row_choices)
         else:

@@ -14,7 +14,7 @@ from sparkvlm.cli.run import embed, run
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
 from sparkvlm.jobs.claim import JobError
-from sparkvlm.jobs.stats import TooManyErrors
+from sparkvlm.jobs.stats import BudgetSpent, TooManyErrors
 
 
 class _Commands(click.Group):
@@ -23,7 +23,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (ValueError, OSError, MemoryError, TooManyErrors, JobError, WorkerDied) as error:
+        except (ValueError, OSError, MemoryError, TooManyErrors, BudgetSpent, JobError, WorkerDied) as error:
             # Their messages name the cause and the remedy.
             raise click.ClickException(str(error)) from error
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,17 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from sparkvlm.backends.cascade.spec import CascadeSpec
+from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.cli.summary import SHOWN, say, summarise
 from sparkvlm.images import sources
-from sparkvlm.jobs import steps
+from sparkvlm.jobs import cascade, steps
 from sparkvlm.jobs.local.runner import LocalRunner
 from sparkvlm.jobs.plan import Plan
-from sparkvlm.jobs.stats import JobStats
+from sparkvlm.jobs.stats import BudgetSpent, JobStats
 
 
 class _Bar(Progress):
@@ -53,12 +58,17 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
     if skipped := plan.table.skipped:
         more = [f"and {len(skipped) - 2 * SHOWN} more"] if len(skipped) > 2 * SHOWN else []
         say(f"Skipped {len(skipped)}:", *skipped[: 2 * SHOWN], *more, err=True)
-    with tempfile.NamedTemporaryFile() as tally:
-        if obstacle:
-            say(f"Running in-process, without Spark: {obstacle}.", err=True)
-            stats = _in_process(plan, output, Path(tally.name))
-        else:
-            stats = _on_spark(plan, output, Path(tally.name), {**session, "connect": remote})
+    try:
+        with tempfile.NamedTemporaryFile() as tally:
+            if obstacle:
+                say(f"Running in-process, without Spark: {obstacle}.", err=True)
+                stats = _in_process(plan, output, Path(tally.name))
+            else:
+                stats = _on_spark(plan, output, Path(tally.name), {**session, "connect": remote})
+    except BudgetSpent as stopped:
+        if stopped.stats.rows:
+            output.export()
+        raise
     if not sources.is_uri(output.parts) and not os.path.isdir(output.parts):
         raise ValueError(f"The cluster wrote {output.parts} where this machine cannot see it. Use a shared path.")
     output.export()
@@ -66,10 +76,9 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
 
 
 def _in_process(plan: Plan, output: OutputPath, tally: Path) -> JobStats:
-    bundle = plan.spec.bundle()
-    output.make_way()
+    plan = _prepared(plan, output, ModelSpec.bundle)
     with _Bar(plan.table.count, tally) as bar:
-        return steps.run(plan.job(bundle), LocalRunner(_tallying(plan, tally), bundle), bar.show)
+        return steps.run(plan.job(ModelSpec.bundle), LocalRunner(_tallying(plan, tally)), bar.show)
 
 
 def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, Any]) -> JobStats:
@@ -78,10 +87,18 @@ def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, An
     from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark:
-        bundle_for(spark, plan.spec)  # converts now, so that its progress bar is not under ours
-        output.make_way()
+        plan = _prepared(plan, output, functools.partial(bundle_for, spark))
         with _Bar(plan.table.count, tally) as bar:
             return command.run(spark, _tallying(plan, tally) if is_local(spark) else plan, bar.show)
+
+
+def _prepared(plan: Plan, output: OutputPath, bundle_of: Callable[[ModelSpec], Bundle]) -> Plan:
+    plan.stamp(bundle_of)  # converts now, so that its progress bar is not under ours
+    if isinstance(plan.spec, CascadeSpec):
+        plan, summary = cascade.fitted(plan, bundle_of, output.path, lambda text: say(text, err=True))
+        say(*str(summary).splitlines())
+    output.make_way()
+    return plan
 
 
 def _tallying(plan: Plan, tally: Path) -> Plan:

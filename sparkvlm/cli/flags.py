@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,11 @@ def _choices(value: str) -> Any:
     return listed(text)
 
 
-def _questions(value: str) -> Any:
+def _json(flag: str, value: str) -> Any:
     try:
         return json.loads(_text_or_file(value))
     except json.JSONDecodeError as error:
-        raise ValueError(f"--questions is neither JSON nor a file that holds JSON: {error}.") from None
+        raise ValueError(f"{flag} is neither JSON nor a file that holds JSON: {error}.") from None
 
 
 # The options that are no plain value on a command line: how each is written there, and how that is read.
@@ -47,7 +48,8 @@ _WRITTEN: dict[str, tuple[str, Callable[[str], Any]]] = {
         _choices,
     ),
     "output_schema": ("DDL such as 'total DOUBLE, date STRING', a JSON Schema, or a file with one", _text_or_file),
-    "questions": ("JSON, or a file with it: names to prompts, each giving a column", _questions),
+    "questions": ("JSON, or a file with it: names to prompts, each giving a column", partial(_json, "--questions")),
+    "extra_body": ("JSON, or a file with it: further fields for each request", partial(_json, "--extra-body")),
 }
 DEFAULTS = {"pages": "each"}  # where the command's is not the keyword's
 
@@ -75,12 +77,10 @@ def _flag(item: Option) -> click.Option:
     )
 
 
-def given_options(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of `Model.generate` that the flags set."""
+def given_options(flags: Mapping[str, Any], group: type[OptionGroup] = Options) -> dict[str, Any]:
+    """The group's keywords that the flags set."""
     given = {
-        name: value
-        for name in Options.declared()
-        if (value := flags.get(name)) not in (None, ()) and value is not False
+        name: value for name in group.declared() if (value := flags.get(name)) not in (None, ()) and value is not False
     }
     return {
         name: _WRITTEN[name][1](value) if name in _WRITTEN and value else list(value) if type(value) is tuple else value

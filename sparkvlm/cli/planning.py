@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.backends.handles import Spec
 from sparkvlm.cli.flags import DEFAULTS, given_options
+from sparkvlm.cli.models import shared_out
 from sparkvlm.core.options import EmbeddingOptions, Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
@@ -20,7 +21,7 @@ from sparkvlm.jobs.rows import RowAdapter
 _ACCESS = ("allowed_roots", "allowed_hosts")
 
 
-def make_plan(table: Table, spec: ModelSpec, parts: str, flags: dict[str, Any], embeds: bool) -> Plan:
+def make_plan(table: Table, spec: Spec, parts: str, flags: dict[str, Any], embeds: bool) -> Plan:
     if not table.count:
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
     if flags["prune"] and table.unlisted:
@@ -29,14 +30,14 @@ def make_plan(table: Table, spec: ModelSpec, parts: str, flags: dict[str, Any], 
     reading = _reading(table, given)
     # The pages are single images by the time that the model gets them, but no smaller than their limit.
     keywords = {name: value for name, value in given.items() if name not in reading or name.startswith("max_image_")}
+    spec, keywords = shared_out(spec, keywords)
     checked = (EmbeddingOptions if embeds else Options)(**keywords)
-    outputs = columns.flat_outputs(checked, bool(chosen), spread=True, taken=[*table.columns, PAGE])
-    adapter = RowAdapter(keywords, bool(chosen), outputs, embeds=embeds)
+    outputs = columns.flat_outputs(
+        checked, bool(chosen), spread=True, taken=[*table.columns, PAGE], optional=spec.columns
+    )
+    adapter = RowAdapter(keywords, bool(chosen), outputs, embeds=embeds, more_fields=spec.fields(bool(chosen)))
     fields = [_column(table, field, "The prompt") for field in adapter.fields]
     choices = chosen and _column(table, chosen, "--choices-col")
-    if not spec.reads_images:
-        family = spec.source.family()
-        raise ValueError(f"{flags['model']} is a {family.name} model, which reads no images. Pass a vision model.")
     spec.check(checked, bool(chosen))
     return Plan(
         *(table, spec, {**given, **reading}, adapter, reading),

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.source import Source
+from sparkvlm.backends.cascade.spec import Agreement
 from sparkvlm.cli.flags import option_flags
-from sparkvlm.core.options import EMBEDDING, Loading, Options
+from sparkvlm.cli.models import spec_of
+from sparkvlm.core.options import EMBEDDING, Options
+from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.inputs.table import Table
@@ -48,13 +50,17 @@ def _job_flags(model: str) -> Callable[[Callable[..., None]], Callable[..., None
     return lambda command: functools.reduce(lambda made, add: add(made), reversed(flags), command)
 
 
-@option_flags(Options)
+@option_flags(Options, Serving, Agreement)
 @click.command()
 @_job_flags(DEFAULT_MODEL)
 @click.option("--prompt-col", help="The input's column of prompts.  [default: prompt or question]")
 @click.option("--choices-col", help="Its column of each row's choices: an array, or as for --choices.")
+@click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
+@click.option("--first", metavar="MODEL", help="A cheap local model that answers the rows that it is sure of.")
 def run(source: str, output: str, **flags: Any) -> None:
     """Ask about every image in INPUT: a folder, a glob, a Parquet table, or a CSV, TSV or JSON Lines list."""
+    if flags["endpoint"] and click.get_current_context().get_parameter_source("model") == ParameterSource.DEFAULT:
+        raise click.UsageError("--endpoint needs -m, the name that the server has for its model.")
     _start(source, output, flags, embeds=False)
 
 
@@ -83,7 +89,7 @@ def _start(source: str, output: str, flags: dict[str, Any], embeds: bool) -> Non
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
-    spec = ModelSpec(Source.resolve(flags["model"]), Loading.taken_from(flags))
+    spec = spec_of(flags)
     if spec.is_embedder and flags["prompt_col"]:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
     table = _table(source, flags["image_col"], "" if spec.is_embedder else flags["prompt_col"] or None)

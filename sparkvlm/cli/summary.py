@@ -12,7 +12,9 @@ from typing import Any
 
 import click
 
+from sparkvlm.backends.cascade.backend import FIRST, SECOND
 from sparkvlm.cli.output import OutputPath, sort_key
+from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import JobStats
@@ -22,13 +24,14 @@ SHOWN = 5
 
 
 def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
-    kinds, reasons = Counter[str | None](), Counter[str]()
+    kinds, reasons, who = Counter[str | None](), Counter[str](), Counter[str]()
     nulls, example = Counter[str](), dict[str, str]()
     explaining = [item.name for item in plan.adapter.outputs if item.holds == "field_reason"]
 
     def counted() -> Iterator[dict[str, Any]]:
         for batch in output.results():
             kinds.update(batch["error_kind"].to_pylist())
+            who.update(batch[ANSWERED_BY].to_pylist() if ANSWERED_BY in plan.spec.columns else ())
             reasons.update(batch["finish_reason"].to_pylist())
             for row in storage.rows_of(batch):
                 for path, reason in (pair for name in explaining for pair in (row[name] or {}).items()):
@@ -40,6 +43,8 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     del kinds[None]
     say(_totals(stats))
     say(f"Wrote {total} row(s) to {output.path}:", *(_line(plan, row) for row in first))
+    if who:
+        say(f"The first model answered {who[FIRST]} row(s), and {who[SECOND]} went to the second.")
     if reasons["length"] and plan.spec.is_embedder:
         say(f"{reasons['length']} row(s) had a choice that is too long for the model, and was cut.")
     elif reasons["length"]:
@@ -64,6 +69,8 @@ def _totals(stats: JobStats) -> str:
     if stats.steady_rows_per_second:
         text += f" ({stats.startup_seconds:.0f} s to start, then {stats.steady_rows_per_second:.2f} a second)"
     text += f", after {stats.skipped} done earlier" if stats.skipped else ""
+    if stats.served_requests:
+        text += f", with {stats.served_requests:,} request(s) for {stats.served_tokens:,} tokens"
     return text + (f". Pruned {stats.pruned}." if stats.pruned else ".")
 
 
@@ -74,10 +81,12 @@ def _estimate(stats: JobStats) -> list[str]:
     rows = stats.rows * scale
     seconds = (stats.startup_seconds or 0) + rows / (stats.steady_rows_per_second or stats.rows_per_second)
     least, most = (share * rows for share in wilson_interval(stats.errors, stats.rows))
+    served = f"{stats.served_requests * scale:,.0f} requests, {stats.served_tokens * scale:,.0f} tokens"
     return [
         f"Estimate for all {stats._keys + stats._unsampled:,} input rows, from this sample of {stats._keys:,}:",
         f"time: about {_duration(seconds)}, on these workers",
         f"tokens: {stats.prompt_tokens * scale:,.0f} in prompts, {stats.output_tokens * scale:,.0f} in answers",
+        *([f"at the endpoint: {served}"] if stats.served_requests else []),
         f"errors: {stats.errors * scale:,.0f} rows (95% interval {least:,.0f} to {most:,.0f})",
         f"To answer the other {stats._unsampled:,}, pass --resume in place of --sample.",
     ]

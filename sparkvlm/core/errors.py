@@ -3,11 +3,12 @@
 # Faults of the surroundings and not of the row. A resumed job tries such rows again.
 TRANSIENT_ERRORS = (
     *("access_denied", "file_not_found", "not_allowed", "read_failed", "server_error", "timeout", "unreachable"),
+    *("over_budget", "request_rejected"),
 )
 # Faults of one question, which the row's other questions need not share.
 QUESTION_ERRORS = (
     *("empty_prompt", "bad_prompt", "missing_value", "placeholder_mismatch", "prompt_too_long", "bad_choices"),
-    *("cut_off", "invalid_value", "no_token_left", "grammar_failed"),
+    *("cut_off", "invalid_value", "no_token_left", "grammar_failed", "refused", "content_filtered", "malformed_reply"),
 )
 # docs/errors.md says what causes each.
 ERROR_KINDS = (
@@ -23,6 +24,10 @@ ERROR_KINDS = (
 
 class CheckpointError(ValueError):
     """A model cannot be found, read or converted."""
+
+
+class EndpointError(ValueError):
+    """A server refuses the whole job: its key, its model's name or its address."""
 
 
 class WorkerDied(RuntimeError):

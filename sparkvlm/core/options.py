@@ -14,7 +14,7 @@ PRECISIONS = ("fp32", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
-_POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
+POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
 _TEXTS = (
     "a list of strings, none of them empty",
     lambda value: not isinstance(value, str) and all(isinstance(item, str) and item for item in value),
@@ -77,7 +77,7 @@ class Sampling(OptionGroup):
         rule=("above 0 and at most 1", lambda value: 0 < value <= 1),
     )
     seed: int | None = option(None, "Makes a row's sampled answer repeatable", param="randomSeed")
-    repetition_penalty: float = option(1.0, "Above 1, discourages tokens already seen", rule=_POSITIVE)
+    repetition_penalty: float = option(1.0, "Above 1, discourages tokens already seen", rule=POSITIVE)
     no_repeat_ngram_size: int = option(0, "No n-gram of this size occurs twice", least=0)
     ignore_token_ids: Sequence[int] = option((), "Tokens that are never produced")
     stop_token_ids: Sequence[int] = option((), "Tokens that end an answer, beside the model's own")
@@ -174,7 +174,7 @@ class Reading(OptionGroup):
         (), "Hosts that a table's URLs may name", param_default=None, flag="--allow-host", stamp=None
     )
     fetch_timeout: float = option(
-        30.0, "Seconds for each attempt at a URL", rule=_POSITIVE, param_default=None, flag=True, stamp=None
+        30.0, "Seconds for each attempt at a URL", rule=POSITIVE, param_default=None, flag=True, stamp=None
     )
     fetch_retries: int = option(
         2, "Further attempts after a transient fault", rule=_NOT_NEGATIVE, param_default=None, flag=True, stamp=None
@@ -183,9 +183,9 @@ class Reading(OptionGroup):
         "single", "What becomes of a document's pages", choices=("single", "each", "together"), flag=True
     )
     page_range: str | None = option(None, "The pages to read, such as 1-3,7,10-", flag=True)
-    resolution: int = option(150, "Dots an inch, for PDFs", rule=_POSITIVE, param_default=None, flag=True)
+    resolution: int = option(150, "Dots an inch, for PDFs", rule=POSITIVE, param_default=None, flag=True)
     render_timeout: float = option(
-        30.0, "Seconds for each page of a PDF", rule=_POSITIVE, param_default=None, flag=True, stamp=None
+        30.0, "Seconds for each page of a PDF", rule=POSITIVE, param_default=None, flag=True, stamp=None
     )
     max_image_bytes: int = option(256 << 20, "A larger file is refused", least=1, param_default=None, flag=True)
     max_pages: int = option(2000, "A longer document is refused", least=1, param_default=None, flag=True)
@@ -212,6 +212,12 @@ class Resources(Batching):
 # What an embedder honours. It refuses every other option.
 EMBEDDING = (TextLimit, Viewing, Reading, Batching)
 CLASSIFYING = (Viewing, Reading, Batching, Choosing, Labelling)
+# What an endpoint honours.
+SERVED = (
+    *("prompt", "system_prompt", "max_prompt_chars", "max_image_pixels", "max_images", "on_error"),
+    *("max_new_tokens", "do_sample", "temperature", "top_p", "seed", "stop_strings"),
+    *("output_schema", "schema_mode", "date_order", *Choosing.declared(), *Reading.declared()),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +225,7 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
     """The keywords of `Model.generate`, and the rules that hold between them."""
 
     embeds: ClassVar[bool] = False
+    keeps_vector: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -266,6 +273,12 @@ class EmbeddingOptions(Options):
     """Those of `Model.embed`."""
 
     embeds = True
+
+
+class VectorOptions(Options):
+    """An embedder's choice comes with the image's vector."""
+
+    keeps_vector = True
 
 
 def choices_problem(choices: Sequence[str] | Mapping[str, str]) -> str | None:

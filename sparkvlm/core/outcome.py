@@ -17,12 +17,16 @@ class OutcomeField:
     merge: str | None = None
 
 
-def _parts(result: Result) -> list[Result]:
+def parts_of(result: Result) -> list[Result]:
     return list(result.answers.values()) or [result]
 
 
 def _least_logprob(result: Result) -> float | None:
-    return min((part.logprob for part in _parts(result) if part.logprob is not None), default=None)
+    return min((part.logprob for part in parts_of(result) if part.logprob is not None), default=None)
+
+
+def _output_tokens(result: Result) -> int:
+    return sum(len(part.token_ids) + part.served_output_tokens for part in parts_of(result))
 
 
 FINISH_REASONS = ("error", "length", "loop", "stop")  # the worst first
@@ -35,5 +39,12 @@ OUTCOME = {
     "error": OutcomeField("string", lambda result: result.error, "first"),
     "error_kind": OutcomeField("string", lambda result: result.error_kind, "first"),
     "prompt_tokens": OutcomeField("long", lambda result: result.prompt_tokens, "sum"),
-    "output_tokens": OutcomeField("long", lambda result: sum(len(part.token_ids) for part in _parts(result)), "sum"),
+    "output_tokens": OutcomeField("long", _output_tokens, "sum"),
 }
+# These are there only where the job has an endpoint, or a cascade.
+USAGE = {
+    "served_requests": OutcomeField("long", lambda result: result.served_requests, "sum"),
+    "served_tokens": OutcomeField("long", lambda result: result.served_tokens, "sum"),
+}
+ANSWERED_BY = "answered_by"
+OPTIONAL = {**USAGE, ANSWERED_BY: OutcomeField("string", lambda result: result.answered_by)}

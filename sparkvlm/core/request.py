@@ -46,6 +46,12 @@ class Result:
     embedding: list[float] | None = None  # from `Model.embed`, of unit length
     images: list[bytes] = field(default_factory=list)  # JPEG files that the model wrote
     answers: dict[str, Result] = field(default_factory=dict)  # with questions: each one's result
+    # From an endpoint. Retries count as requests, and `served_tokens` are those in and out together.
+    served_requests: int = 0
+    served_tokens: int = 0
+    served_output_tokens: int = 0  # a server gives no `token_ids`
+    answered_by: str | None = None  # in a cascade: "first" or "second"
+    _first: Result | None = field(default=None, repr=False)  # while a cascade is fitted, the cheap model's result
 
 
 def failure(error: RowError, prompt_tokens: int = 0) -> Result:

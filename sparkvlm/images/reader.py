@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import Reading
+from sparkvlm.core.options import Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.documents import Document, Paging
 from sparkvlm.images.limits import Limits
@@ -69,3 +69,9 @@ class Reader:
         if isinstance(source, (bytes, bytearray, memoryview)):
             return bytes(source)
         raise RowError("bad_source", f"An image is a path, a URL, bytes or a PIL image, not {type(source).__name__}.")
+
+
+def check_reading(options: Options) -> None:
+    Reader.of(vars(options))
+    if options.pages == "each":
+        raise ValueError("pages must be single or together here. ImageAssembler and the command also take each.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.core.options import Options
-from sparkvlm.core.outcome import DETAILS, OUTCOME, YIELDED
+from sparkvlm.core.outcome import DETAILS, OPTIONAL, OUTCOME, USAGE, YIELDED
 from sparkvlm.core.request import Result
 from sparkvlm.questions.field import SparkType
 from sparkvlm.questions.question import questions_in
@@ -30,7 +30,7 @@ _VECTOR = {**_LABELS, "elementType": "float"}
 _FIELD_DETAILS = {"field_confidence": _NUMBERS, "field_text": _TEXTS, "field_reason": _TEXTS}
 _READERS: dict[str, Callable[[Result], Any]] = {
     **{name: operator.attrgetter(name) for name in DETAILS},
-    **{name: item.read for name, item in OUTCOME.items()},
+    **{name: item.read for name, item in (OUTCOME | OPTIONAL).items()},
     "answer": lambda result: None if result.error else result.text.strip(),
     "labels": lambda result: result.value,
     "embedding": lambda result: result.embedding,
@@ -58,25 +58,29 @@ class OutputColumn:
         return typed(exact.get(self.field) if self.field else exact, self.type)
 
 
-def typed_outputs(options: Options, row_choices: bool, prefix: str, taken: Sequence[str]) -> list[OutputColumn]:
+def typed_outputs(
+    options: Options, row_choices: bool, prefix: str, taken: Sequence[str], optional: Sequence[str] = ()
+) -> list[OutputColumn]:
     """The columns that a stage adds beside its annotations, to a table that has `taken`."""
-    return _settled(_typed(options, row_choices, prefix), taken)
+    more = [OutputColumn(prefix + name, OPTIONAL[name].type, name) for name in optional if name not in USAGE]
+    return _settled(_typed(options, row_choices, prefix) + more, taken)
 
 
 def flat_outputs(
-    options: Options, row_choices: bool, spread: bool = False, taken: Sequence[str] = ()
+    options: Options, row_choices: bool, spread: bool = False, taken: Sequence[str] = (), optional: Sequence[str] = ()
 ) -> list[OutputColumn]:
     """All of a result. With `spread`, a schema's fields are columns of their own."""
     outputs = [] if options.questions or options.embeds else [OutputColumn("answer", "string", "answer")]
     outputs += _typed(options, row_choices, "")
     if spread and options.output_schema is not None:
-        kept = (RESERVED - {"confidence", "scores"}) | set(map(str.lower, taken))
+        kept = (RESERVED - {"confidence", "scores"}) | {*map(str.lower, taken), *optional}
         outputs[1:2] = [
             replace(outputs[1], name=f"answer_{name}" if name.lower() in kept else name, type=item["type"], field=name)
             for item in outputs[1].type["fields"]
             for name in [item["name"]]
         ]
-    return _settled(outputs + [OutputColumn(name, item.type, name) for name, item in OUTCOME.items()], taken)
+    outcome = OUTCOME | {name: OPTIONAL[name] for name in optional}
+    return _settled(outputs + [OutputColumn(name, item.type, name) for name, item in outcome.items()], taken)
 
 
 def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColumn]:
@@ -130,7 +134,7 @@ def check_same_columns(output: str, found: Mapping[str, str], wanted: Mapping[st
     changed = [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]
     if amending:
         later = {name for name in wanted.keys() - found.keys() if name.endswith(("confidence", *_FIELD_DETAILS))}
-        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME, *later})
+        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME, *OPTIONAL, *later})
     if changed:
         name = changed[0]
         raise ValueError(

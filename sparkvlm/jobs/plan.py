@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from sparkvlm.backends.endpoint.spec import endpoints_in, least_budget
+from sparkvlm.backends.handles import Spec
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.options import Options
+from sparkvlm.core.usage import Usage
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
 from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
@@ -25,7 +28,7 @@ from sparkvlm.jobs.steps import Job
 @dataclass(frozen=True)
 class Plan:
     table: Table
-    spec: ModelSpec
+    spec: Spec
     given: Mapping[str, Any]  # the options that flags set
     adapter: RowAdapter
     reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the adapter's
@@ -39,6 +42,7 @@ class Plan:
     rows_per_step: int | None
     partitions: int | None
     sample: int | None = None
+    spent: Usage = field(default_factory=Usage)  # on fitting a cascade
 
     @property
     def reader(self) -> Reader:
@@ -55,14 +59,18 @@ class Plan:
         }
         return pa.schema({name: arrow_type(kind) for name, kind in types.items()})
 
-    def job(self, bundle: Bundle) -> Job:
+    def stamp(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Stamp:
         declared = Options.declared()
         settings = {name: value for name, value in self.given.items() if declared[name].stamp == "settings"}
         prompts = [self.given.get(name) for name, item in declared.items() if item.stamp == "prompt"]
         settings.update({"embeds": True} if self.adapter.embeds else {})
-        checkpoint = Checkpoint(bundle.manifest, self.spec.source.revision)
+        settings.update(self.spec.stamped())
+        checkpoints = Checkpoint.all_of(self.spec, bundle_of)
+        return Stamp(checkpoints, prompts, [settings, self.table.columns, self.choices_column], self.table.sources)
+
+    def job(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Job:
         return Job(
-            Stamp([checkpoint], prompts, [settings, self.table.columns, self.choices_column], self.table.sources),
+            self.stamp(bundle_of),
             resume=not self.overwrite,
             overwrite=self.overwrite,
             prune=self.prune,
@@ -70,5 +78,7 @@ class Plan:
             max_error_rate=self.max_error_rate,
             rows_per_step=self.rows_per_step,
             sample=self.sample,
+            budget=least_budget(endpoints_in(self.spec)),
+            spent=self.spent,
             migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
         )

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sparkvlm.backends.model import Model
 from sparkvlm.core.options import EmbeddingOptions, Options
+from sparkvlm.core.prefetch import map_grouped
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.picture import Pixels
 from sparkvlm.jobs.columns import OutputColumn
 from sparkvlm.questions import templates
 from sparkvlm.questions.cells import spell
 from sparkvlm.questions.choices import choices_in
-from sparkvlm.questions.question import questions_in
+from sparkvlm.questions.question import fields_in
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class RowAdapter:
     outputs: Sequence[OutputColumn]
     tally_file: str | None = None  # gets a byte a row, for a progress bar on the same machine
     embeds: bool = False  # whether the keywords are for `Model.embed` instead
+    more_fields: Sequence[str] = ()  # columns that the model reads beside those of the keywords' prompts
 
     @property
     def options(self) -> Options:
@@ -52,41 +54,24 @@ class RowAdapter:
     @property
     def fields(self) -> list[str]:
         """The columns that the prompts read."""
-        names = [
-            name
-            for question in questions_in(self.options)
-            for name in templates.fields(question.options.prompt)
-            if not (name == templates.CHOICES and (question.options.choices or self.row_choices))
-            and not (name == templates.CHOICE and question.options.multi_label)
-        ]
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys([*fields_in(self.options, self.row_choices), *self.more_fields]))
 
     def answer(self, load: Callable[[], Model], rows: Iterable[InputRow]) -> Iterator[AnsweredRow]:
-        """Answer in order, in one batch. With no rows, no model is loaded."""
-        rows, fields = iter(rows), self.fields
-        if (first := next(rows, None)) is None:
-            return
-        in_flight: deque[list[Request]] = deque()
+        """Answer in order, in one batch. With nothing to ask, no model is loaded."""
+        model, fields, options = functools.cache(load), self.fields, self.options
 
-        def requests() -> Iterator[Request]:
-            for row in itertools.chain([first], rows):
-                values = dict(zip(fields, map(spell, row.values), strict=True))
-                choices = choices_in(row.choices, self.keywords.get("choices")) if self.row_choices else None
-                made = [(item, templates.own_text(item.prompt, values)) for item in row.requests]
-                # Without their images, which would otherwise be held until the row is delivered.
-                in_flight.append([Request(text, values=values) for _, text in made])
-                for item, text in made:
-                    yield Request(text, item.images, values=values, choices=choices, origin=item.origin)
+        def asked(row: InputRow) -> tuple[list[Request], list[Request]]:
+            values = dict(zip(fields, map(spell, row.values), strict=True))
+            choices = choices_in(row.choices, self.keywords.get("choices")) if self.row_choices else None
+            requests = [
+                replace(item, prompt=templates.own_text(item.prompt, values), values=values, choices=choices)
+                for item in row.requests
+            ]
+            # Without their images, which would otherwise be held until the row is delivered.
+            return [Request(item.prompt, values=values) for item in requests], requests
 
-        gathered: list[Result] = []
-        for result in load()._answer(requests(), self.options):
-            while not in_flight[0]:
-                yield self.answered(in_flight.popleft(), [])
-            gathered.append(result)
-            if len(gathered) == len(in_flight[0]):
-                yield self.answered(in_flight.popleft(), gathered)
-                gathered = []
-        yield from (self.answered(empty, []) for empty in in_flight)
+        groups = map_grouped(lambda requests: model()._answer(requests, options), map(asked, rows))
+        return itertools.starmap(self.answered, groups)
 
     def answered(self, requests: list[Request], results: list[Result]) -> AnsweredRow:
         if self.tally_file:

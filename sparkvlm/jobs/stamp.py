@@ -6,13 +6,16 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
+from sparkvlm.backends.endpoint.spec import EndpointSpec
+from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles import cache
-from sparkvlm.bundles.bundle import Manifest
+from sparkvlm.bundles.bundle import Bundle, FileEntry, Manifest
 from sparkvlm.bundles.convert import is_reproducible
 from sparkvlm.questions.field import COMMENT
 
@@ -27,6 +30,20 @@ _REVISION = 12  # characters of it
 class Checkpoint:
     manifest: Manifest
     revision: str  # as this machine knows the source, which for a folder is not the manifest's
+
+    @classmethod
+    def all_of(cls, spec: Spec, bundle_of: Callable[[ModelSpec], Bundle]) -> list[Checkpoint]:
+        return [
+            cls(bundle_of(part).manifest, part.source.revision)
+            if isinstance(part, ModelSpec)
+            else cls._served(cast(EndpointSpec, part).model)
+            for part in spec.parts
+        ]
+
+    @classmethod
+    def _served(cls, name: str) -> Checkpoint:
+        """It is known by its name alone, so that a job can resume when its server has moved."""
+        return cls(Manifest(name, _hash(name), "served", "", 0, {"name": FileEntry(0, _hash(name))}), _hash(name))
 
     def __str__(self) -> str:
         return f"{quote(self.manifest.name)}@{self.manifest.revision[:_REVISION]}:{self.manifest.precision}"

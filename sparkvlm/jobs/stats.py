@@ -13,12 +13,23 @@ class TooManyErrors(RuntimeError):
     """The share of failed rows passed `maxErrorRate`. What was written so far stays, and can be resumed."""
 
 
+class BudgetSpent(RuntimeError):
+    """The job stopped at an endpoint's budget. What it wrote stays, and can be resumed. `stats` are its totals."""
+
+    def __init__(self, message: str, stats: JobStats) -> None:
+        super().__init__(message, stats)
+        self.stats = stats
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 @dataclass(frozen=True)
 class JobStats:
     """Totals of a job. `skipped` keys were there from an earlier run, and count in no other field.
 
     `startup_seconds` went on reading the input and loading the model, and `steady_rows_per_second` is the rate
-    without them. `pruned` keys were removed.
+    without them. `pruned` keys were removed. `served_requests` and `served_tokens` went to endpoints.
     """
 
     rows: int = 0
@@ -31,6 +42,8 @@ class JobStats:
     startup_seconds: float | None = None
     steady_rows_per_second: float | None = None
     pruned: int = 0
+    served_requests: int = 0
+    served_tokens: int = 0
     _keys: int = field(default=0, repr=False, compare=False)  # those answered; a document's key has several rows
     _unsampled: int = field(default=0, repr=False, compare=False)  # the keys that a sample left for later
 
@@ -49,6 +62,8 @@ class Tally:
     prompt_tokens: int = 0
     output_tokens: int = 0
     example: str | None = None
+    served_requests: int = 0
+    served_tokens: int = 0
 
 
 def added(stats: JobStats, tallies: Sequence[Tally]) -> JobStats:
@@ -62,6 +77,8 @@ def added(stats: JobStats, tallies: Sequence[Tally]) -> JobStats:
         stats.output_tokens + sum(tally.output_tokens for tally in tallies),
         skipped=stats.skipped,
         errors_by_kind=dict(kinds.most_common()),
+        served_requests=stats.served_requests + sum(tally.served_requests for tally in tallies),
+        served_tokens=stats.served_tokens + sum(tally.served_tokens for tally in tallies),
     )
 
 
@@ -79,7 +96,7 @@ class ErrorWatch:
             self.check(sample)
 
     def check(self, tallies: Sequence[Tally]) -> None:
-        failed = _failed(tallies)
+        failed = [tally for tally in _failed(tallies) if tally.error_kind != "over_budget"]
         rows, errors = (sum(tally.rows for tally in some) for some in (tallies, failed))
         if self._max_rate is not None and rows >= _FAIR_SAMPLE and errors > self._max_rate * rows:
             example = max(failed, key=lambda tally: tally.rows).example

@@ -6,13 +6,14 @@ import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from sparkvlm.core.errors import ERROR_KINDS, RowError, WorkerDied
+from sparkvlm.core.usage import Budget, Usage
 from sparkvlm.jobs.claim import Claim, JobError, machine_lock
 from sparkvlm.jobs.stamp import Stamp, is_amending, is_format_1
-from sparkvlm.jobs.stats import ErrorWatch, JobStats, Tally, added
+from sparkvlm.jobs.stats import BudgetSpent, ErrorWatch, JobStats, Tally, added
 
 STEP_SECONDS = 600
 _FIRST_STEP = 100  # keys for each worker: enough to catch a broken job, and to time a working one
@@ -36,6 +37,8 @@ class Job:
     rows_per_step: int | None = None
     sample: int | None = None  # answer only this many of the pending keys
     migrate_keys: Callable[[], None] | None = None  # brings format 1's keys up to date
+    budget: Budget = field(default_factory=Budget)
+    spent: Usage = field(default_factory=Usage)  # before the first step
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,11 @@ class Runner(Protocol):
 
     def next_step(self, after: int, keys: int) -> Step: ...
 
-    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None) -> Sequence[Tally]:
-        """Answer the step's keys, or else give each that error, and add the rows to the output. Raises WorkerDied."""
+    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Sequence[Tally]:
+        """Answer the step's keys, or else give each that error, and add the rows to the output. Raises WorkerDied.
+
+        `spent` is what the job has spent so far.
+        """
 
     def check_workers(self, step: Step) -> None:
         """Raise if a worker dies even on a harmless row."""
@@ -176,7 +182,7 @@ class _Loop:
     def __init__(self, job: Job, runner: Runner, stamp: str, work: WorkList, pace: _Pace) -> None:
         self._job, self._runner, self._stamp, self._work, self._pace = job, runner, stamp, work, pace
         self._micros = work.newest
-        self._workers_checked = False
+        self._workers_checked, self._spent = False, job.spent
 
     def run(self, progress: Callable[[JobStats], object] | None) -> JobStats:
         job, runner, work, pace = self._job, self._runner, self._work, self._pace
@@ -192,11 +198,13 @@ class _Loop:
                     break
                 for tallies in self._isolating(step):
                     stats = added(stats, tallies)
+                    self._spent = job.spent + Usage(stats.served_requests, stats.served_tokens)
                     if progress:
                         progress(pace.timed(stats))
                     watch.step(tallies)
                 pace.note(step, began, stats.rows - before)
                 after, left = step.last, left - step.keys
+                self._keep_to_budget(stats, work.pending - unsampled - left, left)
         except Exception:
             self._tidy_after_failure(started)
             raise
@@ -210,10 +218,22 @@ class _Loop:
             watch.check(audit.tallies)
         return replace(pace.timed(stats), pruned=audit.pruned, _keys=work.pending - unsampled, _unsampled=unsampled)
 
+    def _keep_to_budget(self, stats: JobStats, done: int, left: int) -> None:
+        """Stop, or take no more keys in the next step than the budget will pay for."""
+        budget, unpaid = self._job.budget.less(self._spent), stats.errors_by_kind.get("over_budget", 0)
+        if unpaid or (left and min(budget.requests, budget.tokens) <= 0):
+            raise BudgetSpent(
+                f"The budget is spent, after {self._spent.requests:,} requests and {self._spent.tokens:,} tokens. "
+                f"{self._runner.name} still lacks the answers of {left + unpaid:,} rows. Resume to go on.",
+                self._pace.timed(stats),
+            )
+        affordable = done * budget.times(Usage(stats.served_requests, stats.served_tokens))
+        self._pace.keys = int(min(self._pace.keys, affordable + 1))
+
     def _isolating(self, step: Step, again: bool = False) -> Iterator[Sequence[Tally]]:
         """Commit a step. If a worker dies, halve it until the row at fault is alone."""
         try:
-            tallies = self._runner.commit(step, self._stamp, self._now(), None)
+            tallies = self._runner.commit(step, self._stamp, self._now(), None, self._spent)
         except WorkerDied:
             pass
         else:
@@ -228,7 +248,7 @@ class _Loop:
             if first.last < step.last:
                 yield from self._isolating(Step(first.last, step.last, step.keys - first.keys))
         elif again:
-            yield self._runner.commit(step, self._stamp, self._now(), _DIED)
+            yield self._runner.commit(step, self._stamp, self._now(), _DIED, self._spent)
         else:  # once could be chance
             yield from self._isolating(step, again=True)
 

@@ -81,6 +81,20 @@ def filling(choice: str, markup: bool) -> Frame:
     return Frame(after="" if markup else _YES_OR_NO, values={CHOICE: choice})
 
 
+def listing(shown: Sequence[str], many: bool, key: str) -> Frame:
+    """For a strong model, which takes a whole list at once."""
+    lines = "".join(f"- {text}\n" for text in shown)
+    wanted = "a list of every choice that applies, perhaps none" if many else "the one best choice"
+    after = f'\nChoices:\n{lines}Reply with a JSON object whose "{key}" is {wanted}.'
+    return Frame(after=after, default="What does this image show?" if many else _SUBJECT)
+
+
+def to_schema(schema: str) -> Frame:
+    """A server holds its model to a schema, and may never show it."""
+    after = f"\nReply with a JSON object that follows this schema. Use null for what is not there.\n{schema}"
+    return Frame(after=after, default="Read this image.")
+
+
 def _around(question: Frame | None, before: str, after: str) -> Frame:
     inner = question or Frame(default=_SUBJECT)
     return replace(inner, before=before + inner.before, after=inner.after + after)

@@ -10,11 +10,12 @@ from typing import Any
 
 from sparkvlm.questions.confidence import Written
 from sparkvlm.questions.field import COMMENT, Field
-from sparkvlm.questions.reasons import ABSENT, NoValue
+from sparkvlm.questions.reasons import ABSENT, INVALID, NoValue
 from sparkvlm.questions.values import Values, checked
 
 _PRINTED = {"type": "string", "maxLength": 40}
 _MOST_PLACES, _LARGEST = 9, 10**15  # what the grammar can count in
+_MOST_DIGITS = 400  # more than a double spans
 _SEPARATOR = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder(parse_float=Decimal)
 
@@ -54,8 +55,10 @@ class _Reader:
         """The converted members of the object or array that opens at `start`."""
         fields, members = {inner.name: inner for inner in item.fields}, dict[Any, Any]()
         seen = []
-        for name, begin, end, value in self._members(start):
+        for name, begin, end, value in members_of(self._text, start):
             if item.rules.get("uniqueItems") and value in seen:  # which no grammar can prevent
+                continue
+            if item.shape == "struct" and name not in fields:
                 continue
             seen.append(value)
             key: Any = len(members) if name is None else name
@@ -66,10 +69,16 @@ class _Reader:
             if path:
                 sure = self._values.confidence
                 sure[path] = min(sure.get(path, 1.0), sure[place])
+        for name in (name for name in item.rules.get("required", ()) if name in fields and name not in members):
+            members[name] = None
+            with self._values.or_null(f"{path}.{name}" if path else name):
+                raise NoValue(ABSENT, "The model left it out.")
         return members
 
     def _converted(self, value: Any, start: int, stop: int, item: Field, path: str) -> Any:
         values = self._values
+        if value is not None and not _fits(value, item):
+            raise NoValue(INVALID, f"{self._text[start:stop][:40]} is not of the field's type.")
         if value and isinstance(value, (dict, list)):
             members = self.inside(start, item, path)
             if isinstance(value, dict):
@@ -87,17 +96,28 @@ class _Reader:
         )
         return values.converted(values.text[path], item) if isinstance(value, str) else checked(value, item)
 
-    def _members(self, start: int) -> Iterator[tuple[str | None, int, int, Any]]:
-        """Each one's key if it has one, where its value lies, and that value."""
-        at = self._next(start + 1)
-        while self._text[at] not in "]}":
-            key = None
-            if self._text[start] == "{":
-                name, at = _DECODER.raw_decode(self._text, at)
-                key, at = name.encode(errors="replace").decode(), self._next(at)
-            value, end = _DECODER.raw_decode(self._text, at)
-            yield key, at, end, value
-            at = self._next(end)
 
-    def _next(self, at: int) -> int:
-        return at + len(_SEPARATOR.match(self._text, at)[0])  # type: ignore[index]
+def members_of(text: str, start: int) -> Iterator[tuple[str | None, int, int, Any]]:
+    """Of the object or array that opens there: each one's key if it has one, where its value lies, and that value."""
+    at = _next(text, start + 1)
+    while text[at] not in "]}":
+        key = None
+        if text[start] == "{":
+            name, at = _DECODER.raw_decode(text, at)
+            key, at = name.encode(errors="replace").decode(), _next(text, at)
+        value, end = _DECODER.raw_decode(text, at)
+        yield key, at, end, value
+        at = _next(text, end)
+
+
+def _next(text: str, at: int) -> int:
+    return at + len(_SEPARATOR.match(text, at)[0])  # type: ignore[index]
+
+
+def _fits(value: Any, item: Field) -> bool:
+    """A grammar sees to this, but a server may have had none."""
+    if item.shape != "scalar":
+        return isinstance(value, list if item.shape == "array" else dict)
+    if item.is_number:
+        return type(value) in (int, str) or (isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_DIGITS)
+    return isinstance(value, bool if item.kind == "boolean" else str)

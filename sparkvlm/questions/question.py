@@ -10,6 +10,7 @@ from sparkvlm.core.errors import QUESTION_ERRORS
 from sparkvlm.core.options import Options
 from sparkvlm.core.outcome import FINISH_REASONS
 from sparkvlm.core.request import Result
+from sparkvlm.questions import templates
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.schemas import as_json_schema, read_schema
 
@@ -57,6 +58,25 @@ def questions_in(options: Options) -> list[Question]:
     return questions or [Question.of(None, options)]
 
 
+def check_choices(options: Options, row_choices: bool) -> None:
+    if row_choices and (problem := options.choices_conflict()):
+        raise ValueError(problem)
+    if options.multi_label and not (row_choices or options.choices):
+        raise ValueError(NO_LABELS)
+
+
+def fields_in(options: Options, row_choices: bool) -> list[str]:
+    """The columns that the prompts read."""
+    names = [
+        name
+        for question in questions_in(options)
+        for name in templates.fields(question.options.prompt)
+        if not (name == templates.CHOICES and (question.options.choices or row_choices))
+        and not (name == templates.CHOICE and question.options.multi_label)
+    ]
+    return list(dict.fromkeys(names))
+
+
 def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
     """Each question as keywords that JSON can hold."""
     if not isinstance(questions, Mapping):
@@ -101,4 +121,7 @@ def joined(options: Options, results: Sequence[Result]) -> Result:
         error_kind=failed.error_kind,
         confidence=None if failed.error else min(sure, default=None),
         answers=answers,
+        served_requests=sum(result.served_requests for result in results),
+        served_tokens=sum(result.served_tokens for result in results),
+        answered_by=results[0].answered_by,
     )

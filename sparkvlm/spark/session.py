@@ -99,6 +99,17 @@ def task_slots(spark: SparkSession) -> int | None:
     return max(1, context.defaultParallelism // int(float(context.getConf().get("spark.task.cpus") or 1)))
 
 
+def known_partitions(df: DataFrame) -> int | None:
+    """Where they can be counted without running anything."""
+    if is_connect(df.sparkSession) or df.isStreaming:
+        return None
+    execution = df._jdf.queryExecution()
+    # Counting the partitions of a plan that shuffles would run the shuffle.
+    if any(word in execution.executedPlan().toString() for word in ("Exchange", "AdaptiveSparkPlan", "Limit")):
+        return None
+    return execution.toRdd().getNumPartitions()
+
+
 @contextlib.contextmanager
 def temporary_view(df: DataFrame) -> Iterator[str]:
     """A name for the frame in SQL. On Connect, a query that uses it must run before the block ends."""

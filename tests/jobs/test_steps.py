@@ -42,7 +42,7 @@ class Counting:
     def next_step(self, after, keys):
         return steps.Step(after, after + keys, keys)
 
-    def commit(self, step, stamp, micros, error):
+    def commit(self, step, stamp, micros, error, spent):
         keys = range(step.after + 1, min(step.last + 1, self.keys))
         if not error and self.deadly & set(keys):
             raise WorkerDied

@@ -63,6 +63,8 @@ class EmbedderBackend:
                     continue
                 vector = self.towers.text(row.tokens) if row.tokens else next(vectors)
                 results = [answer(row, vector) for answer in answerers]
+                if options.keeps_vector:
+                    results = [replace(result, embedding=vector.tolist()) for result in results]
                 yield [replace(results[0], prompt_tokens=self._length(row)), *results[1:]]
 
     def count_tokens(self, request: Request, options: Options) -> int:

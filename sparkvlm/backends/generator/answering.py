@@ -17,7 +17,6 @@ from sparkvlm.backends.generator.writing import Writer, cut_off
 from sparkvlm.backends.local import image_options
 from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import choices_problem
 from sparkvlm.core.request import Request, Result, failure
 from sparkvlm.engine.beams import beam_search
 from sparkvlm.engine.protocols import Outcome, Steps
@@ -26,8 +25,9 @@ from sparkvlm.engine.sequence import Cache, Sequence
 from sparkvlm.images.picture import Picture
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import read_object
-from sparkvlm.questions.question import NO_LABELS, Question
+from sparkvlm.questions.question import Question
 from sparkvlm.questions.values import Values
+from sparkvlm.questions.wording import choices_for
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,8 @@ class Prepared:
 
 def method_for(prompts: RowPrompts, question: Question) -> Method | None:
     """None is the user's prompt as it stands, and one answer to it."""
-    if prompts.request.choices is not None and (problem := choices_problem(prompts.request.choices)):
-        raise RowError("bad_choices", problem)
-    if prompts.choices:
-        return choosing(prompts, prompts.choices)
-    if question.options.multi_label:
-        raise RowError("bad_choices", NO_LABELS)
+    if choices := choices_for(prompts.request, question.options):
+        return choosing(prompts, choices)
     return ByField(prompts, question.schema) if question.schema and asks_by_field(prompts, question.schema) else None
 
 

@@ -21,6 +21,7 @@ from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.reader import Reader
 from sparkvlm.models.family import Family
 from sparkvlm.questions.question import questions_in
+from sparkvlm.questions.wording import check_request
 
 _AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
 _DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
@@ -46,12 +47,7 @@ class GeneratorBackend:
 
         def prepare(request: Request) -> list[Prepared]:
             try:
-                if request.choices is not None and (problem := options.choices_conflict()):
-                    raise RowError("bad_choices", problem)
-                if request.values and not (options.prompt or options.questions):
-                    raise RowError(
-                        "bad_prompt", "A request's own prompt has no fields. Pass the template as `prompt=`."
-                    )
+                check_request(request, options)
                 pictures = reader.row_pictures(images_of(request), options.max_images)
             except RowError as error:
                 return [Prepared(Job.done(failure(error)))] * len(answerers)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from sparkvlm.backends.local import image_options
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
-from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Request, images_of
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.family import Family, Prompt
 from sparkvlm.questions import templates
-from sparkvlm.questions.choices import Choices, described
+from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.frames import Frame
+from sparkvlm.questions.wording import framed
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,7 @@ class RowPrompts:
 
     def build(self, frame: Frame | None = None) -> Prompt:
         family, options, raw = self.family, self.options, self.is_raw
-        pieces = self._framed(frame or Frame())
-        if sum(len(piece.text) for piece in pieces) > options.max_prompt_chars:
-            raise RowError(
-                "prompt_too_long",
-                f"The prompt is too long: over {options.max_prompt_chars:,} characters. Shorten it, or raise "
-                "maxPromptChars (max_prompt_chars).",
-            )
+        pieces = framed(self.request, options, frame or Frame(), bool(self.pictures or images_of(self.request)), raw)
         if family.chat and not raw:
             pieces = family.chat.render(pieces, options.system_prompt, len(self.pictures), family.chat_content)
         elif options.system_prompt:
@@ -68,20 +62,6 @@ class RowPrompts:
     @property
     def _text(self) -> str:
         return self.request.prompt or self.options.prompt or ""
-
-    def _framed(self, frame: Frame) -> list[Piece]:
-        if not isinstance(self._text, str):
-            raise RowError("bad_prompt", f"A prompt is a string, not {type(self._text).__name__}.")
-        if not (self._text or self.pictures or images_of(self.request)):
-            raise RowError("empty_prompt", "The row has neither a prompt nor an image. Give it one.")
-        text = frame.edited(self._text) if len(self._text) <= self.options.max_prompt_chars else self._text
-        if text and not self.request.prompt:  # a row's own text is data, and never a template
-            listed = {templates.CHOICES: ", ".join(described(self.choices).values())} if self.choices else {}
-            pieces = templates.fill(text, {**listed, **self.request.values, **frame.values}, self.is_raw)
-        else:
-            pieces = [Piece(text or frame.default, self.is_raw)]
-        after = frame.after if text or frame.default else frame.after.lstrip()
-        return [Piece(frame.before, False), *pieces, Piece(after, False)]
 
 
 def check_length(family: Family, prompt: Prompt, length: int, options: Options) -> None:

@@ -11,15 +11,18 @@ import socket
 import sqlite3
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.process import ChildProcess
+from sparkvlm.core.usage import Usage
 from sparkvlm.jobs import queries, steps
 from sparkvlm.jobs.claim import Claim, JobError, digest
 from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION, check_same_columns
@@ -35,7 +38,7 @@ _TABLES = """
     CREATE TABLE work (position INTEGER, _job_key TEXT, cells BLOB);
     CREATE INDEX by_position ON work (position, _job_key);
     CREATE TABLE output (_job_key, _job_version, page, micros, kind, error, state, redo, file, number);
-    CREATE TABLE step (_job_key, kind, error, prompt_tokens, output_tokens);
+    CREATE TABLE step (_job_key, kind, error, prompt_tokens, output_tokens, requests, tokens);
 """
 
 
@@ -43,8 +46,8 @@ class LocalRunner:
     workers = 1
     _database: sqlite3.Connection
 
-    def __init__(self, plan: Plan, bundle: Bundle) -> None:
-        table, self._plan, self.name = plan.table, plan, plan.parts
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self.name = plan, plan.parts
         self.identity = os.path.realpath(plan.parts)
         self._scratch, self._sink = LocalScratch(Path(plan.parts)), LocalSink(Path(plan.parts), plan.schema)
         self.claim = Claim(self._scratch, self.name)
@@ -52,11 +55,7 @@ class LocalRunner:
         name, cache = digest(f"{socket.gethostname()} {self.identity}"), cache_folder()
         read_only = cache.exists() and not os.access(cache, os.W_OK)
         self._folder = Path(tempfile.gettempdir()) / f"sparkvlm-{name}" if read_only else cache / "jobs" / name
-        self._worker = Worker(
-            *(self._folder / "work.db", bundle, plan.spec.engine, plan.spec.loading.device, plan.adapter),
-            plan.reader if table.has_files else None,
-            *(table.key, table.columns, plan.fields, plan.choices_column, plan.schema),
-        )
+        self._worker, self._work_list = Worker.of(plan), self._folder / "work.db"
         self._child = ChildProcess()
 
     def stamps(self, overwrite: bool) -> Collection[str | None]:
@@ -73,10 +72,12 @@ class LocalRunner:
 
     @contextlib.contextmanager
     def stage(self, resume: bool) -> Iterator[WorkList]:
+        for endpoint in endpoints_in(self._plan.spec):
+            endpoint.verify()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, mode=0o700)
         try:
-            with contextlib.closing(sqlite3.connect(self._worker.database)) as self._database:
+            with contextlib.closing(sqlite3.connect(self._work_list)) as self._database:
                 self._database.executescript(_TABLES)
                 yield self._stage(resume)
         finally:
@@ -121,18 +122,23 @@ class LocalRunner:
         query = "SELECT MAX(position), COUNT(*) FROM (SELECT position FROM work WHERE position > ? ORDER BY 1 LIMIT ?)"
         return Step(after, *self._database.execute(query, (after, keys)).fetchone())
 
-    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None) -> Sequence[Tally]:
+    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Sequence[Tally]:
         database, folder = self._database, self._scratch.folder / self.claim.name("step")
         folder.mkdir(exist_ok=True)
         try:
-            self._child.call(self._worker.write, step, stamp, micros, error, folder)
+            self._child.call(
+                replace(self._worker, spent=spent).write, self._work_list, step, stamp, micros, error, folder
+            )
         except MemoryError as exhausted:
             raise WorkerDied(str(exhausted)) from exhausted
         database.execute("DELETE FROM step")
+        served = [name for name in USAGE if name in self._plan.spec.columns]
         for state in DONE, RETRY:
-            names = [self._plan.table.key, "error_kind", "error", "prompt_tokens", "output_tokens"]
+            names = [self._plan.table.key, "error_kind", "error", "prompt_tokens", "output_tokens", *served]
             for batch in self._sink.batches(folder / state, names):
-                database.executemany("INSERT INTO step VALUES (?, ?, ?, ?, ?)", _tuples(batch))
+                database.executemany(
+                    f"INSERT INTO step VALUES (?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'})", _tuples(batch)
+                )
         database.commit()
         if (found := self._value("COUNT(DISTINCT _job_key) FROM step")) < step.keys:
             raise steps.lost_rows(step, found)
@@ -142,7 +148,7 @@ class LocalRunner:
                 self._sink.add(folder / state, state)
         tallies = database.execute(
             f"SELECT kind, _job_reason <> '{queries.AGAIN}', COUNT(*), SUM(prompt_tokens), SUM(output_tokens),"
-            " MAX(error) FROM step JOIN input USING (_job_key) GROUP BY 1, 2"
+            " MAX(error), SUM(requests), SUM(tokens) FROM step JOIN input USING (_job_key) GROUP BY 1, 2"
         )
         return list(itertools.starmap(Tally, tallies))
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import pickle
+import random
 import sqlite3
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sparkvlm.backends.handles import Handle, Seat
 from sparkvlm.backends.model import Model
+from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core import hardware
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
-from sparkvlm.core.request import Request, failure
+from sparkvlm.core.protocols import Backend, ModelInfo
+from sparkvlm.core.request import Request, Result, failure
+from sparkvlm.core.usage import Usage
 from sparkvlm.images import pages
 from sparkvlm.images.picture import harmless_image
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.jobs.steps import Step
 from sparkvlm.questions.cells import from_text
@@ -34,11 +41,23 @@ _models: dict[str, Model] = {}
 
 
 @dataclass(frozen=True)
-class Worker:
-    database: Path
+class _LocalHandle:
     bundle: Bundle
     engine: str
     device: str
+
+    def backend(self, seat: Seat) -> Backend:
+        if (key := self.bundle.manifest.digest) not in _models:
+            _models[key] = Model(self.bundle, self.engine, self.device, hardware.cores())
+        return _models[key]._backend
+
+    def info(self, result: Result) -> ModelInfo:
+        return ModelInfo(self.bundle.manifest.name, self.engine, self.bundle.manifest.precision, self.device)
+
+
+@dataclass(frozen=True)
+class Worker:
+    handle: Handle
     adapter: RowAdapter
     reader: Reader | None  # None for decoded pixels
     key: str
@@ -46,10 +65,18 @@ class Worker:
     fields: Sequence[tuple[str, str]]
     choices_column: str | None
     schema: pa.Schema
+    spent: Usage
 
-    def write(self, step: Step, stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
+    @classmethod
+    def of(cls, plan: Plan, bundle_of: Callable[[ModelSpec], Bundle] = ModelSpec.bundle) -> Worker:
+        table = plan.table
+        handle = plan.spec.handle(lambda spec: _LocalHandle(bundle_of(spec), spec.engine, spec.loading.device), 1)
+        reader, fields, choices = plan.reader if table.has_files else None, plan.fields, plan.choices_column
+        return cls(handle, plan.adapter, reader, table.key, table.columns, fields, choices, plan.schema, plan.spent)
+
+    def write(self, database: Path, step: Step, stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
         """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
-        staged = self._staged(step)
+        staged = self._staged(database, step)
         rows = self._failed(staged, error) if error else self._answered(staged)
         waiting: dict[str, list[Row]] = {DONE: [], RETRY: []}
         with contextlib.ExitStack() as stack:
@@ -71,8 +98,14 @@ class Worker:
         row = InputRow([Request(None, [harmless_image()])], ["a"] * len(self.fields), ["a", "b"])
         list(replace(self.adapter, tally_file=None).answer(self._model, [row]))
 
-    def _staged(self, step: Step) -> Iterator[Row]:
-        with contextlib.closing(sqlite3.connect(self.database)) as database:
+    def sample(self, picked: Sequence[tuple[Split, Collection[str]]], access: Access) -> list[list[Result]]:
+        """The results for those keys of each split. A document gives one page, picked at random."""
+        rows = (row for split, keys in picked for row in split.rows(access) if row[self.key] in keys)
+        inputs = (self._input(row, images) for row, _, images in self._images(rows, one_page=True))
+        return [row.results for row in self.adapter.answer(self._model, inputs)]
+
+    def _staged(self, path: Path, step: Step) -> Iterator[Row]:
+        with contextlib.closing(sqlite3.connect(path)) as database:
             query = "SELECT cells FROM work WHERE position > ? AND position <= ? ORDER BY position"
             yield from (pickle.loads(cells) for (cells,) in database.execute(query, (step.after, step.last)))
 
@@ -88,12 +121,15 @@ class Worker:
         def inputs() -> Iterator[InputRow]:
             for row, page, images in self._images(rows):
                 in_flight.append({**self._kept(row), PAGE: page})
-                values = [from_text(row[column], kind) for column, kind in self.fields]
-                yield InputRow([Request(row[PROMPT], images)], values, row.get(self.choices_column or ""))
+                yield self._input(row, images)
 
         return ({**in_flight.popleft(), **row.columns} for row in self.adapter.answer(self._model, inputs()))
 
-    def _images(self, rows: Iterable[Row]) -> Iterator[tuple[Row, int | None, list[object]]]:
+    def _input(self, row: Row, images: list[object]) -> InputRow:
+        values = [from_text(row[column], kind) for column, kind in self.fields]
+        return InputRow([Request(row[PROMPT], images)], values, row.get(self.choices_column or ""))
+
+    def _images(self, rows: Iterable[Row], one_page: bool = False) -> Iterator[tuple[Row, int | None, list[object]]]:
         if (reader := self.reader) is None:
             yield from ((row, None, sources_in(row[IMAGE])) for row in rows)
             return
@@ -105,6 +141,8 @@ class Worker:
                 yield [row[IMAGE]]
 
         for located in pages.locate(reader, cells()):
+            if one_page and reader.paging.mode == "each":
+                located = [replace(random.Random(locating[0][self.key]).choice(located), data=located[0].data)]
             row, rendered = locating.popleft(), pages.render(reader, located)
             if reader.paging.mode == "each":
                 yield from ((row, page.number, [page.source]) for page in rendered)
@@ -112,6 +150,4 @@ class Worker:
                 yield row, None, [page.source for page in rendered]
 
     def _model(self) -> Model:
-        if (key := self.bundle.manifest.digest) not in _models:
-            _models[key] = Model(self.bundle, self.engine, self.device, hardware.cores())
-        return _models[key]
+        return Model._of(self.handle.backend(Seat(spent=self.spent)))

@@ -6,7 +6,7 @@ import os
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType
 
+from sparkvlm.backends.handles import Handle, Seat, Spec
 from sparkvlm.backends.model import Model
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core import hardware
+from sparkvlm.core.protocols import Backend, ModelInfo
+from sparkvlm.core.request import Result
 from sparkvlm.runtimes.processor import has_fast_int8
-from sparkvlm.spark.session import ARROW_BATCH_ROWS, is_connect, is_local, task_slots
+from sparkvlm.spark.session import ARROW_BATCH_ROWS, is_local, known_partitions, task_slots
 from sparkvlm.spark.shipping.shipment import Shipment, ship
 from sparkvlm.spark.udf.remote import remote_udf
 
@@ -48,22 +51,35 @@ def bundle_for(spark: SparkSession | None, spec: ModelSpec) -> Bundle:
     return spec.bundle(fast_int8)
 
 
-def deploy(spark: SparkSession | None, spec: ModelSpec, shipping: str = "auto") -> tuple[ModelHandle, list[Any]]:
+def deploy(
+    spark: SparkSession | None, spec: Spec, shipping: str = "auto", workers: int = 1
+) -> tuple[Handle, list[Any]]:
     """Return what a task needs to open the model, and the broadcasts that go with it."""
-    bundle = bundle_for(spark, spec)
-    here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
-    shipment, broadcasts = here if spark is None else ship(spark, bundle, shipping)
-    return ModelHandle(shipment, spec.engine, spec.loading.device, spec.loading.threads), broadcasts
+    broadcasts: list[Any] = []
+
+    def local(model: ModelSpec) -> ModelHandle:
+        bundle, start = bundle_for(spark, model), len(broadcasts)
+        here = Shipment(bundle.manifest, str(bundle.folder)), list[Any]()
+        shipment, own = here if spark is None else ship(spark, bundle, shipping)
+        broadcasts.extend(own)
+        span = slice(start, len(broadcasts))
+        return ModelHandle(shipment, span, model.engine, model.loading.device, model.loading.threads)
+
+    return spec.handle(local, workers), broadcasts
 
 
 @dataclass(frozen=True)
 class ModelHandle:
     shipment: Shipment
+    span: slice  # of the task's broadcasts
     engine: str
     device: str
     threads: int | None
 
-    def model(self, broadcasts: Sequence[Any]) -> Model:
+    def info(self, result: Result) -> ModelInfo:
+        return ModelInfo(self.shipment.manifest.name, self.engine, self.shipment.manifest.precision, self.device)
+
+    def backend(self, seat: Seat) -> Backend:
         """Load it, unless this process has already."""
         context = TaskContext.get()
         threads = self.threads or (max(1, int(context.cpus())) if context else hardware.cores())
@@ -72,9 +88,10 @@ class ModelHandle:
         if key not in _models:
             while len(_models) >= _MODELS_KEPT:
                 _models.popitem(last=False)
-            _models[key] = Model(self.shipment.open(broadcasts), self.engine, self.device, threads, gpu)
+            bundle = self.shipment.open(seat.attachments[self.span])
+            _models[key] = Model(bundle, self.engine, self.device, threads, gpu)
         _models.move_to_end(key)
-        return _models[key]
+        return _models[key]._backend
 
 
 def task_gpu(context: TaskContext) -> int:
@@ -102,21 +119,15 @@ def warn_of_large_batches(spark: SparkSession) -> None:
         warnings.warn(
             f"{prefix}maxRecordsPerBatch is {rows}, and that many images can overflow an Arrow batch's 2 GiB. "
             f'Call spark.conf.set("{prefix}maxRecordsPerBatch", {ARROW_BATCH_ROWS}).',
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
 def warn_of_idle_cores(df: DataFrame) -> None:
-    spark = df.sparkSession
-    if is_connect(spark) or df.isStreaming or (slots := task_slots(spark) or 1) == 1:
-        return
-    execution = df._jdf.queryExecution()
-    # Counting the partitions of a plan that shuffles would run the shuffle.
-    if any(word in execution.executedPlan().toString() for word in ("Exchange", "AdaptiveSparkPlan", "Limit")):
-        return
-    if 0 < (count := execution.toRdd().getNumPartitions()) < slots:
+    slots = task_slots(df.sparkSession) or 1
+    if slots > 1 and 0 < (count := known_partitions(df) or 0) < slots:
         warnings.warn(
             f"The table has {count} partition(s) for {slots} workers, so the others will stand idle. "
             f"Call setNumPartitions({slots}) on the annotator.",
-            stacklevel=5,
+            stacklevel=6,
         )

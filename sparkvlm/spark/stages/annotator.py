@@ -1,35 +1,29 @@
-"""What all annotators share: their model, and the transform."""
+"""What all annotators share: their wiring, and the transform."""
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType
+from pyspark.sql.types import ArrayType, BooleanType
 
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.bundle import Manifest
-from sparkvlm.bundles.source import Source
-from sparkvlm.core.options import Loading, Options
+from sparkvlm.backends.endpoint.spec import endpoints_in
+from sparkvlm.backends.handles import Spec
+from sparkvlm.core.options import Options
 from sparkvlm.jobs import columns
 from sparkvlm.jobs.rows import InputRow, RowAdapter
-from sparkvlm.models.family import BaseFamily
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
-from sparkvlm.spark.shipping.shipment import Shipping
-from sparkvlm.spark.stages import saved_bundle
-from sparkvlm.spark.stages.params import Setting, boolean, integer, refused, string, strings
+from sparkvlm.spark.stages.params import HasSettings, Setting, boolean, integer, string, strings
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import rows
 from sparkvlm.spark.udf.remote import remote_udf
+from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import ANSWERS, IMAGE_KEYS, OWN_KEYS, Display, Task
-
-G = TypeVar("G", bound="Annotator")
 
 
 def _one_column(value: Any) -> list[str]:
@@ -38,56 +32,34 @@ def _one_column(value: Any) -> list[str]:
     return strings(value)
 
 
-class Annotator(Stage, options=(Loading, Shipping)):
+@dataclass(frozen=True)
+class Call:
+    """A table that is ready for the UDF, and all that the UDF takes."""
+
+    table: DataFrame
+    kind: str
+    inputs: Column  # the annotations that are answered
+    row: Column
+    task: Task
+    broadcasts: list[Any]
+
+
+class Wiring(HasSettings):
     inputCols = Setting("The one annotation column to read", _one_column)
     outputCol = Setting("The annotation column to write", string)
+    whenCol = Setting("A boolean column; a row where it is false or null is not asked, and gets no answer", string)
     lazyAnnotator = Setting("Whether LightPipeline skips this stage", boolean, False, stamp=None)
     numPartitions = Setting("Repartition the table into this many tasks first", integer, stamp=None)
-    configProtoBytes = refused("it configures TensorFlow")
 
+
+class Annotator(Wiring, Stage):
     outputAnnotatorType = A.DOCUMENT
 
-    _family: ClassVar[type[BaseFamily]]
-    _default_model: ClassVar[str]
     _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
     _each_image: ClassVar[bool] = False  # whether a row's images get an answer each, or one together
-    _source: Source | None = None
     _tally_file: str | None = None
 
-    @classmethod
-    def pretrained(
-        cls: type[G],
-        name: str | os.PathLike[str] | None = None,
-        lang: str = "en",
-        remote_loc: str | None = None,
-        *,
-        revision: str | None = None,
-    ) -> G:
-        """Take a Hugging Face id, a folder, or Spark NLP's default name. It is converted on first use."""
-        if lang != "en" or remote_loc is not None:
-            raise ValueError("lang and remote_loc address Spark NLP's hub. Pass a Hugging Face id or a folder alone.")
-        stage = cls()
-        stage._source = Source.resolve(name or cls._default_model, revision)
-        if not isinstance(family := stage._source.family(), cls._family):
-            raise ValueError(f"{name} is a {family.name} model, not one for {cls.__name__}. Use its own annotator.")
-        return stage
-
-    @classmethod
-    def pretrainedEngine(
-        cls: type[G], name: str = "default", lang: str = "en", remote_loc: str | None = None, engine: str = "onnx"
-    ) -> G:
-        return cls.pretrained(None if name == "default" else name, lang, remote_loc).setParams(engine=engine)
-
-    @classmethod
-    def loadSavedModel(
-        cls: type[G], folder: str | os.PathLike[str], spark_session: Any = None, use_openvino: bool = False
-    ) -> G:
-        """Take the publisher's checkpoint folder or a bundle. No session is needed to read it."""
-        if not os.path.isdir(os.path.expanduser(folder)):
-            raise ValueError(f"{folder} is not a folder on the driver. For a Hugging Face id, call pretrained().")
-        return cls.pretrained(folder).setParams(engine="openvino" if use_openvino else None)
-
-    def _keywords(self, family: Any) -> dict[str, Any]:
+    def _keywords(self) -> dict[str, Any]:
         """The Params as `Model.generate`'s keywords."""
         keywords = {name: value for name, value in self._gather("option").items() if name in Options.declared()}
         # The limit on a file's size is the assembler's.
@@ -107,26 +79,53 @@ class Annotator(Stage, options=(Loading, Shipping)):
         """Where the images in the answers go."""
         return None
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
+    def _choices_column(self) -> str | None:
+        return self._value("choicesCol")
+
+    def _shipping(self) -> str:
+        return self._value("modelShipping") or "auto"
+
+    def _checked(self, dataset: DataFrame) -> tuple[str, RowAdapter, Column, Column]:
+        """The kind of input, the adapter, the annotations to answer, and the row that crosses to Python."""
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
         adapter = self._validated_options([*dataset.columns, output])
-        inputs = A.read_as(dataset, name, kind)
+        inputs, row = A.read_as(dataset, name, kind), self._row_values(dataset, adapter.fields)
         if kind == A.DOCUMENT and not self._answers_empty_texts():
             inputs = F.filter(inputs, lambda item: item["result"] != "")
-        row = [rows.images(inputs, self._each_image) if kind == A.IMAGE else rows.texts(inputs, self._prefix())]
-        row += self._row_values(dataset, adapter.fields)
+        if self._value("whenCol"):
+            inputs = F.when(wanted := self._wanted(dataset), inputs)  # so that no image is sent for nothing
+            row.append(wanted.alias(rows.WANTED))
+        asked = rows.images(inputs, self._each_image) if kind == A.IMAGE else rows.texts(inputs, self._prefix())
+        return kind, adapter, inputs, F.struct(asked, *row)
 
-        spark, partitions = dataset.sparkSession, self._value("numPartitions")
+    def _wanted(self, dataset: DataFrame) -> Column:
+        field = A.find_field(dataset, self._value("whenCol"), self.uid)
+        if not isinstance(field.dataType, BooleanType):
+            raise ValueError(
+                f"whenCol must be a boolean column, and {field.name!r} is {field.dataType.simpleString()}. "
+                "Make one with a comparison."
+            )
+        return F.coalesce(A.column(field.name), F.lit(False))
+
+    def _call(self, dataset: DataFrame) -> Call:
+        kind, adapter, inputs, row = self._checked(dataset)
+        spark, spec, partitions, sharing = dataset.sparkSession, self._spec(), self._value("numPartitions"), Sharing()
         if kind == A.IMAGE:
             deploy.warn_of_large_batches(spark)
-        if partitions is None:
+        if endpoints_in(spec):
+            sharing, dataset = Sharing.of_table(dataset, spec, partitions)
+        elif partitions is None:
             deploy.warn_of_idle_cores(dataset)
-        handle, broadcasts = deploy.deploy(spark, self._spec(), self._value("modelShipping"))
-        task = Task(handle, adapter, self._display())
-        found = f"_found_{self.uid}"
-        dataset = dataset if partitions is None else dataset.repartition(partitions)
-        dataset = dataset.withColumn(found, remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
+        else:
+            dataset = dataset.repartition(partitions)
+        handle, broadcasts = deploy.deploy(spark, spec, self._shipping(), sharing.workers)
+        return Call(dataset, kind, inputs, row, Task(handle, adapter, self._display(), sharing), broadcasts)
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        call, output, found = self._call(dataset), self._required("outputCol"), f"_found_{self.uid}"
+        kind, inputs, adapter = call.kind, call.inputs, call.task.adapter
+        dataset = call.table.withColumn(found, remote_udf(call.task, call.task.returns, call.broadcasts)(call.row))
         answers = F.col(found)[ANSWERS]
 
         def document(answer: Column, index: Column) -> Column:
@@ -152,7 +151,7 @@ class Annotator(Stage, options=(Loading, Shipping)):
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, kinds, TypeError)
-        adapter, choices = self._validated_options(), self._value("choicesCol")
+        adapter, choices = self._validated_options(), self._choices_column()
         task = Task(deploy.deploy(None, self._spec())[0], adapter, self._display())
         cells = [[_light_cell(row, field) for field in (*adapter.fields, choices) if field] for row in table]
         every = kind == A.IMAGE or self._answers_empty_texts()
@@ -163,8 +162,8 @@ class Annotator(Stage, options=(Loading, Shipping)):
         )
         count = len(adapter.fields)
         asked = (
-            InputRow(rows.input_row(record).requests, row[:count], *row[count:])
-            for record, row in zip(records, cells, strict=True)
+            InputRow(rows.input_row(record).requests if self._light_wanted(row) else [], own[:count], *own[count:])
+            for record, own, row in zip(records, cells, table, strict=True)
         )
         for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
             row[output] = []
@@ -184,6 +183,12 @@ class Annotator(Stage, options=(Loading, Shipping)):
                 row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
         kinds.update({output: self.outputAnnotatorType, self._image_column() or "": A.IMAGE})
 
+    def _light_wanted(self, row: LightRow) -> bool:
+        cell = _light_cell(row, self._value("whenCol")) if self._value("whenCol") else True
+        if str(cell).lower() not in ("true", "false", "none"):
+            raise ValueError(f"whenCol must be true, false or None in the metadata; got {cell!r}.")
+        return str(cell).lower() == "true"
+
     def _check_input(self, name: str, kinds: dict[str, Any], error: type[Exception] = ValueError) -> str:
         if kinds.get(name) not in self._reads:
             fitting = [column for column, kind in kinds.items() if kind in self._reads]
@@ -196,21 +201,20 @@ class Annotator(Stage, options=(Loading, Shipping)):
 
     def _validated_options(self, taken: Sequence[str] = ()) -> RowAdapter:
         """Checked, so that no job starts with bad ones. `taken` are the table's columns."""
-        spec = self._spec()
-        keywords, row_choices = self._keywords(spec.source.family()), bool(self._value("choicesCol"))
-        adapter = RowAdapter(keywords, row_choices, (), self._tally_file, self.outputAnnotatorType == A.EMBEDDINGS)
+        spec, row_choices, embeds = self._spec(), bool(self._choices_column()), self.outputAnnotatorType == A.EMBEDDINGS
+        adapter = RowAdapter(self._keywords(), row_choices, (), self._tally_file, embeds, spec.fields(row_choices))
         options = adapter.options
         spec.check(options, row_choices)
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
-        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken)
+        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken, spec.columns)
         return replace(adapter, outputs=outputs)
 
     def _input_columns(self) -> list[str]:
         return [
             *super()._input_columns(),
             *self._validated_options().fields,
-            *filter(None, [self._value("choicesCol")]),
+            *filter(None, [self._choices_column(), self._value("whenCol")]),
         ]
 
     def _output_columns(self) -> list[str]:
@@ -220,36 +224,20 @@ class Annotator(Stage, options=(Loading, Shipping)):
         needed_by = f"The prompt of {self.uid} (write {{{{name}}}} for plain braces)"
         values = [A.column(A.find_field(dataset, name, needed_by).name) for name in fields]
         columns = [rows.cells(values)] if values else []
-        if name := self._value("choicesCol"):
+        if name := self._choices_column():
             if not isinstance(A.find_field(dataset, name, self.uid).dataType, ArrayType):
                 raise ValueError(f"choicesCol must be an array, and {name!r} is not. Use split() to make one.")
             columns.append(A.column(name).cast("array<string>").alias("choices"))
         return columns
 
     def _answers_empty_texts(self) -> bool:
-        return bool(self._value("prompt") or self._value("questions"))
+        return any(map(self._keywords().get, ("prompt", "questions")))
 
     def _answers_each(self) -> int:
-        return len(self._value("questions") or [None])
+        return len(self._keywords().get("questions") or [None])
 
-    def _spec(self) -> ModelSpec:
-        if self._source is None:
-            raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
-        return ModelSpec(self._source, Loading.taken_from(self._gather("option")))
-
-    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(deploy.bundle_for(spark, self._spec()).manifest)} if self._source else {}
-
-    def _save_data(self, spark: SparkSession, path: str) -> None:
-        if self._source:
-            saved_bundle.save(
-                spark, deploy.bundle_for(spark, self._spec()), f"{path}/bundle", self._value("modelShipping")
-            )
-
-    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
-        if "bundle" in stored:
-            manifest = Manifest.parse(stored["bundle"], path)
-            self._source = Source.of(saved_bundle.load(spark, manifest, f"{path}/bundle"))
+    def _spec(self) -> Spec:
+        raise NotImplementedError
 
 
 def _inherited(given: Column, kind: str) -> Column:

@@ -8,15 +8,15 @@ from sparkvlm.core.options import Batching, Choosing, Labelling, TextLimit, View
 from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.image_params import ImageParams
+from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.udf.worker import Display
 
 _PUBLIC = "sparkvlm.annotator"
 
 
-class Embedder(ImageParams, Annotator, options=(Viewing, Batching)):
+class Embedder(ImageParams, LocalAnnotator, options=(Viewing, Batching)):
     _family = DualEncoder
     _default_model = DEFAULT_EMBEDDER
     _each_image = True

@@ -12,15 +12,15 @@ from sparkvlm.models.phi3v import Phi3V
 from sparkvlm.models.qwen2vl import Qwen2Vl
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.image_params import ImageParams
+from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting, boolean, integer, refused, string
 from sparkvlm.spark.udf.worker import Display
 
 _PUBLIC = "sparkvlm.annotator"
 
 
-class Generator(Annotator, options=(Prompting, Sampling, Constraints, Resources)):
+class Generator(LocalAnnotator, options=(Prompting, Sampling, Constraints, Resources)):
     choicesCol = Setting("An array column with each row's own choices", string)
 
 
@@ -30,8 +30,8 @@ class VisionGenerator(ImageParams, Generator, options=(Images,)):
     candidateLabels = refused("it belongs to CLIPForZeroShotClassification; here it is choices")
     maxSentenceSize = refused("maxInputLength limits the prompt")
 
-    def _keywords(self, family: Any) -> dict[str, Any]:
-        keywords = super()._keywords(family)
+    def _keywords(self) -> dict[str, Any]:
+        keywords = super()._keywords()
         if "size" in keywords["preprocessor"]:
             keywords["preprocessor"]["size"] = {"longest_edge": self._value("size")}
         return keywords
@@ -51,7 +51,8 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
     patchSize = Setting("A patch's side; must match the checkpoint", integer)
     paddingConstant = refused("tiles are resized to fit, and never padded")
 
-    def _keywords(self, family: Any) -> dict[str, Any]:
+    def _keywords(self) -> dict[str, Any]:
+        family: Any = self._spec().source.family()
         fixed = {
             "numVisionTokens": family.tile_tokens,
             "maxImageSize": family.tile,
@@ -62,7 +63,7 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
         for name, value in fixed.items():
             if self._value(name) not in (None, value):
                 raise ValueError(f"The checkpoint's weights fix {name} at {value}. Remove the call that sets it.")
-        return super()._keywords(family)
+        return super()._keywords()
 
 
 class Qwen2VLTransformer(VisionGenerator, public=_PUBLIC):
@@ -116,8 +117,8 @@ class GPT2Transformer(Generator, public=_PUBLIC):
     minOutputLength = Setting.of(Sampling.declared()["min_length"])
     maxOutputLength = Setting.of(Sampling.declared()["max_length"], 20)
 
-    def _keywords(self, family: Any) -> dict[str, Any]:
-        keywords = super()._keywords(family)
+    def _keywords(self) -> dict[str, Any]:
+        keywords = super()._keywords()
         if self._prefix() and self._value("questions"):
             raise ValueError("With questions, write the task into each question's prompt.")
         return {**keywords, "prompt": self._prefix() + keywords["prompt"]} if "prompt" in keywords else keywords

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from pyspark.ml.param import Param, Params, TypeConverters
 
 from sparkvlm.core.declaration import Option, OptionGroup, check_choice
+from sparkvlm.core.serving import checked_body, checked_file, checked_variable
 from sparkvlm.questions.question import plain_questions
 from sparkvlm.questions.schemas import as_json_schema
 
@@ -58,6 +59,10 @@ _CONVERTERS = {
     "choices": _choices,
     "output_schema": _schema,
     "questions": plain_questions,
+    # At once, so that a key that was given by mistake is never saved.
+    "api_key_env": checked_variable,
+    "api_key_file": checked_file,
+    "extra_body": checked_body,
 }
 
 
@@ -96,7 +101,7 @@ class Setting(Param):
     def annotation(self) -> str:
         if self.typeConverter is _choices:
             return "str | Sequence[str] | Mapping[str, str]"
-        known = {convert: kind for kind, convert in _CONVERTERS.items() if convert not in (_schema, plain_questions)}
+        known = {convert: kind for kind, convert in _CONVERTERS.items() if "_" not in kind and kind != "questions"}
         kind = known.get(self.typeConverter, "Any")
         return f"str | {kind}" if self.typeConverter is strings else kind
 
@@ -130,10 +135,11 @@ def refused(reason: str) -> Setting:
 class HasSettings(Params):
     _other_defaults: ClassVar[tuple[tuple[str, Any], ...]] = ()  # for Params that a base class declares
 
-    def __init_subclass__(cls, options: Sequence[type[OptionGroup]] = (), **more: Any) -> None:
-        """The class gets a Param for each option of those groups that declares one."""
+    def __init_subclass__(cls, options: Sequence[type[OptionGroup] | Option] = (), **more: Any) -> None:
+        """The class gets a Param for each of those options, or of those groups' options, that declares one."""
         super().__init_subclass__(**more)
-        for item in (item for group in options for item in group.declared().values() if item.param):
+        groups = ([group] if isinstance(group, Option) else group.declared().values() for group in options)
+        for item in (item for group in groups for item in group if item.param):
             setattr(cls, str(item.param), setting := Setting.of(item))
             setting.__set_name__(cls, str(item.param))
 

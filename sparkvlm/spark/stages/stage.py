@@ -52,6 +52,13 @@ class Persistent(HasSettings, MLReadable, MLWritable):
     def read(cls) -> MLReader:
         return _Reader(cls)
 
+    def _inner_stages(self) -> dict[str, Any]:
+        """Those that it holds, each saved in a folder of its name."""
+        return {}
+
+    def _set_inner_stages(self, stages: dict[str, Any]) -> None:
+        pass
+
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
         """Return what to store beyond the Params. Runs before anything is overwritten."""
         return {}
@@ -96,7 +103,9 @@ class _Writer(MLWriter):
     def save(self, path: str) -> None:
         spark, path = self.sparkSession, str(path)
         handle = _metadata_handle(spark)
-        stored = {"sparkvlm": {"formatVersion": FORMAT_VERSION, **self._stage._prepare_save(spark)}}
+        stored: dict[str, Any] = {"sparkvlm": {"formatVersion": FORMAT_VERSION, **self._stage._prepare_save(spark)}}
+        if inner := self._stage._inner_stages():
+            stored["sparkvlm"]["stages"] = list(inner)
         if self.shouldOverwrite and is_connect(spark):
             # Spark's own way of clearing the folder calls the JVM.
             spark.createDataFrame([], "value string").write.mode("overwrite").text(path)
@@ -104,7 +113,10 @@ class _Writer(MLWriter):
             self._handleOverwrite(path)
         # The metadata goes last: a save that was cut short then fails to load.
         self._stage._save_data(spark, path)
-        DefaultParamsWriter.saveMetadata(self._stage, path, handle, stored)
+        for name, stage in inner.items():
+            stage.write().session(spark).save(f"{path}/{name}")
+        params = {param.name: value for param, value in self._stage._paramMap.items() if param.name not in inner}
+        DefaultParamsWriter.saveMetadata(self._stage, path, handle, stored, params)
 
 
 class _Reader(MLReader):
@@ -122,6 +134,8 @@ class _Reader(MLReader):
         stage = self._kind()
         stage._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(stage, metadata)
+        load, names = DefaultParamsReader.loadParamsInstance, metadata["sparkvlm"].get("stages", ())
+        stage._set_inner_stages({name: load(f"{path}/{name}", _metadata_handle(spark)) for name in names})
         stage._load_data(spark, path, metadata["sparkvlm"])
         return stage
 

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
+from sparkvlm.backends.endpoint.spec import EndpointSpec, endpoints_in
+from sparkvlm.backends.handles import Spec
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.declaration import OptionGroup, option, takes_options
 from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
 from sparkvlm.core.request import Request
+from sparkvlm.core.serving import Serving
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import flat_outputs
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
@@ -32,6 +35,7 @@ from sparkvlm.spark.shipping.shipment import Shipping
 from sparkvlm.spark.udf import rows
 from sparkvlm.spark.udf.frames import in_frames, records
 from sparkvlm.spark.udf.remote import remote_udf
+from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import Task
 
 _CALL = "sparkvlm_call"  # in the metadata of a result's `error`, by which `write` knows the column
@@ -42,11 +46,19 @@ class _Revision(OptionGroup):
     revision: str | None = option(None, "A branch, tag or commit on the Hugging Face hub")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Server(OptionGroup):
+    url: str | None = option(None, "The address of a server that has the model")
+    num_workers: int | None = option(None, "The tasks that share its limits; by default the session's slots", least=1)
+
+
 @dataclass(frozen=True)
 class Call:
     """What decides a call's answers."""
 
-    checkpoint: Checkpoint
+    spec: Spec = field(repr=False)
+    workers: int | None  # that share an endpoint
+    checkpoints: list[Checkpoint]
     prompts: dict[str, Any]
     settings: dict[str, Any]
     yielding: list[str]  # the fields that make way for a user's column of their name
@@ -55,7 +67,7 @@ class Call:
 _calls: dict[str, Call] = {}
 
 
-@takes_options(Options, Loading, _Revision, Shipping)
+@takes_options(Options, Loading, _Revision, Shipping, _Server, Serving)
 def generate(
     image: Column | str | None,
     prompt: Column | str | None = None,
@@ -68,7 +80,7 @@ def generate(
 
     `image` is a column or its name, or None for text alone. `prompt` is the question itself, whose
     {fields} are filled from columns, or a column of questions. `choices` is a list, a dict of descriptions,
-    or an array column.
+    or an array column. With `url`, `model` is the name of a model on that server.
     """
     row_choices: Any = choices if A.is_column(choices) else None
     options["choices"] = choices if row_choices is None else None
@@ -107,7 +119,7 @@ def _column(
     return call.cast(marked)  # a UDF's own type may have no metadata
 
 
-@takes_options(Options, Loading, _Revision, Shipping)
+@takes_options(Options, Loading, _Revision, Shipping, _Server, Serving)
 def register(
     spark: SparkSession, name: str = "generate", model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any
 ) -> None:
@@ -115,7 +127,7 @@ def register(
 
     With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text.
     """
-    spec = ModelSpec(Source.resolve(model, options.get("revision")), Loading())
+    spec, *_ = _spec_of(spark, model, dict(options))
     embeds = spec.is_embedder and options.get("choices") is None and not options.get("questions")
     task, broadcasts, _ = _prepare(spark, model, options, "image" if spec.reads_images else None, None, None, embeds)
     work = functools.partial(_from_sql, task, spec.reads_images, spec.is_embedder)
@@ -142,32 +154,52 @@ def _prepare(
 ) -> tuple[Task, list[Any], StructType]:
     """`image`, `prompt` and `choices` are the columns that were passed, or None."""
     images, row_choices = image is not None, choices is not None
-    source = Source.resolve(model, _Revision.taken_from(options).revision)
-    spec, shipping = ModelSpec(source, Loading.taken_from(options)), Shipping.taken_from(options)
+    spec, sharing, shipping = _spec_of(spark, model, options)
     # These paths come from a table, so none is read unless a root allows it.
     keywords = plain_keywords({**options, "allowed_roots": options.get("allowed_roots") or ()})
     checked = (EmbeddingOptions if embeds else Options)(**keywords)
     spec.check(checked, row_choices)
     if spec.is_embedder and not embeds and (prompt is not None or not images):
-        raise ValueError(f"{source.name} compares choices with an image. Pass a column of images, and no prompt.")
-    adapter = RowAdapter(keywords, row_choices, flat_outputs(checked, row_choices), embeds=embeds)
+        raise ValueError(f"{os.fspath(model)} compares choices with an image. Pass a column of images, and no prompt.")
+    adapter = RowAdapter(
+        keywords, row_choices, flat_outputs(checked, row_choices, optional=spec.columns), embeds=embeds
+    )
     if images:
         deploy.warn_of_large_batches(spark)
-    handle, broadcasts = deploy.deploy(spark, spec, shipping.model_shipping)
+    handle, broadcasts = deploy.deploy(spark, spec, shipping, sharing.workers)
     call = Call(
-        Checkpoint(handle.shipment.manifest, spec.source.revision),
+        spec,
+        sharing.workers if endpoints_in(spec) else None,
+        Checkpoint.all_of(spec, functools.partial(deploy.bundle_for, spark)),
         {**checked.stamped("prompt"), "column": _words(prompt)},
         {
             **checked.stamped("settings"),
+            **spec.stamped(),
             "columns": [_words(image), _words(choices)],
             **({"embeds": True} if embeds else {}),
         },
         [item.name for item in adapter.outputs if item.yields],
     )
-    task, name = Task(handle, adapter), digest(repr(call))
+    task, name = Task(handle, adapter, sharing=sharing), digest(repr((call, endpoints_in(spec))))
     _calls[name], marked = call, task.returns
     marked["error"].metadata = {_CALL: name}
     return task, broadcasts, marked
+
+
+def _spec_of(spark: SparkSession, model: Any, options: dict[str, Any]) -> tuple[Spec, Sharing, str]:
+    """Takes the options that say where the model is out of the dict. The last is how it is shipped."""
+    local = _Revision.taken_from(options), Loading.taken_from(options), Shipping.taken_from(options)
+    server, serving = _Server.taken_from(options), Serving.taken_from(options)
+    unused = [
+        item.name for group in ((server, serving) if server.url is None else local) for item in group.set_beyond(())
+    ]
+    if unused:
+        kind = "an endpoint. Pass url=" if server.url is None else "a local model. Remove it"
+        raise ValueError(f"{unused[0]} is for {kind}.")
+    if server.url is None:
+        return ModelSpec(Source.resolve(model, local[0].revision), local[1]), Sharing(), local[2].model_shipping
+    spec = EndpointSpec.of(server.url, model, serving)
+    return spec, Sharing.of_column(spark, spec, server.num_workers), "auto"
 
 
 def _words(column: Any) -> list[str]:

@@ -14,6 +14,7 @@ from sparkvlm.jobs.rows import InputRow, sources_in
 from sparkvlm.questions.cells import from_text
 from sparkvlm.spark.udf.frames import Record, items
 
+WANTED = "wanted"
 _EACH, _NO_ORIGIN = "each_image", "A row with no origin"
 
 
@@ -63,6 +64,8 @@ def values_in(typed: Any) -> list[object]:
 
 def input_row(row: Record) -> InputRow:
     """`images` get one answer together. `texts` get one each, and so do the images for an embedder."""
+    if not row.get(WANTED, True):
+        return InputRow([], values_in(row.get("values", ())))
     if "texts" in row:
         requests = [Request(text, origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
     elif _EACH in row:

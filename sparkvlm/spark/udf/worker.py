@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 import pyspark
 from pyspark.sql.types import ArrayType, BinaryType, FloatType, StringType, StructType
 
+from sparkvlm.backends.handles import Handle
+from sparkvlm.backends.model import Model
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.outcome import OUTCOME
+from sparkvlm.core.outcome import OPTIONAL, OUTCOME
 from sparkvlm.core.request import Request, Result
 from sparkvlm.jobs.rows import AnsweredRow, InputRow, RowAdapter
 from sparkvlm.questions import templates
-from sparkvlm.spark.shipping.deploy import ModelHandle
 from sparkvlm.spark.udf.frames import Record, in_frames, records
 from sparkvlm.spark.udf.rows import input_row
+from sparkvlm.spark.udf.sharing import Sharing
 
 ANSWERS = "_answers"
-OWN_KEYS = ("model", "engine", "precision", *OUTCOME, "question", "confidence", "scores")
+OWN_KEYS = ("model", "engine", "precision", *OUTCOME, "question", "confidence", "scores", *OPTIONAL)
 IMAGE_KEYS = ("image", "page", "origin", "height", "width", "nChannels", "mode")
 _STRINGS = ArrayType(StringType())
 # Two lists for the metadata, since maps inside arrays cross Arrow differently from one release to the next.
@@ -42,9 +44,10 @@ class Display:
 class Task:
     """All that the UDF captures. It must stay small, since Spark sends it with every task."""
 
-    handle: ModelHandle
+    handle: Handle
     adapter: RowAdapter
     display: Display | None = None  # if the rows are to get annotations too
+    sharing: Sharing = field(default_factory=Sharing)
 
     @property
     def returns(self) -> StructType:
@@ -55,10 +58,13 @@ class Task:
     def __call__(self, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.DataFrame]:
         return in_frames(self.answer(map(input_row, records(frames)), broadcasts))
 
+    def model(self, broadcasts: Sequence[Any]) -> Model:
+        return Model._of(self.handle.backend(self.sharing.seat(broadcasts)))
+
     def answer(self, rows: Iterable[InputRow], broadcasts: Sequence[Any]) -> Iterator[Record]:
         if pyspark.__version__ == "3.5.0":
             pd.Timstamp = pd.Timestamp  # that release misspells it where it converts a nested timestamp
-        for row in self.adapter.answer(lambda: self.handle.model(broadcasts), rows):
+        for row in self.adapter.answer(lambda: self.model(broadcasts), rows):
             yield {**row.columns, ANSWERS: self._annotations(row, self.display)} if self.display else row.columns
 
     def _annotations(self, row: AnsweredRow, display: Display) -> list[Record]:
@@ -77,13 +83,14 @@ class Task:
         return request.prompt or "".join(piece.text for piece in pieces)
 
     def _annotation(self, result: Result, question: str, echo: str, display: Display) -> Record:
-        manifest, scores = self.handle.shipment.manifest, result.scores
+        info, scores = self.handle.info(result), result.scores
         values = (
-            *(manifest.name, self.handle.engine, manifest.precision),
+            *(info.name, info.engine, info.precision),
             *(item.read(result) for item in OUTCOME.values()),
             question or None,
             result.confidence,
             json.dumps(scores, ensure_ascii=False) if scores else None,
+            *(item.read(result) or None for item in OPTIONAL.values()),
         )
         metadata = {
             key: f"{value:.6f}" if isinstance(value, float) else str(value)

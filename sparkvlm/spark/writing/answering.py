@@ -8,11 +8,12 @@ from typing import Protocol
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkvlm.backends.handles import Spec
 from sparkvlm.core.outcome import DETAILS
 from sparkvlm.jobs.columns import BOOKKEEPING
 from sparkvlm.jobs.stamp import Stamp
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.writing.outcome import MERGED, outcome_of_all
+from sparkvlm.spark.writing.outcome import MERGED, merged_for, outcome_of_all
 from sparkvlm.spark.writing.runner import Work
 from sparkvlm.spark.writing.work_list import FrameInput
 
@@ -33,6 +34,9 @@ class Answering(Protocol):
 
     @property
     def has_foreign_code(self) -> bool: ...
+
+    @property
+    def specs(self) -> Sequence[Spec]: ...
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         """Add the answers, and their outcome by `with_outcome`."""
@@ -56,7 +60,7 @@ def work_of(
         and not (item.name.startswith(_OWN) or A.is_annotation(item.dataType, A.IMAGE))
     ]
     names = {name.lower() for name in (*kept, *added)}
-    outcome = [name for name in MERGED if not (name == "finish_reason" and name in names)]
+    outcome = [name for name in merged_for(answering.specs) if not (name == "finish_reason" and name in names)]
     if taken := names & {*outcome, *BOOKKEEPING}:
         raise ValueError(f"write adds a column {taken.pop()!r} of its own. Rename yours.")
 
@@ -70,6 +74,7 @@ def work_of(
         lambda rows, tasks: written_of(answering.transform(rows, key, tasks)),
         written_of(answered).schema,
         page=answering.page if answering.page in added else None,
+        specs=answering.specs,
         has_foreign_code=answering.has_foreign_code,
         required=[name for name in added if name in df.columns and not name.endswith(DETAILS)],
     )
@@ -78,6 +83,6 @@ def work_of(
 def with_outcome(rows: DataFrame, outcomes: Sequence[Mapping[str, Column]]) -> DataFrame:
     """Merge these with any that the rows have so far."""
     if _OWN + MERGED[0] in rows.columns:
-        outcomes = [{name: F.col(_OWN + name) for name in MERGED}, *outcomes]
+        outcomes = [{name: F.col(_OWN + name) for name in outcomes[0]}, *outcomes]
     merged = outcomes[0] if len(outcomes) == 1 else outcome_of_all(outcomes)
     return rows.withColumns({_OWN + name: value for name, value in merged.items()})

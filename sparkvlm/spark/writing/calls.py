@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkvlm.backends.handles import Spec
 from sparkvlm.jobs.columns import free_name
 from sparkvlm.jobs.stamp import Stamp
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.function import Call, call_of
 from sparkvlm.spark.writing.answering import with_outcome
-from sparkvlm.spark.writing.outcome import MERGED
+from sparkvlm.spark.writing.outcome import merged_for
 
 _UNTOUCHED = "sparkvlm_input"  # in a column's metadata, which it loses if something writes over it
 
@@ -30,14 +31,26 @@ class _Calls:
             )
 
     def _with_outcome(self, rows: DataFrame) -> DataFrame:
-        return with_outcome(rows, [{field: A.column(name)[field] for field in MERGED} for name in self._calls])
+        def cell(name: str, field: str) -> Column:
+            return A.column(name)[field] if field in merged_for([self._calls[name].spec]) else F.lit(0).cast("long")
+
+        fields = merged_for(self.specs)
+        return with_outcome(rows, [{field: cell(name, field) for field in fields} for name in self._calls])
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [call.spec for call in self._calls.values()]
+
+    def _shared_out(self, rows: DataFrame) -> DataFrame:
+        """In as many tasks as an endpoint's limits are shared among."""
+        workers = [call.workers for call in self._calls.values() if call.workers]
+        return rows.repartition(min(workers)) if workers else rows
 
     def stamp(self, kept: Sequence[str]) -> Stamp:
         calls = self._calls.values()
         settings = [call.settings for call in calls]
-        return Stamp(
-            [call.checkpoint for call in calls], [call.prompts for call in calls], [settings, self._names, kept]
-        )
+        checkpoints = [item for call in calls for item in call.checkpoints]
+        return Stamp(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
 
     @property
     def _names(self) -> list[str]:
@@ -57,7 +70,7 @@ class ColumnAnswering(_Calls):
         self._find_calls(added)
         self._added = added.columns
         fields = added.select("_result.*").columns if self._spread else added.columns
-        self._fields = [name for name in fields if not (self._spread and name in MERGED)]
+        self._fields = [name for name in fields if not (self._spread and name in merged_for(self.specs))]
         yielding = self._calls["_result"].yielding if self._spread else []
         self.writes = [free_name(name, kept) if name in yielding else name for name in self._fields]
         # Spark does not say what a column reads, but its text names all of it.
@@ -66,7 +79,7 @@ class ColumnAnswering(_Calls):
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         # A union has its first side's columns, so that one written as `df.content` resolves.
-        rows = self._df.select(*map(A.column, rows.columns)).limit(0).union(rows)
+        rows = self._df.select(*map(A.column, rows.columns)).limit(0).union(self._shared_out(rows))
         others = [name for name in rows.columns if name.lower() not in map(str.lower, [*self._added, *self.writes])]
         rows = self._with_outcome(rows.select(*map(A.column, others), *self._columns))
         if not self._spread:
@@ -86,4 +99,4 @@ class FunctionAnswering(_Calls):
         self._find_calls(answered.select(*map(A.column, self.writes)))
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
-        return self._with_outcome(self._function(rows))
+        return self._with_outcome(self._function(self._shared_out(rows)))

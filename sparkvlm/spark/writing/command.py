@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.columns import PAGE, VERSION
@@ -28,6 +29,7 @@ from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.udf import rows as task_rows
 from sparkvlm.spark.udf.frames import in_frames
 from sparkvlm.spark.udf.remote import remote_map, remote_udf
+from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import Task
 from sparkvlm.spark.writing.pipeline import spread_pages
 from sparkvlm.spark.writing.runner import SparkRunner, Work
@@ -53,8 +55,10 @@ def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object])
     table, source = plan.table, _TableInput(spark, plan.table, plan.reader.access)
     assembler = ImageAssembler(inputCol=IMAGE, outputCol="_images", textCol=PROMPT, pageCol="_page")
     assembler.setParams(**assembler._from_options(plan.reading))
-    handle, broadcasts = deploy.deploy(spark, plan.spec)
-    task = Task(handle, plan.adapter)
+    served = bool(endpoints_in(plan.spec))
+    sharing = Sharing.of_column(spark, plan.spec, plan.partitions) if served else Sharing()
+    handle, broadcasts = deploy.deploy(spark, plan.spec, workers=sharing.workers)
+    task = Task(handle, plan.adapter, sharing=sharing)
     row = [task_rows.images(F.col("_images"))]
     if plan.fields:
         row.append(task_rows.typed_cells([(A.column(name), F.lit(kind)) for name, kind in plan.fields]))
@@ -62,7 +66,8 @@ def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object])
         row.append(A.column(plan.choices_column).alias("choices"))
 
     def transform(rows: DataFrame, tasks: int) -> DataFrame:
-        rows = assembler.transform(rows)
+        tasks = sharing.workers if served else tasks
+        rows = assembler.transform(rows.repartition(tasks) if served else rows)
         if "_page" not in rows.columns:
             rows = rows.withColumn("_page", F.lit(None).cast("int"))
         elif table.has_documents:
@@ -71,9 +76,9 @@ def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object])
         return rows.select(*map(A.column, table.columns), F.col("_page").alias(PAGE), "_found.*")
 
     schema = transform(cells_of(source.rows(None)), 2).schema
-    work = Work(source, [table.key], table.columns, transform, schema, PAGE, sample=plan.sample)
+    work = Work(source, [table.key], table.columns, transform, schema, PAGE, sample=plan.sample, specs=[plan.spec])
     runner = SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.partitions, plan.redo)
-    return steps.run(plan.job(deploy.bundle_for(spark, plan.spec)), runner, progress)
+    return steps.run(plan.job(functools.partial(deploy.bundle_for, spark)), runner, progress)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BinaryType, StringType, StructField, StructType
 
-from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.errors import EndpointError, RowError, WorkerDied
 from sparkvlm.core.outcome import OUTCOME
 from sparkvlm.core.request import failure
 from sparkvlm.images.picture import harmless_image
@@ -19,14 +19,17 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.outcome import outcome_of_annotations
 
 _DEATHS = re.compile(r"worker exited unexpectedly|MemoryError|ExecutorLostFailure|bad_alloc|Failed to allocate memory")
+_REFUSAL = re.compile(r"sparkvlm\.core\.errors\.EndpointError: (.*)")
 
 
 @contextlib.contextmanager
-def worker_deaths() -> Iterator[None]:
-    """Spark has no class for these, so they are known by their words."""
+def plain_errors() -> Iterator[None]:
+    """Spark has no class for a worker's death, and wraps our own errors, so they are known by their words."""
     try:
         yield
     except Exception as error:
+        if refusal := _REFUSAL.search(str(error)):
+            raise EndpointError(refusal[1]) from None
         if _DEATHS.search(str(error)):
             raise WorkerDied(str(error)) from error
         raise

@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
+from sparkvlm.backends.endpoint.spec import endpoints_in
+from sparkvlm.backends.handles import Spec
 from sparkvlm.core.errors import ERROR_KINDS
-from sparkvlm.core.outcome import FINISH_REASONS, OUTCOME
+from sparkvlm.core.outcome import FINISH_REASONS, OUTCOME, USAGE
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import is_connect
@@ -17,19 +19,24 @@ from sparkvlm.spark.session import is_connect
 MERGED = [name for name, item in OUTCOME.items() if item.merge]
 
 
-def outcome_of_annotations(annotations: Column) -> dict[str, Column]:
+def merged_for(specs: Sequence[Spec]) -> list[str]:
+    """The outcome's columns in a job that has those models."""
+    return [*MERGED, *(USAGE if endpoints_in(*specs) else ())]
+
+
+def outcome_of_annotations(annotations: Column, names: Sequence[str] = MERGED) -> dict[str, Column]:
     def values(key: str) -> Column:
         return F.transform(annotations, lambda item: F.try_element_at(item["metadata"], F.lit(key)))
 
-    return {name: _merged(name, values(name)) for name in MERGED}
+    return {name: _merged(name, values(name)) for name in names}
 
 
 def outcome_of_all(outcomes: Sequence[Mapping[str, Column]]) -> dict[str, Column]:
-    return {name: _merged(name, F.array(*(outcome[name] for outcome in outcomes))) for name in MERGED}
+    return {name: _merged(name, F.array(*(outcome[name] for outcome in outcomes))) for name in outcomes[-1]}
 
 
 def _merged(name: str, array: Column) -> Column:
-    values, field = F.array_compact(array), OUTCOME[name]
+    values, field = F.array_compact(array), (OUTCOME | USAGE)[name]
     if field.merge == "sum":
         zero = F.lit(0).cast(field.type)
         return F.coalesce(F.aggregate(values, zero, lambda total, value: total + value.cast(field.type)), zero)
@@ -48,11 +55,11 @@ def measure(df: DataFrame, action: Callable[[DataFrame], object], column: str | 
     names = [column] if column else [item.name for item in df.schema if A.is_annotation(item.dataType, A.DOCUMENT)]
     if len(names) != 1:
         raise ValueError(f"Pass the annotator's output column as `column`. The DOCUMENT columns are: {names}.")
-    found, observation = outcome_of_annotations(A.read_as(df, names[0], A.DOCUMENT)), Observation()
+    found, observation = outcome_of_annotations(A.read_as(df, names[0], A.DOCUMENT), [*MERGED, *USAGE]), Observation()
     totals = {
         "rows": F.count(F.lit(1)),
         "errors": F.count(found["error"]),
-        **{name: F.coalesce(F.sum(found[name]), F.lit(0)) for name in ("prompt_tokens", "output_tokens")},
+        **{name: F.coalesce(F.sum(found[name]), F.lit(0)) for name in ("prompt_tokens", "output_tokens", *USAGE)},
         **{kind: F.count(F.when(found["error_kind"] == kind, 1)) for kind in ERROR_KINDS},
     }
     observed = df.observe(observation, *(total.alias(name) for name, total in totals.items()))

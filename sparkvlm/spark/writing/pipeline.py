@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +15,14 @@ from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.stages.stage import Stage, flatten
 from sparkvlm.spark.writing.answering import with_outcome
-from sparkvlm.spark.writing.outcome import outcome_of_annotations
+from sparkvlm.spark.writing.outcome import merged_for, outcome_of_annotations
 
 
 class PipelineAnswering:
     def __init__(self, model: Any, df: DataFrame) -> None:
         self._stages, self._spark = flatten(model), df.sparkSession
-        if not any(isinstance(stage, Annotator) for stage in self._stages):
+        self.specs = [stage._spec() for stage in self._stages if isinstance(stage, Annotator)]
+        if not self.specs:
             raise ValueError("The pipeline has no sparkvlm annotator. Use df.write for it.")
         self.has_foreign_code = not all(isinstance(stage, Stage) and stage._is_ours() for stage in self._stages)
         self.reads = df.columns if self.has_foreign_code else [n for s in self._stages for n in s._input_columns()]
@@ -33,19 +35,19 @@ class PipelineAnswering:
             if page := _page_column(stage):
                 rows = spread_pages(rows, key, page, tasks)
             if isinstance(stage, Annotator):  # now, since a Finisher may drop the annotations
-                rows = with_outcome(rows, [outcome_of_annotations(A.column(stage._required("outputCol")))])
+                annotations = A.column(stage._required("outputCol"))
+                rows = with_outcome(rows, [outcome_of_annotations(annotations, merged_for(self.specs))])
         return rows
 
     def stamp(self, kept: Sequence[str]) -> Stamp:
-        checkpoints, prompts, settings = [], [], []
+        checkpoints, prompts, settings = list[Checkpoint](), [], []
         for stage in self._stages:
             if isinstance(stage, Stage):
                 values = stage._result_params("settings")
             else:
                 values = {param.name: value for param, value in stage.extractParamMap().items()}
             if isinstance(stage, Annotator):
-                spec = stage._spec()
-                checkpoints.append(Checkpoint(deploy.bundle_for(self._spark, spec).manifest, spec.source.revision))
+                checkpoints += Checkpoint.all_of(stage._spec(), functools.partial(deploy.bundle_for, self._spark))
                 prompts.append(stage._result_params("prompt"))
             settings.append([type(stage).__name__, values])
         return Stamp(checkpoints, prompts, [settings, kept])

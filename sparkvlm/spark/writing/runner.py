@@ -11,7 +11,11 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
+from sparkvlm.backends.endpoint.spec import endpoints_in
+from sparkvlm.backends.handles import Spec
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
+from sparkvlm.core.outcome import USAGE
+from sparkvlm.core.usage import Usage
 from sparkvlm.jobs import queries, steps
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.columns import BOOKKEEPING, DONE, RETRY, STAMP, STATE, TIME, VERSION, check_same_columns
@@ -19,6 +23,7 @@ from sparkvlm.jobs.stats import Tally
 from sparkvlm.jobs.steps import Audit, Step, WorkList
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import task_slots, temporary_view
+from sparkvlm.spark.udf import sharing
 from sparkvlm.spark.writing import failures, work_list
 from sparkvlm.spark.writing.sinks import PRUNED, STALE, FileSink, MergeSink, Sink
 from sparkvlm.spark.writing.target import FILE, Target
@@ -42,6 +47,7 @@ class Work:
     has_foreign_code: bool = False  # which may drop or multiply rows
     required: Sequence[str] = ()  # columns that an existing output must have
     sample: int | None = None  # how many of the pending keys are to be answered, if not all
+    specs: Sequence[Spec] = ()  # of the models that answer
 
 
 class SparkRunner:
@@ -97,6 +103,7 @@ class SparkRunner:
 
     @contextlib.contextmanager
     def stage(self, resume: bool) -> Iterator[WorkList]:
+        sharing.verify(self._spark, self._work.specs)
         with self._views:
             with_reasons = None
             if self._newest is not None:
@@ -122,14 +129,14 @@ class SparkRunner:
         last, count = positions.agg(F.max(POSITION), F.count(POSITION)).collect()[0]
         return Step(after, int(last or 0), int(count))
 
-    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None) -> Sequence[Tally]:
+    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Sequence[Tally]:
         work, staged = self._work, self._staged_rows(step)
         name = self.claim.name(f"step{micros}")
         if error:
             rows = failures.error_rows(cells_of(staged), work.schema, work.kept, error)
         else:
             tasks = self._slots or 1 + step.keys // _ROWS_A_PARTITION
-            with failures.worker_deaths():
+            with failures.plain_errors(), sharing.telling_tasks(self._spark, work.specs, spent):
                 rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
         rows, tallies, replaces = self._verified(step, staged, rows)
         again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(*map(A.column, work.key)))
@@ -151,8 +158,9 @@ class SparkRunner:
         keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
         joined = staged.select(KEY, KEY_VERSION, REASON).join(keyed, KEY, "left")
         distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
+        served = [F.sum(name if endpoints_in(*work.specs) else F.lit(0)) for name in USAGE]
         groups = joined.groupBy("_job_answered", "error_kind", REASON).agg(
-            F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct
+            F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct, *served
         )
         found = groups.collect()
         missing = sum(int(group[3]) for group in found if not group[0])
@@ -165,15 +173,16 @@ class SparkRunner:
         if missing or doubled:
             raise steps.lost_rows(step, step.keys - missing + doubled)
         tallies = [
-            Tally(kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example)
-            for _, kind, reason, count, prompt, output, example, _ in found
+            Tally(kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example, *used)
+            for _, kind, reason, count, prompt, output, example, _, *sums in found
+            for used in [[int(total or 0) for total in sums]]
         ]
         return joined, tallies, any(group[2] != queries.NEW for group in found)
 
     def check_workers(self, step: Step) -> None:
         row = failures.harmless(cells_of(self._staged_rows(step)).limit(1))
         try:
-            with failures.worker_deaths():
+            with failures.plain_errors():
                 self._work.transform(row.repartition(1), 1).collect()
         except WorkerDied as died:
             raise died.__cause__ or died from None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkvlm.backends.endpoint.spec import endpoints_in, least_budget
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
@@ -63,7 +65,7 @@ def write(
     work = work_of(answering, df, keys, kept, versions)
     runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
     job = steps.Job(answering.stamp(kept), resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep)
-    return steps.run(job, runner, progress)
+    return steps.run(replace(job, budget=least_budget(endpoints_in(*answering.specs))), runner, progress)
 
 
 def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:

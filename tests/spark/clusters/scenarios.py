@@ -19,11 +19,13 @@ from pyspark.sql import functions as F
 
 import sparkvlm
 from sparkvlm import functions
+from sparkvlm.annotator import Cascade, EndpointTransformer
 from sparkvlm.base import Finisher
 from sparkvlm.bundles.bundle import Bundle, FileEntry
 from sparkvlm.bundles.source import Source
 from sparkvlm.jobs.claim import JobError
 from tests.jobs import half_written
+from tests.mock_server import MODEL, chat_server, is_warm, tinted
 from tests.spark.helpers import (
     STAGES,
     assembler,
@@ -270,6 +272,18 @@ def connect(folder):
         assert [(row.id, row.answer) for row in written.orderBy("id").collect()] == [
             (at, wanted[1].strip()) for at in (0, 1)
         ]
+    with chat_server(is_warm) as mock:
+        df = table(spark, tinted(6)).drop("text")
+        second = EndpointTransformer(url=mock.url, model=MODEL, choices=["yes", "no"], numPartitions=1)
+        cascade = Cascade(first=classifier(), second=second, outputCol="answer", targetAgreement=0.5)
+        model = fitted(df, assembler(), cascade)
+        assert model.stages[1].summary.sample_rows == len(mock.seen) == 6
+        with pytest.raises(sparkvlm.BudgetSpent, match="after 5 requests"):
+            job = PipelineModel([assembler(), second.setParams(inputCols="input", outputCol="answer", requestBudget=5)])
+            sparkvlm.write(job, df, folder / "served", key="id", rowsPerStep=3)
+        if not OLD:
+            model.save(str(folder / "cascade"))
+            assert PipelineModel.load(str(folder / "cascade")).stages[1].summary == model.stages[1].summary
     spark.stop()
 
 

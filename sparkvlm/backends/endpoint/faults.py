@@ -1,0 +1,58 @@
+"""What a server's error means: the row's fault, a transient one, or the job's."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+
+import urllib3
+
+from sparkvlm.core.errors import EndpointError, RowError
+
+# Servers share no codes for these, so they are known by their words.
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long|maximum allowed length",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content[ _](filter|policy|management)|guardrail|moderation", re.IGNORECASE)
+_NO_MODEL = re.compile(r"model\b.{0,200}\b(not found|does not exist)|(invalid|unknown) model|model_not_found", re.I)
+_SHOWN = 300  # characters of what a server said
+
+
+class Transient(RowError):
+    """A fault that a retry may fix."""
+
+    pause: float | None = None  # what the server asked for
+    is_outage = True  # not something that one row can cause
+
+
+def fault_of(status: int, headers: Mapping[str, str], body: str, where: str) -> Exception:
+    said = f"HTTP {status} from {where}: {_message(body)}"
+    if status in (408, 409, 429) or (status >= 500 and not _TOO_LONG.search(body)):
+        error = Transient("server_error", f"The server is busy or failing. Try again later. {said}")
+        error.is_outage = status != 500
+        with contextlib.suppress(urllib3.exceptions.InvalidHeader, KeyError):
+            value = headers["retry-after"].strip()
+            is_seconds = re.fullmatch(r"\d+(\.\d+)?", value)
+            error.pause = float(value) if is_seconds else urllib3.Retry().parse_retry_after(value)
+        return error
+    if status != 401 and _FILTERED.search(body):
+        return RowError("content_filtered", f"The server's filter stopped the request. Ask another model. {said}")
+    if status in (401, 402, 403):
+        return EndpointError(f"The server refused the key. Check api_key_env or api_key_file, and the account. {said}")
+    if status == 413 or _TOO_LONG.search(body):
+        remedy = "Shorten it, or lower max_image_side or max_new_tokens."
+        return RowError("prompt_too_long", f"The prompt is too long for the server. {remedy} {said}")
+    if status < 400 or status in (404, 405) or _NO_MODEL.search(body):
+        return EndpointError(f"Check the model's name, and the address, which usually ends in /v1. {said}")
+    return RowError("request_rejected", f"The server rejected the request. Fix what it names, and resume. {said}")
+
+
+def _message(body: str) -> str:
+    with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError, RecursionError):
+        found = json.loads(body)
+        error = found.get("error", found)
+        body = str(error if isinstance(error, str) else error["message"])
+    return " ".join(body.split())[:_SHOWN].encode(errors="replace").decode() or "(no message)"

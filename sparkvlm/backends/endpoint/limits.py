@@ -1,0 +1,116 @@
+"""One worker's share of a job's limits. Workers cannot talk to each other, so each keeps to its own."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+
+from sparkvlm.backends.handles import Seat
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.serving import Serving
+from sparkvlm.core.usage import Budget, Usage
+
+_CONCURRENCY = 32
+_FAILURES_OF_AN_OUTAGE = 8  # requests in a row, each after all its retries
+
+
+@dataclass(frozen=True)
+class Share:
+    concurrency: int
+    interval: float  # seconds from one request's start to the next
+    delay: float  # before the first, since the worker's last task may have only just sent one
+    budget: Budget
+
+    @classmethod
+    def of(cls, serving: Serving, workers: int = 1, seat: Seat | None = None) -> Share:
+        index, left = (seat.index, serving.budget.less(seat.spent)) if seat else (0, serving.budget)
+
+        def part(total: float) -> float:
+            return total if math.isinf(total) else total // workers + (index < total % workers)
+
+        interval = 60 * workers / (serving.requests_per_minute or math.inf)
+        delay = interval * (1 + index % workers / workers) if seat else 0.0
+        concurrency = int(part(serving.max_concurrency or max(_CONCURRENCY, workers)))
+        return cls(concurrency, interval, delay, Budget(part(left.requests), part(left.tokens)))
+
+
+class Pacer:
+    """Spaces requests evenly, and holds them all back when the server asks for a pause."""
+
+    def __init__(self, share: Share) -> None:
+        self._interval, self._turn = share.interval, threading.Lock()
+        self._next, self._paused_until = time.monotonic() + share.delay, 0.0
+
+    @property
+    def pause_left(self) -> float:
+        return self._paused_until - time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def wait(self, stopped: threading.Event, longest_pause: float) -> bool:
+        """Returns False, at once, if the pause is longer than that."""
+        with self._turn:
+            while self.pause_left <= longest_pause:
+                seconds = max(self._next - time.monotonic(), self.pause_left, 0)
+                if stopped.wait(min(seconds, 1)):
+                    raise CancelledError
+                if not seconds:
+                    self._next = time.monotonic() + self._interval
+                    return True
+            return False
+
+
+class Allowance:
+    """A reply's tokens are known only afterwards, so each request in flight counts as the largest so far."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._changed = budget, threading.Condition()
+        self._spent, self._in_flight, self._largest = Usage(), 0, 0
+
+    def reserve(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._in_flight or self._has_room())
+            left = self._budget.less(self._spent)
+            if left.requests < 1 or left.tokens < max(1, self._largest):
+                raise RowError("over_budget", "The budget was spent before this row. Resume, or raise the budget.")
+            self._in_flight += 1
+
+    def settle(self, cost: Usage) -> None:
+        with self._changed:
+            self._spent, self._in_flight = self._spent + cost, self._in_flight - 1
+            self._largest = max(self._largest, cost.tokens)
+            self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        left = self._budget.less(self._spent)
+        return left.requests > self._in_flight and left.tokens >= (self._in_flight + 1) * (self._largest or math.inf)
+
+
+class CircuitBreaker:
+    """In an outage, one request at a time tries the server, and the others fail at once."""
+
+    def __init__(self) -> None:
+        self._failures, self._last = 0, RowError("unreachable", "")
+        self._probe = threading.Lock()
+
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= _FAILURES_OF_AN_OUTAGE
+
+    def note(self, outage: RowError | None) -> None:
+        self._failures, self._last = (self._failures + 1, outage) if outage else (0, self._last)
+
+    @contextlib.contextmanager
+    def admitted(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.is_open:
+                if not self._probe.acquire(blocking=False):
+                    raise RowError(self._last.kind, f"Not sent, since the server is down. {self._last.message}")
+                stack.callback(self._probe.release)
+            yield

@@ -1,0 +1,117 @@
+"""From a reply to a result. A server may ignore the format that it was sent, so each answer is checked."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sparkvlm.backends.endpoint.asking import ANSWER
+from sparkvlm.backends.endpoint.reply import Reply, Token, excerpt
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.request import Result
+from sparkvlm.questions.choices import Choices
+from sparkvlm.questions.field import Field
+from sparkvlm.questions.loops import is_looping
+from sparkvlm.questions.objects import members_of, read_object
+from sparkvlm.questions.question import Question
+from sparkvlm.questions.values import Values
+
+_FENCED = re.compile(r"\s*(?:```\w*)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
+
+
+def result_of(reply: Reply, question: Question, choices: Choices | None) -> Result:
+    if reply.error:
+        raise reply.error
+    logprob = sum(item.logprob for item in reply.tokens) / len(reply.tokens) if reply.tokens else None
+    result = Result(text=reply.text.lstrip(" "), finish_reason="length" if reply.is_cut else "stop", logprob=logprob)
+    if reply.is_cut and (choices or question.schema or not reply.text.strip()):
+        raise RowError("cut_off", "The answer was cut off. Raise maxOutputLength (max_new_tokens).")
+    if choices:
+        return _chosen(reply, result, choices, question.options.multi_label)
+    if question.schema:
+        return _fields(reply, result, question.schema, question.options.date_order)
+    looping = is_looping(result.text, result.finish_reason)
+    return replace(result, confidence=None if logprob is None else 0.0 if looping else math.exp(logprob))
+
+
+def _fields(reply: Reply, result: Result, root: Field, date_order: str | None) -> Result:
+    names = [item.name for item in root.fields]
+    if not _object_in(reply).keys() & names:
+        raise _malformed(reply, "has none of the schema's fields")
+    read_object(reply.written, replace(root, node={**root.rules, "required": names}), values := Values(date_order))
+    values.value = {name: values.value[name] for name in names}
+    result = values.added_to(result)
+    return result if reply.tokens else replace(result, confidence=None, field_confidence=None)
+
+
+def _chosen(reply: Reply, result: Result, choices: Choices, many: bool) -> Result:
+    value = _object_in(reply).get(ANSWER)
+    names: list[Any] = value if many and isinstance(value, list) else [value]
+    if many != isinstance(value, list) or not all(isinstance(name, str) and name in choices for name in names):
+        raise _malformed(reply, "is not among the choices")
+    start, stop = next(item[1:3] for item in members_of(reply.text, reply.text.index("{")) if item[0] == ANSWER)
+    if many:
+        # The labels' own tokens only: logprobs are from before the grammar, which forces the rest on the model.
+        spans = [(begin + 1, end - 1) for _, begin, end, _ in members_of(reply.text, start)] or [(start, stop)]
+        sure = min(reply.written.confidence(*span, True) for span in spans) if reply.tokens else None
+        labels = sorted(set(names))
+        return replace(result, text=json.dumps(labels, ensure_ascii=False), value=labels, confidence=sure)
+    if not reply.tokens:
+        return replace(result, text=names[0])
+    spellings = {name: json.dumps(name, ensure_ascii=False) for name in choices} | {names[0]: reply.text[start:stop]}
+    lead = reply.text[:start]
+    texts = {name: (lead + text).encode(errors="replace") for name, text in spellings.items()}
+    scores = _scores(reply.tokens, texts, names[0], len(lead.encode()) + 1)
+    return replace(result, text=names[0], scores=scores, confidence=scores[names[0]])
+
+
+def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start: int) -> dict[str, float]:
+    """Follow the reply from byte `start`, where its choice begins. At each token, some choices part from it.
+
+    They share the probability of the rival that leads to them. What the server does not list is shared by the choices
+    that no rival leads to. A rival that leads to no choice is left out, as the server's grammar left it out.
+    """
+    scores, running, mass, said = dict.fromkeys(texts, 0.0), list(texts), 1.0, b""
+
+    def led_to(text: bytes) -> list[str]:
+        return [name for name in running if texts[name][: len(text)] == text[: len(texts[name])]]
+
+    for token in tokens:
+        before, said = said, said + token.data
+        if len(said) <= start or len(running) == 1:
+            continue
+        listed = {item.data: math.exp(item.logprob) for item in (*token.rivals, token)}
+        staying, weights = led_to(said), dict.fromkeys(running, 0.0)
+        for data, probability in listed.items():
+            names = led_to(before + data) if len(before + data) > start and data else []
+            weights.update({name: weights[name] + probability / len(names) for name in names})
+        unlisted = [name for name in running if not weights[name] and name not in staying]
+        weights.update({name: max(0.0, 1 - sum(listed.values())) / len(unlisted) for name in unlisted})
+        if total := sum(weights.values()):
+            scores.update({name: mass * weights[name] / total for name in running if name not in staying})
+            mass *= sum(weights[name] for name in staying) / total
+        running = staying
+    return {**scores, chosen: min(1.0, mass)}
+
+
+def _object_in(reply: Reply) -> dict[str, Any]:
+    def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError
+        return found
+
+    try:
+        # `int` refuses NaN and Infinity, which are not JSON.
+        return json.loads(_FENCED.fullmatch(reply.text)[1], object_pairs_hook=once, parse_constant=int)  # type: ignore[index]
+    except (TypeError, ValueError, RecursionError):
+        raise _malformed(reply, "is not one JSON object") from None
+
+
+def _malformed(reply: Reply, problem: str) -> RowError:
+    return RowError(
+        "malformed_reply", f"The reply {problem}: {excerpt(reply.text)} Use a server that has structured output."
+    )

@@ -1,0 +1,55 @@
+"""The lowest confidence cut-off that a sample can vouch for.
+
+A lower cut-off keeps more of the cheap model's answers, and so never has fewer disagreements. Cut-offs are therefore
+tried from the strictest down, each by an exact binomial test, until one fails. A wrong one passes only if the first
+wrong one does, so the many tries cost nothing in validity.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Certificate:
+    cutoff: float
+    bound: float  # the agreement is at least this, except with the failure probability
+    agreement: float  # in the sample
+
+
+def certified(risks: Sequence[float], target: float, failure: float) -> Certificate | None:
+    """A row's risk is the highest confidence of an answer of its that disagrees. It is negative if there is none."""
+    count = len(risks)
+    allowed = int(np.sum(_at_most(count, 1 - target) <= failure)) - 1
+    if allowed < 0:
+        return None
+    wrong = sorted((risk for risk in risks if risk >= 0), reverse=True)
+    cutoff = math.nextafter(wrong[allowed], math.inf) if len(wrong) > allowed else 0.0
+    kept = sum(risk >= cutoff for risk in wrong)
+    return Certificate(
+        cutoff, 1 - _highest_rate(count, min(allowed, len(wrong)), failure, 1 - target), 1 - kept / count
+    )
+
+
+def least_rows(target: float, failure: float) -> int:
+    """Fewer cannot show the target, even if all of them agree."""
+    return math.ceil(math.log(failure) / math.log(target))
+
+
+def _at_most(count: int, rate: float) -> np.ndarray:
+    """The binomial distribution function, from 0 to `count`."""
+    steps = np.log(np.arange(count, 0, -1) / np.arange(1, count + 1) * (rate / (1 - rate)))
+    return np.cumsum(np.exp(count * math.log1p(-rate) + np.concatenate([[0], np.cumsum(steps)])))
+
+
+def _highest_rate(count: int, wrong: int, failure: float, high: float) -> float:
+    """Clopper and Pearson's upper bound, which is known to be at most `high`."""
+    low = 0.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (low, middle) if _at_most(count, middle)[wrong] <= failure else (middle, high)
+    return high
