@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sparkvlm.core.options import Options
@@ -17,7 +17,7 @@ class Seat:
     """A worker's place in its job."""
 
     index: int = 0
-    spent: Usage = field(default_factory=Usage)  # by the job's earlier steps
+    spent: Usage | None = None  # by the job's earlier steps; None outside a job
     attachments: Sequence[Any] = ()  # Spark's broadcasts
 
 

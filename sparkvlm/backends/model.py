@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -92,7 +92,7 @@ class Model:
                 raise RowError(result.error_kind, f"{origin}: {result.error}")
             return result
 
-        return (result_of(answers) for answers in self._backend.answer(named(), options))
+        return _mapped(result_of, self._backend.answer(named(), options))
 
 
 def load(
@@ -118,6 +118,13 @@ def connect(url: str, model: str, **options: Any) -> Model:
     """
     spec = EndpointSpec.of(url, model, Serving(**options))
     return Model._of(spec.backend(Share.of(spec.serving)))
+
+
+def _mapped(function: Callable[[list[Result]], Result], answers: Iterator[list[Result]]) -> Iterator[Result]:
+    try:
+        yield from map(function, answers)
+    finally:
+        del answers  # a traceback would keep it alive, and with it the requests that wait to be sent
 
 
 def _as_request(item: Request | str, options: Options) -> Request:

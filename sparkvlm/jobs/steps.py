@@ -224,7 +224,8 @@ class _Loop:
         if unpaid or (left and min(budget.requests, budget.tokens) <= 0):
             raise BudgetSpent(
                 f"The budget is spent, after {self._spent.requests:,} requests and {self._spent.tokens:,} tokens. "
-                f"{self._runner.name} still lacks the answers of {left + unpaid:,} rows. Resume to go on.",
+                f"{self._runner.name} still lacks the answers of {left + unpaid:,} rows. Resume to go on. "
+                "A row's questions, and a document's pages, must all fit in one worker's share of one run.",
                 self._pace.timed(stats),
             )
         affordable = done * budget.times(Usage(stats.served_requests, stats.served_tokens))

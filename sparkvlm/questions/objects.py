@@ -80,6 +80,8 @@ class _Reader:
         if value is not None and not _fits(value, item):
             raise NoValue(INVALID, f"{self._text[start:stop][:40]} is not of the field's type.")
         if value and isinstance(value, (dict, list)):
+            if not item.is_plain:  # a union's rules are not those of its fields
+                checked(value, item)
             members = self.inside(start, item, path)
             if isinstance(value, dict):
                 return members

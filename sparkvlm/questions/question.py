@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sparkvlm.core.errors import QUESTION_ERRORS
+from sparkvlm.core.errors import QUESTION_ERRORS, TRANSIENT_ERRORS
 from sparkvlm.core.options import Options
 from sparkvlm.core.outcome import FINISH_REASONS
 from sparkvlm.core.request import Result
@@ -112,7 +112,9 @@ def joined(options: Options, results: Sequence[Result]) -> Result:
         else result
         for name, result in zip(options.questions, results, strict=True)
     }
-    failed = next((result for result in answers.values() if result.error), Result())
+    # A transient error comes first, or a resume would not try the row again.
+    errors = (result for result in answers.values() if result.error)
+    failed = min(errors, key=lambda result: result.error_kind not in TRANSIENT_ERRORS, default=Result())
     sure = [result.confidence for result in results if result.confidence is not None]
     return Result(
         prompt_tokens=sum(result.prompt_tokens for result in results),

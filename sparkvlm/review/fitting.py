@@ -12,6 +12,7 @@ import numpy as np
 from sparkvlm.backends.cascade.backend import Routing, least_confidence
 from sparkvlm.backends.cascade.head import Head
 from sparkvlm.backends.cascade.spec import CascadeSpec
+from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.outcome import OUTCOME, parts_of
 from sparkvlm.core.request import Result
@@ -20,8 +21,9 @@ from sparkvlm.review.comparing import is_right
 from sparkvlm.review.cutoff import certified, least_rows
 
 FORMAT_VERSION = 1
-_MOST_LOST = 0.05  # of the sample, to transient faults; each counts as a disagreement
+_MOST_LOST = 0.05  # of the sample, to transient faults
 _LEAST_TO_TRAIN = 10
+_MORE_BUDGET = "Raise the budget, or lower sampleSize (--fit-rows)."
 Sample = Sequence[Sequence[Result]]  # each row's results, which carry the first model's
 
 
@@ -81,19 +83,23 @@ def fit(spec: CascadeSpec, row_choices: bool, count: int, ask: Callable[[], Samp
     """`ask` answers the sample, of `count` rows. It is not called if they are too few to be of use."""
     target, failure = spec.agreement.target_agreement, spec.agreement.failure_probability
     needed = least_rows(target, failure)
-    sample = [row for row in ask() if row] if count >= needed else []
-    results = [result for row in sample for result in row]
+    if count >= needed:
+        _check_affordable(spec, count)
+    asked = [row for row in ask() if row] if count >= needed else []
+    results = [result for row in asked for result in row]
+    _check_answered(results)
+    # These would go up and so agree, which says nothing of a day on which the first does answer them.
+    sample = [row for row in asked if not any(_is_lost(first) for result in row for first in _firsts(result))]
     base = CascadeSummary(
         target_agreement=target,
         failure_probability=failure,
-        sample_rows=len(sample) or count,
+        sample_rows=len(sample) if asked else count,
         served_requests=sum(result.served_requests for result in results),
         served_tokens=sum(result.served_tokens for result in results),
     )
     if len(sample) < needed:
         reason = f"The sample has {base.sample_rows} rows, and showing {target:.1%} takes {needed} or more."
         return Fit(Routing(None), replace(base, reason=f"{reason} Fit on more rows, or lower the target."))
-    _check_answered(results)
     random.Random(0).shuffle(sample)
     questions, half = questions_in(spec.first_options), len(sample) // 2
     tries: list[tuple[Sequence[Head], Sample]] = [((), sample)]
@@ -165,19 +171,30 @@ def _tokens(result: Result) -> int:
     return result.prompt_tokens + OUTCOME["output_tokens"].read(result)
 
 
+def _is_lost(result: Result) -> bool:
+    return result.error_kind in TRANSIENT_ERRORS
+
+
+def _check_affordable(spec: CascadeSpec, count: int) -> None:
+    needed = count * len(questions_in(spec.first_options))
+    if any(item.serving.budget.requests < needed for item in endpoints_in(spec)):
+        raise ValueError(f"Fitting the cascade takes {needed:,} requests, more than the budget. {_MORE_BUDGET}")
+
+
 def _check_answered(results: Sequence[Result]) -> None:
-    """A row whose image could not be fetched fails for both models, and says nothing of either."""
-    for who, failed in ("second", lambda a, b: (b, a)), ("first", lambda a, b: (a, b)):
-        pairs = (failed(_firsts(result)[0], result) for result in results)
+    """An image that could not be fetched fails both models alike, and is no fault of either."""
+    pairs = [(first, second) for item in results for first, second in zip(_firsts(item), parts_of(item), strict=True)]
+    for who, sides in ("second", [pair[::-1] for pair in pairs]), ("first", pairs):
         lost = [
             own
-            for own, other in pairs
-            if own.error_kind in TRANSIENT_ERRORS and (own.served_requests or own.error != other.error)
+            for own, other in sides
+            if _is_lost(own) and (own.served_requests or own.error != other.error or own.error_kind == "over_budget")
         ]
-        if len(lost) > _MOST_LOST * len(results):
+        if len(lost) > _MOST_LOST * len(pairs):
+            remedy = _MORE_BUDGET if lost[0].error_kind == "over_budget" else f"One said: {lost[0].error}"
             raise ValueError(
-                f"The {who} model did not answer {len(lost)} of the sample's {len(results)} rows, so the cascade "
-                f"was not fitted. One said: {lost[0].error}"
+                f"The {who} model did not answer {len(lost)} of the sample's {len(pairs)} questions, so the cascade "
+                f"was not fitted. {remedy}"
             )
 
 

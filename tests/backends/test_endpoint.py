@@ -106,10 +106,10 @@ def test_without_logprobs_there_is_no_confidence(reply, options):
     assert (result.error, result.confidence, result.scores, result.field_confidence) == (None,) * 4
 
 
-@pytest.mark.parametrize("field", ["logprobs", "top_logprobs"])
-def test_a_server_that_refuses_logprobs_is_asked_without(field):
+@pytest.mark.parametrize(("field", "status"), [("logprobs", 400), ("logprobs", 403), ("top_logprobs", 400)])
+def test_a_server_that_refuses_logprobs_is_asked_without(field, status):
     def reply(seen):
-        return error(400, f"{field} is not supported") if field in seen.body else {"answer": "a"}
+        return error(status, f"{field.title()} is not supported") if field in seen.body else {"answer": "a"}
 
     with chat_server(reply) as mock:
         results = sparkvlm.connect(mock.url, MODEL, max_concurrency=1).generate(["Hi"] * 3, choices=["a", "b"])
@@ -230,3 +230,23 @@ def test_results_keep_their_order_and_the_input_is_read_little_ahead():
 def test_an_option_that_cannot_hold_is_refused(options, words):
     with chat_server() as mock, pytest.raises(ValueError, match=words):
         sparkvlm.connect(mock.url, MODEL).generate(["Hi"], **options)
+
+
+def test_a_union_is_checked():
+    def kind(name):
+        return {"type": "object", "properties": {"kind": {"const": name}}, "required": ["kind"]}
+
+    schema = {"type": "object", "properties": {"paid": {"anyOf": [kind("cash"), kind("card")]}}}
+    found = [asked({"paid": {"kind": name}}, output_schema=schema)[0].value for name in ("card", "gold")]
+    assert found == [{"paid": {"kind": "card"}}, {"paid": None}]
+
+
+@pytest.mark.parametrize("prompt", ["On content moderation", "The model X was not found in stock"])
+def test_a_prompt_that_an_error_repeats_does_not_decide_its_kind(prompt):
+    assert asked(error(400, f"Bad input: {prompt}"), prompt)[0].error_kind == "request_rejected"
+
+
+def test_a_transient_error_is_not_hidden_by_another_questions():
+    replies = {"A?": completion(None, refusal="No."), "B?": error(503)}
+    result, _ = asked(lambda seen: replies[seen.text], None, {"request_retries": 0}, questions={"a": "A?", "b": "B?"})
+    assert result.error_kind == "server_error"

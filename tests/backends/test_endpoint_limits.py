@@ -10,7 +10,10 @@ import traceback
 import pytest
 
 import sparkvlm
+from sparkvlm.backends.cascade.backend import Routing
+from sparkvlm.backends.cascade.spec import Agreement, CascadeSpec
 from sparkvlm.backends.endpoint.limits import Share
+from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.handles import Seat
 from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.serving import Serving
@@ -31,6 +34,7 @@ def answers(mock, count, **options):
         (lambda: error(429, Retry_After="1"), 1),
         (lambda: error(503, Retry_After=email.utils.formatdate(time.time() + 2, usegmt=True)), 1),
         (lambda: error(500, Retry_After="soon"), 0.3),
+        (lambda: error(500, "Context size has been exceeded."), 0.3),
         (lambda: completion("A", finish="abort"), 0.3),
     ],
 )
@@ -168,3 +172,28 @@ def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(mistake):
     with chat_server() as mock, pytest.raises(ValueError, match="key") as caught:
         sparkvlm.connect(model=MODEL, **{**mistake, "url": mock.url + mistake.get("url", "")})
     assert KEY not in str(caught.value)
+
+
+def test_a_reply_that_was_broken_off_counts_against_the_budget():
+    with chat_server(lambda _: completion("A", finish="abort")) as mock:
+        assert [item.served_tokens for item in answers(mock, 1, token_budget=150)] == [110]
+
+
+def test_nothing_more_is_sent_once_a_row_has_failed_the_call():
+    with chat_server(lambda _: completion(None, refusal="No.")) as mock:
+        model = sparkvlm.connect(mock.url, MODEL, requests_per_minute=600, max_concurrency=2)
+        with pytest.raises(sparkvlm.RowError) as kept:
+            list(model.generate(["Hi"] * 100, on_error="fail"))
+        time.sleep(0.2)
+        sent = len(mock.seen)
+        time.sleep(0.4)
+    assert kept.value.kind == "refused" and len(mock.seen) == sent < 8
+
+
+def test_a_cascade_keeps_one_budget_through_a_worker_s_calls():
+    with chat_server(lambda _: {"answer": "a"}) as mock:
+        served = EndpointSpec.of(mock.url, MODEL, Serving(request_budget=3))
+        spec = CascadeSpec(served, served, {"choices": ["a"]}, Agreement(), Routing(None))
+        model = sparkvlm.Model._of(spec.handle(None, 1).backend(Seat()))
+        kinds = [item.error_kind for _ in range(2) for item in model.generate(["Hi"] * 2, choices=["a"])]
+    assert (kinds.count("over_budget"), len(mock.seen)) == (1, 3)

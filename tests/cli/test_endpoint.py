@@ -5,7 +5,7 @@ from PIL import Image
 
 from tests.cli.helpers import invoke, lines
 from tests.mock_server import MODEL, chat_server, error, is_warm, tinted
-from tests.support import checkpoint
+from tests.support import checkpoint, document
 
 FIRST = ["--first", checkpoint("tiny_clip"), "--precision", "fp32", "--target-agreement", 0.8]
 
@@ -18,6 +18,7 @@ def asking(tmp_path, mock, count):
     return ["run", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--endpoint", mock.url, "-m", MODEL, *question]
 
 
+@pytest.mark.parametrize("mode", [pytest.param("spark", marks=pytest.mark.only_on(4)), "in_process"], indirect=True)
 def test_a_sample_a_budget_and_a_resume(tmp_path, mode):
     with chat_server(is_warm) as mock:
         flags = [*asking(tmp_path, mock, 16), *mode]
@@ -37,6 +38,7 @@ def test_an_outage_stops_the_job_and_a_resume_answers_its_rows(tmp_path):
     assert [row["answer"] for row in lines(tmp_path / "out.jsonl")] == ["yes", "no"] * 12
 
 
+@pytest.mark.parametrize("mode", [pytest.param("spark", marks=pytest.mark.only_on(4)), "in_process"], indirect=True)
 def test_a_cascade_is_fitted_once(tmp_path, mode):
     with chat_server(is_warm) as mock:
         flags = [*asking(tmp_path, mock, 50), *FIRST, "--fit-rows", 40, *mode]
@@ -47,8 +49,20 @@ def test_a_cascade_is_fitted_once(tmp_path, mode):
         (tmp_path / "in" / "50.png").write_bytes(tinted(1, 50)[0])
         assert "1 row(s) in" in invoke(*flags, "--resume") and len(mock.seen) == 40
         assert "differ from this run" in invoke(*flags, "--resume", "--target-agreement", 0.7, ok=False)
+        assert len(mock.seen) == 40
     rows = lines(tmp_path / "out.jsonl")[:51]
     assert [(row["answer"], row["answered_by"]) for row in rows] == ([("yes", "first"), ("no", "first")] * 26)[:51]
+
+
+def test_a_cascade_samples_pages_as_rows(tmp_path):
+    """The document is one of eleven files, and four fifths of the rows."""
+    with chat_server(is_warm) as mock:
+        flags = [*asking(tmp_path, mock, 10), *FIRST, "--fit-rows", 20, "--no-spark", "--resolution", 72]
+        (tmp_path / "in" / "long.pdf").write_bytes(document(40))
+        assert "takes 20 requests, more than the budget" in invoke(*flags, "--request-budget", 19, ok=False)
+        invoke(*flags)
+    greys = {image.getpixel((0, 0)) for seen in mock.seen[:20] for image in seen.images if image.size == (72, 36)}
+    assert len(greys) >= 10
 
 
 @pytest.mark.parametrize(

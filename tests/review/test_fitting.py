@@ -61,10 +61,13 @@ def test_what_cannot_be_shown_sends_every_row_up(first, count, reason):
 
 def test_an_outage_spoils_no_fit():
     down = Result(error="Down.", error_kind="server_error", served_requests=1)
-    with pytest.raises(ValueError, match="second model did not answer 10 of the sample's 100 rows"):
+    with pytest.raises(ValueError, match="second model did not answer 10 of the sample's 100 questions"):
         fitted([(said("a", 0.9), down if at < 10 else said("a")) for at in range(100)])
     missing = Result(error="No such file.", error_kind="file_not_found")
-    assert fitted([(missing, missing)] * 10 + [(said("a", 0.9), said("a"))] * 90).summary.share_sent_up == 0.1
+    assert fitted([(missing, missing)] * 10 + [(said("a", 0.9), said("a"))] * 90).summary.sample_rows == 90
+    unpaid = Result(error="Spent.", error_kind="over_budget")
+    with pytest.raises(ValueError, match="Raise the budget"):
+        fitted([(unpaid, unpaid)] * 80 + [(said("a", 0.9), said("a"))] * 20)
 
 
 def vectors(count, width=256):

@@ -38,19 +38,19 @@ def least_confidence(results: Sequence[Result]) -> float:
 
 @dataclass(frozen=True)
 class Tier:
-    load: Callable[[], Backend]
+    load: Callable[[], Backend]  # the same one each time, since it holds the budget
     is_embedder: bool
 
     def asking(self, options: Options) -> Callable[[Iterable[Request]], Iterator[list[Result]]]:
         """Each model gets only the part of a row that it reads."""
-        load, names = functools.cache(self.load), functools.cache(functools.partial(fields_in, options))
+        names = functools.cache(functools.partial(fields_in, options))
 
         def own(request: Request) -> Request:
             read = names(request.choices is not None)
             values = {name: value for name, value in request.values.items() if name in read}
             return replace(request, prompt=None if self.is_embedder else request.prompt, values=values)
 
-        return lambda requests: load().answer(map(own, requests), options)
+        return lambda requests: self.load().answer(map(own, requests), options)
 
 
 @dataclass(frozen=True)

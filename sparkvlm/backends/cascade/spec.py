@@ -92,7 +92,9 @@ class CascadeHandle:
     routing: Routing | None
 
     def backend(self, seat: Seat) -> CascadeBackend:
-        first, second = (Tier(functools.partial(handle.backend, seat), embeds) for handle, embeds in self.tiers)
+        first, second = (
+            Tier(functools.cache(functools.partial(handle.backend, seat)), embeds) for handle, embeds in self.tiers
+        )
         return CascadeBackend(self.info(Result()), first, second, self.first_options, self.routing)
 
     def info(self, result: Result) -> ModelInfo:

@@ -69,6 +69,11 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
     }
 
 
+def text_of(body: dict[str, Any]) -> str:
+    content = body["messages"][-1]["content"]
+    return content if isinstance(content, str) else content[-1]["text"]
+
+
 def portable(item: Field, nullable: bool) -> dict[str, Any]:
     """The part of a schema that every server can hold a model to. We check the other rules afterwards.
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sparkvlm.backends.endpoint.asking import text_of
 from sparkvlm.backends.endpoint.faults import Transient, fault_of
 from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, Share
 from sparkvlm.backends.endpoint.reply import Reply
@@ -25,7 +26,7 @@ from sparkvlm.core.usage import Usage
 _BACKOFF, _LONGEST_BACKOFF, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.5, 30.0, 120.0, 10.0
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
 _LIST_EVERY_MODEL = ("vllm", "sglang", "llamacpp")  # by `owned_by`. The last two answer to any name.
-_LOGPROBS = ("logprobs", "top_logprobs")
+_LOGPROBS = {"logprobs", "top_logprobs"}
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Client:
         weakref.finalize(self, http.close)
         self._slots = threading.Semaphore(share.concurrency)
         self._pacer, self._allowance, self._breaker = Pacer(share), Allowance(share.budget), CircuitBreaker()
-        self._left_out: tuple[str, ...] = ()
+        self._left_out: set[str] = set()
         self._fatal: str | None = None
 
     def verify(self) -> None:
@@ -108,8 +109,10 @@ class Client:
                 raise EndpointError(self._fatal)
             cost = Usage(1)
             reply = Reply.of(self._post(body), self.redacted)
-            self._breaker.note(None)
             cost = Usage(1, reply.prompt_tokens + reply.output_tokens)
+            if isinstance(reply.error, Transient):
+                raise reply.error
+            self._breaker.note(None)
             if not (cost.tokens or reply.error) and self.share.budget.tokens < math.inf:
                 raise EndpointError(f"{self._url} reports no usage, so token_budget cannot hold. Use request_budget.")
             return reply
@@ -117,11 +120,10 @@ class Client:
             self._fatal = str(error)
             raise
         except RowError as error:
-            if not (error.kind == "request_rejected" and "logprob" in error.message and "logprobs" in body):
+            said = error.message.lower()
+            if not (error.kind == "request_rejected" and "logprob" in said and "logprobs" in body):
                 raise
-            self._left_out = _LOGPROBS[1:] if "top_logprobs" in body else _LOGPROBS
-            if self._left_out != _LOGPROBS and "top_logprobs" not in error.message:
-                self._left_out = _LOGPROBS
+            self._left_out |= {"top_logprobs"} if "top_logprobs" in said and "top_logprobs" in body else _LOGPROBS
         finally:
             exchange.cost += cost
             self._allowance.settle(cost)
@@ -134,15 +136,15 @@ class Client:
             # As bytes, since we check every part of a reply ourselves.
             return self._openai.post("/chat/completions", cast_to=bytes, body={"model": self._model, **body})
         except openai.APIStatusError as error:
-            raise self._fault(error.response) from None
+            raise self._fault(error.response, text_of(body)) from None
         except openai.APITimeoutError:
             raise Transient("timeout", f"{self._url} was too slow. Try again, or raise request_timeout.") from None
         except openai.APIConnectionError as error:
             cause = self.redacted(str(error.__cause__))
             raise Transient("unreachable", f"No connection to {self._url} ({cause}). Check the server.") from None
 
-    def _fault(self, response: Any) -> Exception:
-        return fault_of(response.status_code, response.headers, self.redacted(response.text), self._url)
+    def _fault(self, response: Any, sent: str = "") -> Exception:
+        return fault_of(response.status_code, response.headers, self.redacted(response.text), self._url, sent)
 
     def redacted(self, text: str) -> str:
         """Servers repeat a key that they refuse."""

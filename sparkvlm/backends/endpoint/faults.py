@@ -28,9 +28,13 @@ class Transient(RowError):
     is_outage = True  # not something that one row can cause
 
 
-def fault_of(status: int, headers: Mapping[str, str], body: str, where: str) -> Exception:
+def fault_of(status: int, headers: Mapping[str, str], body: str, where: str, sent: str) -> Exception:
+    """`sent` is the prompt. A server may repeat it, and its words must not be taken for the server's."""
     said = f"HTTP {status} from {where}: {_message(body)}"
-    if status in (408, 409, 429) or (status >= 500 and not _TOO_LONG.search(body)):
+    for line in (line for line in sent.splitlines() if " " in line.strip()):
+        body = body.replace(line, "").replace(json.dumps(line)[1:-1], "")
+    # A 5xx that speaks of the context is no overlong prompt: llama.cpp says so when its slots together fill it.
+    if status in (408, 409, 429) or status >= 500:
         error = Transient("server_error", f"The server is busy or failing. Try again later. {said}")
         error.is_outage = status != 500
         with contextlib.suppress(urllib3.exceptions.InvalidHeader, KeyError):
@@ -40,7 +44,7 @@ def fault_of(status: int, headers: Mapping[str, str], body: str, where: str) -> 
         return error
     if status != 401 and _FILTERED.search(body):
         return RowError("content_filtered", f"The server's filter stopped the request. Ask another model. {said}")
-    if status in (401, 402, 403):
+    if status in (401, 402) or (status == 403 and "logprob" not in body.lower()):
         return EndpointError(f"The server refused the key. Check api_key_env or api_key_file, and the account. {said}")
     if status == 413 or _TOO_LONG.search(body):
         remedy = "Shorten it, or lower max_image_side or max_new_tokens."

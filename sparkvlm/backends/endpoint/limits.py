@@ -28,15 +28,18 @@ class Share:
 
     @classmethod
     def of(cls, serving: Serving, workers: int = 1, seat: Seat | None = None) -> Share:
-        index, left = (seat.index, serving.budget.less(seat.spent)) if seat else (0, serving.budget)
+        index, spent = (seat.index, seat.spent) if seat else (0, None)
+        left = serving.budget.less(spent or Usage())
 
-        def part(total: float) -> float:
-            return total if math.isinf(total) else total // workers + (index < total % workers)
+        def part(total: float, remainder: bool = True) -> float:
+            return total if math.isinf(total) else total // workers + (remainder and index < total % workers)
 
         interval = 60 * workers / (serving.requests_per_minute or math.inf)
         delay = interval * (1 + index % workers / workers) if seat else 0.0
         concurrency = int(part(serving.max_concurrency or max(_CONCURRENCY, workers)))
-        return cls(concurrency, interval, delay, Budget(part(left.requests), part(left.tokens)))
+        # Outside a job, a later coalesce() may give several partitions one index, and so each the remainder.
+        budget = Budget(*(part(total, spent is not None) for total in (left.requests, left.tokens)))
+        return cls(concurrency, interval, delay, budget)
 
 
 class Pacer:

@@ -54,8 +54,6 @@ class Reply:
             if not (text.strip() or reason == "length"):
                 raise RowError("malformed_reply", "The reply is empty. Reword the prompt, or ask another model.")
             return replace(reply, text=text, is_cut=reason == "length", tokens=_tokens(choice, text.encode()))
-        except Transient:
-            raise
         except RowError as error:
             return replace(reply, error=error)
         except _ODD:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import itertools
 import pickle
-import random
 import sqlite3
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,8 +29,9 @@ from sparkvlm.images import pages
 from sparkvlm.images.picture import harmless_image
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
+from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.jobs.steps import Step
@@ -38,6 +39,19 @@ from sparkvlm.questions.cells import from_text
 
 _GROUP_ROWS = 4096
 _models: dict[str, Model] = {}
+
+
+class Place(NamedTuple):
+    split: int
+    key: str
+    page: int  # among the key's rows, from 0
+
+
+def _page_count(reader: Reader, source: object) -> int:
+    try:
+        return len(reader.document(source).pages)
+    except RowError:  # which is one row
+        return 1
 
 
 @dataclass(frozen=True)
@@ -98,10 +112,30 @@ class Worker:
         row = InputRow([Request(None, [harmless_image()])], ["a"] * len(self.fields), ["a", "b"])
         list(replace(self.adapter, tally_file=None).answer(self._model, [row]))
 
-    def sample(self, picked: Sequence[tuple[Split, Collection[str]]], access: Access) -> list[list[Result]]:
-        """The results for those keys of each split. A document gives one page, picked at random."""
-        rows = (row for split, keys in picked for row in split.rows(access) if row[self.key] in keys)
-        inputs = (self._input(row, images) for row, _, images in self._images(rows, one_page=True))
+    def pick(self, table: Table, access: Access, count: int) -> list[Place]:
+        """That many of the output's rows, uniformly. Where there may be documents, their pages must be counted."""
+        paged = self.reader and self.reader.paging.mode == "each" and table.has_documents
+
+        def places(number: int, split: Split) -> Iterator[Place]:
+            if not (paged and self.reader):
+                yield from (Place(number, key, 0) for key, _ in split.keys(self.key, access))
+                return
+            for row in split.rows(access):
+                is_single = isinstance(row[IMAGE], str) and not any_documents([row[IMAGE]])
+                length = 1 if is_single else _page_count(self.reader, row[IMAGE])
+                yield from (Place(number, row[self.key], at) for at in range(length))
+
+        every = itertools.chain.from_iterable(itertools.starmap(places, enumerate(table.splits)))
+        # By another hash than the job's own order, so that `--sample` shows rows that the fit did not favour.
+        return heapq.nsmallest(count, every, lambda place: digest(f"fit {place.page} {place.key}"))
+
+    def sample(self, table: Table, access: Access, places: Sequence[Place]) -> list[list[Result]]:
+        picked = defaultdict(list)
+        for place in sorted(places):
+            picked[place.key].append(place.page)
+        splits = (table.splits[number] for number in sorted({place.split for place in places}))
+        rows = (row for split in splits for row in split.rows(access) if row[self.key] in picked)
+        inputs = (self._input(row, images) for row, _, images in self._images(rows, picked))
         return [row.results for row in self.adapter.answer(self._model, inputs)]
 
     def _staged(self, path: Path, step: Step) -> Iterator[Row]:
@@ -129,7 +163,9 @@ class Worker:
         values = [from_text(row[column], kind) for column, kind in self.fields]
         return InputRow([Request(row[PROMPT], images)], values, row.get(self.choices_column or ""))
 
-    def _images(self, rows: Iterable[Row], one_page: bool = False) -> Iterator[tuple[Row, int | None, list[object]]]:
+    def _images(
+        self, rows: Iterable[Row], picked: Mapping[str, Sequence[int]] | None = None
+    ) -> Iterator[tuple[Row, int | None, list[object]]]:
         if (reader := self.reader) is None:
             yield from ((row, None, sources_in(row[IMAGE])) for row in rows)
             return
@@ -141,8 +177,9 @@ class Worker:
                 yield [row[IMAGE]]
 
         for located in pages.locate(reader, cells()):
-            if one_page and reader.paging.mode == "each":
-                located = [replace(random.Random(locating[0][self.key]).choice(located), data=located[0].data)]
+            if picked and reader.paging.mode == "each":
+                first, *later = (located[min(at, len(located) - 1)] for at in picked[locating[0][self.key]])
+                located = [replace(first, data=located[0].data), *later]
             row, rendered = locating.popleft(), pages.render(reader, located)
             if reader.paging.mode == "each":
                 yield from ((row, page.number, [page.source]) for page in rendered)

@@ -58,7 +58,9 @@ class Sharing:
                 f"Call repartition({self.workers}) on it first, or use sparkvlm.write."
             )
         spent = context.getLocalProperty(self.setting) if self.setting else None
-        return Seat(context.partitionId(), Usage(*json.loads(spent or "[]")), broadcasts)
+        if self.is_strict and self.setting and not spent:
+            raise EndpointError("A column cannot tell how many shares of a budget it takes. Use it in sparkvlm.write.")
+        return Seat(context.partitionId(), Usage(*json.loads(spent)) if spent else None, broadcasts)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.backends.handles import Spec
-from sparkvlm.core.errors import ERROR_KINDS
+from sparkvlm.core.errors import ERROR_KINDS, TRANSIENT_ERRORS
 from sparkvlm.core.outcome import FINISH_REASONS, OUTCOME, USAGE
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
@@ -28,21 +28,26 @@ def outcome_of_annotations(annotations: Column, names: Sequence[str] = MERGED) -
     def values(key: str) -> Column:
         return F.transform(annotations, lambda item: F.try_element_at(item["metadata"], F.lit(key)))
 
-    return {name: _merged(name, values(name)) for name in names}
+    return {name: _merged(name, values) for name in names}
 
 
 def outcome_of_all(outcomes: Sequence[Mapping[str, Column]]) -> dict[str, Column]:
-    return {name: _merged(name, F.array(*(outcome[name] for outcome in outcomes))) for name in outcomes[-1]}
+    def values(key: str) -> Column:
+        return F.array(*(outcome[key] for outcome in outcomes))
+
+    return {name: _merged(name, values) for name in outcomes[-1]}
 
 
-def _merged(name: str, array: Column) -> Column:
-    values, field = F.array_compact(array), (OUTCOME | USAGE)[name]
+def _merged(name: str, array: Callable[[str], Column]) -> Column:
+    values, field = F.array_compact(array(name)), (OUTCOME | USAGE)[name]
     if field.merge == "sum":
         zero = F.lit(0).cast(field.type)
         return F.coalesce(F.aggregate(values, zero, lambda total, value: total + value.cast(field.type)), zero)
     if field.merge == "worst":
-        values = F.array_intersect(F.array(*map(F.lit, FINISH_REASONS)), values)
-    return F.try_element_at(values, F.lit(1))
+        return F.try_element_at(F.array_intersect(F.array(*map(F.lit, FINISH_REASONS)), values), F.lit(1))
+    # A transient error comes first, or a resume would not try the row again.
+    transient = F.transform(F.array_compact(array("error_kind")), lambda kind: kind.isin(*TRANSIENT_ERRORS))
+    return F.try_element_at(values, F.greatest(F.array_position(transient, True), F.lit(1)).cast("int"))
 
 
 def measure(df: DataFrame, action: Callable[[DataFrame], object], column: str | None = None) -> JobStats:

@@ -32,7 +32,7 @@ def test_a_head_learns_the_question_and_the_model_saves_and_writes(spark, tmp_pa
         assert sparkvlm.write(made, fresh, tmp_path / "out", "id", resume=True).skipped == 21
     *rows, broken = read(spark, tmp_path / "out")
     assert texts(rows, "warm") == ["yes", "no"] * 10 and stats.served_requests == len(mock.seen) - 60 == 0
-    assert {row.warm_answered_by for row in rows} == {"first"} and "clip" in rows[0].warm[0].metadata["model"]
+    assert {row.warm_answered_by for row in rows} == {"first"} and rows[0].warm[0].metadata["engine"] == "onnx"
     assert (broken.warm_answered_by, broken.error_kind) == ("second", "not_an_image")
 
 

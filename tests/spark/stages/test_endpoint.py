@@ -61,6 +61,8 @@ def test_a_column_refuses_a_table_that_would_break_its_limit(spark):
     with chat_server() as mock, pytest.raises(Exception, match=r"Call repartition\(1\)"):
         said = functions.generate(None, "Hi", MODEL, url=mock.url, max_concurrency=1)
         spark.range(4, numPartitions=4).select(said).collect()
+    with chat_server() as mock, pytest.raises(Exception, match=r"Use it in sparkvlm\.write"):
+        spark.range(1).select(functions.generate(None, "Hi", MODEL, url=mock.url, request_budget=9)).collect()
     with pytest.raises(ValueError, match="precision is for a local model"):
         functions.generate(None, "Hi", MODEL, url=mock.url, precision="fp32")
     with pytest.raises(ValueError, match="max_concurrency is for an endpoint"):
@@ -95,6 +97,13 @@ def test_every_fault_in_one_job_and_the_key_nowhere(spark, tmp_path):
     scratch = Path(spark.sparkContext._temp_dir).parent, os.environ["SPARKVLM_CACHE"]
     folders = [tmp_path, *scratch, *Path(tempfile.gettempdir()).glob("blockmgr-*")]
     assert [path for folder in folders for path in Path(folder).rglob("*") if holds_key(path)] == [secret]
+
+
+def test_a_transient_error_is_not_hidden_by_another_annotations(spark):
+    with chat_server(lambda seen: error(503) if seen.text == "B?" else completion(None, refusal="No.")) as mock:
+        df = table(spark, images(1))
+        asked = fitted(df, assembler(), served(mock, questions={"a": "A?", "b": "B?"}, requestRetries=0)).transform(df)
+        assert sparkvlm.measure(asked, lambda rows: rows.collect()).errors_by_kind == {"server_error": 1}
 
 
 def holds_key(path):
