@@ -83,7 +83,8 @@ def test_two_local_models_and_a_table_too_small_to_show_anything(spark):
     second = stage(questions={"pet": {"prompt": "Which?", "choices": ["cat", "dog"]}})
     alone = [row.pet for row in second.transform(df).collect()]
     for target, reason in (0.95, "The sample has 4 rows"), (0.01, None):
-        model = Cascade(first=classifier(), second=second, outputCol="out", targetAgreement=target).fit(df)
+        first = classifier(modelShipping="always")  # so that each must find its own broadcasts
+        model = Cascade(first=first, second=second, outputCol="out", targetAgreement=target).fit(df)
         rows = model.transform(df).collect()
         assert all(row.pet == text for row, text in zip(rows, alone, strict=True) if row.out_answered_by == "second")
         assert reason is None or (reason in str(model.summary) and {row.out_answered_by for row in rows} == {"second"})
