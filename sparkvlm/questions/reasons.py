@@ -1,4 +1,6 @@
-"""Why a field is null."""
+"""Why a field is null, or an answer incomplete."""
+
+from sparkvlm.core.errors import RowError
 
 ABSENT, UNREADABLE, AMBIGUOUS, INVALID, CUT_OFF = "absent", "unreadable", "ambiguous", "invalid", "cut_off"
 
@@ -9,3 +11,9 @@ class NoValue(ValueError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(f"{kind}: {message}")
         self.kind = kind
+
+
+def cut_off(reason: str = "length") -> RowError:
+    if reason == "loop":
+        return RowError("cut_off", "The answer was stopped in a loop. Bound it with maxItems or maxLength.")
+    return RowError("cut_off", "The length limit came before the answer's end. Raise maxOutputLength (max_new_tokens).")

@@ -11,6 +11,8 @@ from sparkvlm.questions.choices import Choices, described
 from sparkvlm.questions.frames import Frame
 from sparkvlm.questions.question import NO_LABELS
 
+EMPTY_PROMPT = "The prompt is empty once its fields are filled. Give the row some text."
+
 
 def check_request(request: Request, options: Options) -> None:
     if request.choices is not None and (problem := options.choices_conflict()):

@@ -82,10 +82,10 @@ class Fit:
 def fit(spec: CascadeSpec, row_choices: bool, count: int, ask: Callable[[], Sample]) -> Fit:
     """`ask` answers the sample, of `count` rows. It is not called if they are too few to be of use."""
     target, failure = spec.agreement.target_agreement, spec.agreement.failure_probability
-    needed = least_rows(target, failure)
+    needed, asked = least_rows(target, failure), []
     if count >= needed:
         _check_affordable(spec, count)
-    asked = [row for row in ask() if row] if count >= needed else []
+        asked = [row for row in ask() if row]
     results = [result for row in asked for result in row]
     _check_answered(results)
     # These would go up and so agree, which says nothing of a day on which the first does answer them.

@@ -21,7 +21,7 @@ from sparkvlm.questions.choices import Choices, described
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.frames import Frame
 from sparkvlm.questions.question import Question
-from sparkvlm.questions.wording import framed
+from sparkvlm.questions.wording import EMPTY_PROMPT, framed
 
 ANSWER = "answer"  # the one key of a reply that picks among choices
 _RIVALS = 5  # the most that every server gives
@@ -57,7 +57,7 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
     parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}} for url in images]
     text = _plain(framed(request, options, frame, bool(images), False))
     if not text.strip():
-        raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
+        raise RowError("empty_prompt", EMPTY_PROMPT)
     system = [{"role": "system", "content": options.system_prompt}] if options.system_prompt else []
     user = {"role": "user", "content": [*parts, {"type": "text", "text": text}] if parts else text}
     return {

@@ -20,17 +20,16 @@ from sparkvlm.core.serving import Serving
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.reader import Reader, check_reading
 from sparkvlm.questions import templates
-from sparkvlm.questions.question import Question, check_choices, questions_in
+from sparkvlm.questions.question import Question, questions_in
 from sparkvlm.questions.wording import check_request, choices_for
 
 _WINDOW = 4  # requests held for each in flight, so that one slow reply does not idle the others
 
 
-def check_options(options: Options, row_choices: bool) -> None:
+def check_options(options: Options) -> None:
     if options.embeds:
         raise ValueError("An endpoint gives no vectors. Embed with SigLIP or CLIP.")
     check_reading(options)
-    check_choices(options, row_choices)
     for asked in (question.options for question in questions_in(options)):
         if refused := [item.name for item in asked.set_beyond(()) if item.name not in SERVED]:
             raise ValueError(f"An endpoint takes no {refused[0]}. Remove it; extra_body sets a server's own fields.")
@@ -55,7 +54,7 @@ class EndpointBackend:
         self._verify = functools.cache(client.verify)
 
     def check(self, options: Options, row_choices: bool) -> None:
-        check_options(options, row_choices and not options.choices_conflict())
+        check_options(options)
 
     def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
         self._verify()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -18,6 +19,7 @@ from sparkvlm.questions.field import Field
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import members_of, read_object
 from sparkvlm.questions.question import Question
+from sparkvlm.questions.reasons import cut_off
 from sparkvlm.questions.values import Values
 
 _FENCED = re.compile(r"\s*(?:```\w*)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
@@ -29,7 +31,7 @@ def result_of(reply: Reply, question: Question, choices: Choices | None) -> Resu
     logprob = sum(item.logprob for item in reply.tokens) / len(reply.tokens) if reply.tokens else None
     result = Result(text=reply.text.lstrip(" "), finish_reason="length" if reply.is_cut else "stop", logprob=logprob)
     if reply.is_cut and (choices or question.schema or not reply.text.strip()):
-        raise RowError("cut_off", "The answer was cut off. Raise maxOutputLength (max_new_tokens).")
+        raise cut_off()
     if choices:
         return _chosen(reply, result, choices, question.options.multi_label)
     if question.schema:
@@ -62,11 +64,15 @@ def _chosen(reply: Reply, result: Result, choices: Choices, many: bool) -> Resul
         return replace(result, text=json.dumps(labels, ensure_ascii=False), value=labels, confidence=sure)
     if not reply.tokens:
         return replace(result, text=names[0])
-    spellings = {name: json.dumps(name, ensure_ascii=False) for name in choices} | {names[0]: reply.text[start:stop]}
-    lead = reply.text[:start]
-    texts = {name: (lead + text).encode(errors="replace") for name, text in spellings.items()}
-    scores = _scores(reply.tokens, texts, names[0], len(lead.encode()) + 1)
+    lead = reply.text[:start].encode()
+    texts = {name: lead + _spelt(name) for name in choices} | {names[0]: reply.text[:stop].encode()}
+    scores = _scores(reply.tokens, texts, names[0], len(lead) + 1)
     return replace(result, text=names[0], scores=scores, confidence=scores[names[0]])
+
+
+@functools.lru_cache(1 << 14)
+def _spelt(choice: str) -> bytes:
+    return json.dumps(choice, ensure_ascii=False).encode(errors="replace")
 
 
 def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start: int) -> dict[str, float]:
@@ -82,17 +88,17 @@ def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start
 
     for token in tokens:
         before, said = said, said + token.data
-        if len(said) <= start or len(running) == 1:
+        if len(said) <= start or len(staying := led_to(said)) == len(running):
             continue
         listed = {item.data: math.exp(item.logprob) for item in (*token.rivals, token)}
-        staying, weights = led_to(said), dict.fromkeys(running, 0.0)
+        weights, parting = dict.fromkeys(running, 0.0), set(running) - set(staying)
         for data, probability in listed.items():
             names = led_to(before + data) if len(before + data) > start and data else []
             weights.update({name: weights[name] + probability / len(names) for name in names})
-        unlisted = [name for name in running if not weights[name] and name not in staying]
+        unlisted = [name for name in parting if not weights[name]]
         weights.update({name: max(0.0, 1 - sum(listed.values())) / len(unlisted) for name in unlisted})
         if total := sum(weights.values()):
-            scores.update({name: mass * weights[name] / total for name in running if name not in staying})
+            scores.update({name: mass * weights[name] / total for name in parting})
             mass *= sum(weights[name] for name in staying) / total
         running = staying
     return {**scores, chosen: min(1.0, mass)}

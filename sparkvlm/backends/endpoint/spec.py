@@ -16,6 +16,7 @@ from sparkvlm.core.protocols import ModelInfo
 from sparkvlm.core.request import Result
 from sparkvlm.core.serving import Serving, checked_url
 from sparkvlm.core.usage import Budget
+from sparkvlm.questions.question import check_choices
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class EndpointSpec:
         return option in SERVED
 
     def check(self, options: Options, row_choices: bool) -> None:
-        check_options(options, row_choices)
+        check_choices(options, row_choices)
+        check_options(options)
 
     def handle(self, local: Callable[[Any], Handle], workers: int) -> Handle:
         return EndpointHandle(self, workers)

@@ -13,7 +13,7 @@ from sparkvlm.backends.generator.dialogue import Dialogue, Layout, Method, Prior
 from sparkvlm.backends.generator.fields import ByField, asks_by_field
 from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import RowPrompts, check_length
-from sparkvlm.backends.generator.writing import Writer, cut_off
+from sparkvlm.backends.generator.writing import Writer
 from sparkvlm.backends.local import image_options
 from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
@@ -26,6 +26,7 @@ from sparkvlm.images.picture import Picture
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import read_object
 from sparkvlm.questions.question import Question
+from sparkvlm.questions.reasons import cut_off
 from sparkvlm.questions.values import Values
 from sparkvlm.questions.wording import choices_for
 

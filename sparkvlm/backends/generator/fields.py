@@ -10,7 +10,7 @@ from sparkvlm.backends.generator.checks import schema_grammar
 from sparkvlm.backends.generator.choices import Lettered, MultiLabel
 from sparkvlm.backends.generator.dialogue import Dialogue, Probe
 from sparkvlm.backends.generator.prompts import RowPrompts
-from sparkvlm.backends.generator.writing import Writer, cut_off
+from sparkvlm.backends.generator.writing import Writer
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Result
 from sparkvlm.engine.protocols import Outcome, Steps
@@ -21,7 +21,7 @@ from sparkvlm.questions.field import Field
 from sparkvlm.questions.frames import Frame
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import read_object
-from sparkvlm.questions.reasons import ABSENT, CUT_OFF, UNREADABLE, NoValue
+from sparkvlm.questions.reasons import ABSENT, CUT_OFF, UNREADABLE, NoValue, cut_off
 from sparkvlm.questions.scores import probabilities, ranked, sigmoid
 from sparkvlm.questions.values import Values, checked
 

@@ -14,7 +14,7 @@ from sparkvlm.models.family import Family, Prompt
 from sparkvlm.questions import templates
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.frames import Frame
-from sparkvlm.questions.wording import framed
+from sparkvlm.questions.wording import EMPTY_PROMPT, framed
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class RowPrompts:
             raise RowError("bad_prompt", "This prompt is raw markup, so write the system prompt into it.")
         prompt = family.prompt(pieces, self.pictures, image_options(options))
         if not prompt.token_ids:
-            raise RowError("empty_prompt", "The prompt is empty once its fields are filled. Give the row some text.")
+            raise RowError("empty_prompt", EMPTY_PROMPT)
         return prompt
 
     @property

@@ -10,7 +10,6 @@ import numpy as np
 from sparkvlm.backends.generator.context import RowContext
 from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.core.decoding import Array
-from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
 from sparkvlm.engine.grammar import Constraint
 from sparkvlm.engine.protocols import Outcome, Steps
@@ -77,9 +76,3 @@ class Writer:
 
     def _is_looping(self, produced: abc.Sequence[int]) -> bool:
         return len(produced) % _LOOP_CHECK == 0 and is_looping(self._family.tokenizer.decode(produced))
-
-
-def cut_off(reason: str = "length") -> RowError:
-    if reason == "loop":
-        return RowError("cut_off", "The answer was stopped in a loop. Bound it with maxItems or maxLength.")
-    return RowError("cut_off", "The length limit came before the answer's end. Raise maxOutputLength (max_new_tokens).")

@@ -160,7 +160,7 @@ class Annotator(Wiring, Stage):
             rows.light_images(row, self._each_image) if kind == A.IMAGE else rows.light_texts(row, self._prefix())
             for row in inputs
         )
-        count = len(adapter.fields)
+        count, each = len(adapter.fields), self._answers_each()
         asked = (
             InputRow(rows.input_row(record).requests if self._light_wanted(row) else [], own[:count], *own[count:])
             for record, own, row in zip(records, cells, table, strict=True)
@@ -168,7 +168,7 @@ class Annotator(Wiring, Stage):
         for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
             row[output] = []
             for index, answer in enumerate(found[ANSWERS]):
-                source = given[index // self._answers_each()] if kind == A.DOCUMENT or self._each_image else None
+                source = given[index // each] if kind == A.DOCUMENT or self._each_image else None
                 metadata = _light_inherited(source) if source else {}
                 metadata.update(zip(answer["keys"], answer["values"], strict=True))
                 text = (

@@ -49,9 +49,12 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
 
     @property
     def summary(self) -> CascadeSummary:
+        return self._fitted().summary
+
+    def _fitted(self) -> Fit:
         if self._fit is None:
             raise ValueError("This CascadeModel has not been fitted. Get one from Cascade(...).fit(table).")
-        return self._fit.summary
+        return self._fit
 
     @property
     def _reads(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -105,7 +108,7 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
         vars(self).update(stages)
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"fit": Fit(self._spec().routing, self.summary).stored()}  # type: ignore[arg-type]
+        return {"fit": self._fitted().stored()}
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
         self._fit = Fit.parse(stored["fit"], path)

@@ -158,7 +158,7 @@ class SparkRunner:
         keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
         joined = staged.select(KEY, KEY_VERSION, REASON).join(keyed, KEY, "left")
         distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
-        served = [F.sum(name if endpoints_in(*work.specs) else F.lit(0)) for name in USAGE]
+        served = [F.sum(F.coalesce(name, F.lit(0)) if endpoints_in(*work.specs) else F.lit(0)) for name in USAGE]
         groups = joined.groupBy("_job_answered", "error_kind", REASON).agg(
             F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct, *served
         )
@@ -173,9 +173,10 @@ class SparkRunner:
         if missing or doubled:
             raise steps.lost_rows(step, step.keys - missing + doubled)
         tallies = [
-            Tally(kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example, *used)
-            for _, kind, reason, count, prompt, output, example, _, *sums in found
-            for used in [[int(total or 0) for total in sums]]
+            Tally(
+                kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example, *map(int, used)
+            )
+            for _, kind, reason, count, prompt, output, example, _, *used in found
         ]
         return joined, tallies, any(group[2] != queries.NEW for group in found)
 
