@@ -9,6 +9,7 @@ from sparkvlm.spark.stages.generators import (
     GPT2Transformer,
     Phi3Vision,
     Qwen2VLTransformer,
+    Qwen3VLTransformer,
     SmolVLMTransformer,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "ImageEmbeddings",
     "Phi3Vision",
     "Qwen2VLTransformer",
+    "Qwen3VLTransformer",
     "SmolVLMTransformer",
 ]

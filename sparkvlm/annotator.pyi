@@ -521,6 +521,10 @@ class _Generator:
     def getOnLoop(self) -> Any: ...
     def setOnLoop(self: _S, value: Any | None) -> _S:
         """Whether an answer that loops is stopped early"""
+    keepSpecialTokens: Setting
+    def getKeepSpecialTokens(self) -> Any: ...
+    def setKeepSpecialTokens(self: _S, value: bool | None) -> _S:
+        """Leave special tokens, such as DocTags, in the answer"""
     choices: Setting
     def getChoices(self) -> Any: ...
     def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
@@ -588,6 +592,7 @@ class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
         imageStd: Sequence[float] | None = ...,
         inputCols: Any | None = ...,
         jpegQuality: int | None = ...,
+        keepSpecialTokens: bool | None = ...,
         kvCacheBytes: int | None = ...,
         lazyAnnotator: bool | None = ...,
         maxImagePixels: int | None = ...,
@@ -661,6 +666,7 @@ class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
         engine: Any | None = ...,
         ignoreTokenIds: Sequence[int] | None = ...,
         inputCols: Any | None = ...,
+        keepSpecialTokens: bool | None = ...,
         kvCacheBytes: int | None = ...,
         lazyAnnotator: bool | None = ...,
         maxInputLength: int | None = ...,
@@ -762,6 +768,7 @@ class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _W
         imageMean: Sequence[float] | None = ...,
         imageStd: Sequence[float] | None = ...,
         inputCols: Any | None = ...,
+        keepSpecialTokens: bool | None = ...,
         kvCacheBytes: int | None = ...,
         lazyAnnotator: bool | None = ...,
         maxImagePixels: int | None = ...,
@@ -806,8 +813,28 @@ class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _W
     def setNumCrops(self: _S, value: int | None) -> _S:
         """The most tiles that an image is cut into"""
 
-class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
-    """Answers questions about images with Qwen2-VL."""
+class _QwenGenerator:
+    minPixels: Setting
+    def getMinPixels(self) -> Any: ...
+    def setMinPixels(self: _S, value: int | None) -> _S:
+        """A smaller image is enlarged to this area"""
+    maxPixels: Setting
+    def getMaxPixels(self) -> Any: ...
+    def setMaxPixels(self: _S, value: int | None) -> _S:
+        """A larger image is shrunk to this area"""
+    minPixelValue: Setting
+    def getMinPixelValue(self) -> Any: ...
+    def setMinPixelValue(self: _S, value: int | None) -> _S:
+        """Spark NLP's name for minPixels"""
+    maxPixelValue: Setting
+    def getMaxPixelValue(self) -> Any: ...
+    def setMaxPixelValue(self: _S, value: int | None) -> _S:
+        """Spark NLP's name for maxPixels"""
+
+class Qwen2VLTransformer(
+    _QwenGenerator, _VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator
+):
+    """Answers questions about images with Qwen2-VL or Qwen2.5-VL."""
     def __init__(
         self,
         *,
@@ -827,6 +854,7 @@ class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
         imageMean: Sequence[float] | None = ...,
         imageStd: Sequence[float] | None = ...,
         inputCols: Any | None = ...,
+        keepSpecialTokens: bool | None = ...,
         kvCacheBytes: int | None = ...,
         lazyAnnotator: bool | None = ...,
         maxImagePixels: int | None = ...,
@@ -869,25 +897,76 @@ class Qwen2VLTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
         topP: float | None = ...,
         whenCol: str | None = ...,
     ) -> None: ...
-    minPixels: Setting
-    def getMinPixels(self) -> Any: ...
-    def setMinPixels(self: _S, value: int | None) -> _S:
-        """A smaller image is enlarged to this area"""
-    maxPixels: Setting
-    def getMaxPixels(self) -> Any: ...
-    def setMaxPixels(self: _S, value: int | None) -> _S:
-        """A larger image is shrunk to this area"""
-    minPixelValue: Setting
-    def getMinPixelValue(self) -> Any: ...
-    def setMinPixelValue(self: _S, value: int | None) -> _S:
-        """Spark NLP's name for minPixels"""
-    maxPixelValue: Setting
-    def getMaxPixelValue(self) -> Any: ...
-    def setMaxPixelValue(self: _S, value: int | None) -> _S:
-        """Spark NLP's name for maxPixels"""
+
+class Qwen3VLTransformer(
+    _QwenGenerator, _VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator
+):
+    """Answers questions about images with a dense Qwen3-VL."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        beamSize: int | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choicesCol: str | None = ...,
+        dateOrder: Any | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        doSample: bool | None = ...,
+        engine: Any | None = ...,
+        ignoreTokenIds: Sequence[int] | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        keepSpecialTokens: bool | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxImageTokens: int | None = ...,
+        maxImages: int | None = ...,
+        maxInputLength: int | None = ...,
+        maxOutputLength: int | None = ...,
+        maxPixelValue: int | None = ...,
+        maxPixels: int | None = ...,
+        maxPromptChars: int | None = ...,
+        minOutputLength: int | None = ...,
+        minPixelValue: int | None = ...,
+        minPixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
+        noRepeatNgramSize: int | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        onLoop: Any | None = ...,
+        outputCol: str | None = ...,
+        outputRegex: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        prompt: str | None = ...,
+        promptFormat: Any | None = ...,
+        questions: Any | None = ...,
+        randomSeed: int | None = ...,
+        repetitionPenalty: float | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        reuseBytes: int | None = ...,
+        schemaMode: Any | None = ...,
+        size: int | None = ...,
+        stopStrings: str | Sequence[str] | None = ...,
+        stopTokenIds: Sequence[int] | None = ...,
+        systemPrompt: str | None = ...,
+        temperature: float | None = ...,
+        threads: int | None = ...,
+        topK: int | None = ...,
+        topP: float | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
 
 class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
-    """Answers questions about images with SmolVLM or SmolVLM2."""
+    """Answers questions about images with SmolVLM, SmolVLM2, Idefics3 or granite-docling."""
     def __init__(
         self,
         *,
@@ -909,6 +988,7 @@ class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
         imageStd: Sequence[float] | None = ...,
         imageToken: int | None = ...,
         inputCols: Any | None = ...,
+        keepSpecialTokens: bool | None = ...,
         kvCacheBytes: int | None = ...,
         lazyAnnotator: bool | None = ...,
         maxImagePixels: int | None = ...,

@@ -24,8 +24,8 @@ ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 EXAMPLES = ROOT / "examples" / "images"
 ENGINES = ("onnx", "openvino")
-TINY = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_gpt2")
-VISION = TINY[:4]
+VISION = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_qwen25vl", "tiny_qwen3vl")
+TINY = (*VISION, "tiny_gpt2")
 EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")
 
 

@@ -40,7 +40,10 @@ def convert(source: Path, target: Path, name: str, revision: str, precision: str
             store = (target / file_name).with_suffix(".bin")
             with store.open("wb") as file:
                 graph = Graph(weights, WeightStore(file, store.name), stored_as)
-                (target / file_name).write_bytes(graph.finish(forward(graph)).SerializeToString())
+                with family.assets.blamed():
+                    output = forward(graph)
+                family.check_output(graph, file_name, output)
+                (target / file_name).write_bytes(graph.finish(output).SerializeToString())
 
         tokens, width = weights.shape(family.embedding)
         with (target / EMBEDDINGS).open("wb") as file:

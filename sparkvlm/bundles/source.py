@@ -85,6 +85,7 @@ class Source:
         self.family()  # refuse an unsupported model before fetching its weights
 
         def fill(target: Path) -> None:
+            self.family().verify()
             folder = hub.weights(self.name, self.revision) if self.on_hub else self.folder
             refuse_export(folder)
             convert(folder, target, self.name, self.revision if self.on_hub else _content_hash(folder), precision)

@@ -86,6 +86,7 @@ class Sampling(OptionGroup):
     on_loop: str = option(
         "continue", "Whether an answer that loops is stopped early", choices=("continue", "stop"), flag=True
     )
+    keep_special_tokens: bool = option(False, "Leave special tokens, such as DocTags, in the answer", flag=True)
     multibyte: bool = option(
         False, "Check several guessed bytes in each step; the answer is the same", param=False, stamp=None
     )
@@ -243,6 +244,8 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
             raise ValueError("Give an output schema or an output regex, not both.")
         if self.constrained and (self.num_beams > 1 or self.stop_strings):
             raise ValueError("A schema or regex decides where the answer ends. Remove the stop strings and the beams.")
+        if self.constrained and self.keep_special_tokens:
+            raise ValueError("A schema or regex allows no special tokens. Remove keep_special_tokens.")
         if self.multibyte and self.num_beams > 1:
             raise ValueError("Multibyte decoding does not search beams. Turn one of them off.")
         if self.num_beams > 1 and self.sampling:
@@ -262,6 +265,7 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
             "questions (give each its own list)": self.questions,
             "sampling": self.sampling,
             "beams": self.num_beams > 1,
+            "special tokens": self.keep_special_tokens,
             "stop strings or ids": self.stop_strings or self.stop_token_ids,
             "a minimum length": self.min_new_tokens or self.min_length,
             "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,

@@ -7,11 +7,12 @@ import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
-from sparkvlm.images import formats
+from sparkvlm.images import formats, lettering
 from sparkvlm.images.colour import to_rgb
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
@@ -69,6 +70,18 @@ class Picture:
     def rgb(self, shrinking_to: Size | None = None) -> Image.Image:
         """Decode. Given the size it is about to be shrunk to, a large JPEG comes back smaller."""
         return self._decode(shrinking_to)
+
+    @cached_property
+    def print_height(self) -> float | None:
+        """How many pixels high its lines of print are. None if it has few or none."""
+        # A JPEG comes back at twice this size or more.
+        scale = min(1.0, lettering.LONGEST_SIDE / 3 / max(self.size))
+        try:
+            image = self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
+        except RowError:  # it is reported when the pixels are needed
+            return None
+        height = lettering.print_height(image)
+        return height and height * self.size[1] / image.height
 
 
 def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int) -> Picture:

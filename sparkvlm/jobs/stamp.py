@@ -21,7 +21,7 @@ from sparkvlm.questions.field import COMMENT
 
 FORMAT_VERSION = 2
 # Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
-METHOD = 2
+METHOD = 3
 _AMENDS = " amends "
 _REVISION = 12  # characters of it
 

@@ -9,13 +9,15 @@ from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.family import BaseFamily
 from sparkvlm.models.gpt2 import Gpt2
 from sparkvlm.models.phi3v import Phi3V
-from sparkvlm.models.qwen2vl import Qwen2Vl
+from sparkvlm.models.qwen2vl import Qwen2Vl, Qwen25Vl
+from sparkvlm.models.qwen3vl import Qwen3Vl
 from sparkvlm.models.siglip import Siglip
 from sparkvlm.models.smolvlm import SmolVlm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_EMBEDDER = "google/siglip-base-patch16-224"
-_FAMILIES: tuple[type[BaseFamily], ...] = (SmolVlm, Qwen2Vl, Phi3V, EvaByte, Gpt2, Siglip, Clip)
+DEFAULT_PARSER = "ibm-granite/granite-docling-258M"
+_FAMILIES: tuple[type[BaseFamily], ...] = (SmolVlm, Qwen2Vl, Qwen25Vl, Qwen3Vl, Phi3V, EvaByte, Gpt2, Siglip, Clip)
 
 
 def family_for(assets: Assets) -> BaseFamily:
@@ -27,12 +29,8 @@ def family_for(assets: Assets) -> BaseFamily:
     model_type = config.get("model_type")
     for family in _FAMILIES:
         if model_type in family.model_types:
-            try:
+            with assets.blamed():
                 return family(assets)
-            except KeyError as error:
-                raise CheckpointError(
-                    f"The configs in {assets.folder} lack the key {error}. Pass the publisher's files unchanged."
-                ) from error
     known = ", ".join(name for family in _FAMILIES for name in family.model_types)
     raise CheckpointError(
         f"{assets.folder} has the unknown model_type {model_type!r}. Pass a checkpoint of type: {known}."

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
 from safetensors.numpy import load_file
 
 from sparkvlm.core.decoding import Array
@@ -41,11 +44,34 @@ class Assets:
 
     def json(self, name: str) -> dict[str, Any]:
         try:
-            return json.loads(self.text(name))
+            found = json.loads(self.text(name))
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise CheckpointError(
                 f"{self.folder / name} is truncated or damaged ({error}). Download it again."
             ) from error
+        if not isinstance(found, dict):
+            raise CheckpointError(f"{self.folder / name} holds no JSON object. Download it again.")
+        return found
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For code that has no other input than these files, so that whatever goes wrong is their fault."""
+        try:
+            yield
+        except CheckpointError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TemplateError, TypeError, ValueError) as error:
+            fault = f"lack the key {error}" if isinstance(error, KeyError) else f"cannot be used ({error})"
+            raise CheckpointError(
+                f"The configs in {self.folder} {fault}. Pass the publisher's files unchanged."
+            ) from error
+
+    @cached_property
+    def tokens(self) -> dict[str, str]:
+        """The tokenizer's named tokens, such as `bos_token`."""
+        named = self.optional("tokenizer_config.json").items()
+        texts = {name: token.get("content") if isinstance(token, dict) else token for name, token in named}
+        return {name: text for name, text in texts.items() if name.endswith("_token") and isinstance(text, str)}
 
     def optional(self, name: str) -> dict[str, Any]:
         return self.json(name) if (self.folder / name).is_file() else {}
@@ -61,7 +87,8 @@ class Assets:
         if (self.folder / "chat_template.jinja").is_file():
             return self.text("chat_template.jinja")
         config = self.optional("chat_template.json") or self.optional("tokenizer_config.json")
-        return config.get("chat_template")
+        found = config.get("chat_template")
+        return {item["name"]: item["template"] for item in found}["default"] if isinstance(found, list) else found
 
 
 def require(config: Mapping[str, Any], **supported: object) -> None:

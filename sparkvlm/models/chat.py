@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
+import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sparkvlm.core.errors import RowError
@@ -17,17 +21,24 @@ from sparkvlm.models.assets import Assets
 _SYSTEM, _QUESTION = "\ue000", "\ue001"
 
 
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's words for training, and changes no text."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
 class ChatTemplate:
     def __init__(self, source: str, assets: Assets) -> None:
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
         )
-        tokens = {
-            name: token["content"] if isinstance(token, dict) else token
-            for name, token in assets.optional("tokenizer_config.json").items()
-            if name in ("bos_token", "eos_token")
-        }
-        self._template = environment.from_string(source, {**tokens, "raise_exception": _raise})
+        environment.filters["tojson"] = _to_json
+        functions = {"raise_exception": _raise, "strftime_now": lambda form: datetime.datetime.now().strftime(form)}
+        self._template = environment.from_string(source, {**assets.tokens, **functions})
 
     def render(
         self, question: Sequence[Piece], system: str | None, images: int, content: Callable[[str, int], Any]
@@ -36,11 +47,13 @@ class ChatTemplate:
         messages = [{"role": "system", "content": content(_SYSTEM, 0)}] if system else []
         messages.append({"role": "user", "content": content(_QUESTION, images)})
         try:
-            markup = self._template.render(messages=messages, add_generation_prompt=True)
-        except TemplateError as error:
+            markup = self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
+        except (TemplateError, TypeError) as error:
             raise RowError("bad_prompt", f"The model's chat template refuses this prompt: {error}") from error
         if system and _SYSTEM not in markup:
             raise RowError("bad_prompt", "The model's chat template has no system turn. Unset the system prompt.")
+        if _QUESTION not in markup:
+            raise RowError("bad_prompt", "The model's chat template leaves out the question. Write a raw prompt.")
         fills = {_SYSTEM: [Piece(system or "", False)], _QUESTION: question}
         parts = re.split(f"([{_SYSTEM}{_QUESTION}])", markup)
         return [piece for part in parts for piece in fills.get(part, [Piece(part, True)])]
@@ -48,3 +61,8 @@ class ChatTemplate:
 
 def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
+    """Jinja's own filter sorts keys and escapes for HTML, which transformers' does not."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)

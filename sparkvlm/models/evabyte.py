@@ -47,6 +47,12 @@ _NAMED = (
 )
 _BOS, _IMAGE_START, _IMAGE_END, _FIRST_BYTE = 1, 7, 8, 64
 _SMALLEST, _LOW_EDGE = 16, 128
+# The publisher keeps this format in its code. There is always a system turn, perhaps an empty one.
+_TEMPLATE = (
+    "<bos>{% for role in ['system', 'user'] %}<|start_header_id|>{{ role }}<|end_header_id|>\n\n"
+    "{{ messages | selectattr('role', 'eq', role) | join(attribute='content') }}<|eot_id|>{% endfor %}"
+    "<|start_header_id|>assistant<|end_header_id|>{{ '\\n\\n' }}"
+)
 
 
 class ByteTokenizer(Tokenizer):
@@ -57,8 +63,10 @@ class ByteTokenizer(Tokenizer):
     def encode_text(self, text: str, first: bool) -> list[int]:
         return _ids(text.encode())
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return _bytes(ids).decode(errors="ignore")
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
+        names = [name.encode() if special else b"" for name in self.added]
+        parts = (names[token] if token < _FIRST_BYTE else _bytes([token]) for token in ids)
+        return b"".join(parts).decode(errors="ignore")
 
     def described(self) -> Any:
         return _Vocabulary([*(name.encode() for name in self.added), *(bytes([byte]) for byte in range(256))])
@@ -80,6 +88,7 @@ class EvaByte(VisionFamily):
     model_types = ("evabyte",)
     embedding = "model.embed_tokens.weight"
     turn_markers = ("<bos>", "<|start_header_id|>")
+    default_template = _TEMPLATE
     stop_tokens = ("<eos>", "<|eot_id|>")
     placeholder = placeholder_example = "<image_placeholder>"
     preprocessor_keys = frozenset({"do_resize", "size", "resample", "jpeg_quality", "strip_ending_sentinel"})
@@ -109,6 +118,9 @@ class EvaByte(VisionFamily):
     def decoder(self, g: Graph) -> str:
         # With summaries standing in the cache for past windows, EVA is ordinary causal attention.
         return self._text.forward(g, "model", "lm_head")
+
+    def is_tied(self, weights: Weights) -> bool:
+        return False
 
     def side_tensors(self, weights: Weights) -> dict[str, Array]:
         layers = [f"model.layers.{index}.self_attn" for index in range(self._text.num_hidden_layers)]
@@ -146,7 +158,7 @@ class EvaByte(VisionFamily):
             ids.pop()
         return Prompt(ids, image_spans=spans)
 
-    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions) -> Answer:
+    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> Answer:
         # The prompt may have left an image open for the model to finish.
         sentinels = [at for at, token in enumerate(prompt.token_ids) if token in (_IMAGE_START, _IMAGE_END)]
         opened = prompt.token_ids[sentinels[-1] :] if sentinels else []
@@ -165,7 +177,7 @@ class EvaByte(VisionFamily):
             if image := bare_jpeg.restore(_bytes(stream), quality):
                 text[at:at] = _ids(self.placeholder.encode())
                 images.insert(0, image)
-        return Answer(self.tokenizer.decode(text), images)
+        return Answer(self.tokenizer.decode(text, special), images)
 
 
 def _jpeg(picture: Picture, config: Mapping[str, Any], options: ImageOptions) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,13 +11,15 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 
 from sparkvlm.core.decoding import Array, CacheRule, CacheShape, Tensors
-from sparkvlm.core.errors import RowError
+from sparkvlm.core.errors import CheckpointError, RowError
 from sparkvlm.core.piece import Piece
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Weights
-from sparkvlm.images.picture import Picture
+from sparkvlm.images.limits import Limits
+from sparkvlm.images.picture import Picture, from_image
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
 from sparkvlm.models.tokenizer import JsonTokenizer, Tokenizer
@@ -33,12 +36,12 @@ class ImageOptions:
 
 @dataclass(frozen=True)
 class ImagePlan:
-    """How one image becomes embeddings. Making a plan needs only the image's size."""
+    """How one image becomes embeddings. Making a plan needs only the image's size, and that of its print."""
 
     key: str  # equal keys give equal embeddings
     tokens: int
     views: Callable[[], Sequence[Tensors]]  # the vision tower's inputs, one run each
-    assemble: Callable[[list[Array]], Array] = np.concatenate  # its outputs as [tokens, width]
+    assemble: Callable[[list[Array]], Array] = np.concatenate  # its outputs as [tokens, width], any deep ones beside
     grid: tuple[int, int] = (1, 1)  # rows and columns, in the family's own unit
 
 
@@ -82,11 +85,24 @@ class BaseFamily(ABC):
         """Weights that the family uses outside its graphs. A bundle keeps them with its assets."""
         return {}
 
+    def is_transposed(self, name: str) -> bool:
+        """Whether the checkpoint stores that layer's weight as [inputs, outputs]."""
+        return False
+
+    def is_tied(self, weights: Weights) -> bool:
+        """Whether the token table serves as the output head too."""
+        return False
+
+    def check_output(self, g: Graph, graph: str, output: str) -> None:  # noqa: B027  (any width may do)
+        """Refuse a graph whose output is not as wide as its users expect."""
+
+    def verify(self) -> None:  # noqa: B027  (a family may have nothing to try)
+        """Try what the configs are needed for later, so that a fault in them is found before any job."""
+
 
 class Family(BaseFamily):
-    turn_markers: ClassVar[tuple[str, ...]] = ()  # a prompt that starts with one is raw markup
-    stop_tokens: ClassVar[tuple[str, ...]] = ()  # beyond those that the configs name
-    answer_lead: ClassVar[str] = ""  # what the model writes before an answer's first word
+    default_template: ClassVar[str | None] = None  # for a checkpoint that has no chat template
+    stop_tokens: tuple[str, ...] = ()  # beyond those that the configs name
     asks_by_field: ClassVar[bool] = False  # whether short questions were measured to beat one JSON object
     yes_bias: ClassVar[float] = 0.0  # how far it leans to say that an image shows something, as a logit
 
@@ -95,6 +111,7 @@ class Family(BaseFamily):
     vocab_size: int
     cache_rule = CacheRule()
     output_heads = 1  # head j predicts the token j + 1 places on
+    deep_inputs: tuple[str, ...] = ()  # image features that the decoder takes beside `embeds`; zero for text
 
     def graphs(self) -> dict[str, Callable[[Graph], str]]:
         return {DECODER: self.decoder}
@@ -111,20 +128,75 @@ class Family(BaseFamily):
     def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
         """From markup with one placeholder for each picture."""
 
+    def is_tied(self, weights: Weights) -> bool:
+        return self.config.get("tie_word_embeddings", "lm_head.weight" not in weights)
+
+    def head(self, weights: Weights) -> str:
+        return self.embedding.removesuffix(".weight") if self.is_tied(weights) else "lm_head"
+
+    def check_output(self, g: Graph, graph: str, output: str) -> None:
+        if graph == DECODER:
+            g.expect(output, self.vocab_size * self.output_heads, "the output head")
+        g.expect("embeds" if graph == DECODER else output, g.weights.shape(self.embedding)[1], self.embedding)
+
+    def verify(self) -> None:
+        def ask(*pictures: Picture) -> None:
+            pieces = [Piece("Hello", False)]
+            pieces = self.chat.render(pieces, None, len(pictures), self.chat_content) if self.chat else pieces
+            prompt = self.prompt(pieces, pictures, ImageOptions("reference"))
+            self.position_inputs(prompt, 0, 1, 1)
+            self.tokenizer.decode(list(self.stop_ids))
+            if (highest := max(prompt.token_ids)) >= self.vocab_size:
+                raise ValueError(f"they use the token id {highest}, and vocab_size is {self.vocab_size}")
+
+        with self.assets.blamed():
+            ask()
+            with contextlib.suppress(RowError):  # it may take images only in a raw prompt, or none at all
+                ask(from_image(Image.new("RGB", (64, 64)), Limits()))
+
+    def token_id(self, token: str) -> int:
+        """Of a marker that prompts need."""
+        if token not in self.tokenizer.added:
+            raise CheckpointError(
+                f"The tokenizer in {self.assets.folder} has no token {token}, which {self.name}'s prompts need. "
+                "Pass the tokenizer that the model was trained with."
+            )
+        return self.tokenizer.added[token].id
+
+    @cached_property
+    def turn_markers(self) -> tuple[str, ...]:
+        """A prompt that starts with one of these is raw markup. It is what a chat starts with, or else ChatML's."""
+        return tuple(re.findall(r"^<[^<>\s]+>", self._chat_markup)) or ("<|im_start|>",)
+
+    @cached_property
+    def answer_lead(self) -> str:
+        """What the model writes before an answer's first word: a space, if that goes on from `Assistant:`."""
+        return " " if self._chat_markup.endswith(":") else ""
+
+    @cached_property
+    def _chat_markup(self) -> str:
+        try:
+            pieces = self.chat.render([], None, 0, self.chat_content) if self.chat else []
+        except RowError:  # each row that needs the template will say so
+            return ""
+        return "".join(piece.text for piece in pieces)
+
     def chat_content(self, text: str, images: int) -> Any:
         return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
 
-    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions) -> Answer:
-        return Answer(self.tokenizer.decode(ids))
+    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> Answer:
+        return Answer(self.tokenizer.decode(ids, special))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return JsonTokenizer(self.assets)
+        with self.assets.blamed():
+            return JsonTokenizer(self.assets)
 
     @cached_property
     def chat(self) -> ChatTemplate | None:
-        source = self.assets.chat_template()
-        return ChatTemplate(source, self.assets) if source else None
+        with self.assets.blamed():
+            source = self.assets.chat_template() or self.default_template
+            return ChatTemplate(source, self.assets) if source else None
 
     @cached_property
     def stop_ids(self) -> frozenset[int]:
@@ -136,8 +208,8 @@ class Family(BaseFamily):
 
 
 class VisionFamily(Family):
-    placeholder: ClassVar[str]  # a pattern for an image's place in markup
-    placeholder_example: ClassVar[str]
+    placeholder: str  # a pattern for an image's place in markup
+    placeholder_example: str
     has_tower: ClassVar[bool] = True
     reads_images = True
 

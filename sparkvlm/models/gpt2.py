@@ -14,7 +14,7 @@ from sparkvlm.graphs.weights import Dense
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import Family, ImageOptions, Prompt
-from sparkvlm.models.layers import mlp, output_head
+from sparkvlm.models.layers import mlp
 
 
 class Gpt2(Family):
@@ -34,6 +34,9 @@ class Gpt2(Family):
     def tensor_name(self, stored: str) -> str:
         return stored.removeprefix("transformer.")
 
+    def is_transposed(self, name: str) -> bool:
+        return ".c_" in name
+
     def decoder(self, g: Graph) -> str:
         width, epsilon = self.config["n_embd"], self.config.get("layer_norm_epsilon", 1e-5)
         activation = self.config.get("activation_function", "gelu_new")
@@ -47,7 +50,7 @@ class Gpt2(Family):
             y = g.layer_norm(x, f"{at}.ln_2", epsilon)
             x = g.add(x, mlp(g, y, _conv(f"{at}.mlp.c_fc"), activation, _conv(f"{at}.mlp.c_proj")))
         x = g.layer_norm(g.take(x, g.index_input("keep")), "ln_f", epsilon)
-        return g.linear(x, output_head(g, self.config, self.embedding), "head")
+        return g.linear(x, self.head(g.weights), "head")
 
     def position_inputs(self, prompt: Prompt, start: int, stop: int, total: int) -> Tensors:
         return {"positions": np.arange(start, stop, dtype=np.int64)}

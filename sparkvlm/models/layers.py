@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,12 @@ class Llama:
     hidden_act: str
     rms_norm_eps: float
     rope_theta: float
+    llama3: Mapping[str, float] | None = None  # the settings of that rope scaling
     norm_offset: float = 0.0
+    head_norms: bool = False  # whether each head's queries and keys are normalised
 
     @classmethod
-    def read(cls, config: Mapping[str, Any], rope_types: Sequence[str] = ("default",)) -> Llama:
+    def read(cls, config: Mapping[str, Any], rope_types: Sequence[str] = ("default", "llama3")) -> Llama:
         rope = rope_config(config)
         if (kind := rope.get("rope_type", rope.get("type"))) not in rope_types:
             require({"rope_scaling": kind}, rope_scaling=rope_types[0])
@@ -46,13 +50,15 @@ class Llama:
             config.get("hidden_act", "silu"),
             config.get("rms_norm_eps", 1e-6),
             rope.get("rope_theta", config.get("rope_theta", 10000.0)),
+            rope if kind == "llama3" else None,
         )
 
     @property
     def cache_shape(self) -> CacheShape:
         return CacheShape(self.num_hidden_layers, self.num_key_value_heads, self.head_dim)
 
-    def forward(self, g: Graph, prefix: str, head: str) -> str:
+    def forward(self, g: Graph, prefix: str, head: str, deep_inputs: Sequence[str] = ()) -> str:
+        """Each of `deep_inputs` is added after one layer, from the first on."""
         heads, kv_heads, size = self.num_attention_heads, self.num_key_value_heads, self.head_dim
         x = g.input("embeds", self.hidden_size)
         for index in range(self.num_hidden_layers):
@@ -60,16 +66,30 @@ class Llama:
             y = self._norm(g, x, f"{at}.input_layernorm")
             sizes = {"q": heads * size, "k": kv_heads * size, "v": kv_heads * size}
             q, k, v = _projections(g, y, f"{at}.self_attn", "qkv_proj", sizes)
+            if self.head_norms:
+                q = g.regroup(self._norm(g, g.regroup(q, size), f"{at}.self_attn.q_norm"), sizes["q"])
+                k = g.regroup(self._norm(g, g.regroup(k, size), f"{at}.self_attn.k_norm"), sizes["k"])
             y = g.cached_attention(g.rope(q, heads, size), g.rope(k, kv_heads, size), v, index, heads)
             x = g.add(x, g.linear(y, f"{at}.self_attn.o_proj"))
             y = self._norm(g, x, f"{at}.post_attention_layernorm")
-            sizes = {"gate": self.intermediate_size, "up": self.intermediate_size}
-            gate, up = _projections(g, y, f"{at}.mlp", "gate_up_proj", sizes)
-            x = g.add(x, g.linear(g.multiply(g.activation(gate, self.hidden_act), up), f"{at}.mlp.down_proj"))
+            x = g.add(x, gated_mlp(g, y, f"{at}.mlp", self.intermediate_size, self.hidden_act))
+            if index < len(deep_inputs):
+                x = g.add(x, g.input(deep_inputs[index], self.hidden_size))
         return g.linear(self._norm(g, g.take(x, g.index_input("keep")), f"{prefix}.norm"), head, "head")
 
+    @cached_property
+    def frequencies(self) -> Array:
+        plain = frequencies(self.rope_theta, self.head_dim)
+        if not (scaling := self.llama3):
+            return plain
+        # Channels that turn often within the original context stay, those that seldom do are slowed, and the rest mix.
+        turns = plain * np.float32(scaling["original_max_position_embeddings"] / (2 * math.pi))
+        low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+        kept = np.clip((turns - low) / (high - low), 0, 1)
+        return (1 - kept) * plain / np.float32(scaling["factor"]) + kept * plain
+
     def rotation(self, start: int, stop: int) -> Tensors:
-        return rotation(np.arange(start, stop)[:, None], frequencies(self.rope_theta, self.head_dim))
+        return rotation(np.arange(start, stop)[:, None], self.frequencies)
 
     def _norm(self, g: Graph, x: str, name: str) -> str:
         return g.rms_norm(x, name, self.rms_norm_eps, self.norm_offset)
@@ -97,9 +117,9 @@ def mlp(g: Graph, x: str, first: Dense | str, activation: str, second: Dense | s
     return g.linear(g.activation(g.linear(x, first, role), activation), second, role)
 
 
-def output_head(g: Graph, config: Mapping[str, Any], embedding: str) -> str:
-    tied = config.get("tie_word_embeddings", "lm_head.weight" not in g.weights)
-    return embedding.removesuffix(".weight") if tied else "lm_head"
+def gated_mlp(g: Graph, x: str, at: str, width: int, activation: str) -> str:
+    gate, up = _projections(g, x, at, "gate_up_proj", {"gate": width, "up": width})
+    return g.linear(g.multiply(g.activation(gate, activation), up), f"{at}.down_proj")
 
 
 def rope_config(config: Mapping[str, Any]) -> Mapping[str, Any]:

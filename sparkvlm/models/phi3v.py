@@ -18,7 +18,7 @@ from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
-from sparkvlm.models.layers import Llama, frequencies, mlp, output_head, rope_config, rotation, vit_layer
+from sparkvlm.models.layers import Llama, frequencies, mlp, rope_config, rotation, vit_layer
 
 # The publisher's code fixes the tower as CLIP ViT-L/14, and its configs do not describe it.
 _CLIP = {
@@ -71,7 +71,7 @@ class Phi3V(VisionFamily):
         return self.embedding if stored == "model.vision_embed_tokens.wte.weight" else stored
 
     def decoder(self, g: Graph) -> str:
-        return self._text.forward(g, "model", output_head(g, self.config, self.embedding))
+        return self._text.forward(g, "model", self.head(g.weights))
 
     def tower(self, g: Graph) -> str:
         """A crop's 144 embeddings, then the two separators'."""
@@ -106,7 +106,7 @@ class Phi3V(VisionFamily):
                 f"The prompt's image tags are {', '.join(tags)}. Number them from 1, in order and without gaps.",
             )
         plans = [self._plan(picture, options) for picture in pictures]
-        bos, ids = self.tokenizer.added["<s>"].id, []
+        bos, ids = self.token_id("<s>"), []
         for number, stretch in enumerate(stretches):
             # The publisher encodes each stretch apart, so a BOS follows every image.
             text = self.tokenizer.encode(stretch)
@@ -116,7 +116,7 @@ class Phi3V(VisionFamily):
 
     def _plan(self, picture: Picture, options: ImageOptions) -> ImagePlan:
         config = self.preprocessor(options)
-        size = _fit(picture.size, config["num_crops"], options)
+        size = _fit(picture, config["num_crops"], options)
         columns, rows = _cover(size)
 
         def views() -> list[Tensors]:
@@ -146,12 +146,13 @@ class Phi3V(VisionFamily):
         return ImagePlan(pixels.plan_key(picture, options), _tokens(size), views, assemble, (rows, columns))
 
 
-def _fit(size: Size, crops: int, options: ImageOptions) -> Size:
+def _fit(picture: Picture, crops: int, options: ImageOptions) -> Size:
     """The size to resize to, before the white bands."""
+    size = picture.size
     ratio = max(size) / min(size)
     along = max(count for count in range(1, crops + 1) if count == 1 or count * math.ceil(count / ratio) <= crops)
     if options.detail != "reference":
-        along = min(along, 1 if options.detail == "low" else pixels.tiles_filled(max(size), _TILE))
+        along = 1 if options.detail == "low" else max(pixels.tiles_needed(picture, _TILE, (along, along)))
     for count in range(along, 0, -1):
         longer, shorter = count * _TILE, int(count * _TILE / ratio)
         if not shorter:

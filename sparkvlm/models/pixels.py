@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 from PIL import Image
 
 from sparkvlm.core.decoding import Array
-from sparkvlm.images.picture import Picture
+from sparkvlm.images.picture import Picture, Size
 
 NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})
+# Lines of print that the model would see under this many pixels high are enlarged, to the second figure.
+_SMALL_PRINT, _LEGIBLE = 15, 22
 
 
 def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
@@ -47,9 +50,14 @@ def tiles(pixels: Array, size: int) -> list[Array]:
     return [pixels[y : y + size, x : x + size] for y in range(0, height, size) for x in range(0, width, size)]
 
 
-def tiles_filled(side: int, tile: int) -> int:
-    """How many tiles a side of that many pixels is worth: a tile counts once it is half full."""
-    return max(1, (side + tile // 2) // tile)
+def tiles_needed(picture: Picture, tile: int, most: Size) -> Size:
+    """The columns and rows that `auto` gives. A tile counts once it is half full, unless small print needs more."""
+    counts = [min(limit, max(1, (side + tile // 2) // tile)) for side, limit in zip(picture.size, most, strict=True)]
+    scale = min(count * tile / side for count, side in zip(counts, picture.size, strict=True))
+    if tuple(counts) != most and (height := picture.print_height) and height * scale < _SMALL_PRINT:
+        legible = (math.ceil(side * _LEGIBLE / height / tile) for side in picture.size)
+        counts = [min(limit, max(*pair)) for *pair, limit in zip(counts, legible, most, strict=True)]
+    return counts[0], counts[1]
 
 
 def plan_key(picture: Picture, *settings: object) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from sparkvlm.core.decoding import Tensors
@@ -13,7 +15,7 @@ from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
-from sparkvlm.models.layers import Llama, output_head, vit_layer
+from sparkvlm.models.layers import Llama, vit_layer
 
 # Published configs leave out what equals transformers' defaults.
 _VISION_DEFAULTS = {
@@ -26,19 +28,14 @@ _VISION_DEFAULTS = {
     "layer_norm_eps": 1e-6,
 }
 _LONGEST_EDGE = 4096  # the publisher's processor never goes above this
-_FENCE = "<fake_token_around_image>"
 
 
 class SmolVlm(VisionFamily):
     name = "SmolVLM"
     model_types = ("idefics3", "smolvlm")
     embedding = "model.text_model.embed_tokens.weight"
-    turn_markers = ("<|im_start|>",)
-    stop_tokens = ("<end_of_utterance>",)
-    answer_lead = " "
     asks_by_field = True
     yes_bias = 0.4
-    placeholder = placeholder_example = "<image>"
     preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size", "do_image_splitting"}
 
     def __init__(self, assets: Assets) -> None:
@@ -54,9 +51,29 @@ class SmolVlm(VisionFamily):
         self.cache_shape = self._text.cache_shape
         self.context_length = text.get("max_position_embeddings", 2048)
         self.vocab_size = text["vocab_size"]
+        self.image_token = self.placeholder_example = assets.tokens.get("image_token", "<image>")
+        self.placeholder = re.escape(self.image_token)
+        self._fence = assets.tokens.get("fake_image_token", "<fake_token_around_image>")
+        self._overview = assets.tokens.get("global_image_token", "<global-img>")
+
+    @cached_property
+    def answer_lead(self) -> str:
+        return super().answer_lead if self.chat else " "
+
+    @cached_property
+    def stop_tokens(self) -> tuple[str, ...]:  # type: ignore[override]
+        end = self.assets.tokens.get("end_of_utterance_token", "<end_of_utterance>")
+        return (end,) if end in self._chat_markup or not self.chat else ()
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        """What every prompt starts with. granite-docling's BOS opens each turn instead, and its config says so."""
+        bos = self.assets.tokens.get("bos_token", "<|im_start|>")
+        usual = bos in self.turn_markers
+        return [self.token_id(bos)] if self.assets.optional("tokenizer_config.json").get("add_bos_token", usual) else []
 
     def decoder(self, g: Graph) -> str:
-        return self._text.forward(g, "model.text_model", output_head(g, self.config, self.embedding))
+        return self._text.forward(g, "model.text_model", self.head(g.weights))
 
     def tower(self, g: Graph) -> str:
         at, side = "model.vision_model", self.tile // self.patch
@@ -75,17 +92,17 @@ class SmolVlm(VisionFamily):
     def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
         plans = [self._plan(picture, options) for picture in pictures]
         ids = self.tokenizer.encode(self.with_markup(pieces, [self._markup(*plan.grid) for plan in plans]))
-        bos, image = (self.tokenizer.added[name].id for name in (*self.turn_markers, self.placeholder))
-        ids = ids if ids[:1] == [bos] else [bos, *ids]
+        ids = ids if ids[:1] == self._opening else [*self._opening, *ids]
+        image = self.token_id(self.image_token)
         return Prompt(ids, plans, [at for at, token in enumerate(ids) if token == image])
 
     def _markup(self, rows: int, columns: int) -> str:
-        tile = self.placeholder * self.tile_tokens
-        overview = f"{_FENCE}<global-img>{tile}{_FENCE}"
+        tile = self.image_token * self.tile_tokens
+        overview = f"{self._fence}{self._overview}{tile}{self._fence}"
         if rows * columns == 1:
             return overview
         lines = (
-            "".join(f"{_FENCE}<row_{row + 1}_col_{column + 1}>{tile}" for column in range(columns))
+            "".join(f"{self._fence}<row_{row + 1}_col_{column + 1}>{tile}" for column in range(columns))
             for row in range(rows)
         )
         return "\n".join([*lines, "", overview])
@@ -95,7 +112,7 @@ class SmolVlm(VisionFamily):
         first = picture.size
         if config.get("do_resize", True):
             first = _scaled(first, min(config["size"]["longest_edge"], _LONGEST_EDGE))
-        columns, rows = self._grid(picture.size, first, config, options)
+        columns, rows = self._grid(picture, first, config, options)
         target = (columns * self.tile, rows * self.tile)
         resample = config.get("resample", 1)
 
@@ -113,14 +130,13 @@ class SmolVlm(VisionFamily):
         key = pixels.plan_key(picture, options)
         return ImagePlan(key, self._tokens(columns, rows), views, grid=(rows, columns))
 
-    def _grid(self, size: Size, first: Size, config: Mapping[str, Any], options: ImageOptions) -> Size:
+    def _grid(self, picture: Picture, first: Size, config: Mapping[str, Any], options: ImageOptions) -> Size:
         """Columns and rows of tiles."""
-        columns, rows = self._cover(first)
+        size, (columns, rows) = picture.size, self._cover(first)
         if options.detail == "low" or not config.get("do_image_splitting", True):
             columns = rows = 1
         elif options.detail == "auto":
-            columns = min(columns, pixels.tiles_filled(size[0], self.tile))
-            rows = min(rows, pixels.tiles_filled(size[1], self.tile))
+            columns, rows = pixels.tiles_needed(picture, self.tile, (columns, rows))
         while options.max_tokens is not None and self._tokens(columns, rows) > options.max_tokens:
             if columns == rows == 1:
                 raise over_token_cap(self.tile_tokens, options)

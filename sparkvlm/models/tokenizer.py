@@ -35,8 +35,8 @@ class Tokenizer(ABC):
         """Encode ordinary text. `first` says that no token comes before it."""
 
     @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str:
-        """Return the text, without special tokens."""
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
+        """Return the text, with or without its special tokens."""
 
     @abstractmethod
     def described(self) -> Any:
@@ -86,10 +86,10 @@ class JsonTokenizer(Tokenizer):
     def encode_text(self, text: str, first: bool) -> list[int]:
         return list((self._first if first else self._later).encode(text, add_special_tokens=False).ids)
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
         # An output head can have more rows than there are tokens.
         known = [token for token in ids if self._whole.id_to_token(token) is not None]
-        return self._whole.decode(known, skip_special_tokens=True)
+        return self._whole.decode(known, skip_special_tokens=not special)
 
 
 def well_formed(text: str) -> str:
@@ -101,6 +101,9 @@ def _compile(spec: dict[str, Any]) -> Any:
     if tokenizers.__version__.startswith("0.19."):  # it knows a merge only as one string
         merges = spec["model"].get("merges", [])
         merges[:] = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    except Exception as error:  # the library raises no narrower kind
+        raise ValueError(f"tokenizer.json: {error}") from error
     # From tokenizers 1.0 on, only a compiled tokenizer encodes.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

@@ -9,7 +9,8 @@ from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
 from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
 
-REAL = [pytest.param(family, marks=pytest.mark.real_weights) for family in ("smolvlm", "gpt2")]
+REAL = [pytest.param(family, marks=pytest.mark.real_weights) for family in ("smolvlm", "gpt2", "granite")]
+RANDOM = (*TINY, "tiny_idefics3")
 
 
 @pytest.fixture(scope="module", params=ENGINES)
@@ -17,14 +18,14 @@ def engine(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=[*TINY, *REAL])
+@pytest.fixture(scope="module", params=[*RANDOM, *REAL])
 def family(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def model(family, engine):
-    if family in TINY:
+    if family in RANDOM:
         return tiny(family, engine)
     return sparkvlm.load(reference(family)["model"], engine=engine, precision="fp32", threads=1)
 
@@ -36,7 +37,7 @@ def input_ids(model, request, **keywords):
 
 
 def test_each_case_alone(family, model, monkeypatch):
-    seen, tolerance = Recorder(model, monkeypatch), 5e-4 if family in TINY else 2e-3
+    seen, tolerance = Recorder(model, monkeypatch), 5e-4 if family in RANDOM else 2e-3
     for given in cases(family):
         expected, name = given.arrays, given["name"]
         assert input_ids(model, given.request, **given.options) == expected["input_ids"].ravel().tolist(), name
@@ -69,6 +70,9 @@ def test_a_mixed_batch(family, model, monkeypatch):
         ("tiny_smolvlm", "text_only"),
         ("qwen2vl", "two_images"),
         ("qwen2vl", "text_only"),
+        ("tiny_qwen25vl", "two_images"),
+        ("tiny_qwen3vl", "two_images"),
+        ("tiny_idefics3", "tiled"),
     ]
     + [(family, name) for family in ("phi3v", "evabyte") for name in ("landscape", "portrait")],
 )

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import sparkvlm
+from sparkvlm.images.picture import Picture
 from sparkvlm.models import evabyte, phi3v
 from sparkvlm.models.family import ImageOptions, Prompt
 from tests.models.test_reference import input_ids
@@ -52,13 +53,13 @@ def test_extreme_shapes(family, size, detail):
     result = one(
         tiny(family), sparkvlm.Request("Hi", [encoded(picture(size=size))]), max_new_tokens=1, image_detail=detail
     )
-    refused = family in ("qwen2vl", "phi3v") and size != (1, 1)
+    refused = family not in ("tiny_smolvlm", "evabyte") and size != (1, 1)
     assert result.error_kind == ("image_shape" if refused else None)
 
 
 def test_the_publishers_geometry():
     for line in reference("phi3v")["geometry"]:
-        size = phi3v._fit(tuple(line["size_wh"]), line["num_crops"], ImageOptions("reference"))
+        size = phi3v._fit(Picture(tuple(line["size_wh"]), b"", None), line["num_crops"], ImageOptions("reference"))
         assert phi3v._tokens(size) == line["num_img_tokens"]
     for line in reference("evabyte")["geometry"]:
         assert list(evabyte._within(tuple(line["size_wh"]), 384)) == line["resized_wh"]

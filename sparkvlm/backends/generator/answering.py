@@ -125,7 +125,7 @@ class Answerer:
         )
         if not self._grammar:
             said = ids[:-1] if ids and ids[-1] in self._writer.stop_ids else ids
-            answer = self._family.answer(context.prompt, said, image_options(options))
+            answer = self._family.answer(context.prompt, said, image_options(options), options.keep_special_tokens)
             ends = [answer.text.index(stop) for stop in options.stop_strings if stop in answer.text]
             text = answer.text[: min(ends, default=None)]
             result = replace(result, text=text if raw else text.lstrip(" "), images=list(answer.images))

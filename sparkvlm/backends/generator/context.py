@@ -51,13 +51,17 @@ class RowContext:
     def inputs(self, tokens: Sequence[int], start: int, stop: int) -> Tensors:
         # An image's ids may be negative; whatever they fetch here is overwritten below.
         embeds = self._loaded.embeddings[list(tokens[start:stop])].astype(np.float32)
+        family = self._loaded.family
+        inputs = {"embeds": embeds, **{name: np.zeros_like(embeds) for name in family.deep_inputs}}
         for index, slots in enumerate(self._slots):
             if start <= slots[-1] and slots[0] < stop:
                 inside = (start <= slots) & (slots < stop)
-                embeds[slots[inside] - start] = self._encoded(index)[inside]
+                features = np.hsplit(self._encoded(index)[inside], len(inputs))
+                for values, part in zip(inputs.values(), features, strict=True):
+                    values[slots[inside] - start] = part
             elif start > slots[-1]:
                 self._views.pop(index, None)
-        return {"embeds": embeds, **self._loaded.family.position_inputs(self.prompt, start, stop, len(tokens))}
+        return {**inputs, **family.position_inputs(self.prompt, start, stop, len(tokens))}
 
     def _encoded(self, index: int) -> Array:
         if index not in self._features:

@@ -71,7 +71,7 @@ class Writer:
         return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
 
     def _has_stop_string(self, produced: abc.Sequence[int]) -> bool:
-        text = self._family.tokenizer.decode(produced)
+        text = self._family.tokenizer.decode(produced, self._options.keep_special_tokens)
         return any(stop in text for stop in self._options.stop_strings)
 
     def _is_looping(self, produced: abc.Sequence[int]) -> bool:

@@ -91,13 +91,24 @@ class Lowering:
         return self._flat(rotated, heads * head_size)
 
     def Attention(
-        self, q: str, k: str, v: str, heads: int, head_size: int, queries: int = 0, keys: int = 0, causal: int = 0
+        self,
+        q: str,
+        k: str,
+        v: str,
+        taken: str = "",
+        *,
+        heads: int,
+        head_size: int,
+        queries: int = 0,
+        keys: int = 0,
+        causal: int = 0,
     ) -> str:
         parts = (
             self._node("Reshape", x, self._ints(-1, length, heads * head_size)) if length else self._batched(x)
             for x, length in ((q, queries), (k, keys), (v, keys))
         )
-        mixed = self._contrib("MultiHeadAttention", *parts, num_heads=heads, unidirectional=causal or None)
+        mask = ["", self._node("Cast", taken, to=TensorProto.INT32)] if taken else []
+        mixed = self._contrib("MultiHeadAttention", *parts, *mask, num_heads=heads, unidirectional=causal or None)
         return self._flat(mixed, heads * head_size)
 
     def CachedAttention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:

@@ -109,14 +109,25 @@ class Lowering:
         return op.reshape(rotated, [0, heads * head_size], True)
 
     def Attention(
-        self, q: Node, k: Node, v: Node, heads: int, head_size: int, queries: int = 0, keys: int = 0, causal: int = 0
+        self,
+        q: Node,
+        k: Node,
+        v: Node,
+        taken: Node = None,
+        *,
+        heads: int,
+        head_size: int,
+        queries: int = 0,
+        keys: int = 0,
+        causal: int = 0,
     ) -> Node:
         order = [0, 2, 1, 3]
         parts = (
             op.transpose(op.reshape(x, [*((-1, length) if length else (1, -1)), heads, head_size], False), order)
             for x, length in ((q, queries), (k, keys), (v, keys))
         )
-        mixed = op.scaled_dot_product_attention(*parts, causal=bool(causal))
+        mask = [] if taken is None else [op.reshape(op.greater(taken, np.float32(0)), [-1, 1, 1, keys], False)]
+        mixed = op.scaled_dot_product_attention(*parts, *mask, causal=bool(causal))
         return op.reshape(op.transpose(mixed, order), [-1, heads * head_size], False)
 
     def CachedAttention(self, q: Node, k: Node, v: Node, layer: int, heads: int) -> Node:

@@ -10,6 +10,7 @@ from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.gpt2 import Gpt2
 from sparkvlm.models.phi3v import Phi3V
 from sparkvlm.models.qwen2vl import Qwen2Vl
+from sparkvlm.models.qwen3vl import Qwen3Vl
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
@@ -38,7 +39,7 @@ class VisionGenerator(ImageParams, Generator, options=(Images,)):
 
 
 class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
-    """Answers questions about images with SmolVLM or SmolVLM2."""
+    """Answers questions about images with SmolVLM, SmolVLM2, Idefics3 or granite-docling."""
 
     _family = SmolVlm
     _default_model = DEFAULT_MODEL
@@ -59,23 +60,32 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
             "patchSize": family.patch,
         }
         if self.isSet("imageToken"):
-            fixed["imageToken"] = family.tokenizer.added[family.placeholder].id
+            fixed["imageToken"] = family.token_id(family.image_token)
         for name, value in fixed.items():
             if self._value(name) not in (None, value):
                 raise ValueError(f"The checkpoint's weights fix {name} at {value}. Remove the call that sets it.")
         return super()._keywords()
 
 
-class Qwen2VLTransformer(VisionGenerator, public=_PUBLIC):
-    """Answers questions about images with Qwen2-VL."""
-
-    _family = Qwen2Vl
-    _default_model = "qwen2_vl_2b_instruct_int4"
-
+class QwenGenerator(VisionGenerator):
     minPixels = Setting("A smaller image is enlarged to this area", integer, image_key="min_pixels")
     maxPixels = Setting("A larger image is shrunk to this area", integer, image_key="max_pixels")
     minPixelValue = Setting("Spark NLP's name for minPixels", integer, image_key="min_pixels")
     maxPixelValue = Setting("Spark NLP's name for maxPixels", integer, image_key="max_pixels")
+
+
+class Qwen2VLTransformer(QwenGenerator, public=_PUBLIC):
+    """Answers questions about images with Qwen2-VL or Qwen2.5-VL."""
+
+    _family = Qwen2Vl
+    _default_model = "qwen2_vl_2b_instruct_int4"
+
+
+class Qwen3VLTransformer(QwenGenerator, public=_PUBLIC):
+    """Answers questions about images with a dense Qwen3-VL."""
+
+    _family = Qwen3Vl
+    _default_model = "Qwen/Qwen3-VL-2B-Instruct"
 
 
 class Phi3Vision(VisionGenerator, public=_PUBLIC):
