@@ -1,6 +1,7 @@
 """Writes seeded random checkpoints at the large families' real shapes, converts each to int4, and generates.
 
 python benchmarks/real_size.py [FAMILY ...] [--work FOLDER] [--keep]. It needs 20 GB of disk.
+A FAMILY may also be a folder with the published configs of a Qwen2.5-VL or a Qwen3-VL.
 """
 
 import argparse
@@ -101,13 +102,70 @@ def real_shapes(tiny, family):
                     yield from ((deeper, shape) for deeper in names)
 
 
-def write_checkpoint(name, folder):
+def qwen_shapes(config):
+    text, vision, is_third = config.get("text_config", config), config["vision_config"], "text_config" in config
+    width, inner, tower, merged = (
+        text["hidden_size"],
+        text["intermediate_size"],
+        *(n * vision["hidden_size"] for n in (1, 4)),
+    )
+    head = text.get("head_dim", width // text["num_attention_heads"])
+    queries, keys, wide = (
+        head * text["num_attention_heads"],
+        head * text["num_key_value_heads"],
+        vision["intermediate_size"],
+    )
+
+    def layers(at, has_bias, **shapes):
+        for name, shape in shapes.items():
+            yield f"{at}.{name}.weight", shape
+            yield from [(f"{at}.{name}.bias", shape[:1])] * has_bias
+
+    yield from layers("model", False, embed_tokens=[text["vocab_size"], width], norm=[width])
+    for at in (f"model.layers.{index}" for index in range(text["num_hidden_layers"])):
+        yield from layers(at, False, input_layernorm=[width], post_attention_layernorm=[width])
+        yield from layers(
+            f"{at}.self_attn", not is_third, q_proj=[queries, width], k_proj=[keys, width], v_proj=[keys, width]
+        )
+        yield from layers(
+            f"{at}.self_attn", False, o_proj=[width, queries], **dict.fromkeys(["q_norm", "k_norm"] * is_third, (head,))
+        )
+        yield from layers(
+            f"{at}.mlp", False, gate_proj=[inner, width], up_proj=[inner, width], down_proj=[width, inner]
+        )
+    yield from layers("visual.patch_embed", is_third, proj=[tower, 3, 2, *[vision["patch_size"]] * 2])
+    for at in (f"visual.blocks.{index}" for index in range(vision["depth"])):
+        yield from layers(at, is_third, norm1=[tower], norm2=[tower])
+        yield from layers(f"{at}.attn", True, qkv=[3 * tower, tower], proj=[tower, tower])
+        *widening, narrowing = ("linear_fc1", "linear_fc2") if is_third else ("gate_proj", "up_proj", "down_proj")
+        yield from layers(f"{at}.mlp", True, **dict.fromkeys(widening, (wide, tower)), **{narrowing: [tower, wide]})
+    if not is_third:
+        yield "visual.merger.ln_q.weight", [tower]
+        yield from layers("visual.merger.mlp", True, **{"0": [merged, merged], "2": [width, merged]})
+        return
+    yield "visual.pos_embed.weight", [vision["num_position_embeddings"], tower]
+    deep = [f"deepstack_merger_list.{index}" for index in range(len(vision["deepstack_visual_indexes"]))]
+    for name in ("merger", *deep):
+        norm = [merged if name in deep else tower]
+        yield from layers(f"visual.{name}", True, norm=norm, linear_fc1=[merged, merged], linear_fc2=[width, merged])
+
+
+def write_configs(name, folder):
+    """Return each tensor's shape."""
+    if name not in FAMILIES:
+        shutil.copytree(name, folder, dirs_exist_ok=True)
+        shutil.copy(ROOT / "tests/data/reference/qwen2vl/checkpoint/tokenizer.json", folder)
+        return dict(qwen_shapes(json.loads((folder / "config.json").read_text())))
     family, tiny = FAMILIES[name], ROOT / "tests/data/reference" / name / "checkpoint"
     shutil.copytree(tiny, folder, ignore=shutil.ignore_patterns("model*"), dirs_exist_ok=True)
     for file in ("config", "preprocessor_config"):
         config = merged(json.loads((tiny / f"{file}.json").read_text()), family.get(file, {}))
         (folder / f"{file}.json").write_text(json.dumps(config))
-    random, shapes = np.random.default_rng(0), dict(real_shapes(tiny, family))
+    return dict(real_shapes(tiny, family))
+
+
+def write_checkpoint(name, folder):
+    random, shapes = np.random.default_rng(0), write_configs(name, folder)
     normal, shards, size = random.standard_normal(1 << 16, np.float32), [[]], 0
     for tensor, shape in shapes.items():
         size += 2 * math.prod(shape)
@@ -135,10 +193,10 @@ def main():
     parser.add_argument("--keep", action="store_true", help="keep the checkpoint and the bundle")
     args = parser.parse_args()
     for name in args.families:
-        folder = args.work / name
-        os.environ["SPARKVLM_CACHE"] = cache = str(args.work / f"{name}_cache")
+        folder = args.work / Path(name).name
+        os.environ["SPARKVLM_CACHE"] = cache = f"{folder}_cache"
         shutil.rmtree(cache, ignore_errors=True)
-        found = {"family": name, "parameters": write_checkpoint(name, folder)}
+        found = {"family": folder.name, "parameters": write_checkpoint(name, folder)}
         started = time.perf_counter()
         bundle, peak = measure.watched([sys.executable, "-m", "sparkvlm", "convert", folder, "--precision", "int4"])
         found.update(convert_seconds=round(time.perf_counter() - started), convert_peak_gb=round(peak / 1e9, 2))

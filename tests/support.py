@@ -16,7 +16,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 import psutil
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import sparkvlm
 
@@ -113,6 +113,14 @@ def own_words(model, question, image, answers):
 
 def picture(seed=0, size=(60, 40)):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)).resize(size)
+
+
+def printed_page(size, letters=12, lines=None):
+    """Lines of prose, in letters that many pixels high."""
+    page = Image.new("RGB", size, "white")
+    text = ("Boats under nine metres pay half the rate in winter. " * 9 + "\n") * (lines or size[1] // letters)
+    ImageDraw.Draw(page).text((20, 20), text, "black", ImageFont.load_default(letters), spacing=letters // 2)
+    return page
 
 
 def encoded(image, format="PNG", **settings):

@@ -51,6 +51,13 @@ def prepared(bundle: Bundle, key: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
+def configs(key: str, fill: Callable[[Path], None]) -> Path:
+    """Return a folder with the small files of an export, or of an adapter and its base."""
+    folder = cache_folder() / "configs" / key
+    _fill_once(folder, folder.is_dir, fill)
+    return folder
+
+
 def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> None:
     """One process fills while others wait. The folder appears whole or not at all."""
     if ready():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, about bfloat16)
 import numpy as np
@@ -11,10 +12,29 @@ from safetensors import SafetensorError, safe_open
 
 from sparkvlm.core.decoding import Array
 from sparkvlm.core.errors import CheckpointError
+from sparkvlm.graphs.weights import Weights
 from sparkvlm.models.assets import Assets
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+
+
+class StoredWeights(Weights, Protocol):
+    """What converting needs, beyond what a graph does."""
+
+    @property
+    def values(self) -> int:
+        """How many numbers there are."""
+
+    def read_stored(self, name: str, rows: slice) -> Array:
+        """In the type that they are stored in."""
+
+    def check_used(self) -> None:
+        """Called once all graphs are built."""
+
+
+def has_weights(folder: Path) -> bool:
+    return (folder / _SINGLE).is_file() or (folder / _INDEX).is_file()
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -22,25 +42,14 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / _SINGLE]
     if not (folder / _INDEX).is_file():
         raise _no_weights(folder)
-    shards = [folder / name for name in sorted(set(Assets(folder).json(_INDEX)["weight_map"].values()))]
+    with (assets := Assets(folder)).blamed():
+        shards = [folder / name for name in sorted(set(assets.json(_INDEX)["weight_map"].values()))]
     if missing := [shard.name for shard in shards if not shard.is_file()]:
         raise CheckpointError(
             f"A shard is missing from {folder}: {', '.join(missing)}. "
             "Download the checkpoint again, or pass its Hugging Face id."
         )
     return shards
-
-
-def refuse_export(folder: Path) -> None:
-    """Say so if the folder holds a model that another tool exported."""
-    if any(folder.glob("*.safetensors")):
-        return
-    for kind, patterns in {"OpenVINO": ["*.xml"], "ONNX": ["*.onnx", "onnx/*.onnx"]}.items():
-        if any(any(folder.glob(pattern)) for pattern in patterns):
-            raise CheckpointError(
-                f"{folder} holds an already exported {kind} model. sparkvlm builds its own graphs: pass "
-                "the publisher's checkpoint (config.json and safetensors files) or its Hugging Face id."
-            )
 
 
 def _no_weights(folder: Path) -> CheckpointError:
@@ -53,11 +62,10 @@ def _no_weights(folder: Path) -> CheckpointError:
 class Checkpoint:
     """`rename` maps a stored tensor name to the one that the family's code uses."""
 
-    def __init__(self, folder: Path, rename: Callable[[str], str], on_read: Callable[[int], None]) -> None:
-        self._folder = folder
-        self._on_read = on_read
+    def __init__(self, files: Sequence[Path], rename: Callable[[str], str]) -> None:
+        self._folder = files[0].parent
         self._tensors: dict[str, tuple[Path, str, tuple[int, ...]]] = {}
-        for path in weight_files(folder):
+        for path in files:
             try:
                 with safe_open(path, "np") as file:
                     for name in file.keys():  # noqa: SIM118  (not a dict)
@@ -73,6 +81,12 @@ class Checkpoint:
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def check_used(self) -> None:
+        """Like transformers, this leaves out the tensors that the config has no use for."""
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._find(name)[2]
@@ -90,14 +104,11 @@ class Checkpoint:
                     f"{stored} in {path} is stored as {tensor.get_dtype()}. "
                     "Pass the unquantised checkpoint (bf16, fp16 or fp32) and choose a precision."
                 )
-            value = tensor[rows] if tensor.get_shape() else file.get_tensor(stored)
-        self._on_read(value.size)
-        return value
+            return tensor[rows] if tensor.get_shape() else file.get_tensor(stored)
 
     def _find(self, name: str) -> tuple[Path, str, tuple[int, ...]]:
         if name not in self._tensors:
             raise CheckpointError(
-                f"{self._folder} has no tensor {name}, which its config.json calls for. "
-                "Pass a complete checkpoint, with any adapter merged in."
+                f"{self._folder} has no tensor {name}, which its config.json calls for. Pass a complete checkpoint."
             )
         return self._tensors[name]

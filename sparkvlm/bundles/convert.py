@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.numpy
@@ -10,12 +13,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from sparkvlm.bundles.bundle import EMBEDDINGS, FileEntry, Manifest
-from sparkvlm.bundles.checkpoint import Checkpoint
+from sparkvlm.bundles.checkpoint import StoredWeights
+from sparkvlm.core.decoding import Array
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
-from sparkvlm.models import family_for
-from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS, Assets
-from sparkvlm.models.family import DECODER
+from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS
+from sparkvlm.models.family import DECODER, BaseFamily
 
 _EMBEDDING_ROWS = 4096  # copied at a time
 # Raise it when a checkpoint converts to other bytes than before. Outputs in format 1 resume only if this is true.
@@ -27,19 +30,35 @@ def is_reproducible(manifest: Manifest) -> bool:
     return CONVERTER_REVISION == 1 and manifest.precision == "fp32"
 
 
-def convert(source: Path, target: Path, name: str, revision: str, precision: str) -> None:
-    family = family_for(Assets(source))
+@dataclass(frozen=True)
+class _Counted:
+    weights: StoredWeights
+    advance: Callable[[int], None]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.weights
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.weights.shape(name)
+
+    def read(self, name: str, rows: slice = slice(None)) -> Array:
+        values = self.weights.read(name, rows)
+        self.advance(values.size)
+        return values
+
+
+def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str, revision: str, precision: str) -> None:
+    source = family.assets.folder
     with Progress(console=Console(stderr=True)) as progress:
-        task = progress.add_task(f"Converting {Path(name).name} to {precision}")
-        weights = Checkpoint(source, family.tensor_name, lambda values: progress.advance(task, values))
-        progress.update(task, total=weights.values)
+        task = progress.add_task(f"Converting {Path(name).name} to {precision}", total=weights.values)
+        counted = _Counted(weights, functools.partial(progress.advance, task))
 
         for file_name, forward in family.graphs().items():
             # A tower is bound by arithmetic and not by memory, so 4 bits would cost it both speed and accuracy.
             stored_as = "int8" if precision == "int4" and file_name != DECODER else precision
             store = (target / file_name).with_suffix(".bin")
             with store.open("wb") as file:
-                graph = Graph(weights, WeightStore(file, store.name), stored_as)
+                graph = Graph(counted, WeightStore(file, store.name), stored_as)
                 with family.assets.blamed():
                     output = forward(graph)
                 family.check_output(graph, file_name, output)
@@ -53,6 +72,7 @@ def convert(source: Path, target: Path, name: str, revision: str, precision: str
 
         if side := family.side_tensors(weights):
             (target / SIDE_TENSORS).write_bytes(safetensors.numpy.save(side))
+        weights.check_used()
         for asset in ASSET_NAMES:
             if (source / asset).is_file():
                 shutil.copyfile(source / asset, target / asset)

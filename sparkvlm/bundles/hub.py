@@ -8,11 +8,15 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
+from sparkvlm.bundles import adapter
 from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.bundles.checkpoint import has_weights
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import ASSET_NAMES
 
 _COMMIT = "commit"
+HAS_BASE = "has_base"  # marks an adapter whose repository has its base too
+_SMALL = (*ASSET_NAMES, adapter.CONFIG)
 
 
 def configs(repo: str, revision: str) -> tuple[str, Path]:
@@ -23,16 +27,18 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
     """
     folder = cache_folder() / "hub" / repo / quote(revision, safe="")
     if not folder.is_dir():
-        snapshot = _download(repo, revision, list(ASSET_NAMES))
-        if not (snapshot / "config.json").is_file():
+        snapshot = _download(repo, revision, list(_SMALL))
+        if not any((snapshot / name).is_file() for name in ("config.json", adapter.CONFIG)):
             raise CheckpointError(f"{repo} has no config.json. Pass the id of a transformers checkpoint.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             partial = Path(scratch) / "partial"
             partial.mkdir()
-            for name in set(ASSET_NAMES) & set(os.listdir(snapshot)):
+            for name in set(_SMALL) & set(os.listdir(snapshot)):
                 shutil.copyfile(snapshot / name, partial / name)
             (partial / _COMMIT).write_text(snapshot.name, encoding="utf-8")
+            if (snapshot / adapter.CONFIG).is_file() and has_weights(weights(repo, snapshot.name)):
+                (partial / HAS_BASE).touch()
             try:
                 partial.rename(folder)
             except OSError:
@@ -42,7 +48,7 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
 
 
 def weights(repo: str, commit: str) -> Path:
-    return _download(repo, commit, [*ASSET_NAMES, "model*.safetensors", "model.safetensors.index.json"])
+    return _download(repo, commit, [*_SMALL, adapter.WEIGHTS, "model*.safetensors", "model.safetensors.index.json"])
 
 
 def _download(repo: str, revision: str, patterns: list[str]) -> Path:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sparkvlm.bundles import cache, hub
+from sparkvlm.bundles import adapter, cache, hub
 from sparkvlm.bundles.bundle import FORMAT_VERSION, MANIFEST, Bundle, FileEntry
-from sparkvlm.bundles.checkpoint import refuse_export, weight_files
+from sparkvlm.bundles.checkpoint import Checkpoint, StoredWeights, has_weights, weight_files
 from sparkvlm.bundles.convert import convert
+from sparkvlm.bundles.exports import configs
+from sparkvlm.bundles.exports.folder import Export
+from sparkvlm.bundles.exports.weights import ExportedWeights
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models import family_for
 from sparkvlm.models.assets import ASSET_NAMES, Assets
@@ -28,73 +33,161 @@ _SPARK_NLP_NAMES: dict[str, tuple[str, str | None]] = {
 
 
 @dataclass(frozen=True)
+class _Place:
+    """A folder here, or a commit on the hub, whose weights are fetched only to convert them."""
+
+    folder: Path
+    repo: str | None = None
+    commit: str = ""
+
+    def fetch(self) -> Path:
+        return hub.weights(self.repo, self.commit) if self.repo else self.folder
+
+    def fingerprint(self, weights: Callable[[Path], list[Path]]) -> bytes:
+        """Hashing gigabytes on every load is too slow, so weights are known by path, size and time."""
+        if self.repo:
+            return self.commit.encode()
+        stats = ((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in weights(self.folder))
+        return "".join(map(repr, stats)).encode()
+
+
+@dataclass(frozen=True)
 class Source:
     name: str
     revision: str
-    folder: Path  # holds the configs; for a hub model, the weights are fetched only to convert them
+    folder: Path  # holds the configs
     precision: str | None = None  # what `auto` means for this source, if it has a say
-    on_hub: bool = False
+    base: _Place | None = None  # None for a bundle
+    adapter: _Place | None = None
 
     @classmethod
     def resolve(cls, name: str | os.PathLike[str], revision: str | None = None) -> Source:
-        text = os.fspath(name)
-        folder = Path(text).expanduser().absolute()
-        if folder.is_dir():
-            if revision is not None:
-                raise ValueError(f"A revision applies to a Hugging Face id, and {text} is a folder.")
-            return cls._local(folder)
-        repo, precision = _SPARK_NLP_NAMES.get(text, (text, None))
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
-            raise CheckpointError(
-                f"{text!r} is not a folder, a Hugging Face id such as HuggingFaceTB/SmolVLM-500M-Instruct, "
-                f"or one of Spark NLP's default names ({', '.join(_SPARK_NLP_NAMES)})."
-            )
-        commit, configs = hub.configs(repo, revision or "main")
-        return cls(repo, commit, configs, precision, on_hub=True)
+        source = cls._named(name, revision)
+        if source.base is None:
+            return source
+        if (config := adapter.read_config(source.base.folder)) is not None:
+            return source._adapted(source.base, config.get("base_model_name_or_path"), config.get("revision"))
+        return source._identified()
 
     @classmethod
     def of(cls, bundle: Bundle) -> Source:
         return cls(bundle.manifest.name, bundle.manifest.revision, bundle.folder, bundle.manifest.precision)
-
-    @classmethod
-    def _local(cls, folder: Path) -> Source:
-        if (folder / MANIFEST).is_file():
-            return cls.of(Bundle.open(folder))
-        refuse_export(folder)
-        family_for(Assets(folder))
-        # Hashing gigabytes on every load is too slow, so weights are known by path, size and time.
-        digest = hashlib.sha256()
-        for path in weight_files(folder):
-            digest.update(repr((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns)).encode())
-        for asset in ASSET_NAMES:
-            digest.update((folder / asset).read_bytes() if (folder / asset).is_file() else b"")
-        return cls(folder.resolve().name, digest.hexdigest()[:40], folder)
 
     def family(self) -> BaseFamily:
         return family_for(Assets(self.folder))
 
     def bundle(self, precision: str) -> Bundle:
         """Return this model at that precision, converting it if no one on this machine has."""
-        if (self.folder / MANIFEST).is_file():
+        if (base := self.base) is None:
             if precision != self.precision:
                 raise CheckpointError(
                     f"This model is a bundle converted to {self.precision}, and cannot become {precision}. "
                     f"Leave the precision at auto, or load the checkpoint {self.name} again."
                 )
             return Bundle.open(self.folder)
-        self.family()  # refuse an unsupported model before fetching its weights
+        family = self.family()
 
         def fill(target: Path) -> None:
-            self.family().verify()
-            folder = hub.weights(self.name, self.revision) if self.on_hub else self.folder
-            refuse_export(folder)
-            convert(folder, target, self.name, self.revision if self.on_hub else _content_hash(folder), precision)
+            family.verify()  # before its weights are fetched
+            export = Export.find(folder := base.fetch())
+            weights: StoredWeights = (
+                ExportedWeights(export, family) if export else Checkpoint(weight_files(folder), family.tensor_name)
+            )
+            weights = adapter.Merged(weights, self.adapter.fetch(), family) if self.adapter else weights
+            convert(family, target, weights, self.name, self._content_revision(base), precision)
 
         label = re.sub(r"[^\w.-]+", "--", self.name)[-80:]
         return cache.ensure(f"{label}-{self.revision[:16]}-{precision}-v{FORMAT_VERSION}", fill)
 
+    @classmethod
+    def _named(cls, name: str | os.PathLike[str], revision: str | None) -> Source:
+        text = os.fspath(name)
+        folder = Path(text).expanduser().absolute()
+        if folder.is_dir():
+            if revision is not None:
+                raise ValueError(f"A revision applies to a Hugging Face id, and {text} is a folder.")
+            if (folder / MANIFEST).is_file():
+                if adapter.read_config(folder):
+                    raise CheckpointError(f"{folder} is converted already. Put the adapter beside the checkpoint.")
+                return cls.of(Bundle.open(folder))
+            if export := Export.find(folder):
+                completed = _gathered(configs.small_files(export), export)
+                return cls(folder.resolve().name, "", completed, base=_Place(folder))
+            return cls(folder.resolve().name, "", folder, base=_Place(folder))
+        repo, precision = _SPARK_NLP_NAMES.get(text, (text, None))
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
+            raise CheckpointError(
+                f"{text!r} is not a folder, a Hugging Face id such as HuggingFaceTB/SmolVLM-500M-Instruct, "
+                f"or one of Spark NLP's default names ({', '.join(_SPARK_NLP_NAMES)})."
+            )
+        commit, small = hub.configs(repo, revision or "main")
+        return cls(repo, commit, small, precision, _Place(small, repo, commit))
 
-def _content_hash(folder: Path) -> str:
-    """Names a local checkpoint wherever it is copied to, and however it is converted."""
-    files = [*weight_files(folder), *(folder / name for name in sorted(ASSET_NAMES) if (folder / name).is_file())]
-    return hashlib.sha256("".join(FileEntry.of(path).sha256 for path in files).encode()).hexdigest()[:40]
+    def _adapted(self, place: _Place, named: str | None, revision: str | None) -> Source:
+        """The base is the checkpoint beside the adapter, or else the one that it names."""
+        if has_weights(place.folder) or Export.find(place.folder) or (place.folder / hub.HAS_BASE).exists():
+            return replace(self, adapter=place)._identified()
+        if not named:
+            raise CheckpointError(
+                f"The adapter {self.name} names no base model. Set base_model_name_or_path in its "
+                f"{adapter.CONFIG}, or put its files in the base's folder."
+            )
+        near = (folder / named for folder in (place.folder, place.folder.parent) if not place.repo)
+        try:
+            base = self._named(next(filter(Path.is_dir, near), named), revision)
+            if base.base is None or adapter.read_config(base.base.folder):
+                raise CheckpointError("that is a converted model, or has an adapter of its own. Name a checkpoint.")
+        except ValueError as error:
+            raise CheckpointError(f"The adapter {self.name} names the base {named}, but {error}") from error
+        own = _small_files(place.folder)
+        # Training may have changed the tokenizer or the template, which are then saved with the adapter.
+        has_template = Assets(place.folder).chat_template()
+        kept = {k: v for k, v in _small_files(base.folder).items() if not (has_template and "chat_template" in k)}
+        return replace(base, name=self.name, folder=_gathered({**kept, **own}), adapter=place)._identified()
+
+    def _identified(self) -> Source:
+        assert self.base
+        if self.base.repo and not self.adapter:
+            return self
+        self.family()
+        parts = [self.base.fingerprint(_weights_in), self.adapter.fingerprint(_adapter_in) if self.adapter else b""]
+        parts += [path.read_bytes() for path in _small_files(self.folder).values()]
+        return replace(self, revision=_hash(parts))
+
+    def _content_revision(self, base: _Place) -> str:
+        """Names a local checkpoint wherever it is copied to, and however it is converted."""
+        if base.repo and not self.adapter:
+            return self.revision
+        files = [] if base.repo else _weights_in(base.folder)
+        files += _adapter_in(self.adapter.fetch()) if self.adapter else []
+        files += [path for _, path in sorted(_small_files(self.folder).items())]
+        return _hash([base.commit.encode(), *(FileEntry.of(path).sha256.encode() for path in files)])
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    return export.files if (export := Export.find(folder)) else weight_files(folder)
+
+
+def _adapter_in(folder: Path) -> list[Path]:
+    return [adapter.weight_file(folder), folder / adapter.CONFIG]
+
+
+def _small_files(folder: Path) -> dict[str, Path]:
+    return {name: folder / name for name in ASSET_NAMES if (folder / name).is_file()}
+
+
+def _gathered(files: Mapping[str, Path], export: Export | None = None) -> Path:
+    """A folder with copies of small files from several places, and whatever an export's lack."""
+
+    def fill(folder: Path) -> None:
+        for name, path in files.items():
+            shutil.copyfile(path, folder / name)
+        if export:
+            configs.complete(export, folder)
+
+    parts = [name.encode() + path.read_bytes() for name, path in sorted(files.items())]
+    return cache.configs(_hash([*parts, _Place(export.folder).fingerprint(_weights_in) if export else b""]), fill)
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:40]

@@ -78,7 +78,8 @@ class DualEncoder(BaseFamily):
         return {VISION: self.vision_tower, TEXT: self.text_tower}
 
     def side_tensors(self, weights: Weights) -> dict[str, Array]:
-        return {name: weights.read(name).reshape(1) for name in ("logit_scale", "logit_bias") if name in weights}
+        names = ["logit_scale", *["logit_bias"] * (self.label_bias is not None)]
+        return {name: weights.read(name).reshape(1) for name in names}
 
     def patches(self, picture: Picture, options: ImageOptions) -> Array:
         config = {**self._preprocessor, **options.preprocessor}

@@ -1,6 +1,6 @@
-"""Writes the tiny Qwen2.5-VL, Qwen3-VL and Idefics3 checkpoints, and granite-docling's cases, in reference/.
+"""Writes the tiny Qwen2.5-VL, Qwen3-VL and Idefics3 checkpoints, LoRA adapters, and granite-docling's cases.
 
-Needs what make_tiny.py needs. It imports nothing of sparkvlm.
+Needs what make_tiny.py needs, and peft (0.22 made the committed files). It imports nothing of sparkvlm.
 """
 
 import json
@@ -107,11 +107,46 @@ def granite(folder):
         yield {**case, "greedy_text": processor.decode(said), "options": {"keep_special_tokens": True}}
 
 
+def adapters(folder):
+    """Each with the logits after PEFT's own merge. An adapter's name begins with its base's."""
+    import peft
+
+    jobs = {
+        "tiny_qwen3vl.towers": (
+            "Qwen3VLForConditionalGeneration",
+            {"target_modules": ["q_proj", "down_proj", "qkv", "linear_fc1"], "modules_to_save": ["q_norm"]},
+            {"use_rslora": True, "rank_pattern": {"down_proj": 2}, "alpha_pattern": {r"0\.attn\.qkv": 3}},
+        ),
+        "tiny_idefics3.tables": (
+            "Idefics3ForConditionalGeneration",
+            {"target_modules": ["embed_tokens", "lm_head", "patch_embedding", "fc1"], "bias": "lora_only"},
+            {},
+        ),
+        "tiny_gpt2.transposed": ("GPT2LMHeadModel", {"target_modules": ["c_attn", "c_proj"]}, {"lora_bias": True}),
+    }
+    for name, (kind, targets, more) in jobs.items():
+        base = HERE / name.partition(".")[0]
+        model = getattr(tf, kind).from_pretrained(base / "checkpoint", dtype=torch.float32)
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=6, **targets, **more))
+        for weight in (weight for weight in model.parameters() if weight.requires_grad):
+            weight += 0.05 * torch.randn_like(weight)
+        model.peft_config["default"].base_model_name_or_path = f"../{base.name}/checkpoint"
+        model.save_pretrained(folder / name)
+        (folder / name / "README.md").unlink()
+        given = json.loads((base / "cases.json").read_text())["cases"][0]
+        pictures = {"images": [Image.open(base / path).convert("RGB") for path in given["images"]]}
+        reader = (tf.AutoProcessor if given["images"] else tf.AutoTokenizer).from_pretrained(base / "checkpoint")
+        if given["images"]:
+            reader.image_processor = tf.AutoImageProcessor.from_pretrained(base / "checkpoint", backend="pil")
+        inputs = reader(text=given["prompt"], return_tensors="pt", **(pictures if given["images"] else {}))
+        yield record(folder, model.merge_and_unload(), name, inputs, {}, prompt=given["prompt"], images=given["images"])
+
+
 GRANITE = "ibm-granite/granite-docling-258M"
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for name in sys.argv[1:] or ("tiny_qwen25vl", "tiny_qwen3vl", "tiny_idefics3", "granite"):
+    for name in sys.argv[1:] or ("tiny_qwen25vl", "tiny_qwen3vl", "tiny_idefics3", "granite", "adapters"):
         torch.manual_seed(0)
         (target := HERE / name).mkdir(exist_ok=True)
         about = {"model": GRANITE, "weights": "published"} if name == "granite" else {"weights": "random"}

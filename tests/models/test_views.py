@@ -11,7 +11,22 @@ from sparkvlm.images.picture import Picture
 from sparkvlm.models import evabyte, phi3v
 from sparkvlm.models.family import ImageOptions, Prompt
 from tests.models.test_reference import input_ids
-from tests.support import DATA, ENGINES, VISION, Recorder, case, cases, encoded, one, picture, reference, tiny
+from tests.support import (
+    DATA,
+    ENGINES,
+    EXAMPLES,
+    VISION,
+    Recorder,
+    case,
+    cases,
+    edited_checkpoint,
+    encoded,
+    one,
+    picture,
+    printed_page,
+    reference,
+    tiny,
+)
 
 
 def image_tokens(family, size, **options):
@@ -33,6 +48,30 @@ def test_auto_spends_tiles_only_on_pixels(family, views, monkeypatch):
         seen = Recorder(tiny(family), monkeypatch)
         one(tiny(family), sparkvlm.Request("Hi", [picture(size=size)]), max_new_tokens=1)
         assert len(seen.views) == expected
+
+
+@pytest.mark.parametrize("family", ["tiny_smolvlm", "phi3v"])
+def test_auto_enlarges_small_print_and_nothing_else(family):
+    def tokens(image, **options):
+        return tiny(family).count_tokens(sparkvlm.Request("Hi", [image]), **options)
+
+    size, photo = (400, 400), Image.open(EXAMPLES / "astronaut.png").resize((400, 400))
+    small = printed_page(size, letters=10)
+    assert tokens(small) == tokens(encoded(small.rotate(2), "JPEG")) == tokens(small, image_detail="reference")
+    for image in (photo, printed_page(size, letters=40), printed_page(size, letters=10, lines=1)):
+        assert tokens(image) == tokens(image, image_detail="low") < tokens(small)
+
+
+def test_auto_caps_qwens_tokens_unless_the_user_has(tmp_path):
+    model = sparkvlm.load(edited_checkpoint("qwen2vl", tmp_path, "preprocessor_config.json", max_pixels=12_845_056))
+
+    def tokens(image, **options):
+        return model.count_tokens(sparkvlm.Request("Hi", [image]), **options) - model.count_tokens("Hi") - 2
+
+    photo, page = (encoded(image, "JPEG") for image in (picture(size=(4032, 3024)), printed_page((2480, 3508), 40)))
+    assert tokens(photo, image_detail="reference") == 144 * 108
+    assert 1200 < tokens(photo) <= 1280 and 4000 < tokens(page) <= 4096
+    assert 7800 < tokens(photo, max_image_tokens=8000) == tokens(photo, preprocessor={"max_pixels": 8000 * 28 * 28})
 
 
 @pytest.mark.parametrize(("family", "cap"), [("tiny_smolvlm", 250), ("qwen2vl", 30), ("phi3v", 500), ("evabyte", 400)])

@@ -11,6 +11,8 @@ STAGES = {
     "qwen2vl": annotator.Qwen2VLTransformer,
     "phi3v": annotator.Phi3Vision,
     "evabyte": annotator.EvaByteTransformer,
+    "tiny_qwen25vl": annotator.Qwen2VLTransformer,
+    "tiny_qwen3vl": annotator.Qwen3VLTransformer,
     "tiny_gpt2": annotator.GPT2Transformer,
 }
 

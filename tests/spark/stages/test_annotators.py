@@ -25,7 +25,7 @@ def direct(files, prompt="What?", **options):
     )
 
 
-@pytest.mark.parametrize(("family", "engine"), list(zip(TINY, ENGINES * 3, strict=False)))
+@pytest.mark.parametrize(("family", "engine"), list(zip(TINY, ENGINES * 4, strict=False)))
 def test_each_family_through_a_saved_pipeline(spark, family, engine, tmp_path, monkeypatch):
     given, model = cases(family)[0], tiny(family)
     df = table(spark, [encoded(given.pictures[0]) if given.pictures else None], [given["prompt"]])
