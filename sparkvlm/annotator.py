@@ -12,12 +12,14 @@ from sparkvlm.spark.stages.generators import (
     Qwen3VLTransformer,
     SmolVLMTransformer,
 )
+from sparkvlm.spark.stages.parser import DocumentParser
 
 __all__ = [
     "AnswerEvaluator",
     "CLIPForZeroShotClassification",
     "Cascade",
     "CascadeModel",
+    "DocumentParser",
     "EndpointTransformer",
     "EvaByteTransformer",
     "GPT2Transformer",

@@ -255,6 +255,63 @@ class CascadeModel(_Wiring, Annotator):
     second: Annotator
     summary: CascadeSummary
 
+class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
+    """Turns each row's page into Markdown, tables and elements. For a row a page, set the assembler's pages to each."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        device: Any | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        inputCols: Any | None = ...,
+        kvCacheBytes: int | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        maxOutputLength: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        reuseBytes: int | None = ...,
+        textLayer: Any | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    textLayer: Setting
+    def getTextLayer(self) -> Any: ...
+    def setTextLayer(self: _S, value: Any | None) -> _S:
+        """When a PDF's own text is used in place of the model"""
+    maxOutputLength: Setting
+    def getMaxOutputLength(self) -> Any: ...
+    def setMaxOutputLength(self: _S, value: int | None) -> _S:
+        """The most tokens for a page"""
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+    kvCacheBytes: Setting
+    def getKvCacheBytes(self) -> Any: ...
+    def setKvCacheBytes(self: _S, value: int | None) -> _S:
+        """The KV cache's budget in each worker"""
+    reuseBytes: Setting
+    def getReuseBytes(self) -> Any: ...
+    def setReuseBytes(self: _S, value: int | None) -> _S:
+        """Memory for image features and shared prefixes"""
+
 class EndpointTransformer(_Wiring, Annotator):
     """Answers about images or documents with a model behind a server that speaks OpenAI's chat completions."""
     def __init__(

@@ -9,6 +9,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
+from tests import pdfs
 from tests.mock_server import MODEL, chat_server, is_warm
 from tests.support import ROOT, checkpoint
 
@@ -56,3 +57,13 @@ def test_the_cascade_notebook(spark, monkeypatch):
     assert "agreement with the second is at least" in output and "data:image/webp" in output
     assert variables["stats"].rows == 100 and variables["stats"].served_requests < 50
     assert "data:image/webp" in Path(variables["work"], "review.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.real_weights
+def test_the_documents_notebook(spark):
+    pytest.importorskip("docling_core")
+    variables, output = execute("documents")
+    pages = variables["pages"].orderBy("page").collect()
+    assert [(page.route, page.finish_reason) for page in pages] == [("text_layer", "stop"), ("model", "stop")]
+    assert pages[1].tables[0].rows == pdfs.DUES and pages[1].tables[0].confidence == 1
+    assert f"## Harbour dues\n\n{' '.join(pdfs.PROSE)}" in output and "| Leith | 9.5 | 120.40 |" in output

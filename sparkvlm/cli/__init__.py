@@ -10,7 +10,7 @@ from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
 from sparkvlm.cli.report import report
-from sparkvlm.cli.run import embed, run
+from sparkvlm.cli.run import embed, parse, run
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
 from sparkvlm.jobs.claim import JobError
@@ -30,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, embed, convert, report, evaluate, doctor],
+    commands=[run, embed, parse, convert, report, evaluate, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")

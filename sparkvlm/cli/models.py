@@ -1,4 +1,4 @@
-"""From the flags of `sparkvlm run` to who answers: a local model, an endpoint, or a cascade of two."""
+"""From the flags of a command to who answers: a local model, an endpoint, a cascade of two, or a parser."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from typing import Any
 from sparkvlm.backends.cascade.spec import Agreement, CascadeSpec, inheriting
 from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.parser.markdown import check_installed
+from sparkvlm.backends.parser.spec import ParserSpec
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.source import Source
 from sparkvlm.cli.flags import given_options
 from sparkvlm.core.declaration import OptionGroup
-from sparkvlm.core.options import Loading
+from sparkvlm.core.options import Loading, Parsing
 from sparkvlm.core.serving import Serving
 
 
@@ -27,6 +29,11 @@ def spec_of(flags: dict[str, Any]) -> Spec:
     return second if first is None else CascadeSpec(_local(first, loading), second, {}, agreement)
 
 
+def parser_of(flags: dict[str, Any]) -> Spec:
+    check_installed()  # before anything is downloaded
+    return ParserSpec(_local(flags["model"], Loading.taken_from(flags)), Parsing(**given_options(flags, Parsing)))
+
+
 def shared_out(spec: Spec, keywords: Mapping[str, Any]) -> tuple[Spec, dict[str, Any]]:
     """In a cascade, each model gets the options that it takes. Return the second's, with any that neither takes."""
     if not isinstance(spec, CascadeSpec):
@@ -37,7 +44,7 @@ def shared_out(spec: Spec, keywords: Mapping[str, Any]) -> tuple[Spec, dict[str,
     return replace(spec, first_keywords=inheriting(first, second, spec.first.is_embedder)), second
 
 
-def _local(name: str, loading: Loading) -> Spec:
+def _local(name: str, loading: Loading) -> ModelSpec:
     spec = ModelSpec(Source.resolve(name), loading)
     if not spec.reads_images:
         raise ValueError(f"{name} is a {spec.source.family().name} model, which reads no images. Pass a vision model.")

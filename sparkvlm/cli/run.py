@@ -1,4 +1,4 @@
-"""`sparkvlm run` and `sparkvlm embed`: their flags, and their input."""
+"""`sparkvlm run`, `embed` and `parse`: their flags, and their input."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ import click
 from click.core import ParameterSource
 
 from sparkvlm.backends.cascade.spec import Agreement
+from sparkvlm.backends.handles import Spec
 from sparkvlm.cli.flags import option_flags
-from sparkvlm.cli.models import spec_of
-from sparkvlm.core.options import EMBEDDING, Options
+from sparkvlm.cli.models import parser_of, spec_of
+from sparkvlm.core.options import EMBEDDING, Batching, Options, Parsing, Reading
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.inputs.table import Table
-from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
+from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 
 _JOB_FLAGS = [
     click.argument("source", metavar="INPUT"),
@@ -61,7 +62,7 @@ def run(source: str, output: str, **flags: Any) -> None:
     """Ask about every image in INPUT: a folder, a glob, a Parquet table, or a CSV, TSV or JSON Lines list."""
     if flags["endpoint"] and click.get_current_context().get_parameter_source("model") == ParameterSource.DEFAULT:
         raise click.UsageError("--endpoint needs -m, the name that the server has for its model.")
-    _start(source, output, flags, embeds=False)
+    _start(source, output, flags, spec_of, prompted=True)
 
 
 @option_flags(*EMBEDDING)
@@ -69,15 +70,33 @@ def run(source: str, output: str, **flags: Any) -> None:
 @_job_flags(DEFAULT_EMBEDDER)
 def embed(source: str, output: str, **flags: Any) -> None:
     """Write a unit vector for every image in INPUT, which is as for `run`."""
-    _start(source, output, {**flags, "prompt_col": None, "choices_col": None}, embeds=True)
+    _start(source, output, flags, spec_of, embeds=True)
 
 
-def _start(source: str, output: str, flags: dict[str, Any], embeds: bool) -> None:
+@option_flags(Parsing, Reading, Batching)
+@click.command()
+@_job_flags(DEFAULT_PARSER)
+def parse(source: str, output: str, **flags: Any) -> None:
+    """Write Markdown, tables and elements for every page of the PDFs and scans in INPUT, which is as for `run`."""
+    if flags["pages"] == "together":
+        raise click.UsageError("parse writes a row for each page. Remove --pages.")
+    _start(source, output, flags, parser_of)
+
+
+def _start(
+    source: str,
+    output: str,
+    flags: dict[str, Any],
+    make_spec: Callable[[dict[str, Any]], Spec],
+    prompted: bool = False,
+    embeds: bool = False,
+) -> None:
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
     from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import make_plan
 
+    flags = {"prompt_col": None, "choices_col": None, **flags}
     resume, overwrite = flags["resume"] or flags["prune"] or bool(flags["redo"]), flags["overwrite"]
     if resume and overwrite:
         raise ValueError("Pass --overwrite or --resume, not both. --redo and --prune also resume.")
@@ -89,10 +108,12 @@ def _start(source: str, output: str, flags: dict[str, Any], embeds: bool) -> Non
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
-    spec = spec_of(flags)
+    spec = make_spec(flags)
     if spec.is_embedder and flags["prompt_col"]:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
-    table = _table(source, flags["image_col"], "" if spec.is_embedder else flags["prompt_col"] or None)
+    table = _table(
+        source, flags["image_col"], (flags["prompt_col"] or None) if prompted and not spec.is_embedder else ""
+    )
     execute(make_plan(table, spec, target.parts, flags, embeds), target, session, flags["no_spark"])
 
 

@@ -26,12 +26,14 @@ SHOWN = 5
 def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     kinds, reasons, who = Counter[str | None](), Counter[str](), Counter[str]()
     nulls, example = Counter[str](), dict[str, str]()
+    routes, routing = Counter[str](), [item.name for item in plan.adapter.outputs if item.holds == "route"]
     explaining = [item.name for item in plan.adapter.outputs if item.holds == "field_reason"]
 
     def counted() -> Iterator[dict[str, Any]]:
         for batch in output.results():
             kinds.update(batch["error_kind"].to_pylist())
             who.update(batch[ANSWERED_BY].to_pylist() if ANSWERED_BY in plan.spec.columns else ())
+            routes.update(route for name in routing for route in batch[name].to_pylist() if route)
             reasons.update(batch["finish_reason"].to_pylist())
             for row in storage.rows_of(batch):
                 for path, reason in (pair for name in explaining for pair in (row[name] or {}).items()):
@@ -45,6 +47,8 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     say(f"Wrote {total} row(s) to {output.path}:", *(_line(plan, row) for row in first))
     if who:
         say(f"The first model answered {who[FIRST]} row(s), and {who[SECOND]} went to the second.")
+    if routes:
+        say("Pages by route:", *(f"{route}: {count}" for route, count in routes.most_common()))
     if reasons["length"] and plan.spec.is_embedder:
         say(f"{reasons['length']} row(s) had a choice that is too long for the model, and was cut.")
     elif reasons["length"]:
@@ -104,7 +108,7 @@ def _line(plan: Plan, row: dict[str, Any]) -> str:
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])
         for item in plan.adapter.outputs
-        if item.holds in ("answer", "embedding") or (item.question and item.holds in ("value", "labels"))
+        if item.holds in ("answer", "embedding", "markdown") or (item.question and item.holds in ("value", "labels"))
     ]
     text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"

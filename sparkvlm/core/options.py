@@ -21,6 +21,11 @@ _TEXTS = (
 )
 
 
+def _with_default(group: type[OptionGroup], name: str, default: Any) -> Any:
+    item = group.declared()[name]
+    return option(default, item.doc, choices=item.choices, least=item.least, flag=True)
+
+
 def _are_templates(value: Any) -> bool:
     texts = value if isinstance(value, (list, tuple)) else [value]
     return bool(texts) and all(isinstance(text, str) and "{}" in text for text in texts)
@@ -208,6 +213,18 @@ class Resources(Batching):
     reuse_bytes: int = option(
         256 << 20, "Memory for image features and shared prefixes", least=0, param_default=None, stamp=None
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parsing(OptionGroup):
+    """How pages become Markdown. Its defaults for a model's options suit a page of print."""
+
+    text_layer: str = option(
+        "auto", "When a PDF's own text is used in place of the model", choices=("auto", "always", "never"), flag=True
+    )
+    max_new_tokens: int = option(4096, "The most tokens for a page", least=1, param="maxOutputLength", flag=True)
+    image_detail: str = _with_default(Viewing, "image_detail", "reference")
+    max_image_pixels: int = _with_default(Viewing, "max_image_pixels", Viewing.max_image_pixels)
 
 
 # What an embedder honours. It refuses every other option.

@@ -48,3 +48,22 @@ USAGE = {
 }
 ANSWERED_BY = "answered_by"
 OPTIONAL = {**USAGE, ANSWERED_BY: OutcomeField("string", lambda result: result.answered_by)}
+
+
+def _array_of(kind: Any) -> dict[str, Any]:
+    return {"type": "array", "elementType": kind, "containsNull": True}
+
+
+def _boxed(**kinds: Any) -> dict[str, Any]:
+    kinds.update(dict.fromkeys(("left", "top", "right", "bottom"), "double"))
+    fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, kind in kinds.items()]
+    return _array_of({"type": "struct", "fields": fields})
+
+
+# What the parser gives a page in place of an answer, with their types as Spark writes them in JSON.
+PAGE_COLUMNS: dict[str, Any] = {
+    "markdown": "string",
+    "route": "string",
+    "tables": _boxed(caption="string", rows=_array_of(_array_of("string")), confidence="double"),
+    "elements": _boxed(kind="string", text="string"),
+}

@@ -16,6 +16,7 @@ from sparkvlm.core.options import Reading
 from sparkvlm.images import formats
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
+from sparkvlm.images.page_text import PageText
 from sparkvlm.images.pdf import Pdf
 from sparkvlm.images.picture import Picture, from_file
 
@@ -86,15 +87,20 @@ class Document:
             with room_for(width, height, "RGB"):
                 return self._pdf.render(page, scale)
 
+        def own_text(image: Image.Image) -> PageText | None:
+            text = self._pdf.text(page)
+            return text and text.visible_in(image)
+
         digest = self._digest + f"{page}@{scale}".encode()
-        return Picture((width, height), digest, render)
+        return Picture((width, height), digest, render, own_text)
 
     def encoded(self, page: int) -> bytes:
         """The page as an image file of its own."""
         if not self.needs_rendering:
             return self._data
-        buffer = io.BytesIO()
-        self.picture(page).rgb().save(buffer, "PNG", compress_level=1, icc_profile=None)
+        buffer, picture = io.BytesIO(), self.picture(page)
+        text = picture.own_text(image := picture.rgb())
+        image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
         return buffer.getvalue()
 
     def _tiff_frames(self) -> list[int]:

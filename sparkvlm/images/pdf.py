@@ -12,6 +12,8 @@ from PIL import Image
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.images import formats
+from sparkvlm.images.page_text import PageText
+from sparkvlm.images.pdf_words import page_text
 
 T = TypeVar("T")
 _renderer, _one_at_a_time = ChildProcess(), threading.Lock()
@@ -35,6 +37,13 @@ class Pdf:
 
     def render(self, page: int, scale: float) -> Image.Image:
         return Image.frombytes("RGB", *self._call(_render, page, scale))
+
+    def text(self, page: int) -> PageText | None:
+        """None if it cannot be read, since the page can then still be looked at."""
+        try:
+            return self._call(page_text, page, again=False)
+        except RowError:
+            return None
 
     def _call(self, use: Callable[..., T], *arguments: Any, again: bool = True) -> T:
         try:

@@ -16,6 +16,7 @@ from sparkvlm.images import formats, lettering
 from sparkvlm.images.colour import to_rgb
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
+from sparkvlm.images.page_text import PageText
 
 Size = tuple[int, int]  # width, height
 _ORIENTATION = 0x0112
@@ -66,18 +67,23 @@ class Picture:
     size: Size  # upright
     digest: bytes  # of the content
     _decode: Callable[[Size | None], Image.Image]
+    # For a page of a PDF, given its decoded picture.
+    own_text: Callable[[Image.Image], PageText | None] = lambda _: None
 
     def rgb(self, shrinking_to: Size | None = None) -> Image.Image:
         """Decode. Given the size it is about to be shrunk to, a large JPEG comes back smaller."""
         return self._decode(shrinking_to)
 
+    def reduced(self, longest: int) -> Image.Image:
+        """Decode. A JPEG may come back smaller, but no less than two thirds of that long."""
+        scale = min(1.0, longest / 3 / max(self.size))
+        return self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
+
     @cached_property
     def print_height(self) -> float | None:
         """How many pixels high its lines of print are. None if it has few or none."""
-        # A JPEG comes back at twice this size or more.
-        scale = min(1.0, lettering.LONGEST_SIDE / 3 / max(self.size))
         try:
-            image = self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
+            image = self.reduced(lettering.LONGEST_SIDE)
         except RowError:  # it is reported when the pixels are needed
             return None
         height = lettering.print_height(image)
@@ -108,7 +114,7 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int)
             with _room_for(image):
                 return _upright(to_rgb(image, image.info.get("icc_profile")), turn)
 
-    return Picture(size, digest, decode)
+    return Picture(size, digest, decode, lambda _: PageText.in_png(header()) if name == "PNG" else None)
 
 
 def from_image(image: Image.Image, limits: Limits) -> Picture:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.core.options import Options
-from sparkvlm.core.outcome import DETAILS, OPTIONAL, OUTCOME, USAGE, YIELDED
+from sparkvlm.core.outcome import DETAILS, OPTIONAL, OUTCOME, PAGE_COLUMNS, USAGE, YIELDED, OutcomeField
 from sparkvlm.core.request import Result
 from sparkvlm.questions.field import SparkType
 from sparkvlm.questions.question import questions_in
@@ -43,13 +43,15 @@ RESERVED = frozenset({"row_id", "path", PAGE, "answer", "confidence", "scores", 
 class OutputColumn:
     name: str
     type: SparkType
-    holds: str  # "value", or a key of _READERS
+    holds: str  # "value", or a key of _READERS or PAGE_COLUMNS
     question: str | None = None
     field: str | None = None  # of the parsed answer
     yields: bool = False  # whether it makes way for a user's column of its name
 
     def value(self, result: Result) -> Any:
         result = result if self.question is None else result.answers.get(self.question, result)
+        if self.holds in PAGE_COLUMNS:
+            return result._page[self.holds] if result._page else None
         if self.holds != "value":
             return _READERS[self.holds](result)
         if result.value is None:
@@ -62,8 +64,8 @@ def typed_outputs(
     options: Options, row_choices: bool, prefix: str, taken: Sequence[str], optional: Sequence[str] = ()
 ) -> list[OutputColumn]:
     """The columns that a stage adds beside its annotations, to a table that has `taken`."""
-    more = [OutputColumn(prefix + name, OPTIONAL[name].type, name) for name in optional if name not in USAGE]
-    return _settled(_typed(options, row_choices, prefix) + more, taken)
+    more = [OutputColumn(prefix + name, item.type, name) for name, item in _optional(optional) if name not in USAGE]
+    return _settled(_of_page(optional) + _typed(options, row_choices, prefix) + more, taken)
 
 
 def flat_outputs(
@@ -71,7 +73,7 @@ def flat_outputs(
 ) -> list[OutputColumn]:
     """All of a result. With `spread`, a schema's fields are columns of their own."""
     outputs = [] if options.questions or options.embeds else [OutputColumn("answer", "string", "answer")]
-    outputs += _typed(options, row_choices, "")
+    outputs = (_of_page(optional) or outputs) + _typed(options, row_choices, "")
     if spread and options.output_schema is not None:
         kept = (RESERVED - {"confidence", "scores"}) | {*map(str.lower, taken), *optional}
         outputs[1:2] = [
@@ -79,8 +81,16 @@ def flat_outputs(
             for item in outputs[1].type["fields"]
             for name in [item["name"]]
         ]
-    outcome = OUTCOME | {name: OPTIONAL[name] for name in optional}
+    outcome = OUTCOME | dict(_optional(optional))
     return _settled(outputs + [OutputColumn(name, item.type, name) for name, item in outcome.items()], taken)
+
+
+def _optional(names: Sequence[str]) -> list[tuple[str, OutcomeField]]:
+    return [(name, OPTIONAL[name]) for name in names if name in OPTIONAL]
+
+
+def _of_page(names: Sequence[str]) -> list[OutputColumn]:
+    return [OutputColumn(name, PAGE_COLUMNS[name], name, yields=True) for name in names if name in PAGE_COLUMNS]
 
 
 def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColumn]:

@@ -8,6 +8,10 @@ from collections.abc import Sequence
 _WORD = re.compile(r"\d{1,9}|[A-Za-z\u00c0-\u04ff]{1,20}|\S")
 _LONGEST_UNIT = 80  # words
 _RECENT = 8000  # characters
+# DocTags. A box differs from one repeat to the next, and a table's tags mean what its bars would.
+_CELL, _ROW = re.compile(r"<(?:[feluxs]cel|[cr]hed|srow)>"), "<nl>"
+_TAG = re.compile(r"</?[a-z][a-z_\d]*>|</?[a-z_\d]*$")
+_PLACED = re.compile(r"(?:<loc_\d+>){4}[^<]+</")
 
 
 def is_looping(text: str, finish_reason: str | None = None) -> bool:
@@ -15,7 +19,18 @@ def is_looping(text: str, finish_reason: str | None = None) -> bool:
 
     An answer that ran on to the length limit needs a third as many repeats.
     """
-    words = _WORD.findall(text[-_RECENT:])[:-1]  # the last may be unfinished
+    placed = _PLACED.findall(text)
+    return (bool(placed) and placed.count(placed[-1]) >= 3) or _second_repeat(text, finish_reason) is not None
+
+
+def without_loop(text: str, finish_reason: str | None = None) -> str:
+    """The text up to where it begins to repeat itself."""
+    return text[: _second_repeat(text, finish_reason)]
+
+
+def _second_repeat(text: str, finish_reason: str | None) -> int | None:
+    found = list(_WORD.finditer(_untagged(text), max(0, len(text) - _RECENT)))[:-1]  # the last may be unfinished
+    words = [word[0] for word in found]
     for period in range(1, min(_LONGEST_UNIT, len(words) // 3) + 1):
         at = len(words) - 1
         while at >= period and _follows(words[at - period], words[at]):
@@ -24,8 +39,16 @@ def is_looping(text: str, finish_reason: str | None = None) -> bool:
         if repeats >= 3:
             most = _most_repeats(words[-2 * period : -period], words[-period:])
             if repeats * (3 if finish_reason == "length" else 1) >= most:
-                return True
-    return False
+                return found[at].end()
+    return None
+
+
+def _untagged(text: str) -> str:
+    """Of the same length."""
+    if "<loc_" not in text:
+        return text
+    text = _CELL.sub(lambda tag: "|".rjust(len(tag[0])), text).replace(_ROW, ";".rjust(len(_ROW)))
+    return _TAG.sub(lambda tag: " " * len(tag[0]), text)
 
 
 def _follows(earlier: str, later: str) -> bool:

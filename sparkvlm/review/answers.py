@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkvlm.core.outcome import DETAILS, OUTCOME, YIELDED
+from sparkvlm.core.outcome import DETAILS, OUTCOME, PAGE_COLUMNS, YIELDED
 
 Row = Mapping[str, Any]
 SOLE = "answer"  # the name of an answer that has none
@@ -43,6 +43,7 @@ class Found:
     answers: list[Answer] = field(default_factory=list)
     outcomes: list[Row] = field(default_factory=list)  # each has `finish_reason`, and perhaps `error`
     others: dict[str, Any] = field(default_factory=dict)  # the columns that hold no answer
+    is_page: bool = False  # whether the parser made it
 
 
 def answers_in(row: Row) -> Found:
@@ -54,8 +55,20 @@ def answers_in(row: Row) -> Found:
             found.others.update({f"{name}_{key}": cell for key, cell in cells.items()})
         elif is_annotations(value):
             _add_annotations(found, name, value)
+    _add_page(found)
     _add_flat(found, found.others, SOLE)
     return found
+
+
+def _add_page(found: Found) -> None:
+    cells = found.others
+    names = {name: _ours(cells, name) for name in PAGE_COLUMNS}
+    found.is_page = any("route" in outcome for outcome in found.outcomes)
+    if cells.keys() >= set(names.values()) and (found.is_page or SOLE not in cells):
+        text, _, _ = (cells.pop(names[name]) for name in ("markdown", "tables", "elements"))
+        if not found.is_page:  # or its annotation has given the same text
+            found.answers.append(Answer("markdown", None, text, cells.pop(_ours(cells, "confidence"), None)))
+        found.is_page = True
 
 
 def is_annotations(value: Any) -> bool:

@@ -41,6 +41,7 @@ class Entry:
     details: dict[str, str]
     error: str | None
     error_kind: str | None
+    is_page: bool = False  # whether its answer is its Markdown
     thumbnail: str | None = None
     readable: str | None = None  # the image, large enough to read
     expected: Mapping[str, str] = field(default_factory=dict)  # the labels of the answers that are wrong
@@ -68,6 +69,7 @@ class Entry:
             details={k: _detail(v) for k, v in found.others.items() if k not in hidden and _is_detail(v)},
             error=failed.get("error"),
             error_kind=failed.get("error_kind") or ("error" if failed else None),
+            is_page=found.is_page,
         )
 
     @property

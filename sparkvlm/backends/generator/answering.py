@@ -129,6 +129,10 @@ class Answerer:
             ends = [answer.text.index(stop) for stop in options.stop_strings if stop in answer.text]
             text = answer.text[: min(ends, default=None)]
             result = replace(result, text=text if raw else text.lstrip(" "), images=list(answer.images))
+            if options.keep_special_tokens:
+                pairs = zip(ids, outcome.logprobs, strict=False)
+                tokens = [(self._family.tokenizer.decode([token], True), logprob or 0.0) for token, logprob in pairs]
+                result = replace(result, _tokens=tokens)
             return replace(result, confidence=0.0) if reason == "loop" or is_looping(text, reason) else result
         if reason != "stop":
             return replace(failure(cut_off(reason), result.prompt_tokens), token_ids=ids)

@@ -71,8 +71,11 @@ class Writer:
         return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
 
     def _has_stop_string(self, produced: abc.Sequence[int]) -> bool:
-        text = self._family.tokenizer.decode(produced, self._options.keep_special_tokens)
+        text = self._text(produced)
         return any(stop in text for stop in self._options.stop_strings)
 
     def _is_looping(self, produced: abc.Sequence[int]) -> bool:
-        return len(produced) % _LOOP_CHECK == 0 and is_looping(self._family.tokenizer.decode(produced))
+        return len(produced) % _LOOP_CHECK == 0 and is_looping(self._text(produced))
+
+    def _text(self, produced: abc.Sequence[int]) -> str:
+        return self._family.tokenizer.decode(produced, self._options.keep_special_tokens)

@@ -147,7 +147,7 @@ function enlarge() {
   if (zoom.hidden) return;
   image.hidden = !small;
   if (small) image.src = readable ? `data:image/webp;base64,${readable}` : small.src;
-  zoom.querySelector("p").textContent = readable || !small ? "" : "Only a thumbnail is stored. Raise --zoom-rows.";
+  zoom.querySelector("p").textContent = readable || !small || small.naturalWidth > 128 ? "" : "Only a thumbnail is stored. Raise --zoom-rows.";
 }
 
 function toggleZoom(on = zoom.hidden) {

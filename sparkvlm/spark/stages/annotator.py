@@ -57,6 +57,7 @@ class Annotator(Wiring, Stage):
 
     _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
     _each_image: ClassVar[bool] = False  # whether a row's images get an answer each, or one together
+    _one_image: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
     _tally_file: str | None = None
 
     def _keywords(self) -> dict[str, Any]:
@@ -131,7 +132,7 @@ class Annotator(Wiring, Stage):
         def document(answer: Column, index: Column) -> Column:
             metadata, text = F.map_from_arrays(answer["keys"], answer["values"]), answer["text"]
             given = F.try_element_at(inputs, (index / self._answers_each()).cast("int") + 1)
-            if kind == A.DOCUMENT or self._each_image:
+            if self._inherits(kind):
                 metadata = A.overlay(_inherited(given, kind), metadata)
             if not adapter.embeds:
                 return A.document_struct(text, metadata, self.outputAnnotatorType)
@@ -168,7 +169,7 @@ class Annotator(Wiring, Stage):
         for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
             row[output] = []
             for index, answer in enumerate(found[ANSWERS]):
-                source = given[index // each] if kind == A.DOCUMENT or self._each_image else None
+                source = given[index // each] if given and self._inherits(kind) else None
                 metadata = _light_inherited(source) if source else {}
                 metadata.update(zip(answer["keys"], answer["values"], strict=True))
                 text = (
@@ -182,6 +183,9 @@ class Annotator(Wiring, Stage):
                 files = [data for answer in found[ANSWERS] for data in answer["images"]]
                 row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
         kinds.update({output: self.outputAnnotatorType, self._image_column() or "": A.IMAGE})
+
+    def _inherits(self, kind: str) -> bool:
+        return kind == A.DOCUMENT or self._each_image or self._one_image
 
     def _light_wanted(self, row: LightRow) -> bool:
         cell = _light_cell(row, self._value("whenCol")) if self._value("whenCol") else True

@@ -46,5 +46,5 @@ class ImageEmbeddings(Embedder, public=_PUBLIC, options=(TextLimit,)):
 
     def _column_metadata(self) -> dict[str, Any]:
         """Spark NLP's trainable stages read these."""
-        source = self._spec().source
+        source = self._model().source
         return {"dimension": cast(DualEncoder, source.family()).dimension, "ref": source.name}

@@ -53,7 +53,7 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
     paddingConstant = refused("tiles are resized to fit, and never padded")
 
     def _keywords(self) -> dict[str, Any]:
-        family: Any = self._spec().source.family()
+        family: Any = self._model().source.family()
         fixed = {
             "numVisionTokens": family.tile_tokens,
             "maxImageSize": family.tile,

@@ -99,6 +99,7 @@ class Task:
         }
         if display.label_keys and scores:
             metadata.update({_label_key(name, scores): f"{score:.7g}" for name, score in scores.items()})
+        metadata.update({"route": result._page["route"]} if result._page else {})
         text = "" if result.error else echo + result.text
         text = text.strip() if display.trimmed else text
         media = {"images": result.images, "embedding": result.embedding or []}

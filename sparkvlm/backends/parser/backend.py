@@ -1,0 +1,117 @@
+"""Picks each page's route, and asks the model about those that need it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sparkvlm.backends.parser import doctags, markdown, soundness, tables
+from sparkvlm.backends.parser.ink import Ink
+from sparkvlm.backends.parser.layout import blocks_of, lines_of, with_pictures
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.options import Options, Parsing
+from sparkvlm.core.prefetch import map_ahead, map_grouped
+from sparkvlm.core.protocols import Backend, ModelInfo
+from sparkvlm.core.request import Request, Result, failure, images_of
+from sparkvlm.images import lettering
+from sparkvlm.images.page_text import Box, Word
+from sparkvlm.images.picture import Picture
+from sparkvlm.images.reader import Reader
+
+_PROMPT = "Convert this page to docling."
+_AHEAD = 2
+
+
+def model_options(options: Options, parsing: Parsing) -> Options:
+    own: dict[str, Any] = {name: value for name, value in vars(parsing).items() if name in Options.declared()}
+    return replace(options, **own, prompt=_PROMPT, keep_special_tokens=True, on_loop="stop")
+
+
+@dataclass(frozen=True)
+class _Unread:
+    """A page that needs the model, and what its reading will be checked against."""
+
+    picture: Picture
+    ink: Ink
+    printed: Sequence[Word]
+
+
+@dataclass(frozen=True)
+class ParserBackend:
+    info: ModelInfo
+    load: Callable[[], Backend]  # called only if a page needs the model
+    parsing: Parsing
+
+    def check(self, options: Options, row_choices: bool) -> None:
+        """Its spec has done that, and loading the model just for this would be a waste."""
+
+    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
+        reader, asking = Reader.of(vars(options)), model_options(options, self.parsing)
+
+        def routed(request: Request) -> tuple[Result | _Unread, list[Request]]:
+            try:
+                found = self._without_model(request, reader)
+            except RowError as error:
+                return failure(error), []
+            return found, [Request(None, images_of(request))] if isinstance(found, _Unread) else []
+
+        rows = map_ahead(routed, requests, _AHEAD)
+        for found, sent in map_grouped(lambda some: self.load().answer(some, asking), rows):
+            yield [self._read(sent[0][0], found, asking) if isinstance(found, _Unread) else found]
+
+    def count_tokens(self, request: Request, options: Options) -> int:
+        return self.load().count_tokens(request, model_options(options, self.parsing))
+
+    def _without_model(self, request: Request, reader: Reader) -> Result | _Unread:
+        picture, *more = (picture for source in images_of(request) or [None] for picture in reader.pictures(source))
+        if more:
+            raise RowError("several_pages", f"The row has {1 + len(more)} pages. Set the assembler's pages to 'each'.")
+        page, mode = picture.reduced(lettering.LONGEST_SIDE), self.parsing.text_layer
+        text = None if mode == "never" else picture.own_text(page)
+        if text and text.words:
+            lines = lines_of(text.words, aspect := page.width / page.height)
+            if (sound := soundness.is_sound(text, lines, page)) or mode == "always":
+                elements = doctags.elements_of(with_pictures(blocks_of(lines, aspect), text.pictures))
+                return _parsed(Result(finish_reason="stop", confidence=float(sound)), elements, "text_layer")
+        if (ink := Ink.of(page)).is_blank:
+            return _parsed(Result(finish_reason="stop", confidence=1.0), [], "blank")
+        return _Unread(picture, ink, text.words if text and soundness.has_true_words(text) else [])
+
+    def _read(self, result: Result, page: _Unread, options: Options) -> Result:
+        if result.error:
+            return result
+        readings, confidences = [result], []
+
+        def read_part(box: Box) -> Result:
+            try:
+                image = page.picture.rgb()
+            except RowError as error:
+                return failure(error)
+            rows, columns = box.within((image.height - 1, image.width - 1))
+            part = image.crop((columns.start, rows.start, columns.stop, rows.stop))
+            ((reading,),) = self.load().answer([Request(None, [part])], options)
+            readings.append(reading)
+            return reading
+
+        elements = doctags.elements_in(result.text, result.finish_reason)
+        if page.ink.is_sparse:  # with little or nothing to read, the model makes text up
+            elements = [item for item in elements if (box := doctags.box_of(item)) and page.ink.could_be_text(box)]
+        for at, element in enumerate(elements):
+            if element.startswith(tables.TABLE):
+                table = tables.checked(element, result, page.printed, read_part)
+                elements[at] = table.element
+                confidences.append(table.confidence)
+        whole = replace(
+            result,
+            confidence=min([result.confidence or 0.0, *confidences]) if result.finish_reason == "stop" else 0.0,
+            token_ids=[token for reading in readings for token in reading.token_ids],
+            prompt_tokens=sum(reading.prompt_tokens for reading in readings),
+        )
+        return _parsed(whole, elements, "model", confidences)
+
+
+def _parsed(result: Result, elements: Sequence[str], route: str, confidences: Sequence[float] = ()) -> Result:
+    """`confidences` are the tables'."""
+    page = markdown.columns_of(elements, confidences)
+    return replace(result, text=page["markdown"], _page={**page, "route": route}, _tokens=())

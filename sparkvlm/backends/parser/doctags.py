@@ -1,0 +1,103 @@
+"""Mends a model's DocTags, so that docling-core, which drops what it does not expect, keeps every word."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from sparkvlm.backends.parser.layout import Block
+from sparkvlm.backends.parser.markdown import LESS_THAN, LOCATIONS, known_tags
+from sparkvlm.images.page_text import Box
+from sparkvlm.questions.loops import without_loop
+
+_PLACES = re.compile(r"<loc_(\d{1,9})>" * 4)
+_TAG = re.compile(r"(</?[\w#+ -]{1,40}>)")
+_NUMBERED = re.compile(r"</?(loc|key|value|link|rec)_\d+>|<_[^<>]+_>")
+_TEXTS = {
+    *("text", "title", "page_header", "page_footer", "formula", "code", "caption", "footnote", "list_item"),
+    *("checkbox_selected", "checkbox_unselected", *(f"section_header_level_{level}" for level in range(1, 7))),
+}
+_LISTS, _FLOATS = {"ordered_list", "unordered_list"}, {"otsl", "picture", "chart"}
+_AS_TEXT = re.compile(r"(</?)(?:paragraph|references?|smiles|key_\d+|value_\d+)>")
+_WRAPPERS = re.compile(r"</?(?:doctag|form|group|inline|key_value_region|document_index|page_break|link_\d+)>")
+
+
+def elements_in(doctags: str, finish_reason: str) -> list[str]:
+    """The page's outermost elements, each closed and none twice."""
+    if finish_reason != "stop":
+        doctags = re.sub(r"</?\w*$", "", without_loop(doctags, finish_reason))
+    doctags = _WRAPPERS.sub("", _AS_TEXT.sub(r"\1text>", doctags))
+    elements = list(_balanced(_parts(_PLACES.sub(_upright, doctags))))
+    # Two with the same text in the same box are one.
+    placed = {element if "<loc_" in element else at: element for at, element in enumerate(elements)}
+    return list(placed.values())
+
+
+def elements_of(blocks: Iterable[Block]) -> list[str]:
+    def tagged(block: Block) -> str:
+        tag = "section_header_level_1" if block.kind == "heading" else block.kind
+        places = "".join(f"<loc_{round(side * LOCATIONS)}>" for side in block.box)
+        return f"<{tag}>{places}{block.text.replace('<', LESS_THAN)}</{tag}>"
+
+    return elements_in("".join(map(tagged, blocks)), "stop")
+
+
+def box_of(element: str) -> Box | None:
+    found = _PLACES.search(element)
+    return Box(*(int(side) / LOCATIONS for side in found.groups())) if found else None
+
+
+def _upright(places: re.Match[str]) -> str:
+    """A box whose corners are swapped, or that has no area, could not be cut out."""
+    sides = [min(int(side), LOCATIONS - 1) for side in places.groups()]
+    (left, right), (top, bottom) = sorted(sides[::2]), sorted(sides[1::2])
+    return "".join(f"<loc_{side}>" for side in (left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
+def _parts(doctags: str) -> Iterator[str]:
+    for part in filter(None, _TAG.split(doctags)):
+        is_tag = _TAG.fullmatch(part) and (part in known_tags() or _NUMBERED.fullmatch(part) or _name(part))
+        yield part if is_tag else part.replace("<", LESS_THAN)
+
+
+def _name(part: str) -> str | None:
+    """Of the element that the part opens or closes."""
+    name = part.strip("</>")
+    return name if part[0] == "<" and name in _TEXTS | _LISTS | _FLOATS else None
+
+
+def _balanced(parts: Iterator[str]) -> Iterator[str]:
+    inside: list[str] = []
+    element = ""
+
+    def close(depth: int) -> Iterator[str]:
+        nonlocal element
+        element += "".join(f"</{name}>" for name in reversed(inside[depth:]))
+        del inside[depth:]
+        if element and not inside:
+            yield element
+            element = ""
+
+    def begin(name: str) -> Iterator[str]:
+        nonlocal element
+        outer = inside[0] if inside else None
+        nests = name == "list_item" if outer in _LISTS else outer in _FLOATS and name in ("caption", "footnote")
+        yield from close(int(nests))
+        opened = ["unordered_list", name] if name == "list_item" and not nests else [name]
+        element += "".join(f"<{item}>" for item in opened)
+        inside.extend(opened)
+
+    for part in parts:
+        name = _name(part)
+        if name and part[1] != "/":
+            yield from begin(name)
+        elif name:
+            yield from close(inside.index(name) if name in inside else len(inside))
+        elif inside and inside[-1] in _TEXTS and part[0] == "<" and not _NUMBERED.fullmatch(part):
+            element += LESS_THAN + part[1:]  # a page may well print <table> or <code>
+        elif inside and inside[-1] not in _LISTS and (inside[-1] != "picture" or part[0] == "<"):
+            element += part
+        elif part.strip() and part[0] != "<":
+            yield from begin("list_item" if inside and inside[-1] in _LISTS else "text")
+            element += part
+    yield from close(0)

@@ -1,0 +1,83 @@
+"""Where a page is marked."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from sparkvlm.core.decoding import Array
+from sparkvlm.images import lettering
+from sparkvlm.images.page_text import Box
+
+_CONTRAST = 28  # grey levels within two cells, once a scanner's noise has been averaged away
+_SPECK = 3  # cells; the smallest letter touches more
+_SPARSE = 0.003  # of the cells; about five words
+_RULE = 0.12  # of the page's width, at the least
+_THICKEST, _TALLEST_ROW = 0.007, 0.08  # of its height; lines that part sections are further apart
+
+
+@dataclass(frozen=True)
+class Ink:
+    cells: Array  # true where there is an edge
+
+    @classmethod
+    def of(cls, page: Image.Image) -> Ink:
+        grey = np.asarray(_grey(page).reduce(2))
+        grey = np.pad(grey, [(0, 2 + length % 2) for length in grey.shape], "edge")
+        rows, columns = ((length - 2) // 2 for length in grey.shape)
+        # The cells overlap by half, so that no edge falls between two.
+        near = np.stack([grey[y::2, x::2][:rows, :columns] for y in range(3) for x in range(3)])
+        return cls(np.ptp(near, axis=0) >= _CONTRAST)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether there is nothing but specks."""
+        padded = np.pad(self.cells, 2)
+        around = sum(
+            np.roll(padded, step, (0, 1)).astype(np.uint8) for step in itertools.product(range(-2, 3), repeat=2)
+        )
+        return not np.any(padded & (around > _SPECK + 1))
+
+    @property
+    def is_sparse(self) -> bool:
+        inner = self.cells[Box(0.04, 0.04, 0.96, 0.96).within(self.cells.shape)]  # clear of a scanner's shadows
+        return bool(inner.mean() < _SPARSE)
+
+    def could_be_text(self, box: Box) -> bool:
+        """Whether there are marks along much of the box's length, and more than one straight edge."""
+        area = self.cells[box.within(self.cells.shape, margin=2)]
+        return bool(area.size and min(area.any(axis=0).mean(), area.any(axis=1).mean()) > 0.2)
+
+
+def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
+    """The page in grey, with those boxes painted over in the colour of its paper."""
+    grey = np.array(_grey(page))
+    paper = np.median(grey[::8, ::8])
+    for box in boxes:
+        grey[box.within(grey.shape)] = paper
+    return Image.fromarray(grey)
+
+
+def has_rulings(rest: Image.Image) -> bool:
+    """Whether three level lines have the same ends, as in a table. A shaded row has two."""
+    steps = np.abs(np.diff(np.asarray(rest, np.int16), axis=0)) >= 12
+    # Upright lines cross the level ones, and must not break them.
+    steps = np.pad(np.logical_or.reduce([np.roll(steps, step, 1) for step in range(-3, 4)]), ((0, 0), (1, 1)))
+    rows, ends = (found.reshape(-1, 2) for found in np.nonzero(np.diff(steps, axis=1)))
+    long = ends[:, 1] - ends[:, 0] >= _RULE * rest.width
+    rows, ends = rows[long, 0], ends[long]
+    for span in np.unique(ends, axis=0):
+        alike = rows[np.abs(ends - span).max(axis=1) <= rest.width / 100]
+        gaps = np.diff(alike) / rest.height
+        gaps = gaps[gaps > _THICKEST]
+        if len(gaps) >= 2 and gaps.min() < _TALLEST_ROW:
+            return True
+    return False
+
+
+def _grey(page: Image.Image) -> Image.Image:
+    return page.convert("L").reduce(-(-max(page.size) // (lettering.LONGEST_SIDE * 5 // 4)))

@@ -1,0 +1,265 @@
+"""Each page's route, and what is made of a model's DocTags. A script stands in for the model."""
+
+import io
+import re
+
+import numpy as np
+import pypdf
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
+from pypdf.annotations import FreeText
+
+from sparkvlm import Request, Result
+from sparkvlm.backends.parser.backend import ParserBackend
+from sparkvlm.backends.parser.soundness import is_garbled
+from sparkvlm.core.options import Options, Parsing
+from sparkvlm.images.reader import Reader
+from sparkvlm.questions.loops import is_looping
+from tests.pdfs import DUES, PROSE, line, pdf, prose, table, with_scan
+from tests.support import encoded, printed_page
+
+pytest.importorskip("docling_core", reason="docling-core needs pandas 2")
+SCAN = encoded(printed_page((400, 500)))
+PARAGRAPH = " ".join(PROSE)
+
+
+def at(*sides):
+    return "".join(f"<loc_{side}>" for side in sides or (50, 50, 450, 100))
+
+
+class Script:
+    def __init__(self, *texts, finish_reason="stop", logprobs=()):
+        self.texts, self.logprobs, self.finish_reason, self.asked = list(texts), list(logprobs), finish_reason, []
+
+    def answer(self, requests, options):
+        for request in requests:
+            self.asked.append(request)
+            text, logprob = self.texts.pop(0), self.logprobs.pop(0) if self.logprobs else 0.0
+            tokens = [(token, logprob) for token in re.split("(<[^<>]*>)", text) if token]
+            yield [
+                Result(text=text, finish_reason=self.finish_reason, confidence=0.99, prompt_tokens=5, _tokens=tokens)
+            ]
+
+
+def parse(source, script=None, **settings):
+    script = script or Script(f"<doctag><text>{at()}Read by the model</text></doctag>")
+    ((result,),) = ParserBackend(None, lambda: script, Parsing(**settings)).answer([Request(None, [source])], Options())
+    return result
+
+
+def rendered(data):
+    """As the assembler hands a page on."""
+    return Reader().document(data).encoded(1)
+
+
+def test_a_page_with_sound_text_needs_no_model():
+    content = line("Harbour dues", y=740, size=18, font="bold") + prose()
+    content += prose(["• Yachts pay by the night, and ferries and fishing boats pay by the har-", "bour year"], y=630)
+    content += line("• Tugs", y=600) + prose(["if a < b:", "    pay()"], y=560, font="code")
+    content += line("Up to 10", y=500) + line("3", 118.2, 505, size=8) + line("tonnes", 127, 500)
+    for source in (pdf(content), rendered(pdf(content))):
+        result = parse(source, script := Script())
+        assert result.text.split("\n\n") == [
+            "## Harbour dues",
+            PARAGRAPH,
+            "- Yachts pay by the night, and ferries and fishing boats pay by the harbour year\n- Tugs",
+            "```\nif a < b:\n    pay()\n```",
+            "Up to 10^3 tonnes",
+        ]
+        assert (result._page["route"], result.finish_reason, script.asked) == ("text_layer", "stop", [])
+    heading = result._page["elements"][0]
+    assert (heading["kind"], heading["text"]) == ("section_header", "Harbour dues")
+    assert (heading["left"], heading["bottom"]) == pytest.approx((72 / 612, 1 - 736 / 792), abs=0.006)
+
+
+def test_two_columns_of_prose_are_no_table():
+    column = ["the boats pay dues by their length", "and by the season of the year, and", "so on."] * 4
+    result = parse(pdf(prose(column) + prose([text.upper() for text in column[1:]], x=330)))
+    assert result._page["route"] == "text_layer"
+    assert result.text.split() == " ".join([*column, *map(str.upper, column[1:])]).split()
+
+
+def test_a_rotated_and_cropped_page():
+    def change(writer):
+        writer.pages[0].rotate(90).cropbox = pypdf.generic.RectangleObject([20, 30, 600, 700])
+
+    result = parse(pdf(f"0 1 -1 0 792 0 cm {prose()}", change=change))
+    assert (result._page["route"], result.text) == ("text_layer", PARAGRAPH)
+    assert result._page["elements"][0]["left"] == pytest.approx((72 - 30) / 670, abs=0.004)
+
+
+def add_note(writer):
+    writer.add_annotation(0, FreeText(text="Paid", rect=(72, 400, 200, 430)))
+
+
+UNSOUND = {
+    "a table": pdf(prose() + table()),
+    "a table of two columns": pdf(prose() + table([row[:2] for row in DUES])),
+    "a ruled table of long cells": pdf(prose() + table([[text[:50]] for text in PROSE], ruled=True)),
+    "shifted letters": pdf(prose(["".join(c if c == " " else chr(ord(c) + 3) for c in text) for text in PROSE])),
+    "a scan with a hidden reading": with_scan(prose(before="3 Tr")),
+    "a pasted picture of print": with_scan(prose(y=300), share=0.3),
+    "a note": pdf(prose(), change=add_note),
+    "lying on its side": pdf(f"0 1 -1 0 792 0 cm {prose()}"),
+}
+
+
+@pytest.mark.parametrize("name", UNSOUND)
+def test_any_other_page_goes_to_the_model_unless_told_not_to(name):
+    page = rendered(UNSOUND[name])
+    assert parse(page)._page["route"] == "model"
+    forced = parse(page, text_layer="always")
+    assert (forced._page["route"], forced.confidence) == ("text_layer", 0)
+
+
+def test_never_and_a_scan_under_always():
+    assert parse(pdf(prose()), text_layer="never").text == parse(SCAN, text_layer="always").text == "Read by the model"
+
+
+@pytest.mark.parametrize(
+    ("text", "garbled"),
+    [
+        ("Příliš žluťoučký kůň úpěl ďábelské ódy a potom šel domů", False),
+        ("Größere Schiffe zahlen während des Frühjahrs höchstens die Hälfte", False),
+        ("Лодки короче девяти метров зимой платят половину", False),
+        ("九メートル未満の船は冬に半額です。", False),
+        ("Лодки короче девяти метров".encode("cp1251").decode("latin-1"), True),
+        ("Le café est fermé pendant tout le mois de janvier".encode().decode("latin-1"), True),
+        ("The o\ufffdce is closed in winter", True),
+        ("\ue012\ue045\ue003 \ue012\ue003", True),
+        ("!\"# $%&' ()*+ ,-./ 0123", True),
+    ],
+)
+def test_garbled_text(text, garbled):
+    assert is_garbled(text.split()) == garbled
+
+
+def test_text_that_a_viewer_does_not_show_is_left_out():
+    hidden = line("white", y=600, before="1 g") + line("redacted", y=560) + "66 552 70 24 re f " + line("off", x=900)
+    page = rendered(pdf(prose() + hidden))
+    assert parse(page).text == PARAGRAPH and b"redacted" not in page
+
+
+def test_what_a_page_prints_stays_text():
+    printed = ["# 5 <script>a</script>", "![x](http://a.test/b) </text><otsl>"]
+    result = parse(pdf(line(printed[0]) + line(printed[1], y=600)), text_layer="always")
+    assert [element["text"] for element in result._page["elements"]] == printed
+    assert result.text == "\\# 5 &lt;script&gt;a&lt;/script&gt;\n\n![x]\\(http://a.test/b) &lt;/text&gt;&lt;otsl&gt;"
+
+
+def blank_scan(mark=None):
+    random = np.random.default_rng(0)
+    grey = np.linspace(200, 240, 850) + random.normal(0, 4, (1100, 850))
+    grey[random.integers(0, 1100, 30), random.integers(0, 850, 30)] = 0
+    page = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+    ImageDraw.Draw(page).text((420, 1000), mark or "", 0, ImageFont.load_default(14))
+    return encoded(page, "JPEG")
+
+
+@pytest.mark.parametrize("text_layer", ["auto", "never"])
+def test_a_blank_page_is_empty(text_layer):
+    for source in (pdf(""), blank_scan(), Image.new("RGB", (1, 1))):
+        result = parse(source, Script(), text_layer=text_layer)
+        assert (result._page, result.error) == ({"markdown": "", "tables": [], "elements": [], "route": "blank"}, None)
+
+
+def test_on_a_nearly_blank_page_only_what_lies_on_ink_is_kept():
+    script = Script(f"<text>{at()}Made up</text><page_footer>{at(246, 455, 253, 463)}7</page_footer>")
+    assert parse(blank_scan("7"), script).text == "7"
+
+
+@pytest.mark.parametrize(
+    ("written", "markdown"),
+    [
+        (f"<text>{at()}One</text><text>{at(1, 2, 3, 4)}Two and a ha", "One\n\nTwo and a ha"),
+        (f"<text>{at()}One</text><text><loc_5><loc_", "One"),
+        (f"<unordered_list><list_item>{at()}One</list_item><list_item>{at(1, 2, 3, 4)}Tw", "- One\n- Tw"),
+        (f"<otsl>{at()}<ched>a<ched>b<nl><fcel>1<fcel>2<nl><fcel>3", "| a | b |\n| - | - |\n| 1 | 2 |\n| 3 |  |"),
+    ],
+)
+def test_a_page_that_is_cut_off_keeps_what_was_read(written, markdown):
+    result = parse(SCAN, Script(f"<doctag>{written}", finish_reason="length"))
+    assert (result.text, result.finish_reason, result.confidence) == (markdown, "length", 0)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        f"<text>{at(1, 2, 3, 4)}" + "Pay at the harbour office. " * 6,
+        f"<text>{at(1, 2, 3, 4)}Pay at the harbour office.</text>" * 3,
+        "".join(f"<text>{at(1, 7 * n, 3, 7 * n + 5)}Pay at the harbour office.</text>\n" for n in range(6)),
+    ],
+)
+def test_a_loop_is_noticed_and_kept_once(loop):
+    written = f"<doctag><text>{at()}One</text>{loop}"
+    assert is_looping(written)
+    result = parse(SCAN, Script(written, finish_reason="loop"))
+    assert (result.text, result.finish_reason) == ("One\n\nPay at the harbour office.", "loop")
+
+
+def test_an_empty_form_or_a_column_of_one_word_is_no_loop():
+    assert not is_looping(f"<otsl>{at()}" + ("<ecel>" * 6 + "<nl>") * 20)
+    assert not is_looping("".join(f"<text>{at(1, 7 * n, 3, 7 * n + 5)}N/A</text>" for n in range(10)))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        f"<paragraph>{at()}alpha</paragraph><references>beta</references>",
+        f"<key_value_region>{at()}<key_1>{at()}alpha<link_2></key_1><value_2>{at()}beta</value_2></key_value_region>",
+        f"<list_item>{at()}alpha</list_item>beta",
+        f"<text>{at()}alpha<text>{at()}beta</caption>",
+        f"<picture>{at(400, 300, 100, 300)}<logo>alpha<caption>{at()}beta</caption></picture>",
+        f"<code>{at()}<_C++_>list<alpha> beta;</code>",
+        f"<otsl>{at()}<fcel>alpha <0.05<fcel>beta > 1<nl></otsl>",
+        f"<page_header>{at()}alpha</page_header><footnote>{at()}beta</footnote>",
+    ],
+)
+def test_no_word_is_dropped(written):
+    assert re.findall("alpha|beta", parse(SCAN, Script(f"<doctag>{written}</doctag>")).text) == ["alpha", "beta"]
+
+
+NAMES = ["otsl", "text", "picture", "chart", "caption", "footnote", "list_item", "ordered_list", "code", "formula"]
+TOKENS = [f"<{end}{name}>" for name in NAMES for end in ("", "/")] + ["<fcel>", "<lcel>", "<ucel>", "<xcel>", "<nl>"]
+
+
+@given(st.lists(st.sampled_from([*TOKENS, "<loc_900>", at(), at(9, 9, 0, 0), "<ched>", "<ecel>", "word", "<", ">"])))
+def test_any_tags_give_a_row(tokens):
+    result = parse(SCAN, Script("".join(tokens), *[""] * len(tokens), logprobs=[-1.0]))
+    assert result.error is None and "\ufdd0" not in result.text
+
+
+def otsl(rows, box=(55, 108, 345, 168), caption=""):
+    cells = "".join("".join(f"<{'fcel' if n else 'ched'}>{c}" for c in row) + "<nl>" for n, row in enumerate(rows))
+    return f"<doctag><otsl>{at(*box)}{cells}{caption}</otsl></doctag>"
+
+
+WRONG = [*DUES[:3], ["Cork", "7.7", "64.90"]]
+
+
+def test_a_table_is_checked_against_the_pages_own_text():
+    page, caption = pdf(prose() + table()), f"<caption>{at()}Dues</caption>"
+    right = parse(page, script := Script(otsl(DUES, caption=caption), logprobs=[-1.0]))
+    box = {"left": 0.11, "top": 0.216, "right": 0.69, "bottom": 0.336}
+    assert right._page["tables"] == [{"caption": "Dues", "rows": DUES, "confidence": 1, **box}]
+    mended = parse(page, script := Script(otsl(WRONG, caption=caption), otsl(DUES, (0, 0, 499, 499))))
+    assert (mended._page, mended.prompt_tokens) == (right._page, 10)
+    assert script.asked[1].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
+    still_wrong = parse(page, Script(otsl(WRONG), otsl(WRONG[:2])))
+    assert (still_wrong._page["tables"][0]["rows"], still_wrong.confidence) == (WRONG, 11 / 13)
+
+
+@pytest.mark.parametrize(("logprobs", "rows"), [([-0.01], WRONG), ([-0.2, -0.1], DUES), ([-0.2, -0.3], WRONG)])
+def test_on_a_scan_the_surer_reading_of_a_doubtful_table_is_kept(logprobs, rows):
+    (found,) = parse(SCAN, Script(otsl(WRONG), otsl(DUES), logprobs=logprobs))._page["tables"]
+    assert (found["rows"], found["confidence"]) == (rows, pytest.approx(np.exp(max(logprobs))))
+
+
+def test_a_damaged_chunk_is_read_like_a_scan():
+    with Image.open(io.BytesIO(rendered(pdf(prose())))) as image:
+        for content in (b"[1, [[1]], [], 0]", b"[2, [], [], 0]", b"\xff", b'[1, [["", [0, 0, 1, 1], ""]], [], 0]'):
+            (info := PngInfo()).add(b"spTX", content)
+            assert parse(encoded(image, pnginfo=info))._page["route"] == "model"

@@ -1,0 +1,85 @@
+"""`sparkvlm parse` and `DocumentParser`, mostly on a tiny model whose own writing is noise."""
+
+import csv
+import importlib.util
+import json
+import re
+
+import pytest
+
+from sparkvlm.annotator import DocumentParser
+from sparkvlm.base import LightPipeline
+from tests.cli.helpers import invoke, lines
+from tests.pdfs import PROSE, doctags_checkpoint, line, pdf, prose, table
+from tests.spark.helpers import assembler, fitted
+from tests.support import checkpoint, encoded, printed_page
+
+needs_docling = pytest.mark.skipif(not importlib.util.find_spec("docling_core"), reason="docling-core needs pandas 2")
+THREE_PAGES = pdf(prose(), "", prose() + table())
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return doctags_checkpoint(tmp_path_factory.mktemp("parser") / "model")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name, data in {"a.pdf": THREE_PAGES, "b.png": encoded(printed_page((300, 400))), "c.pdf": b"%PDF-1.4"}.items():
+        (folder / name).write_bytes(data)
+    return folder
+
+
+@needs_docling
+def test_a_row_for_each_page_then_a_resume_and_a_report(folder, model, tmp_path, mode):
+    flags = ["parse", folder, "-m", model, "-o", tmp_path / "out.jsonl", "--max-new-tokens", 5]
+    assert "text_layer: 1" in invoke(*flags, *mode)
+    rows = lines(tmp_path / "out.jsonl")
+    assert [(row["page"], row["route"], row["finish_reason"]) for row in rows] == [
+        *((1, "text_layer", "stop"), (2, "blank", "stop"), (3, "model", "length")),
+        *((1, "model", "length"), (None, None, "error")),
+    ]
+    assert [row["markdown"] for row in (*rows[:2], rows[4])] == [" ".join(PROSE), "", None]
+    assert [element["text"] for element in rows[0]["elements"]] == [" ".join(PROSE)] and rows[2]["output_tokens"] == 5
+    assert "0 row(s)" in invoke(*flags, "--no-spark", "--resume")
+    assert "settings" in invoke(*flags, "--no-spark", "--resume", "--text-layer", "never", ok=False)
+    invoke("report", tmp_path / "out.jsonl")
+    entry = next(part for part in (tmp_path / "out.html").read_text().split('class="entry') if PROSE[0] in part)
+    assert entry.startswith(" page") and len(re.search('base64,([^"]*)', entry)[1]) > 5000
+
+
+@needs_docling
+def test_csv_and_what_is_refused(folder, model, tmp_path):
+    (folder / "a.pdf").write_bytes(pdf(line("=SUM(A1) is the total")))
+    flags = ["parse", folder / "a.pdf", "-o", tmp_path / "out.csv", "--no-spark", "--overwrite"]
+    invoke(*flags, "-m", model)
+    (row,) = csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert row["markdown"] == "'=SUM(A1) is the total" and json.loads(row["elements"])[0]["kind"] == "text"
+    assert "does not write DocTags" in invoke(*flags, "-m", checkpoint("tiny_smolvlm"), ok=False)
+    assert "a row for each page" in invoke(*flags, "-m", model, "--pages", "together", ok=False)
+
+
+def test_without_docling_core_the_command_says_what_to_install(folder, tmp_path, monkeypatch):
+    found = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "docling_core" else found(name))
+    assert 'pip install "sparkvlm[documents]"' in invoke("parse", folder, "-o", tmp_path / "out.csv", ok=False)
+
+
+@needs_docling
+def test_the_stage_saved_and_loaded(spark, model, tmp_path):
+    parser = DocumentParser.pretrained(model).setParams(inputCols="input", outputCol="said", textLayer="always")
+    parser.save(str(tmp_path / "saved"))
+    parser = DocumentParser.load(str(tmp_path / "saved"))
+    df = spark.createDataFrame([("a.pdf", THREE_PAGES, "by sea")], "path string, content binary, route string")
+    rows = fitted(df, assembler(pages="each"), parser).transform(df).orderBy("page").collect()
+    assert [(row.route, row.sparkvlm_route) for row in rows[1:]] == [("by sea", "blank"), ("by sea", "text_layer")]
+    (said,) = rows[0].said
+    assert (said.annotatorType, said.result, rows[0].markdown) == ("document", *[" ".join(PROSE)] * 2)
+    assert said.metadata.items() >= {"page": "1", "origin": "a.pdf", "route": "text_layer"}.items()
+    for whole in (assembler(), assembler(pages="together")):
+        (row,) = fitted(df, whole, parser).transform(df).collect()
+        assert (row.markdown, row.said[0].metadata["error_kind"]) == (None, "several_pages")
+    (page := tmp_path / "one.pdf").write_bytes(pdf(prose()))
+    (light,) = LightPipeline(fitted(df, assembler(), parser)).fullAnnotateImage(str(page))
+    assert light["said"][0].result == " ".join(PROSE)
