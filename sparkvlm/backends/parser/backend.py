@@ -83,23 +83,23 @@ class ParserBackend:
             return result
         readings, confidences = [result], []
 
-        def read_part(box: Box) -> Result:
+        def read_parts(boxes: Sequence[Box]) -> list[Result]:
             try:
                 image = page.picture.rgb()
-            except RowError as error:
-                return failure(error)
-            rows, columns = box.within((image.height - 1, image.width - 1))
-            part = image.crop((columns.start, rows.start, columns.stop, rows.stop))
-            ((reading,),) = self.load().answer([Request(None, [part])], options)
-            readings.append(reading)
-            return reading
+            except RowError:  # the page's own reading then stands
+                return []
+            spans = (box.within((image.height - 1, image.width - 1)) for box in boxes)
+            parts = (image.crop((across.start, down.start, across.stop, down.stop)) for down, across in spans)
+            found = [reading for (reading,) in self.load().answer((Request(None, [part]) for part in parts), options)]
+            readings.extend(found)
+            return found
 
         elements = doctags.elements_in(result.text, result.finish_reason)
         if page.ink.is_sparse:  # with little or nothing to read, the model makes text up
             elements = [item for item in elements if (box := doctags.box_of(item)) and page.ink.could_be_text(box)]
         for at, element in enumerate(elements):
             if element.startswith(tables.TABLE):
-                table = tables.checked(element, result, page.printed, read_part)
+                table = tables.checked(element, result, page.printed, read_parts)
                 elements[at] = table.element
                 confidences.append(table.confidence)
         whole = replace(

@@ -228,7 +228,7 @@ TOKENS = [f"<{end}{name}>" for name in NAMES for end in ("", "/")] + ["<fcel>", 
 
 @given(st.lists(st.sampled_from([*TOKENS, "<loc_900>", at(), at(9, 9, 0, 0), "<ched>", "<ecel>", "word", "<", ">"])))
 def test_any_tags_give_a_row(tokens):
-    result = parse(SCAN, Script("".join(tokens), *[""] * len(tokens), logprobs=[-1.0]))
+    result = parse(SCAN, Script("".join(tokens), *[""] * 3 * len(tokens), logprobs=[-1.0]))
     assert result.error is None and "\ufdd0" not in result.text
 
 
@@ -245,17 +245,19 @@ def test_a_table_is_checked_against_the_pages_own_text():
     right = parse(page, script := Script(otsl(DUES, caption=caption), logprobs=[-1.0]))
     box = {"left": 0.11, "top": 0.216, "right": 0.69, "bottom": 0.336}
     assert right._page["tables"] == [{"caption": "Dues", "rows": DUES, "confidence": 1, **box}]
-    mended = parse(page, script := Script(otsl(WRONG, caption=caption), otsl(DUES, (0, 0, 499, 499))))
-    assert (mended._page, mended.prompt_tokens) == (right._page, 10)
-    assert script.asked[1].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
-    still_wrong = parse(page, Script(otsl(WRONG), otsl(WRONG[:2])))
+    mended = parse(page, script := Script(otsl(WRONG, caption=caption), otsl(WRONG), otsl(DUES, (0, 0, 499, 499)), ""))
+    assert (mended._page, mended.prompt_tokens) == (right._page, 20)
+    assert script.asked[2].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
+    still_wrong = parse(page, Script(otsl(WRONG), *[otsl(WRONG[:2])] * 3))
     assert (still_wrong._page["tables"][0]["rows"], still_wrong.confidence) == (WRONG, 11 / 13)
 
 
-@pytest.mark.parametrize(("logprobs", "rows"), [([-0.01], WRONG), ([-0.2, -0.1], DUES), ([-0.2, -0.3], WRONG)])
-def test_on_a_scan_the_surer_reading_of_a_doubtful_table_is_kept(logprobs, rows):
-    (found,) = parse(SCAN, Script(otsl(WRONG), otsl(DUES), logprobs=logprobs))._page["tables"]
-    assert (found["rows"], found["confidence"]) == (rows, pytest.approx(np.exp(max(logprobs))))
+def test_on_a_scan_a_doubtful_table_is_the_reading_that_the_others_bear_out():
+    readings = list(map(otsl, (WRONG, DUES[:3], DUES, [row[:2] for row in DUES])))
+    (sure,) = parse(SCAN, Script(*readings, logprobs=[-0.01]))._page["tables"]
+    assert (sure["rows"], sure["confidence"]) == (WRONG, pytest.approx(np.exp(-0.01)))
+    (found,) = parse(SCAN, Script(*readings, logprobs=[-0.1]))._page["tables"]
+    assert (found["rows"], found["confidence"]) == (DUES, pytest.approx((11 / 13 + 9 / 12 + 8 / 12) / 3))
 
 
 def test_a_damaged_chunk_is_read_like_a_scan():
