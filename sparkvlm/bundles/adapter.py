@@ -48,7 +48,10 @@ def read_config(folder: Path) -> dict[str, Any] | None:
 
 def weight_file(folder: Path) -> Path:
     if not (folder / WEIGHTS).is_file():
-        raise CheckpointError(f"The adapter in {folder} has no {WEIGHTS}. Save it with safe_serialization=True.")
+        raise CheckpointError(
+            f"The adapter in {folder} has no {WEIGHTS}. Save it with safe_serialization=True, or delete "
+            f"{CONFIG} if it is a leftover."
+        )
     return folder / WEIGHTS
 
 

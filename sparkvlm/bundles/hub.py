@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from sparkvlm.bundles.checkpoint import has_weights
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import ASSET_NAMES
 
-_COMMIT = "commit"
+_COMMIT, _CHECKED = "commit", "checked"
 HAS_BASE = "has_base"  # marks an adapter whose repository has its base too
 _SMALL = (*ASSET_NAMES, adapter.CONFIG)
 
@@ -34,17 +35,29 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             partial = Path(scratch) / "partial"
             partial.mkdir()
-            for name in set(_SMALL) & set(os.listdir(snapshot)):
+            for name in set(ASSET_NAMES) & set(os.listdir(snapshot)):
                 shutil.copyfile(snapshot / name, partial / name)
             (partial / _COMMIT).write_text(snapshot.name, encoding="utf-8")
-            if (snapshot / adapter.CONFIG).is_file() and has_weights(weights(repo, snapshot.name)):
-                (partial / HAS_BASE).touch()
+            _note_adapter(repo, snapshot, partial)
             try:
                 partial.rename(folder)
             except OSError:
                 if not folder.is_dir():  # otherwise another process got there first
                     raise
-    return (folder / _COMMIT).read_text(encoding="utf-8"), folder
+    commit = (folder / _COMMIT).read_text(encoding="utf-8")
+    if not (folder / _CHECKED).exists():  # an earlier release did not look for an adapter; one try is made
+        with contextlib.suppress(OSError, CheckpointError):
+            (folder / _CHECKED).touch()
+            _note_adapter(repo, _download(repo, commit, list(_SMALL)), folder)
+    return commit, folder
+
+
+def _note_adapter(repo: str, snapshot: Path, folder: Path) -> None:
+    if (snapshot / adapter.CONFIG).is_file():
+        if has_weights(weights(repo, snapshot.name)):
+            (folder / HAS_BASE).touch()
+        shutil.copyfile(snapshot / adapter.CONFIG, folder / adapter.CONFIG)
+    (folder / _CHECKED).touch()
 
 
 def weights(repo: str, commit: str) -> Path:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from sparkvlm.core.decoding import Array
+
 _CHUNK = b"spTX"  # by its letters' cases, a private one that an editor must drop
 _FORMAT_VERSION = 1
-_VISIBLE = 16  # grey levels
+_VISIBLE = 16  # of 255 levels
 
 
 class Box(NamedTuple):
@@ -49,9 +53,16 @@ class Box(NamedTuple):
     def is_stacked_with(self, other: Box) -> bool:
         return self.left < other.right and other.left < self.right
 
-    def is_raised_after(self, before: Box) -> bool:
-        """Whether it is a superscript. Unmarked, ten to the third would read as a hundred and three."""
-        return self.height < 0.85 * before.height and before.top < self.bottom < before.bottom - 0.25 * before.height
+    def is_level_with(self, other: Box) -> bool:
+        return min(self.bottom, other.bottom) - max(self.top, other.top) > min(self.height, other.height) / 2
+
+    def script_after(self, base: Box) -> str:
+        """`^` for a superscript, `_` for a subscript, or nothing."""
+        if self.height >= 0.87 * base.height:
+            return ""
+        if base.top < self.bottom < base.bottom - 0.25 * base.height:
+            return "^"
+        return "_" if self.top < base.bottom < self.bottom - 0.03 * base.height else ""
 
     def within(self, shape: Sequence[int], margin: int = 0) -> tuple[slice, slice]:
         """Its rows and columns in an array of that shape."""
@@ -68,6 +79,31 @@ class Word(NamedTuple):
     style: str = ""  # or "bold" or "code"
 
 
+def marked_columns(pixels: Array, box: Box) -> Array:
+    """For each column of pixels in the box, whether it has more than one colour."""
+    inset = box.height / 8  # clear of the edge of a bar that covers it
+    area = pixels[box._replace(top=box.top + inset, bottom=box.bottom - inset).within(pixels.shape)]
+    return np.ptp(area, axis=0).max(axis=-1) >= _VISIBLE if area.size else np.zeros(0, bool)
+
+
+def joined(parts: Sequence[tuple[str, Box]], between: str) -> str:
+    """With scripts marked, or ten to the third would read as a hundred and three."""
+    marks, base = [], parts[0][1]
+    for _, box in parts:
+        marks.append(box.script_after(base))
+        base = base if marks[-1] else box
+    groups = itertools.groupby(zip(marks, parts, strict=True), lambda pair: pair[0])
+    runs = [(mark, between.join(text for _, (text, _) in run)) for mark, run in groups]
+    whole = ""
+    for (mark, text), (_, following) in zip(runs, [*runs[1:], ("", "")], strict=True):
+        if mark and any(map(str.isalnum, text)):
+            is_plain = re.fullmatch(r"[-\u2212]?\w+\W?", text) and not (between + following)[:1].isalnum()
+            whole += mark + (text if is_plain else f"({text})")
+        else:
+            whole += (whole and between) + text
+    return whole
+
+
 @dataclass(frozen=True)
 class PageText:
     words: Sequence[Word]  # in the order that the file draws them
@@ -76,14 +112,8 @@ class PageText:
 
     def visible_in(self, page: Image.Image) -> PageText:
         """Without the words that are white on white, blacked out, or off the page."""
-        grey = np.asarray(page.convert("L"))
-
-        def shows(box: Box) -> bool:
-            inset = box.height / 8  # clear of the edge of a bar that covers it
-            area = grey[box._replace(top=box.top + inset, bottom=box.bottom - inset).within(grey.shape)]
-            return bool(area.size and np.ptp(area) >= _VISIBLE)
-
-        return replace(self, words=[word for word in self.words if shows(word.box)])
+        pixels = np.asarray(page)
+        return replace(self, words=[word for word in self.words if marked_columns(pixels, word.box).any()])
 
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()

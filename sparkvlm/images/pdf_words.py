@@ -9,13 +9,14 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sparkvlm.images.page_text import Box, PageText, Word
+from sparkvlm.images.page_text import Box, PageText, Word, joined
 
 _MOST_CHARACTERS = _MOST_OBJECTS = 100_000
 _GRID = 10_000
 _HYPHENS = {0x2: "-", 0xFFFE: "-", 0xAD: "-"}  # PDFium's marks for one at a line's end, and the soft one
 _CODE_FONT = re.compile(rb"mono(?!type)|courier|consol|menlo|cmtt|sftt|typewriter", re.IGNORECASE)
 _BOLD_FONT = re.compile(rb"bold|black|demi|-medi$|cmbx|sfbx", re.IGNORECASE)
+_RTL = ("R", "AL")
 Placer = Callable[[float, float, float, float], Box]
 
 
@@ -59,6 +60,10 @@ def _runs(raw: Any, text: Any, place: Placer) -> Iterator[list[tuple[int, str, B
         known = 0 < code <= 0x10FFFF and raw.FPDFText_HasUnicodeMapError(text, at) != 1
         character = _HYPHENS.get(code) or chr(code) if known else "\ufffd"
         if not character.isspace() and raw.FPDFText_GetLooseCharBox(text, at, rect):
+            # Where the direction of writing changes, PDFium puts the space on the wrong side of the word.
+            if run and unicodedata.bidirectional(run[-1][1]) == "L" and unicodedata.bidirectional(character) in _RTL:
+                yield run
+                run = []
             run.append((at, character, place(rect.left, rect.bottom, rect.right, rect.top)))
         if run and (character.isspace() or code in (0x2, 0xFFFE)):
             yield run
@@ -68,15 +73,14 @@ def _runs(raw: Any, text: Any, place: Placer) -> Iterator[list[tuple[int, str, B
 
 def _word(raw: Any, text: Any, run: list[tuple[int, str, Box]]) -> Word:
     # The letters of a ligature share a box, and from right to left PDFium gives them in reverse.
-    glyphs = [([letter for _, letter, _ in same], box) for box, same in itertools.groupby(run, lambda item: item[2])]
-    letters = []
-    for (shown, box), (_, before) in zip(glyphs, [glyphs[0], *glyphs], strict=False):
-        letters += ["^"] * (box.is_raised_after(before) and shown[0].isalnum())
-        letters += shown[:: -1 if all(unicodedata.bidirectional(letter) == "AL" for letter in shown) else 1]
+    glyphs = []
+    for box, same in itertools.groupby(run, lambda item: item[2]):
+        letters = "".join(letter for _, letter, _ in same)
+        glyphs.append((letters[::-1] if all(unicodedata.bidirectional(c) == "AL" for c in letters) else letters, box))
     font = ctypes.create_string_buffer(128)
     raw.FPDFText_GetFontInfo(text, run[0][0], font, len(font), None)
     style = "code" if _CODE_FONT.search(font.value) else "bold" if _BOLD_FONT.search(font.value) else ""
-    whole = "".join(letters).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    whole = joined(glyphs, "").encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return Word(whole, _rounded(Box.around([box for _, _, box in run])), style)
 
 

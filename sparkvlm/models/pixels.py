@@ -14,7 +14,7 @@ from sparkvlm.images.picture import Picture, Size
 
 NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})
 # Lines of print that the model would see under this many pixels high are enlarged, to the second figure.
-_SMALL_PRINT, _LEGIBLE = 15, 22
+_SMALL_PRINT, _LEGIBLE = 12, 22
 
 
 def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:

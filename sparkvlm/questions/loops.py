@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 _WORD = re.compile(r"\d{1,9}|[A-Za-z\u00c0-\u04ff]{1,20}|\S")
 _LONGEST_UNIT = 80  # words
+_SENTENCES = 4  # repeats of one
 _RECENT = 8000  # characters
-# DocTags. A box differs from one repeat to the next, and a table's tags mean what its bars would.
+# In DocTags, a table's tags mean what its bars would.
 _CELL, _ROW = re.compile(r"<(?:[feluxs]cel|[cr]hed|srow)>"), "<nl>"
 _TAG = re.compile(r"</?[a-z][a-z_\d]*>|</?[a-z_\d]*$")
 _PLACED = re.compile(r"(?:<loc_\d+>){4}[^<]+</")
@@ -20,24 +22,29 @@ def is_looping(text: str, finish_reason: str | None = None) -> bool:
     An answer that ran on to the length limit needs a third as many repeats.
     """
     placed = _PLACED.findall(text)
-    return (bool(placed) and placed.count(placed[-1]) >= 3) or _second_repeat(text, finish_reason) is not None
+    return (bool(placed) and placed.count(placed[-1]) >= 3) or _second_repeat(text, finish_reason, _follows) is not None
 
 
-def without_loop(text: str, finish_reason: str | None = None) -> str:
-    """The text up to where it begins to repeat itself."""
-    return text[: _second_repeat(text, finish_reason)]
+def without_loop(text: str) -> str:
+    """The text up to where it begins to repeat itself exactly."""
+    return text[: _second_repeat(text, None, operator.eq)]
 
 
-def _second_repeat(text: str, finish_reason: str | None) -> int | None:
-    found = list(_WORD.finditer(_untagged(text), max(0, len(text) - _RECENT)))[:-1]  # the last may be unfinished
+def _second_repeat(text: str, finish_reason: str | None, follows: Callable[[str, str], bool]) -> int | None:
+    # In DocTags, elements in different boxes are different, and a form may be far more regular than an answer.
+    element = text.rfind("<loc_")
+    patience = 1 if element < 0 else 4
+    start = max(0, element, len(text) - _RECENT)
+    found = list(_WORD.finditer(_untagged(text), start))[:-1]  # the last may be unfinished
     words = [word[0] for word in found]
     for period in range(1, min(_LONGEST_UNIT, len(words) // 3) + 1):
         at = len(words) - 1
-        while at >= period and _follows(words[at - period], words[at]):
+        while at >= period and follows(words[at - period], words[at]):
             at -= 1
         repeats = (len(words) - 1 - at) // period + 1
         if repeats >= 3:
             most = _most_repeats(words[-2 * period : -period], words[-period:])
+            most *= patience if most > _SENTENCES else 1
             if repeats * (3 if finish_reason == "length" else 1) >= most:
                 return found[at].end()
     return None
@@ -64,4 +71,4 @@ def _most_repeats(before: Sequence[str], unit: Sequence[str]) -> float:
         return 60 if counts else 30
     if not names:
         return max(60, 200 / len(unit))
-    return 20 if counts or names < 5 else 4
+    return 20 if counts or names < 5 else _SENTENCES

@@ -59,6 +59,16 @@ def test_an_adapter_and_its_base_on_the_hub(tmp_path, monkeypatch):
     assert tokens("our/tuned") == GIVEN["greedy_ids"]
 
 
+def test_a_hub_adapter_beside_its_base_that_an_earlier_release_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "cache"))
+    snapshot = edited(edited_checkpoint("tiny_qwen3vl", tmp_path / ("a" * 40)))
+    cached = tmp_path / "cache/hub/our/tuned/main"
+    shutil.copytree(checkpoint("tiny_qwen3vl"), cached, ignore=shutil.ignore_patterns("model*"))
+    (cached / "commit").write_text(snapshot.name)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(snapshot))
+    assert tokens("our/tuned") == GIVEN["greedy_ids"]
+
+
 def test_the_adapters_own_template_is_used(tmp_path):
     folder = edited(tmp_path / "tuned")
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": "{{ messages[0].content[0].text }}"}))

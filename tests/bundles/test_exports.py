@@ -127,11 +127,11 @@ def test_weights_with_no_names_are_refused_with_the_checkpoint_to_use(copy):
 def test_an_export_that_computes_something_more_is_refused(copy):
     model = onnx.load((folder := copy("gpt2_onnx")) / "model.onnx")
     at, layer = next((at, node) for at, node in enumerate(model.graph.node) if node.op_type == "Gemm")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(32, dtype=np.float32), "smoothing"))
-    model.graph.node.insert(at, onnx.helper.make_node("Mul", [layer.input[0], "smoothing"], ["smoothed"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(32, dtype=np.float32), "smooth_scale"))
+    model.graph.node.insert(at, onnx.helper.make_node("Mul", [layer.input[0], "smooth_scale"], ["smoothed"]))
     layer.input[0] = "smoothed"
     onnx.save(model, folder / "model.onnx")
-    with pytest.raises(CheckpointError, match="smoothing has no place in GPT-2"):
+    with pytest.raises(CheckpointError, match="smooth_scale has no place in GPT-2"):
         sparkvlm.load(folder)
 
 

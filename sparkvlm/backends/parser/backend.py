@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sparkvlm.backends.parser import doctags, markdown, soundness, tables
+from sparkvlm.backends.parser import doctags, ink, markdown, soundness, tables
 from sparkvlm.backends.parser.ink import Ink
 from sparkvlm.backends.parser.layout import blocks_of, lines_of, with_pictures
 from sparkvlm.core.errors import RowError
@@ -71,12 +71,17 @@ class ParserBackend:
         text = None if mode == "never" else picture.own_text(page)
         if text and text.words:
             lines = lines_of(text.words, aspect := page.width / page.height)
-            if (sound := soundness.is_sound(text, lines, page)) or mode == "always":
+            rest = ink.without(page, (word.box for word in text.words))
+            if (sound := soundness.is_sound(text, lines, page, rest)) or mode == "always":
+                lines = [
+                    line.bulleted() if ink.mark_before(rest, line.box, line.size) == "bullet" else line
+                    for line in lines
+                ]
                 elements = doctags.elements_of(with_pictures(blocks_of(lines, aspect), text.pictures))
                 return _parsed(Result(finish_reason="stop", confidence=float(sound)), elements, "text_layer")
-        if (ink := Ink.of(page)).is_blank:
+        if (marks := Ink.of(page)).is_blank and not (text and text.words):
             return _parsed(Result(finish_reason="stop", confidence=1.0), [], "blank")
-        return _Unread(picture, ink, text.words if text and soundness.has_true_words(text) else [])
+        return _Unread(picture, marks, text.words if text and soundness.has_true_words(text) else [])
 
     def _read(self, result: Result, page: _Unread, options: Options) -> Result:
         if result.error:
@@ -95,8 +100,10 @@ class ParserBackend:
             return found
 
         elements = doctags.elements_in(result.text, result.finish_reason)
+        is_whole = result.finish_reason == "stop" and not _has_unread_print(page.picture, elements)
         if page.ink.is_sparse:  # with little or nothing to read, the model makes text up
-            elements = [item for item in elements if (box := doctags.box_of(item)) and page.ink.could_be_text(box)]
+            there = [item for item in elements if not (box := doctags.box_of(item)) or page.ink.is_marked(box)]
+            elements, is_whole = there, is_whole and there == elements
         for at, element in enumerate(elements):
             if element.startswith(tables.TABLE):
                 table = tables.checked(element, result, page.printed, read_parts)
@@ -104,11 +111,19 @@ class ParserBackend:
                 confidences.append(table.confidence)
         whole = replace(
             result,
-            confidence=min([result.confidence or 0.0, *confidences]) if result.finish_reason == "stop" else 0.0,
+            confidence=min([result.confidence or 0.0, *confidences]) if is_whole else 0.0,
             token_ids=[token for reading in readings for token in reading.token_ids],
             prompt_tokens=sum(reading.prompt_tokens for reading in readings),
         )
         return _parsed(whole, elements, "model", confidences)
+
+
+def _has_unread_print(picture: Picture, elements: Sequence[str]) -> bool:
+    boxes = (box.widened(0.008) for element in elements for box in doctags.boxes_in(element))
+    try:
+        return bool(lettering.print_height(ink.without(picture.reduced(lettering.LONGEST_SIDE), boxes)))
+    except RowError:  # short of memory, so it is not known
+        return True
 
 
 def _parsed(result: Result, elements: Sequence[str], route: str, confidences: Sequence[float] = ()) -> Result:

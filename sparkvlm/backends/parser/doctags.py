@@ -19,15 +19,19 @@ _TEXTS = {
 }
 _LISTS, _FLOATS = {"ordered_list", "unordered_list"}, {"otsl", "picture", "chart"}
 _AS_TEXT = re.compile(r"(</?)(?:paragraph|references?|smiles|key_\d+|value_\d+)>")
+_AS_TABLE = re.compile(
+    r"<(chart|document_index)>((?:<loc_\d+>)*)(?:<\w+>)??(<(?:\wcel|ched)>.*?)(?:</\1>|$)", re.DOTALL
+)
 _WRAPPERS = re.compile(r"</?(?:doctag|form|group|inline|key_value_region|document_index|page_break|link_\d+)>")
 
 
 def elements_in(doctags: str, finish_reason: str) -> list[str]:
     """The page's outermost elements, each closed and none twice."""
     if finish_reason != "stop":
-        doctags = re.sub(r"</?\w*$", "", without_loop(doctags, finish_reason))
+        doctags = re.sub(r"</?\w*$", "", without_loop(doctags))
+    doctags = _AS_TABLE.sub(r"<otsl>\2\3</otsl>", doctags)
     doctags = _WRAPPERS.sub("", _AS_TEXT.sub(r"\1text>", doctags))
-    elements = list(_balanced(_parts(_PLACES.sub(_upright, doctags))))
+    elements = list(map(_with_sound_cells, _balanced(_parts(_PLACES.sub(_upright, doctags)))))
     # Two with the same text in the same box are one.
     placed = {element if "<loc_" in element else at: element for at, element in enumerate(elements)}
     return list(placed.values())
@@ -42,9 +46,21 @@ def elements_of(blocks: Iterable[Block]) -> list[str]:
     return elements_in("".join(map(tagged, blocks)), "stop")
 
 
+def boxes_in(element: str) -> list[Box]:
+    return [Box(*(int(side) / LOCATIONS for side in sides)) for sides in _PLACES.findall(element)]
+
+
 def box_of(element: str) -> Box | None:
-    found = _PLACES.search(element)
-    return Box(*(int(side) / LOCATIONS for side in found.groups())) if found else None
+    return next(iter(boxes_in(element)), None)
+
+
+def _with_sound_cells(element: str) -> str:
+    """A cell's tag must agree with whether it has text."""
+    if not element.startswith("<otsl>"):
+        return element
+    element = re.sub(r"<(?:[elux]cel)>(?=\s*[^<\s])", "<fcel>", element)
+    element = re.sub(r"(<otsl>(?:<loc_\d+>)*|<nl>)(?=\s*[^<\s])", r"\g<0><fcel>", element)
+    return re.sub(r"<(?:fcel|[cr]hed|srow)>(?=\s*<)", "<ecel>", element)
 
 
 def _upright(places: re.Match[str]) -> str:
@@ -82,6 +98,7 @@ def _balanced(parts: Iterator[str]) -> Iterator[str]:
         nonlocal element
         outer = inside[0] if inside else None
         nests = name == "list_item" if outer in _LISTS else outer in _FLOATS and name in ("caption", "footnote")
+        nests = nests and not (name == "caption" and "<caption>" in element)
         yield from close(int(nests))
         opened = ["unordered_list", name] if name == "list_item" and not nests else [name]
         element += "".join(f"<{item}>" for item in opened)

@@ -13,10 +13,11 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box
 
-_CONTRAST = 28  # grey levels within two cells, once a scanner's noise has been averaged away
+# An edge differs by this many times the noise of the plainest paper, and by between these many of 255 levels.
+_ABOVE_NOISE, _CONTRAST = 5, (8, 28)
 _SPECK = 3  # cells; the smallest letter touches more
 _SPARSE = 0.003  # of the cells; about five words
-_RULE = 0.12  # of the page's width, at the least
+_RULE = 0.05  # of the page's width, at the least
 _THICKEST, _TALLEST_ROW = 0.007, 0.08  # of its height; lines that part sections are further apart
 
 
@@ -26,12 +27,13 @@ class Ink:
 
     @classmethod
     def of(cls, page: Image.Image) -> Ink:
-        grey = np.asarray(_grey(page).reduce(2))
-        grey = np.pad(grey, [(0, 2 + length % 2) for length in grey.shape], "edge")
-        rows, columns = ((length - 2) // 2 for length in grey.shape)
+        pixels = np.asarray(_reduced(page).reduce(2))
+        pixels = np.pad(pixels, [*((0, 2 + length % 2) for length in pixels.shape[:2]), (0, 0)], "edge")
+        rows, columns = ((length - 2) // 2 for length in pixels.shape[:2])
         # The cells overlap by half, so that no edge falls between two.
-        near = np.stack([grey[y::2, x::2][:rows, :columns] for y in range(3) for x in range(3)])
-        return cls(np.ptp(near, axis=0) >= _CONTRAST)
+        near = np.stack([pixels[y::2, x::2][:rows, :columns] for y in range(3) for x in range(3)])
+        spread = np.ptp(near, axis=0).max(axis=-1)
+        return cls(spread >= np.clip(_ABOVE_NOISE * np.percentile(spread, 10), *_CONTRAST))
 
     @property
     def is_blank(self) -> bool:
@@ -47,15 +49,13 @@ class Ink:
         inner = self.cells[Box(0.04, 0.04, 0.96, 0.96).within(self.cells.shape)]  # clear of a scanner's shadows
         return bool(inner.mean() < _SPARSE)
 
-    def could_be_text(self, box: Box) -> bool:
-        """Whether there are marks along much of the box's length, and more than one straight edge."""
-        area = self.cells[box.within(self.cells.shape, margin=2)]
-        return bool(area.size and min(area.any(axis=0).mean(), area.any(axis=1).mean()) > 0.2)
+    def is_marked(self, box: Box) -> bool:
+        return not Ink(self.cells[box.within(self.cells.shape, margin=2)]).is_blank
 
 
 def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
     """The page in grey, with those boxes painted over in the colour of its paper."""
-    grey = np.array(_grey(page))
+    grey = np.array(_reduced(page.convert("L")))
     paper = np.median(grey[::8, ::8])
     for box in boxes:
         grey[box.within(grey.shape)] = paper
@@ -79,5 +79,21 @@ def has_rulings(rest: Image.Image) -> bool:
     return False
 
 
-def _grey(page: Image.Image) -> Image.Image:
-    return page.convert("L").reduce(-(-max(page.size) // (lettering.LONGEST_SIDE * 5 // 4)))
+def mark_before(rest: Image.Image, line: Box, size: float) -> str | None:
+    """What is drawn just left of a line: a "bullet", or a "box" to tick."""
+    side, right = size * rest.height, line.left * rest.width - 1
+    area = np.asarray(
+        rest.crop(
+            (int(right - 2 * side), int(line.top * rest.height) - 2, int(right), int(line.bottom * rest.height) + 2)
+        )
+    )
+    if right < 2 * side or area.size < 16:
+        return None
+    rows, columns = np.nonzero(np.abs(area - np.median(area)) > 60)
+    if not len(rows) or not columns.min() or not 0.6 < (np.ptp(rows) + 1) / (np.ptp(columns) + 1) < 1.6:
+        return None
+    return "bullet" if np.ptp(rows) < 0.45 * side else "box"
+
+
+def _reduced(page: Image.Image) -> Image.Image:
+    return page.reduce(-(-max(page.size) // (lettering.LONGEST_SIDE * 5 // 4)))

@@ -14,8 +14,8 @@ from sparkvlm.images.page_text import Box
 
 LESS_THAN = "\ufdd0"  # stands for a `<` that begins no tag; it is a noncharacter
 LOCATIONS = 500  # along a side of the page
-# Where what a page prints would become a heading, a fence or a link. docling-core escapes HTML.
-_MARKUP = re.compile(r"^(?=#{1,6} |```|~~~)|(?<=\])(?=[(:])", re.MULTILINE)
+# Where what a page prints would become a heading, a list, a fence, a link or emphasis. docling-core escapes HTML.
+_MARKUP = re.compile(r"^(?=#{1,6} |[-+] |~~~)|(?<=\])(?=[(:])|(?=[*`])", re.MULTILINE)
 
 
 def check_installed() -> None:
@@ -49,7 +49,10 @@ def columns_of(elements: Sequence[str], confidences: Sequence[float]) -> dict[st
     }
     for item in (*(item for item in document.texts if item.label.value not in ("code", "formula")), *cells):
         item.text = _MARKUP.sub(r"\\", item.text)
-    return {"markdown": document.export_to_markdown(included_content_layers=layers, compact_tables=True), **columns}
+    text = document.export_to_markdown(
+        included_content_layers=layers, compact_tables=True, include_picture_classification=False
+    )
+    return {"markdown": text, **columns}
 
 
 @functools.cache

@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 
 from sparkvlm.backends.parser import ink
-from sparkvlm.backends.parser.layout import Line, are_level, is_marker
+from sparkvlm.backends.parser.grids import has_table
+from sparkvlm.backends.parser.layout import MOST_LINES, Line, is_marker
 from sparkvlm.images import lettering
-from sparkvlm.images.page_text import PageText
+from sparkvlm.images.page_text import Box, PageText, Word, marked_columns
 
 _SCAN = 0.6  # of the page, under pictures
-_CELL_WORDS = 4
 _MATHS = re.compile(r"[\u2200-\u2211\u2213-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d400-\U0001d7ff]")
 
 
-def is_sound(text: PageText, lines: Sequence[Line], page: Image.Image) -> bool:
-    if text.annotated or not has_true_words(text) or _is_sideways(text, page) or _has_table(lines):
-        return False
-    if len(_MATHS.findall("".join(word.text for word in text.words))) >= 3:  # a formula says little without its layout
-        return False
-    rest = ink.without(page, (word.box for word in text.words))
-    return not lettering.print_height(rest) and not ink.has_rulings(rest)
+def is_sound(text: PageText, lines: Sequence[Line], page: Image.Image, rest: Image.Image) -> bool:
+    """`rest` is the page with its words painted out."""
+    aspect = page.width / page.height
+    return not (
+        text.annotated
+        or len(lines) > MOST_LINES
+        or not has_true_words(text)
+        or _is_sideways(text, page)
+        or len(_MATHS.findall("".join(word.text for word in text.words))) >= 3  # formulas say little without layout
+        or has_table(lines, aspect)
+        or ink.has_rulings(rest)
+        or lettering.print_height(rest)
+        or any(ink.mark_before(rest, line.box, line.size) == "box" for line in lines)
+        or _is_overprinted(text.words, page)
+        or _is_patched(lines, aspect)
+    )
 
 
 def has_true_words(text: PageText) -> bool:
@@ -59,21 +70,27 @@ def _is_sideways(text: PageText, page: Image.Image) -> bool:
     return upright < 0.8 * len(boxes)
 
 
-def _has_table(lines: Sequence[Line]) -> bool:
-    """Whether short pieces of text stand side by side, on several rows running. Columns of prose have long ones."""
-    rows: list[list[Line]] = []
-    for line in sorted(lines, key=lambda line: line.box.top + line.box.bottom):
-        if rows and are_level(rows[-1][0].box, line.box):
-            rows[-1].append(line)
-        else:
-            rows.append([line])
-    cells = [[line.box for line in row if len(line.words) <= _CELL_WORDS and line.style != "code"] for row in rows]
-    cells = [boxes if len(row) > 1 else [] for boxes, row in zip(cells, rows, strict=True)]
-    for at, boxes in enumerate(cells):
-        # Rows may lie between, where a cell's text takes several lines.
-        below = [others for others in cells[at + 1 : at + 7] if others]
-        counts = [sum(any(box.is_stacked_with(other) for other in others) for box in boxes) for others in below]
-        adjacent = len(below) > 1 and cells[at + 1] and cells[at + 2]
-        if any(count >= 3 for count in counts) or sum(count >= (1 if adjacent else 2) for count in counts) >= 2:
+def _is_overprinted(words: Sequence[Word], page: Image.Image) -> bool:
+    """Whether a word lies on another, or a bar covers part of one."""
+    pixels, taken = np.asarray(page), np.zeros((page.height, page.width), bool)
+    for text, box, _ in words:
+        marked = np.flatnonzero(marked_columns(pixels, box))
+        ends = [0, *marked, (box.right - box.left) * page.width]
+        if len(text) > 2 and np.diff(ends).max() > max(4, box.height * page.height):
             return True
+        across, down = (box.right - box.left) / 4, box.height / 2.5
+        core = Box(box.left + across, box.top + down, box.right - across, box.bottom - down).within(taken.shape)
+        if len(text) > 1 and taken[core].any():
+            return True
+        taken[core] = len(text) > 1  # an accent may be drawn on its letter
     return False
+
+
+def _is_patched(lines: Sequence[Line], aspect: float) -> bool:
+    """Whether part of a line was drawn apart from the rest, and so would be read out of its place."""
+    ordered = sorted(lines, key=lambda line: line.box.top)
+    near = (pair for at, line in enumerate(ordered) for pair in itertools.product([line], ordered[at + 1 : at + 5]))
+    return any(
+        a.box.is_level_with(b.box) and max(a.box.left - b.box.right, b.box.left - a.box.right) * aspect < 0.6 * a.size
+        for a, b in near
+    )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from sparkvlm.images.page_text import Box, Word
 
 TABLE = "<otsl>"
 _CELLS = re.compile(r"(<otsl>(?:<loc_\d+>)*)(.*?)(<caption>|<footnote>|</otsl>)", re.DOTALL)
-_WORD = re.compile(r"\w+(?:[.,]\d+)*")
+_WORD = re.compile(r"(?:(?<!\w)[-(](?=\d))?\w+(?:[.,]\d+)*")
 _SURE = 0.97  # another reading of a table that is surer than this was more often worse than better
 # Of the page, around the table. Each reading may lose a row or a column, but seldom the same one.
 _MARGINS = (0.01, 0.02, 0.035)
@@ -32,9 +33,9 @@ def checked(
 ) -> Table:
     """`printed` is the page's own text, if it has any that can be trusted. Without it, readings judge each other."""
     box, (head, cells, _) = doctags.box_of(element), _parts(element)
-    expected = _words(" ".join(word.text for word in printed if box and box.holds(word.box)))
-    first = Table(element, _overlap(_words(cells), expected) if expected else _likelihood(head, page))
-    if first.confidence >= (1 if expected else _SURE) or box is None:
+    printed = [word for word in printed if box and box.holds(word.box)]
+    first = Table(element, _agreement(cells, printed) if printed else _likelihood(head, page))
+    if first.confidence >= (1 if printed else _SURE) or box is None:
         return first
     readings = [cells]
     for again in ask([box.widened(margin) for margin in _MARGINS]):
@@ -43,9 +44,11 @@ def checked(
     if len(readings) == 1:
         return first
     words = list(map(_words, readings))
-    judges = [[expected] if expected else words[:at] + words[at + 1 :] for at in range(len(words))]
     scores = [
-        statistics.fmean(_overlap(own, other) for other in others) for own, others in zip(words, judges, strict=True)
+        _agreement(readings[at], printed)
+        if printed
+        else statistics.fmean(_overlap(own, other) for other in words[:at] + words[at + 1 :])
+        for at, own in enumerate(words)
     ]
     best = scores.index(max(scores))
     return Table(element.replace(head + cells, head + readings[best], 1), scores[best])
@@ -58,7 +61,25 @@ def _parts(element: str) -> Sequence[str]:
 
 
 def _words(cells: str) -> Counter[str]:
-    return Counter(_WORD.findall(re.sub(r"<\w+>", " ", cells)))
+    return Counter(_WORD.findall(re.sub(r"<\w+>", " ", cells).replace("\u2212", "-")))
+
+
+def _agreement(cells: str, printed: Sequence[Word]) -> float:
+    """The share of words in common, less that of the figures which are not printed after their left neighbour."""
+    places = defaultdict(list)
+    for word in printed:
+        for part in _words(word.text):
+            places[part].append(word.box)
+    rows = (
+        [next(iter(words)) for words in map(_words, re.split(r"<\w+>", row)) if words] for row in cells.split("<nl>")
+    )
+    placed = [
+        any(a.left < b.left and abs(a.top - b.top) < 0.9 * a.height for a in places[left] for b in places[right])
+        for row in rows
+        for left, right in itertools.pairwise(row)
+        if right[-1].isdecimal() and places[left] and places[right]
+    ]
+    return _overlap(_words(cells), _words(" ".join(word.text for word in printed))) * statistics.fmean(placed or [1])
 
 
 def _overlap(first: Counter[str], second: Counter[str]) -> float:

@@ -44,7 +44,7 @@ def tensors_in(graph: ExportedGraph) -> list[Tensor]:
             layer.bias = _vector("bias", constants[1], node) if constants[1:] else None
             if (norm := layers.get(_before(node.inputs[0]))) and norm.role == "norm":
                 norm.feeds.append(layer)
-        elif node.op == "Mul" and source and _is_vector(constants[0]) and not constants[0].name.endswith("_scale"):
+        elif node.op == "Mul" and source and _is_vector(constants[0]):
             layers[node] = _layer(node, constants[0])
         elif node.op == "Add" and source and _is_vector(constants[0]):
             bias = _vector("bias", constants[0], node)

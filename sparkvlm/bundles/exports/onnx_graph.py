@@ -37,6 +37,7 @@ def _nodes(graph: onnx.GraphProto, values: dict[str, Node], folder: Path) -> Ite
         if all(parts := [values.get(plain + part) for part in (_QUANTISED, "_scale", "_zero_point")]):
             is_kernel = len(values[name].shape) > 2
             values[name] = _derived(_dequantised, *parts, name=plain, axis=0 if is_kernel else -1)
+            values[f"{plain}_scale"].is_float = False  # it is no weight of its own
     for item in graph.node:
         kind, settings = item.op_type, attributes(item)
         for branch in (value for value in settings.values() if isinstance(value, onnx.GraphProto)):

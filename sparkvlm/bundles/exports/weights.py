@@ -66,7 +66,7 @@ class ExportedWeights:
 
     def _find(self, name: str) -> Tensor:
         found = self._matches(name)
-        if len({tensor.name for tensor in found}) == 1:
+        if len({(tensor.name, tensor.role) for tensor in found}) == 1:
             return found[0]
         # optimum keeps Phi-3-vision's two separators in the config.
         if isinstance(stored := self._family.config.get(name.rpartition(".")[2]), list):

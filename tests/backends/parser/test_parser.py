@@ -75,6 +75,27 @@ def test_a_page_with_sound_text_needs_no_model():
     assert (heading["left"], heading["bottom"]) == pytest.approx((72 / 612, 1 - 736 / 792), abs=0.006)
 
 
+@pytest.mark.parametrize(
+    ("content", "markdown"),
+    [
+        (line("Up to 10") + line("-3", 118.2, 705, size=8) + line("tonnes", 130), "Up to 10^-3 tonnes"),
+        (line("It is 101") + line("2", 113.5, 697, size=8) + line("in binary", 122), "It is 101\\_2 in binary"),
+        (prose([f"{PROSE[0]} anne-", "marie@example.org"]), f"{PROSE[0]} anne-marie@example.org"),
+        (prose([f"{PROSE[0]} 4417-", "2210"]), f"{PROSE[0]} 4417-2210"),
+        (line("- 250.00 euros"), "\\- 250.00 euros"),
+        (line("It is 2*3*4 metres"), "It is 2\\*3\\*4 metres"),
+        (prose([f"1. {PROSE[0]}", f"2. {PROSE[0]}"]), f"1. {PROSE[0]}\n\n2. {PROSE[0]}"),
+        (prose(["Unit 12", "34 High Street"]), "Unit 12\n\n34 High Street"),
+        ("62 702 4 4 re f " + line("Yachts"), "- Yachts"),
+        (line("Drawn first", y=400) + prose(), f"{PARAGRAPH}\n\nDrawn first"),
+        ("0 .5 0 rg 0 0 612 792 re f " + prose(before="1 0 0 rg"), PARAGRAPH),
+    ],
+    ids=range(11),
+)
+def test_the_text_layer_changes_no_value(content, markdown):
+    assert parse(pdf(content)).text == markdown
+
+
 def test_two_columns_of_prose_are_no_table():
     column = ["the boats pay dues by their length", "and by the season of the year, and", "so on."] * 4
     result = parse(pdf(prose(column) + prose([text.upper() for text in column[1:]], x=330)))
@@ -99,6 +120,15 @@ UNSOUND = {
     "a table": pdf(prose() + table()),
     "a table of two columns": pdf(prose() + table([row[:2] for row in DUES])),
     "a ruled table of long cells": pdf(prose() + table([[text[:50]] for text in PROSE], ruled=True)),
+    "a table with tight cells": pdf(
+        prose() + "".join(line(f"{n}00", 72 + 26 * (n % 4), 600 - n // 4 * 14) for n in range(12))
+    ),
+    "a table of one row": pdf(prose() + table([["Debit", "Credit", "Balance"], ["", "120.40", "900.00"]])),
+    "a table in a typewriter's font": pdf(prose() + table().replace("/plain", "/code")),
+    "a box to tick": pdf(prose() + "72 599 9 9 re S " + line("I accept the terms", 86, 600)),
+    "a figure printed over another": pdf(prose() + line("Total 900", y=600) + line("Total 100", 74, 601)),
+    "a bar over part of a number": pdf(prose() + line("4111111111111234", y=600) + "70 594 80 20 re f"),
+    "words drawn apart from their line": pdf(line("Ships") + line("enter", 143) + prose(y=600) + line("do not", 106)),
     "shifted letters": pdf(prose(["".join(c if c == " " else chr(ord(c) + 3) for c in text) for text in PROSE])),
     "a scan with a hidden reading": with_scan(prose(before="3 Tr")),
     "a pasted picture of print": with_scan(prose(y=300), share=0.3),
@@ -168,7 +198,18 @@ def test_a_blank_page_is_empty(text_layer):
 
 def test_on_a_nearly_blank_page_only_what_lies_on_ink_is_kept():
     script = Script(f"<text>{at()}Made up</text><page_footer>{at(246, 455, 253, 463)}7</page_footer>")
-    assert parse(blank_scan("7"), script).text == "7"
+    result = parse(blank_scan("7"), script)
+    assert (result.text, result.confidence) == ("7", 0)
+    assert parse(blank_scan("7"), Script(f"<text>{at(20, 400, 480, 490)}7</text>")).confidence == 0.99
+
+
+def test_a_faint_page_is_not_blank():
+    assert parse(printed_page((600, 800), 16).point(lambda value: 225 + value * 20 // 255))._page["route"] == "model"
+
+
+def test_a_reading_that_leaves_print_out_has_no_confidence():
+    assert parse(SCAN, Script("<doctag></doctag>")).confidence == parse(SCAN).confidence == 0
+    assert parse(SCAN, Script(f"<text>{at(0, 0, 499, 499)}All of it</text>")).confidence == 0.99
 
 
 @pytest.mark.parametrize(
@@ -190,7 +231,6 @@ def test_a_page_that_is_cut_off_keeps_what_was_read(written, markdown):
     [
         f"<text>{at(1, 2, 3, 4)}" + "Pay at the harbour office. " * 6,
         f"<text>{at(1, 2, 3, 4)}Pay at the harbour office.</text>" * 3,
-        "".join(f"<text>{at(1, 7 * n, 3, 7 * n + 5)}Pay at the harbour office.</text>\n" for n in range(6)),
     ],
 )
 def test_a_loop_is_noticed_and_kept_once(loop):
@@ -200,9 +240,12 @@ def test_a_loop_is_noticed_and_kept_once(loop):
     assert (result.text, result.finish_reason) == ("One\n\nPay at the harbour office.", "loop")
 
 
-def test_an_empty_form_or_a_column_of_one_word_is_no_loop():
+def test_an_empty_form_or_the_same_line_in_many_boxes_is_no_loop():
     assert not is_looping(f"<otsl>{at()}" + ("<ecel>" * 6 + "<nl>") * 20)
-    assert not is_looping("".join(f"<text>{at(1, 7 * n, 3, 7 * n + 5)}N/A</text>" for n in range(10)))
+    assert not is_looping(
+        "".join(f"<text>{at(1, 7 * n, 3, 7 * n + 5)}Sign here and add the date</text>" for n in range(30))
+    )
+    assert not is_looping(f"<otsl>{at()}" + "<fcel>X" * 31)
 
 
 @pytest.mark.parametrize(
@@ -215,11 +258,18 @@ def test_an_empty_form_or_a_column_of_one_word_is_no_loop():
         f"<picture>{at(400, 300, 100, 300)}<logo>alpha<caption>{at()}beta</caption></picture>",
         f"<code>{at()}<_C++_>list<alpha> beta;</code>",
         f"<otsl>{at()}<fcel>alpha <0.05<fcel>beta > 1<nl></otsl>",
+        f"<otsl>{at()}alpha<fcel><ecel>beta<nl></otsl>",
+        f"<document_index>{at()}<fcel>alpha<fcel>beta<nl></document_index>",
+        f"<chart>{at()}<bar_chart><fcel>alpha<fcel>beta<nl></chart>",
+        f"<picture>{at()}<other><caption>{at()}alpha</caption><caption>{at()}beta</caption></picture>",
         f"<page_header>{at()}alpha</page_header><footnote>{at()}beta</footnote>",
     ],
 )
 def test_no_word_is_dropped(written):
-    assert re.findall("alpha|beta", parse(SCAN, Script(f"<doctag>{written}</doctag>")).text) == ["alpha", "beta"]
+    assert re.findall("alpha|beta|cel|[Oo]ther", parse(SCAN, Script(f"<doctag>{written}</doctag>")).text) == [
+        "alpha",
+        "beta",
+    ]
 
 
 NAMES = ["otsl", "text", "picture", "chart", "caption", "footnote", "list_item", "ordered_list", "code", "formula"]
@@ -249,7 +299,19 @@ def test_a_table_is_checked_against_the_pages_own_text():
     assert (mended._page, mended.prompt_tokens) == (right._page, 20)
     assert script.asked[2].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
     still_wrong = parse(page, Script(otsl(WRONG), *[otsl(WRONG[:2])] * 3))
-    assert (still_wrong._page["tables"][0]["rows"], still_wrong.confidence) == (WRONG, 11 / 13)
+    assert [(item["rows"], item["confidence"]) for item in still_wrong._page["tables"]] == [(WRONG, 11 / 13)]
+
+
+@pytest.mark.parametrize(
+    "rows", [[*DUES[:3], ["Cork", "-7.2", "64.90"]], [*DUES[:2], ["Dover", *DUES[3][1:]], ["Cork", *DUES[2][1:]]]]
+)
+def test_a_wrong_sign_or_a_figure_in_the_wrong_row_is_doubted(rows):
+    assert parse(pdf(table()), Script(*[otsl(rows)] * 4))._page["tables"][0]["confidence"] < 0.9
+
+
+def test_a_table_that_is_cut_off_keeps_its_regular_rows():
+    written = f"<otsl>{at()}" + "".join(f"<fcel>{number}<fcel>10.00<nl>" for number in range(70))
+    assert len(parse(SCAN, Script(written, finish_reason="length"))._page["tables"][0]["rows"]) == 70
 
 
 def test_on_a_scan_a_doubtful_table_is_the_reading_that_the_others_bear_out():
