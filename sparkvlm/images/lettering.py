@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
@@ -13,8 +15,13 @@ _STROKES = 6  # changes between ink and paper across a strip, on a line's busies
 _LEAST_PIECES = 24  # of lines, each a strip wide: about thirty words
 
 
-def print_height(image: Image.Image) -> float | None:
-    """The usual height of the picture's lines of print, in its own pixels. None if it has few or none.
+class Print(NamedTuple):
+    height: float  # of its usual line, in pixels
+    length: float  # of all its lines, in those heights
+
+
+def find_print(image: Image.Image) -> Print | None:
+    """None if the picture has few lines of print, or none.
 
     A piece of a line is a few rows of sharp strokes, between rows of plain paper.
     """
@@ -40,4 +47,7 @@ def print_height(image: Image.Image) -> float | None:
     heights = stops - starts
     is_print = (sharpest >= _CONTRAST) & (busiest >= _STROKES) & (plain < sharpest // 5)
     heights = heights[is_print & (_HEIGHTS[0] <= heights) & (heights <= _HEIGHTS[1])]
-    return float(np.median(heights)) * factor if len(heights) >= _LEAST_PIECES else None
+    if len(heights) < _LEAST_PIECES:
+        return None
+    height = float(np.median(heights))
+    return Print(height * factor, len(heights) * _STRIP / height)

@@ -80,14 +80,13 @@ class Picture:
         return self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
 
     @cached_property
-    def print_height(self) -> float | None:
-        """How many pixels high its lines of print are. None if it has few or none."""
+    def printed(self) -> lettering.Print | None:
         try:
             image = self.reduced(lettering.LONGEST_SIDE)
         except RowError:  # it is reported when the pixels are needed
             return None
-        height = lettering.print_height(image)
-        return height and height * self.size[1] / image.height
+        found = lettering.find_print(image)
+        return found and found._replace(height=found.height * self.size[1] / image.height)
 
 
 def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int) -> Picture:

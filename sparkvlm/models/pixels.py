@@ -13,8 +13,9 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.images.picture import Picture, Size
 
 NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})
-# Lines of print that the model would see under this many pixels high are enlarged, to the second figure.
-_SMALL_PRINT, _LEGIBLE = 12, 22
+# Print is enlarged to _LEGIBLE if the model would see its lines under this many pixels high: on a page of prose,
+# which has over _PAGE line heights of them, and elsewhere. Receipts gained nothing above the second.
+_SMALL_ON_PAGE, _SMALL, _LEGIBLE, _PAGE = 15, 12, 22, 850
 
 
 def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
@@ -54,8 +55,9 @@ def tiles_needed(picture: Picture, tile: int, most: Size) -> Size:
     """The columns and rows that `auto` gives. A tile counts once it is half full, unless small print needs more."""
     counts = [min(limit, max(1, (side + tile // 2) // tile)) for side, limit in zip(picture.size, most, strict=True)]
     scale = min(count * tile / side for count, side in zip(counts, picture.size, strict=True))
-    if tuple(counts) != most and (height := picture.print_height) and height * scale < _SMALL_PRINT:
-        legible = (math.ceil(side * _LEGIBLE / height / tile) for side in picture.size)
+    found = picture.printed if tuple(counts) != most else None
+    if found and found.height * scale < (_SMALL_ON_PAGE if found.length > _PAGE else _SMALL):
+        legible = (math.ceil(side * _LEGIBLE / found.height / tile) for side in picture.size)
         counts = [min(limit, max(*pair)) for *pair, limit in zip(counts, legible, most, strict=True)]
     return counts[0], counts[1]
 

@@ -145,7 +145,7 @@ def _most_tokens(tokens: int, picture: Picture, options: ImageOptions) -> int:
     is_limited = options.max_tokens or options.preprocessor.keys() & {"min_pixels", "max_pixels"}
     if is_limited or options.detail == "reference" or tokens <= _PHOTO_TOKENS:
         return options.max_tokens or tokens
-    return _PRINT_TOKENS if picture.print_height else _PHOTO_TOKENS
+    return _PRINT_TOKENS if picture.printed else _PHOTO_TOKENS
 
 
 def _positions(length: int, slots: Sequence[int], plans: Sequence[ImagePlan]) -> Array:

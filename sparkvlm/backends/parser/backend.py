@@ -121,7 +121,7 @@ class ParserBackend:
 def _has_unread_print(picture: Picture, elements: Sequence[str]) -> bool:
     boxes = (box.widened(0.008) for element in elements for box in doctags.boxes_in(element))
     try:
-        return bool(lettering.print_height(ink.without(picture.reduced(lettering.LONGEST_SIDE), boxes)))
+        return bool(lettering.find_print(ink.without(picture.reduced(lettering.LONGEST_SIDE), boxes)))
     except RowError:  # short of memory, so it is not known
         return True
 

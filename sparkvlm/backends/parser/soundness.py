@@ -31,7 +31,7 @@ def is_sound(text: PageText, lines: Sequence[Line], page: Image.Image, rest: Ima
         or len(_MATHS.findall("".join(word.text for word in text.words))) >= 3  # formulas say little without layout
         or has_table(lines, aspect)
         or ink.has_rulings(rest)
-        or lettering.print_height(rest)
+        or lettering.find_print(rest)
         or any(ink.mark_before(rest, line.box, line.size) == "box" for line in lines)
         or _is_overprinted(text.words, page)
         or _is_patched(lines, aspect)
