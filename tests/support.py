@@ -201,6 +201,16 @@ def serving(respond):
             server.shutdown()
 
 
+class Arrays(dict):
+    """Weights for a graph that is built by hand."""
+
+    def shape(self, name):
+        return self[name].shape
+
+    def read(self, name, rows=slice(None)):
+        return self[name][rows]
+
+
 class Recorder:
     """Notes what a model's decoder is fed and returns, and how often its tower runs."""
 

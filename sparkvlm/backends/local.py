@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from functools import partial
 
 from sparkvlm.bundles import cache
-from sparkvlm.bundles.bundle import EMBEDDINGS, Bundle
+from sparkvlm.bundles.bundle import EMBEDDINGS, Bundle, Manifest
 from sparkvlm.core import hardware
 from sparkvlm.core.options import Options
+from sparkvlm.core.protocols import ModelInfo
 from sparkvlm.images.reader import check_reading
 from sparkvlm.models.family import BaseFamily, ImageOptions
 from sparkvlm.runtimes import Runtime, open_runtime
+from sparkvlm.runtimes.paired import Paired
 
 _WORKING_BYTES = 256 << 20  # the runtime itself
 _WORKING_SHARE = 0.3  # of the weights' size, for activations and repacking; from benchmarks/real_size.py
@@ -25,9 +27,19 @@ _IMAGE_RANGES = {
 
 def runtime_for(bundle: Bundle, engine: str, threads: int, gpu: int | None) -> Runtime:
     _check_memory(bundle)
+    prepared = partial(cache.prepared, bundle)
     # With room on this machine for a second worker, the weights are worth sharing.
     shared = gpu is None and 2 * threads <= hardware.cores()
-    return open_runtime(engine, threads, gpu, partial(cache.prepared, bundle) if shared else None)
+    runtime = open_runtime(_main_engine(engine), threads, gpu, prepared if shared else None)
+    return Paired(runtime, partial(open_runtime, "openvino", threads, gpu), prepared) if engine == "auto" else runtime
+
+
+def info_of(manifest: Manifest, engine: str, device: str) -> ModelInfo:
+    return ModelInfo(manifest.name, _main_engine(engine), manifest.precision, device)
+
+
+def _main_engine(engine: str) -> str:
+    return "onnx" if engine == "auto" else engine
 
 
 def image_options(options: Options) -> ImageOptions:

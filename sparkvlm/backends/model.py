@@ -12,6 +12,7 @@ from sparkvlm.backends.embedder.backend import EmbedderBackend
 from sparkvlm.backends.endpoint.limits import Share
 from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.generator.backend import GeneratorBackend
+from sparkvlm.backends.local import info_of, runtime_for
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
@@ -19,7 +20,7 @@ from sparkvlm.core import hardware
 from sparkvlm.core.declaration import takes_options
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
-from sparkvlm.core.protocols import Backend, ModelInfo
+from sparkvlm.core.protocols import Backend
 from sparkvlm.core.request import Request, Result, images_of
 from sparkvlm.core.serving import Serving
 from sparkvlm.images.sources import origin_of
@@ -37,13 +38,12 @@ class Model:
     device: str
 
     def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = 0) -> None:
-        family, manifest = Source.of(bundle).family(), bundle.manifest
-        loading = bundle, ModelInfo(manifest.name, engine, manifest.precision, device), threads
-        index = None if device == "cpu" else gpu
+        family, info = Source.of(bundle).family(), info_of(bundle.manifest, engine, device)
+        runtime = runtime_for(bundle, engine, threads, None if device == "cpu" else gpu)
         if isinstance(family, DualEncoder):
-            self._attach(EmbedderBackend(family, *loading, index))
+            self._attach(EmbedderBackend(family, bundle, info, runtime, threads))
         else:
-            self._attach(GeneratorBackend(cast(Family, family), *loading, index))
+            self._attach(GeneratorBackend(cast(Family, family), bundle, info, runtime))
 
     @classmethod
     def _of(cls, backend: Backend) -> Model:

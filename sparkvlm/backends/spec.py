@@ -18,6 +18,7 @@ from sparkvlm.questions.question import check_choices
 from sparkvlm.runtimes.processor import has_fast_int8
 
 _ENGINE_OF = {"cuda": "onnx", "gpu": "openvino"}
+_FLOATS = ("fp32", "fp16")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class ModelSpec:
 
     @property
     def engine(self) -> str:
-        return _ENGINE_OF.get(self.loading.device, "onnx") if self.loading.engine == "auto" else self.loading.engine
+        """On a CPU, `auto` is left for each executor to settle."""
+        return _ENGINE_OF.get(self.loading.device, "auto") if self.loading.engine == "auto" else self.loading.engine
 
     @property
     def reads_images(self) -> bool:
@@ -71,11 +73,19 @@ class ModelSpec:
 
     def bundle(self, fast_int8: Callable[[], bool] = has_fast_int8) -> Bundle:
         """`fast_int8` asks the machines that will run the model, and is called only if it matters."""
-        precision, on_cpu = self.loading.precision, self.loading.device == "cpu"
+        precision, device = self.loading.precision, self.loading.device
         if precision == "auto":
-            precision = self.source.precision or ("int8" if on_cpu and self.reads_images and fast_int8() else "fp32")
+            precision = self._usual_precision(fast_int8)
         if precision == "int4" and self.is_embedder:
             raise ValueError("int4 is for a decoder, and this model has none. Use int8 or fp32.")
-        if not on_cpu and precision != "fp32":
-            raise ValueError(f"{precision} runs on the CPU only. On a GPU, use precision='fp32'.")
+        if device != "cpu" and precision not in _FLOATS:
+            raise ValueError(f"{precision} runs on the CPU only. On a GPU, use precision='fp16' or 'fp32'.")
         return self.source.bundle(precision)
+
+    def _usual_precision(self, fast_int8: Callable[[], bool]) -> str:
+        implied, device = self.source.precision, self.loading.device
+        if implied and (device == "cpu" or implied in _FLOATS or self.source.base is None):
+            return implied
+        if device != "cpu":
+            return "fp16" if device == "cuda" else "fp32"  # OpenVINO's GPU plugin halves a model by itself
+        return "int8" if self.reads_images and fast_int8() else "fp32"

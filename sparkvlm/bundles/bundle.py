@@ -15,9 +15,14 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "sparkvlm.json"
 EMBEDDINGS = "embeddings.bin"
+
+
+def version_for(precision: str) -> int:
+    """The earliest that can hold it, so that older releases read whatever they can run."""
+    return 2 if precision == "fp16" else 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Manifest:
     embedding_dtype: str
     embedding_width: int
     files: dict[str, FileEntry]
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
@@ -50,10 +55,10 @@ class Manifest:
 
     @classmethod
     def parse(cls, fields: dict[str, Any], folder: object) -> Manifest:
-        if fields.get("format_version") != FORMAT_VERSION:
+        if fields.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise CheckpointError(
                 f"The bundle in {folder} has format version {fields.get('format_version')}, and this "
-                f"sparkvlm reads version {FORMAT_VERSION}. Upgrade sparkvlm."
+                f"sparkvlm reads versions up to {FORMAT_VERSION}. Upgrade sparkvlm."
             )
         if stray := [name for name in fields["files"] if Path(name).name != name]:
             raise CheckpointError(f"The bundle in {folder} lists a file outside itself: {stray[0]}.")

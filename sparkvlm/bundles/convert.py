@@ -12,7 +12,7 @@ import safetensors.numpy
 from rich.console import Console
 from rich.progress import Progress
 
-from sparkvlm.bundles.bundle import EMBEDDINGS, FileEntry, Manifest
+from sparkvlm.bundles.bundle import EMBEDDINGS, FileEntry, Manifest, version_for
 from sparkvlm.bundles.checkpoint import StoredWeights
 from sparkvlm.core.decoding import Array
 from sparkvlm.graphs.builder import Graph
@@ -77,5 +77,5 @@ def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str,
             if (source / asset).is_file():
                 shutil.copyfile(source / asset, target / asset)
         files = {path.name: FileEntry.of(path) for path in sorted(target.iterdir())}
-        Manifest(name, revision, precision, rows.dtype.name, width, files).write(target)
+        Manifest(name, revision, precision, rows.dtype.name, width, files, version_for(precision)).write(target)
         progress.update(task, completed=weights.values)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparkvlm.bundles import adapter, cache, hub
-from sparkvlm.bundles.bundle import FORMAT_VERSION, MANIFEST, Bundle, FileEntry
+from sparkvlm.bundles.bundle import MANIFEST, Bundle, FileEntry, version_for
 from sparkvlm.bundles.checkpoint import Checkpoint, StoredWeights, has_weights, weight_files
 from sparkvlm.bundles.convert import convert
 from sparkvlm.bundles.exports import configs
@@ -97,7 +97,7 @@ class Source:
             convert(family, target, weights, self.name, self._content_revision(base), precision)
 
         label = re.sub(r"[^\w.-]+", "--", self.name)[-80:]
-        return cache.ensure(f"{label}-{self.revision[:16]}-{precision}-v{FORMAT_VERSION}", fill)
+        return cache.ensure(f"{label}-{self.revision[:16]}-{precision}-v{version_for(precision)}", fill)
 
     @classmethod
     def _named(cls, name: str | os.PathLike[str], revision: str | None) -> Source:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
+
+from sparkvlm.core.errors import RowError
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
@@ -17,6 +20,13 @@ PackedWeightCache = Callable[[str, Callable[[Path], None]], Path]
 
 # A feed of at most this many tokens shares a step with other rows; a longer one runs alone.
 SHORT_FEED = 16
+
+
+def finite(outputs: Array) -> Array:
+    """A model's outputs, which would otherwise become a well-formed answer. One NaN spoils its whole line."""
+    if not np.isfinite(outputs[..., 0]).all():
+        raise RowError("overflow", "The model's numbers overflowed. Use precision='fp32', and check its weights.")
+    return outputs
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class Batch(Protocol):
         """Return each feed's logits, [keep, outputs]."""
 
     def read(self, slot: int, layer: int, start: int, stop: int) -> Array:
-        """Copy keys and values out, as [2, kv_heads, stop - start, head_size]."""
+        """Copy keys and values out, as [2, kv_heads, stop - start, head_size]. A GPU's copy is only for `write`."""
 
     def write(self, slot: int, layer: int, start: int, entries: Array) -> None: ...
 

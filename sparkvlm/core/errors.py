@@ -18,7 +18,7 @@ ERROR_KINDS = (
     *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
     *("bad_source", "http_not_found", "http_error"),
     *QUESTION_ERRORS,
-    *("row_too_large", "worker_died", "filtered_out"),
+    *("row_too_large", "overflow", "worker_died", "filtered_out"),
 )
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from sparkvlm.core.declaration import OptionGroup, option
 
 ENGINES = ("onnx", "openvino")
-PRECISIONS = ("fp32", "int8", "int4")
+PRECISIONS = ("fp32", "fp16", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)

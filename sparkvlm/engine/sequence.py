@@ -6,7 +6,7 @@ import hashlib
 from collections import abc
 from dataclasses import dataclass
 
-from sparkvlm.core.decoding import Array, Batch, CacheRule, CacheShape, Feed
+from sparkvlm.core.decoding import Array, Batch, CacheRule, CacheShape, Feed, finite
 from sparkvlm.engine.protocols import Context, Steps
 from sparkvlm.engine.reuse import KvSegment, LruCache
 
@@ -103,7 +103,7 @@ class Sequence:
             (logits,) = yield [Feed(self._slot, rule.entry(start), inputs, keep if stop == end else 1, shareable)]
             self._done = stop
             if stop == end:
-                return logits
+                return finite(logits)
 
     def _summarise(self) -> None:
         """Replace the full window by its summaries."""

@@ -147,6 +147,8 @@ class Graph:
         # Bridges are small, and all that follows depends on them.
         if self._precision == "fp32" or role == "bridge":
             return self._fused("Linear", x, self._stream(shape, chunks), bias)
+        if self._precision == "fp16":
+            return self._fused("HalfLinear", x, self._stream(shape, map(quantise.to_half, chunks)), bias)
         if self._precision == "int4" and role == "body" and shape[1] % quantise.BLOCK == 0:
             parts = map(np.concatenate, zip(*map(quantise.to_int4, chunks), strict=True))
             return self._fused("Int4Linear", x, *map(self.constant, parts), bias, width=shape[1], height=shape[0])

@@ -1,4 +1,4 @@
-"""Rounds a linear layer's weight, [outputs, inputs], to 8 or 4 bits. No calibration data is needed."""
+"""Rounds a linear layer's weight, [outputs, inputs], to 16, 8 or 4 bits. No calibration data is needed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import CheckpointError
 
 BLOCK = 32
 _SIGNS = 0x4D1F_86B3  # arbitrary; without them a block's mean would pile up in one channel
@@ -24,6 +25,12 @@ def mixer(inputs: int) -> Array:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
     signs = np.array([[1 - 2 * (_SIGNS >> bit & 1)] for bit in range(size)])
     return (signs * matrix / math.sqrt(size)).astype(np.float32)
+
+
+def to_half(weight: Array) -> Array:
+    if np.abs(weight).max() > np.finfo(np.float16).max:
+        raise CheckpointError("The checkpoint has a weight too large for fp16. Use precision='fp32'.")
+    return weight.astype(np.float16)
 
 
 def to_int8(weight: Array, mix: Array) -> tuple[Array, Array]:

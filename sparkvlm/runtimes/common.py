@@ -14,9 +14,17 @@ from onnx import helper, numpy_helper
 
 from sparkvlm.core.decoding import Array, Feed
 
+_LARGE = 16 << 20  # weights; the smallest published tower has five times as many
+
 
 def read_graph(path: Path) -> onnx.ModelProto:
     return onnx.load(path, load_external_data=False)
+
+
+def is_large_int8(graph: Path) -> bool:
+    """Whether it has 8-bit weights, and enough of them to repay kernels that round more."""
+    tensors = read_graph(graph).graph.initializer
+    return sum(math.prod(item.dims) for item in tensors if item.data_type == onnx.TensorProto.INT8) >= _LARGE
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

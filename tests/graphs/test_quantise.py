@@ -6,15 +6,7 @@ from sparkvlm.graphs import quantise
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.runtimes import open_runtime
-from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
-
-
-class Arrays(dict):
-    def shape(self, name):
-        return self[name].shape
-
-    def read(self, name, rows=slice(None)):
-        return self[name][rows]
+from tests.support import ENGINES, TINY, Arrays, Recorder, case, cases, one, reference, tiny
 
 
 def relative_error(folder, engine, precision, x, weight):
@@ -27,7 +19,7 @@ def relative_error(folder, engine, precision, x, weight):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize(("precision", "bound"), [("fp32", 1e-5), ("int8", 0.025), ("int4", 0.1)])
+@pytest.mark.parametrize(("precision", "bound"), [("fp32", 1e-5), ("fp16", 1e-3), ("int8", 0.025), ("int4", 0.1)])
 @pytest.mark.parametrize("width", [96, 256])
 def test_a_layer_stays_within_its_rounding(tmp_path, engine, precision, bound, width):
     """Rounding normal values to b bits over +-3 sigma errs by about 1.7 / 2**b."""

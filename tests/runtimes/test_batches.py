@@ -5,18 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 import sparkvlm
-from sparkvlm.bundles.source import Source
 from sparkvlm.runtimes.ort import runtime
-from sparkvlm.runtimes.ort.device_batch import DeviceBatch
-from sparkvlm.runtimes.ort.lowering import Lowering
 from sparkvlm.spark.shipping.deploy import task_gpu
-from tests.support import cases, checkpoint, tiny
-
-CASES = cases("qwen2vl")
-
-
-def answers(model, **options):
-    return [result.token_ids for result in model.generate([given.request for given in CASES], **options)]
+from tests.support import cases, checkpoint
 
 
 def test_older_onnx_runtimes_feed_row_by_row(monkeypatch):
@@ -24,22 +15,6 @@ def test_older_onnx_runtimes_feed_row_by_row(monkeypatch):
     model, every = sparkvlm.load(checkpoint("evabyte"), precision="fp32"), cases("evabyte")
     results = model.generate([given.request for given in every], multibyte=True, **every[0].options)
     assert [result.token_ids for result in results] == [given["greedy_ids"] for given in every]
-
-
-def test_the_gpus_half_precision_cache_on_the_cpu(monkeypatch):
-    """The graph, bindings and offsets that CUDA gets, with the CPU standing in as the device."""
-    model, folder = tiny("qwen2vl"), Source.resolve(checkpoint("qwen2vl")).bundle("fp32").folder
-    shape = model._backend.loaded.family.cache_shape
-    session = runtime.OrtRuntime(1, None)._session(folder / "decoder.onnx", Lowering(shape, runtime.RAGGED, True))
-
-    def batch(*limits):
-        return DeviceBatch(session, shape, *limits, runtime.RAGGED, device="cpu", index=0)
-
-    monkeypatch.setattr(model._backend.loaded, "decoder", SimpleNamespace(batch=batch))
-    monkeypatch.setattr(model._backend.loaded, "on_gpu", True)
-    assert answers(model, max_new_tokens=4) == [given["greedy_ids"][:4] for given in CASES]
-    with pytest.raises(ValueError, match="not done on a GPU"):
-        answers(model, num_beams=2)
 
 
 @pytest.mark.parametrize(("device", "said"), [("cuda", "onnxruntime-gpu"), ("gpu", "Intel GPU")])

@@ -10,7 +10,7 @@ from tests.support import TINY, Recorder, cases, checkpoint, one, tiny
 pytestmark = pytest.mark.skipif(
     "CUDAExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu and a GPU"
 )
-TOLERANCE = 2e-2  # attention in half precision, and products in TF32, keep three digits
+TOLERANCE = 2e-2  # half precision keeps three digits
 
 
 @pytest.fixture(scope="module", params=[family for family in TINY if family != "evabyte"])
@@ -37,6 +37,12 @@ def test_rows_join_and_leave_a_batch(family, model):
     alike = [given for given in every if given.options == every[0].options] * 3
     results = model.generate((given.request for given in alike), batch_size=2, **every[0].options)
     assert [result.token_ids for result in results] == [given["greedy_ids"] for given in alike]
+
+
+def test_a_shared_prefix_changes_no_answer(family, model):
+    requests = [sparkvlm.Request(text, cases(family)[0].pictures) for text in ("What?", "And where?", "Why is that?")]
+    apart, shared = (model.generate(requests, max_new_tokens=6, reuse_bytes=size) for size in (0, 1 << 28))
+    assert [row.token_ids for row in apart] == [row.token_ids for row in shared]
 
 
 def test_typed_answers_are_the_cpus(family, model):

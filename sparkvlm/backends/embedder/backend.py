@@ -12,7 +12,7 @@ from sparkvlm.backends.embedder.labels import Classifier
 from sparkvlm.backends.embedder.towers import Towers
 from sparkvlm.backends.local import image_options
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.core.decoding import Array
+from sparkvlm.core.decoding import Array, finite
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import EmbeddingOptions, Options, choices_problem
 from sparkvlm.core.prefetch import map_ahead
@@ -24,6 +24,7 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.question import questions_in
+from sparkvlm.runtimes import Runtime
 
 _CPU_BATCH, _GPU_BATCH = 4, 64
 
@@ -40,11 +41,11 @@ class _Row:
 
 
 class EmbedderBackend:
-    def __init__(self, family: DualEncoder, bundle: Bundle, info: ModelInfo, threads: int, gpu: int | None) -> None:
+    def __init__(self, family: DualEncoder, bundle: Bundle, info: ModelInfo, runtime: Runtime, threads: int) -> None:
         self.info, self._family, self._threads = info, family, threads
-        self.towers = Towers(family, bundle, info.engine, threads, gpu)
+        self.towers = Towers(family, bundle, runtime)
         self._classifier = Classifier(self.towers)
-        self._auto_batch = _CPU_BATCH if gpu is None else _GPU_BATCH
+        self._auto_batch = _CPU_BATCH if info.device == "cpu" else _GPU_BATCH
 
     def check(self, options: Options, row_choices: bool) -> None:
         check_options(self._family, options, row_choices)
@@ -58,11 +59,14 @@ class EmbedderBackend:
             images = [row.patches for row in batch if row.patches is not None]
             vectors = iter(self.towers.images(images) if images else ())
             for row in batch:
-                if row.error:
-                    yield [failure(row.error)] * len(answerers)
+                try:
+                    if row.error:
+                        raise row.error
+                    vector = self.towers.text(row.tokens) if row.tokens else finite(next(vectors))
+                    results = [answer(row, vector) for answer in answerers]
+                except RowError as error:
+                    yield [failure(error)] * len(answerers)
                     continue
-                vector = self.towers.text(row.tokens) if row.tokens else next(vectors)
-                results = [answer(row, vector) for answer in answerers]
                 if options.keeps_vector:
                     results = [replace(result, embedding=vector.tolist()) for result in results]
                 yield [replace(results[0], prompt_tokens=self._length(row)), *results[1:]]

@@ -8,19 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from sparkvlm.backends.local import runtime_for
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.core.decoding import Array, Encoder
+from sparkvlm.core.decoding import Array, Encoder, finite
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.models.family import TEXT, VISION
+from sparkvlm.runtimes import Runtime
 
 
 class Towers:
-    def __init__(self, family: DualEncoder, bundle: Bundle, engine: str, threads: int, gpu: int | None) -> None:
+    def __init__(self, family: DualEncoder, bundle: Bundle, runtime: Runtime) -> None:
         self.family, self._bundle = family, bundle
-        self._runtime, self._table = runtime_for(bundle, engine, threads, gpu), bundle.embeddings()
-        # There, one scale for a whole image is a fifth faster than a batch with a scale for each token.
-        self._batched = (engine, bundle.manifest.precision) != ("onnx", "int8")
+        self._runtime, self._table = runtime, bundle.embeddings()
+        # One scale for a whole image is a fifth faster than a batch with a scale for each token.
+        self._batched = bundle.manifest.precision != "int8"
         side = family.assets.side_tensors()
         self._scale, self._bias = math.exp(side["logit_scale"][0]), float(side.get("logit_bias", [0])[0])
 
@@ -30,7 +30,7 @@ class Towers:
 
     def text(self, tokens: Tokens) -> Array:
         embeds = self._table[list(tokens.ids)].astype(np.float32)
-        return unit(self._text(self.family.text_inputs(embeds)))[0]
+        return finite(unit(self._text(self.family.text_inputs(embeds)))[0])
 
     def logits(self, image: Array, texts: Array) -> list[float]:
         # Not a matrix product, whose rounding depends on a text's place in the list.

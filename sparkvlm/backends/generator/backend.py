@@ -22,15 +22,16 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.models.family import Family
 from sparkvlm.questions.question import questions_in
 from sparkvlm.questions.wording import check_request
+from sparkvlm.runtimes import Runtime
 
 _AUTO_BATCH = 32  # beyond this, a step's cost for each row hardly falls
 _DECODED_AHEAD = 2  # few, since a tiled image's floats take 50 MB
 
 
 class GeneratorBackend:
-    def __init__(self, family: Family, bundle: Bundle, info: ModelInfo, threads: int, gpu: int | None) -> None:
+    def __init__(self, family: Family, bundle: Bundle, info: ModelInfo, runtime: Runtime) -> None:
         self.info = info
-        self.loaded = LoadedModel(family, bundle, info.engine, threads, gpu)
+        self.loaded = LoadedModel(family, bundle, runtime, info.device)
 
     def check(self, options: Options, row_choices: bool) -> None:
         check_options(self.loaded.family, options)

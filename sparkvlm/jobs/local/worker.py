@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkvlm.backends.handles import Handle, Seat
+from sparkvlm.backends.local import info_of
 from sparkvlm.backends.model import Model
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
@@ -66,7 +67,7 @@ class _LocalHandle:
         return _models[key]._backend
 
     def info(self, result: Result) -> ModelInfo:
-        return ModelInfo(self.bundle.manifest.name, self.engine, self.bundle.manifest.precision, self.device)
+        return info_of(self.bundle.manifest, self.engine, self.device)
 
 
 @dataclass(frozen=True)

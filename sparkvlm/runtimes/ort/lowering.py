@@ -12,6 +12,8 @@ from sparkvlm.core.decoding import Array, CacheShape
 from sparkvlm.runtimes.common import attributes
 
 _MICROSOFT = "com.microsoft"
+# What feeds an MLP's last layer, where models trained in bf16 grow past half precision's 65,504.
+_UNBOUNDED = ("Mul", "Gelu", "TanhGelu", "QuickGelu", "Silu")
 
 
 class Lowering:
@@ -29,10 +31,15 @@ class Lowering:
         self._stored = TensorProto.FLOAT16 if half_cache else TensorProto.FLOAT
         self._graph = onnx.GraphProto()
         self._made: dict[str, str] = {}
+        self._attended = TensorProto.FLOAT
+        self._unbounded: set[str] = set()
 
     def apply(self, model: onnx.ModelProto) -> onnx.ModelProto:
         self._graph.CopyFrom(model.graph)
         del self._graph.node[:]
+        if any(node.op_type == "HalfLinear" for node in model.graph.node):
+            self._attended = TensorProto.FLOAT16
+        self._unbounded = {node.output[0] for node in model.graph.node if node.op_type in _UNBOUNDED}
         for node in model.graph.node:
             if node.domain:
                 result = getattr(self, node.op_type)(*node.input, **attributes(node))
@@ -45,6 +52,14 @@ class Lowering:
     def Linear(self, x: str, weight: str, bias: str) -> str:
         return self._node("Gemm", x, weight, bias, transB=1)
 
+    def HalfLinear(self, x: str, weight: str, bias: str) -> str:
+        """Sums and norms stay in single precision."""
+        peak = self._peak(x) if x in self._unbounded else None
+        half = self._node("Cast", self._node("Div", x, peak) if peak else x, to=TensorProto.FLOAT16)
+        product = self._node("Cast", self._node("Gemm", half, weight, transB=1), to=TensorProto.FLOAT)
+        product = self._node("Mul", product, peak) if peak else product
+        return self._node("Add", product, bias) if bias else product
+
     def Int8Linear(self, x: str, weight: str, scale: str, bias: str, mix: str, width: int, block: int) -> str:
         x = self._flat(self._node("MatMul", self._flat(x, block), mix), width)
         if not self._batched_rows:  # one view can share one scale
@@ -54,8 +69,7 @@ class Lowering:
                 self._graph.node.append(helper.make_node("DynamicQuantizeLinear", [x], [whole, *steps]))
             return self._contrib("MatMulIntegerToFloat", whole, weight, steps[0], scale, steps[1], "", bias)
         # Each token gets a scale of its own, so that no row depends on its neighbours.
-        peak = self._node("ReduceMax", self._node("Abs", x), axes=[1])
-        peak = self._node("Max", peak, self._constant("tiny", np.array(1e-20, np.float32)))
+        peak = self._peak(x)
         step, zero = (
             self._constant("step", np.array(1 / 127, np.float32)),
             self._constant("zero", np.array(128, np.uint8)),
@@ -108,8 +122,9 @@ class Lowering:
             for x, length in ((q, queries), (k, keys), (v, keys))
         )
         mask = ["", self._node("Cast", taken, to=TensorProto.INT32)] if taken else []
+        parts = (self._to(part, self._attended) for part in parts)
         mixed = self._contrib("MultiHeadAttention", *parts, *mask, num_heads=heads, unidirectional=causal or None)
-        return self._flat(mixed, heads * head_size)
+        return self._flat(self._from(mixed, self._attended), heads * head_size)
 
     def CachedAttention(self, q: str, k: str, v: str, layer: int, heads: int) -> str:
         """Only attention sees the padded [rows, width] layout; all other work is on real tokens."""
@@ -117,7 +132,7 @@ class Lowering:
         kv_heads, head_size = self._cache.kv_heads, self._cache.head_size
         pad = self._input("pad", TensorProto.INT64, "rows", "width")
         shape = ("rows", kv_heads, "capacity", head_size)
-        inputs = [self._node("Gather", self._cast(part, self._stored), pad) for part in (q, k, v)]
+        inputs = [self._node("Gather", self._to(part, self._stored), pad) for part in (q, k, v)]
         inputs += [self._input(f"past_{layer}_{part}", self._stored, *shape) for part in (0, 1)]
         inputs += [self._input("last", TensorProto.INT32, "rows"), self._input("total", TensorProto.INT32)]
         if self._ragged:
@@ -129,10 +144,18 @@ class Lowering:
         )
         self._graph.output.extend(helper.make_tensor_value_info(n, self._stored, shape) for n in present)
         unpad = self._input("unpad", TensorProto.INT64, "tokens")
-        return self._cast(self._node("Gather", self._flat(mixed, heads * head_size), unpad), TensorProto.FLOAT)
+        return self._from(self._node("Gather", self._flat(mixed, heads * head_size), unpad), self._stored)
 
-    def _cast(self, x: str, element: int) -> str:
-        return x if self._stored == TensorProto.FLOAT else self._node("Cast", x, to=element)
+    def _peak(self, x: str) -> str:
+        """Each token's."""
+        peak = self._node("ReduceMax", self._node("Abs", x), axes=[1])
+        return self._node("Max", peak, self._constant("tiny", np.array(1e-20, np.float32)))
+
+    def _to(self, x: str, element: int) -> str:
+        return x if element == TensorProto.FLOAT else self._node("Cast", x, to=element)
+
+    def _from(self, x: str, element: int) -> str:
+        return x if element == TensorProto.FLOAT else self._node("Cast", x, to=TensorProto.FLOAT)
 
     def _batched(self, x: str) -> str:
         return self._node("Unsqueeze", x, self._ints(0))

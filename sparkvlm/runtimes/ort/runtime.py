@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import platform
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
 from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
+from sparkvlm.runtimes import processor
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
 from sparkvlm.runtimes.ort.device_batch import DeviceBatch
@@ -36,11 +37,8 @@ class _Decoder:
 
 class OrtRuntime:
     def __init__(self, threads: int, gpu: int | None, weight_cache: PackedWeightCache | None = None) -> None:
-        if gpu is not None and _CUDA not in ort.get_available_providers():
-            raise ValueError(
-                "device='cuda' needs ONNX Runtime's CUDA provider, which is not installed. "
-                "Run `pip uninstall onnxruntime && pip install onnxruntime-gpu`, or use device='cpu'."
-            )
+        if gpu is not None:
+            _start_cuda()
         self._threads = threads
         self._gpu = gpu
         self._weight_cache = weight_cache
@@ -86,7 +84,7 @@ class OrtRuntime:
             ort.InferenceSession(model, options, [_CPU])
 
         # The packing depends on the release and on the processor's instructions.
-        key = hashlib.sha256(model + repr((ort.__version__, _processor())).encode()).hexdigest()[:16]
+        key = hashlib.sha256(model + repr((ort.__version__, processor.identity())).encode()).hexdigest()[:16]
         options = self._options({})
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # that has been done
         return ort.InferenceSession(str(weight_cache(key, pack) / graph.name), options, [_CPU])
@@ -104,10 +102,16 @@ class OrtRuntime:
         return options
 
 
-def _processor() -> list[str]:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return [platform.machine(), *sorted({line for line in lines if line.startswith(("flags", "Features"))})]
+def _start_cuda() -> None:
+    if _CUDA not in ort.get_available_providers():
+        # The two packages own the same folder, and the later one to be installed wins.
+        hidden = any(metadata.distributions(name="onnxruntime-gpu"))
+        raise ValueError(
+            "device='cuda' needs ONNX Runtime's CUDA provider, which "
+            f"{'the package onnxruntime has overwritten' if hidden else 'is not installed'}. Run `pip uninstall -y "
+            "onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'`, or use device='cpu'."
+        )
+    ort.preload_dlls()  # CUDA and cuDNN from pip are not on the loader's path
 
 
 def describe() -> str:

@@ -18,10 +18,12 @@ Node = Any
 
 
 class Lowering:
-    """One method for each operator, named after it."""
+    """One method for each operator, named after it. `int8_products` multiplies 8-bit weights as they are."""
 
-    def __init__(self, cache: CacheShape | None = None) -> None:
+    def __init__(self, cache: CacheShape | None = None, int8_products: bool = False) -> None:
         self._cache = cache
+        self._int8_products = int8_products
+        self._quantised: dict[str, tuple[Node, Node]] = {}
         self.tensors: dict[str, Any] = {}
         self.compressed = False
         self._parameters: dict[str, Node] = {}
@@ -59,13 +61,19 @@ class Lowering:
     def Linear(self, x: Node, weight: Node, bias: Node) -> Node:
         return _biased(op.matmul(x, weight, False, True), bias)
 
+    def HalfLinear(self, x: Node, weight: Node, bias: Node) -> Node:
+        return self.Linear(x, op.convert(weight, np.float32), bias)
+
     def Int8Linear(self, x: Node, weight: Node, scale: Node, bias: Node, mix: Node, width: int, block: int) -> Node:
-        # The weights stay compressed, and the plugin quantises the activations where it has VNNI. Its
-        # 8-bit product for AVX2 is slower than its float one.
-        self.compressed = True
         mixed = op.reshape(op.matmul(op.reshape(x, [-1, block], False), mix, False, False), [-1, width], False)
-        weight = op.multiply(op.convert(weight, np.float32), _row(scale))
-        return _biased(op.matmul(mixed, weight, False, False), bias)
+        if not self._int8_products:  # the weights stay compressed, which suits a few tokens
+            self.compressed = True
+            weight = op.multiply(op.convert(weight, np.float32), _row(scale))
+            return _biased(op.matmul(mixed, weight, False, False), bias)
+        whole, peak = self._quantised.setdefault(x.get_name(), _quantised(mixed))
+        weight = op.convert(op.constant(np.ascontiguousarray(weight.data.T)), np.float32)
+        weight = op.multiply(weight, op.constant(scale.data[:, None]))
+        return _biased(op.multiply(op.matmul(whole, weight, False, True), peak), bias)
 
     def Int4Linear(self, x: Node, weight: Node, scale: Node, zero: Node, bias: Node, width: int, height: int) -> Node:
         self.compressed = True
@@ -139,6 +147,13 @@ class Lowering:
             self._parameters[name] = op.parameter(shape, element, name=name)
             self._parameters[name].output(0).set_names({name})
         return self._parameters[name]
+
+
+def _quantised(x: Node) -> tuple[Node, Node]:
+    """Each token over its peak, and that peak. The plugin takes only a constant range for an 8-bit product."""
+    peak = op.maximum(op.reduce_max(op.absolute(x), op.constant([1]), True), np.float32(1e-20))
+    ends = [op.constant(np.float32(end)) for end in (-128 / 127, 1)]
+    return op.fake_quantize(op.divide(x, peak), *ends, *ends, 256), peak
 
 
 def _biased(product: Node, bias: Node) -> Node:

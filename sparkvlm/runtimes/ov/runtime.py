@@ -10,6 +10,8 @@ from typing import Any
 import openvino as ov
 
 from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Tensors
+from sparkvlm.runtimes import processor
+from sparkvlm.runtimes.common import is_large_int8
 from sparkvlm.runtimes.ov.batch import PagedBatch
 from sparkvlm.runtimes.ov.device_batch import DeviceBatch
 from sparkvlm.runtimes.ov.lowering import Lowering
@@ -64,19 +66,23 @@ class OvRuntime:
             self._settings["KV_CACHE_PRECISION"] = "f16"
 
     def encoder(self, graph: Path, batched: bool = False) -> Encoder:
-        lowering = Lowering()
-        return _Encoder(self._compile(graph, lowering).create_infer_request(), lowering.tensors, threading.Lock())
+        fast = self._device == "CPU" and not batched and is_large_int8(graph)
+        # Without VNNI, OpenVINO's 8-bit products are slower than its float ones.
+        lowering = Lowering(int8_products=fast and processor.has_vnni())
+        hint = {"INFERENCE_PRECISION_HINT": "bf16"} if fast and processor.has_bf16() else {}
+        request = self._compile(graph, lowering, **hint).create_infer_request()
+        return _Encoder(request, lowering.tensors, threading.Lock())
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         context = None if self._device == "CPU" else self._core.get_default_context(self._device)
         lowering = Lowering(shape)
         return _Decoder(self._compile(graph, lowering), lowering.tensors, shape, context)
 
-    def _compile(self, graph: Path, lowering: Lowering) -> ov.CompiledModel:
+    def _compile(self, graph: Path, lowering: Lowering, **settings: str) -> ov.CompiledModel:
         model = lowering.apply(graph)
         # Groups of 32 values within one token, so a row's scales never depend on its neighbours.
         grouping = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 32 if lowering.compressed else 0}
-        return self._core.compile_model(model, self._device, self._settings | grouping)
+        return self._core.compile_model(model, self._device, self._settings | grouping | settings)
 
 
 def describe() -> str:

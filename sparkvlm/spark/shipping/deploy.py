@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType
 
 from sparkvlm.backends.handles import Handle, Seat, Spec
+from sparkvlm.backends.local import info_of
 from sparkvlm.backends.model import Model
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
@@ -77,7 +78,7 @@ class ModelHandle:
     threads: int | None
 
     def info(self, result: Result) -> ModelInfo:
-        return ModelInfo(self.shipment.manifest.name, self.engine, self.shipment.manifest.precision, self.device)
+        return info_of(self.shipment.manifest, self.engine, self.device)
 
     def backend(self, seat: Seat) -> Backend:
         """Load it, unless this process has already."""
