@@ -50,6 +50,21 @@ def test_auto_spends_tiles_only_on_pixels(family, views, monkeypatch):
         assert len(seen.views) == expected
 
 
+@pytest.mark.parametrize(("family", "side"), [("tiny_smolvlm", 1024), ("phi3v", 672)])
+def test_a_tile_is_encoded_once_and_the_answer_stays(family, side, monkeypatch):
+    """Two pages of four tiles, blank but for a corner, and an overview each."""
+    pages, model = [Image.new("RGB", (side, side), "white") for _ in range(2)], tiny(family)
+    for seed, page in enumerate(pages):
+        page.paste(picture(seed))
+    requests, loaded = [sparkvlm.Request("Hi", [page]) for page in pages], model._backend.loaded
+    seen = Recorder(model, monkeypatch)
+    found = list(model.generate(requests, max_new_tokens=3))
+    assert len(seen.views) == 5
+    assert list(model.generate(requests, max_new_tokens=3, reuse_bytes=0)) == found and len(seen.views) == 5 + 6
+    monkeypatch.setattr(loaded, "encode", lambda views: list(map(loaded.tower, views)))
+    assert list(model.generate(requests, max_new_tokens=3, reuse_bytes=0)) == found and len(seen.views) == 11 + 10
+
+
 @pytest.mark.parametrize("family", ["tiny_smolvlm", "phi3v"])
 def test_auto_enlarges_small_print_and_nothing_else(family):
     def tokens(image, **options):

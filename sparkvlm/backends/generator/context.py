@@ -65,12 +65,10 @@ class RowContext:
 
     def _encoded(self, index: int) -> Array:
         if index not in self._features:
-            plan, tower = self.prompt.images[index], self._loaded.tower
-            assert tower is not None
-            views = self._views.pop(index, None)
+            plan, views = self.prompt.images[index], self._views.pop(index, None)
             features = self._loaded.features.get(plan.key)
             if features is None:
-                features = plan.assemble([tower(view) for view in views or plan.views()])
+                features = plan.assemble(self._loaded.encode(views or plan.views()))
                 self._loaded.features.put(plan.key, features, features.nbytes)
             self._features[index] = features
         return self._features[index]

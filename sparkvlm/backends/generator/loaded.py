@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
 from functools import cached_property
 
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.core.decoding import Array
+from sparkvlm.core.decoding import Array, Tensors
 from sparkvlm.engine import grammar
 from sparkvlm.engine.reuse import KvSegment, LruCache
 from sparkvlm.models.family import DECODER, VISION, Family
@@ -27,6 +29,25 @@ class LoadedModel:
         self.features.limit(most_bytes // 4)
         self.prefixes.limit(most_bytes - most_bytes // 4 if self._copies_cache else 0)
 
+    def encode(self, views: Sequence[Tensors]) -> list[Array]:
+        """One image's. A tile that has been seen, in it or in another, is not encoded again."""
+        assert self.tower is not None
+        if len(views) == 1:
+            return [self.tower(views[0])]
+        keys, found = list(map(_digest, views)), {}
+        for key, view in dict(zip(keys, views, strict=True)).items():
+            known = self.features.get(key)
+            found[key] = features = self.tower(view) if known is None else known
+            self.features.put(key, features, features.nbytes)
+        return [found[key] for key in keys]
+
     @cached_property
     def vocabulary(self) -> grammar.Vocabulary:
         return grammar.Vocabulary(self.family.tokenizer.described(), self.family.vocab_size, self.family.stop_ids)
+
+
+def _digest(view: Tensors) -> bytes:
+    digest = hashlib.sha256()
+    for values in view.values():
+        digest.update(repr(values.shape).encode() + values.tobytes())
+    return digest.digest()
