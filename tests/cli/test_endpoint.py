@@ -54,6 +54,7 @@ def test_a_cascade_is_fitted_once(tmp_path, mode):
     assert [(row["answer"], row["answered_by"]) for row in rows] == ([("yes", "first"), ("no", "first")] * 26)[:51]
 
 
+@pytest.mark.only_on(3)
 def test_a_cascade_samples_pages_as_rows(tmp_path):
     """The document is one of eleven files, and four fifths of the rows."""
     with chat_server(is_warm) as mock:

@@ -38,6 +38,7 @@ def test_a_folder_night_by_night(mode, tmp_path):
 
 
 @pytest.mark.parametrize("table", ["t", "0", "my table"])
+@pytest.mark.only_on(3)
 def test_a_new_partition_with_the_same_file_name(table, request, tmp_path):
     mode, files = request.getfixturevalue("on_spark") if table == "t" else ["--no-spark"], images(4)
     for at, shop in enumerate(["north", "south"]):
@@ -88,6 +89,7 @@ def test_object_keys_stay_whole(tmp_path):
         ]
 
 
+@pytest.mark.only_on(4)
 def test_a_row_that_kills_the_in_process_worker(tmp_path):
     files, deadly = images(3), {"/1"}
 

@@ -18,6 +18,7 @@ from tests.support import encoded, picture
 MARKUP = "</div>'\"><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
 
 
+@pytest.mark.only_on(4)
 def test_a_sample_estimates_the_job_and_is_kept(tmp_path, mode):
     pd.DataFrame({"content": images(1) * 30}).to_parquet(tmp_path / "in.parquet")
     flags = ["run", tmp_path / "in.parquet", *SHORT, *mode, "-o", tmp_path / "out"]

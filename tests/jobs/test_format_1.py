@@ -10,6 +10,7 @@ import pytest
 import sparkvlm
 from sparkvlm.bundles.bundle import FileEntry
 from sparkvlm.bundles.source import Source
+from sparkvlm.jobs.stamp import METHOD
 from tests.cli.helpers import answer, invoke, written
 from tests.jobs import half_written as jobs
 from tests.spark.helpers import images
@@ -139,13 +140,14 @@ def test_after_a_later_release_reconverts_and_changes_its_method(old_bundle_is_c
     flags = ["run", *jobs.listed(tmp_path, True), "--no-spark", "-o", out, "--resume"]
     invoke(*flags)
     monkeypatch.setattr("sparkvlm.bundles.convert.CONVERTER_REVISION", 2)
-    monkeypatch.setattr("sparkvlm.jobs.stamp.METHOD", 3)
+    monkeypatch.setattr("sparkvlm.jobs.stamp.METHOD", METHOD + 1)
     if not old_bundle_is_cached:
         monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "empty"))
     with (tmp_path / "in" / "list.csv").open("a") as file:
         file.write("a.png,another\n")
     assert "1 row(s) in" in invoke(*flags, *later)
-    assert sorted(row["sparkvlm_run"].partition("method=")[2] for row in written(out)) == [*[""] * 5, *"2223"]
+    methods = sorted(row["sparkvlm_run"].partition("method=")[2] for row in written(out))
+    assert methods == [*[""] * 5, *[str(METHOD)] * 3, str(METHOD + 1)]
     assert any("no longer in the cache" in str(item.message) for item in recwarn) != old_bundle_is_cached
 
 

@@ -116,5 +116,6 @@ FIRST = ({"a": (1, 2, 3), "b": (), "c": (1,), "d": (2,)}, False, 9, 99, ["--no-s
 # Killed between copying a file's other rows and deleting it, and then between two deletions.
 @example(nights=[FIRST, ({"a": (2,), "b": (3,), "c": (1,)}, True, 9, 7, [])], last=[])
 @example(nights=[FIRST, ({"a": (2,), "b": (3,), "c": (1,)}, True, 9, 8, [])], last=["--no-spark"])
+@pytest.mark.only_on(3)
 def test_on_spark_and_by_turns(on_spark, nights, last):
     check_nights(nights, last)

@@ -71,7 +71,7 @@ def test_answers_fit_their_schema_or_regex(family, monkeypatch):
     for result in model.generate(prompts, output_schema=SCHEMA, do_sample=True, seed=1):
         jsonschema.validate(json.loads(result.text), SCHEMA)
         assert (result.value, result.finish_reason) == (json.loads(result.text), "stop")
-    regex = r"[a-c]{2} and then/some more, \d{2}\n?"
+    regex = r"[a-c]{2} and then/some more, [0-9]{2}\n?"
     assert all(re.fullmatch(regex, result.text) for result in model.generate(prompts, output_regex=regex))
     seen = Recorder(model, monkeypatch)
     result = one(model, "One", output_regex=regex)

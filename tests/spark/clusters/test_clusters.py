@@ -101,15 +101,15 @@ def test_a_killed_driver_is_resumed(tmp_path):
 
 @pytest.mark.only_on(4)
 def test_a_row_group_larger_than_the_heap(tmp_path):
-    """1,000 images, 1.2 GB, as pandas writes them."""
-    files, noise = images(2), np.random.default_rng(0).bytes(1_200_000)
-    cells = [files[at % 2] + at.to_bytes(2, "big") + noise for at in range(1000)]
-    pd.DataFrame({"n": range(1000), "content": cells}).to_parquet(tmp_path / "in.parquet")
+    """300 images, 1.1 GB, as pandas writes them."""
+    files, noise = images(2), np.random.default_rng(0).bytes(3_700_000)
+    cells = [files[at % 2] + at.to_bytes(2, "big") + noise for at in range(300)]
+    pd.DataFrame({"n": range(300), "content": cells}).to_parquet(tmp_path / "in.parquet")
     del cells
     command("run", tmp_path / "in.parquet", *SHORT, "--conf", "spark.driver.memory=1g", "-o", tmp_path / "out")
     (tmp_path / "in.parquet").unlink()
     found, right = pd.read_parquet(tmp_path / "out"), list(map(answer, files))
-    assert sorted(zip(found.n.astype(int), found.answer, strict=True)) == [(at, right[at % 2]) for at in range(1000)]
+    assert sorted(zip(found.n.astype(int), found.answer, strict=True)) == [(at, right[at % 2]) for at in range(300)]
 
 
 def test_another_or_no_sparkvlm_on_an_executor(spark, monkeypatch):

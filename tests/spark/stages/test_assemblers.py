@@ -158,6 +158,7 @@ def test_pages(spark, format):
     assert single[0].answer[0].metadata["error_kind"] == "several_pages"
 
 
+@pytest.mark.only_on(3)
 def test_a_500_page_pdf(spark):
     pages = assembler(pages="each").transform(table(spark, [document(500)]))
     assert tuple(pages.agg(F.count_distinct("page"), F.count(F.col("input")[0]["result"])).first()) == (500, 500)

@@ -17,6 +17,7 @@ def served(mock, **params):
     return EndpointTransformer(url=mock.url, model=MODEL, **{**asked, **params})
 
 
+@pytest.mark.only_on(4)
 def test_a_head_learns_the_question_and_the_model_saves_and_writes(spark, tmp_path):
     fresh = table(spark, [*tinted(20, 1000), b"broken"]).drop("text")
     with chat_server(is_warm) as mock:

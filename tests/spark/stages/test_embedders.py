@@ -115,6 +115,7 @@ def test_pages_are_written_resumed_and_evaluated(spark, tmp_path):
     assert (score.rows, score.right, score.curve[0].confidence) == (2, 1, pytest.approx(right.confidence, abs=1e-5))
 
 
+@pytest.mark.only_on(3)
 def test_the_commands(tmp_path, mode):
     files = [*images(2), b"junk"]
     for at, data in enumerate(files):

@@ -44,6 +44,7 @@ def test_the_stage_the_function_sql_and_light_agree(spark):
     assert {"model": MODEL, "engine": "endpoint", "served_tokens": "110"}.items() <= rows[0].answer[0].metadata.items()
 
 
+@pytest.mark.only_on(4)
 def test_limits_hold_across_two_workers(spark):
     """The table has more partitions than there are workers, and each task must not get a share of its own."""
     df = numbered(spark, 24).repartition(6)
@@ -69,6 +70,7 @@ def test_a_column_refuses_a_table_that_would_break_its_limit(spark):
         functions.generate(None, "Hi", MODEL, max_concurrency=1)
 
 
+@pytest.mark.only_on(3)
 def test_every_fault_in_one_job_and_the_key_nowhere(spark, tmp_path):
     faults = {
         "1": completion(None, refusal=f"No, {KEY}."),
