@@ -6,6 +6,7 @@ Each contender is a function from its spec to `answer(rows)`, where a row is (im
 import atexit
 import base64
 import json
+import multiprocessing
 import os
 import re
 import socket
@@ -61,8 +62,8 @@ def sparkvlm_spark(spec):
     from sparkvlm.annotator import CLIPForZeroShotClassification, SmolVLMTransformer
     from sparkvlm.base import ImageAssembler
 
-    workers = spec.get("workers", 1)
-    spark = sparkvlm.start(params={**QUIET, "spark.task.cpus": CORES // workers})
+    spark = sparkvlm.start(params=QUIET | ({"spark.task.cpus": CORES // spec["workers"]} if "workers" in spec else {}))
+    workers = CORES // int(spark.conf.get("spark.task.cpus"))
     kind = CLIPForZeroShotClassification if "siglip" in spec["model"] else SmolVLMTransformer
     stage = kind.pretrained(spec["model"]).setParams(inputCols="image", outputCol="answer", onError="fail")
     stage.setParams(**spec.get("load", {}), **stage._from_options(sparkvlm_options(spec)))
@@ -139,33 +140,10 @@ def transformers_direct(spec):
     return generate_with(model.to(spec.get("device", "cpu")), spec)
 
 
-def transformers_udf(spec):
-    import io
-    from collections.abc import Iterator
-
-    import pandas as pd
-    from pyspark.sql import SparkSession
-    from pyspark.sql.functions import pandas_udf
-
-    os.environ["PYSPARK_PYTHON"] = sys.executable
-    settings = {**QUIET, "spark.task.cpus": CORES}
-    spark = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
-
-    @pandas_udf("string")
-    def ask(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.Series]:
-        if not hasattr(sys, "peer"):  # loaded once for each worker
-            sys.peer = transformers_direct(spec)
-        for files, prompts in batches:
-            yield pd.Series(sys.peer(list(zip(map(io.BytesIO, files), prompts, strict=True))))
-
-    return lambda rows: [row[0] for row in table(spark, rows, 1).select(ask("content", "text")).collect()]
-
-
 def optimum_intel(spec):
     from optimum.intel import OVModelForVisualCausalLM
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": str(CORES)}
-    return generate_with(OVModelForVisualCausalLM.from_pretrained(spec["export"], ov_config=settings), spec)
+    return generate_with(OVModelForVisualCausalLM.from_pretrained(spec["export"], ov_config=spec.get("ov")), spec)
 
 
 def zero_shot(spec):
@@ -180,7 +158,7 @@ def zero_shot(spec):
     if "export" in spec:
         from optimum.intel import OVModelForZeroShotImageClassification
 
-        model = OVModelForZeroShotImageClassification.from_pretrained(spec["export"])
+        model = OVModelForZeroShotImageClassification.from_pretrained(spec["export"], ov_config=spec.get("ov"))
 
         def logits(pixels):
             return model(pixel_values=pixels, **texts).logits_per_image
@@ -223,7 +201,7 @@ def openvino_genai(spec):
 def llama_cpp(spec):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    flags = ["--host", "127.0.0.1", "--port", port, "-t", CORES, "-np", spec["batch"], "-c", 2048 * spec["batch"]]
+    flags = ["--host", "127.0.0.1", "--port", port, "-t", CORES, "-np", spec["batch"], "-c", 4096 * spec["batch"]]
     command = [spec["server"], "-m", spec["weights"], "--mmproj", spec["projector"], *spec.get("flags", []), *flags]
     atexit.register(subprocess.Popen(list(map(str, command)), stdout=sys.stderr).terminate)
 
@@ -250,18 +228,41 @@ def llama_cpp(spec):
     return lambda rows: list(ThreadPoolExecutor(spec["batch"]).map(ask, rows))
 
 
-def main():
-    spec = json.load(sys.stdin)
+def timed(spec, ready=lambda: None):
     answer = globals()[spec["contender"]](spec)
     if spec["warm_up"]:
         answer(spec["warm_up"])
-    warm, started = time.time(), time.perf_counter()
+    warm = time.time()
+    ready()
+    started = time.perf_counter()
     texts = answer(spec["rows"])
     first_row = warm if spec["warm_up"] else time.time()
     noted = {
         key: spec[key] for key in ("load_seconds", "prompt_tokens", "mean_new_tokens", "worker_peak_gb") if key in spec
     }
-    print(json.dumps({"seconds": time.perf_counter() - started, "first_row_at": first_row, "answers": texts, **noted}))
+    return {"seconds": time.perf_counter() - started, "first_row_at": first_row, "answers": texts, **noted}
+
+
+def timed_on_each_core(spec):
+    """A process for each core, with its share of the rows. They start together."""
+    cores, barrier, results = sorted(os.sched_getaffinity(0)), multiprocessing.Barrier(CORES), multiprocessing.Queue()
+
+    def work(at):
+        global CORES
+        os.sched_setaffinity(0, [cores[at]])
+        CORES = 1
+        results.put((at, timed({**spec, "rows": spec["rows"][at :: len(cores)]}, lambda: barrier.wait(600))))
+
+    for at in range(CORES):
+        multiprocessing.Process(target=work, args=[at]).start()
+    parts = dict(results.get(timeout=1800) for _ in cores)
+    answers = [parts[at % CORES]["answers"][at // CORES] for at in range(len(spec["rows"]))]
+    return {**max(parts.values(), key=lambda part: part["seconds"]), "answers": answers}
+
+
+def main():
+    spec = json.load(sys.stdin)
+    print(json.dumps(timed_on_each_core(spec) if spec.get("each_core") else timed(spec)))
 
 
 if __name__ == "__main__":

@@ -1,61 +1,106 @@
 """Times sparkvlm and its peers in turns, each in its own process and environment. Run it on an idle machine.
 
-python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER] [--rounds N]
+python benchmarks/speed.py LABELS.jsonl [SUITE ...] [--peers FOLDER] [--rounds N] [--only PATTERN]
+
+It prints a line of JSON for each run, then a table for each suite. The first round tries every setting of each peer.
+Later rounds repeat ours and the best of the peers. The suite `page` reads the PDFs in $SPARKVLM_PAGES.
 """
 
 import argparse
-import itertools
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import labelled
 import measure
+import pypdfium2
+import standings
+from PIL import Image, ImageDraw
 
 HERE = Path(__file__).parent
 SMALL, LARGE = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
-SIGLIP = "google/siglip-base-patch16-224"
-# SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens, at two operations for each multiply-add.
-ROW_GIGAFLOP = 213 + 17 + 13
-FP32, INT8 = {"precision": "fp32"}, {"precision": "int8"}
+SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
+# Billions of operations, at two for each multiply-add. SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens.
+SMOLVLM_ROW, SIGLIP_ROW = {"linear": 174 + 17 + 13, "attention": 39}, {"linear": 34, "attention": 1.4}
+FP32 = {"precision": "fp32"}
 QUESTIONS = ["What is this?", "What colour is it?", "Is it indoors?", "Is there a person?", "How many are there?"]
+# Each export of optimum-intel's, and what is asked of OpenVINO beyond its defaults.
+OPTIMUM = {
+    "fp32 export": ("fp32", {}),
+    "int8 export": ("int8", {}),
+    "int8 export, float activations": ("int8", {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}),
+    "calibrated int8": ("calibrated", {}),
+    "fp32": ("fp32", {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}),
+}
 
 
-def peers(folder, batch, tiling):
+def peers(folder, batch, tiling, model="smolvlm"):
     gguf = {
-        "server": f"{folder}/llama-server",
-        "weights": f"{folder}/q8_0.gguf",
-        "projector": f"{folder}/{tiling}.gguf",
+        "server": f"{folder}/llama/bin/llama-server",
+        "weights": f"{folder}/{model}.gguf",
+        "projector": f"{folder}/{model}_{tiling}.gguf",
     }
     return {
-        "transformers": {"contender": "transformers_udf", "python": f"{folder}/hf/bin/python", "batch": batch},
+        "transformers": {"contender": "transformers_direct", "python": f"{folder}/hf/bin/python", "batch": batch},
         "optimum": {"contender": "optimum_intel", "python": f"{folder}/ov/bin/python", "batch": batch},
         "llama": {"contender": "llama_cpp", "batch": batch, **gguf},
     }
 
 
+def settings_of(transformers, optimum, exports):
+    """What is tried of those two peers. Left alone, OpenVINO picks bf16 where the processor has it."""
+    for dtype in ["float32", *["bfloat16"] * measure.has_bf16()]:
+        yield f"transformers, {dtype.replace('float32', 'fp32')}", {**transformers, "dtype": dtype}
+    for name, (export, settings) in OPTIMUM.items():
+        yield f"optimum-intel, {name}", {**optimum, "export": f"{exports}_{export}", "ov": settings}
+
+
+def spread_out(entries, rows, batches):
+    """Each entry in one process and in one for each core, with just enough rows to fill its batches."""
+    for name, spec in entries:
+        for batch, each_core in batches:
+            some, where = (rows[: batch * measure.CORES], ", on each core") if each_core else (rows[:batch], "")
+            yield (
+                f"{name}, batch {batch}{where}",
+                {**spec, "batch": batch, "each_core": each_core, "rows": some},
+            )
+
+
 def same_work(items, folder):
-    """One tile and exactly 48 new tokens a row. Each tool gets enough rows to fill its batch."""
+    """One tile and exactly 48 new tokens a row."""
     rows = [(item["path"], "Describe this image.") for item in items]
-    work = {"model": SMALL, "new_tokens": 48, "exact_length": True, "one_tile": True, "gigaflop": ROW_GIGAFLOP}
-    ours, theirs = {**work, "contender": "sparkvlm_spark", "rows": rows[:64]}, peers(folder, 8, "one_tile")
-
-    def peer(name, batch, **more):
-        return {**work, **theirs[name], "batch": batch, "rows": rows[:batch], **more}
-
-    yield "sparkvlm fp32", {**ours, "load": FP32}
-    for batch in 8, 16, 32:
-        yield f"transformers fp32, batch {batch}", peer("transformers", batch)
-    yield "sparkvlm int8", {**ours, "load": INT8}
-    for precision, batch in itertools.product(("fp32", "int8"), (8, 16)):
-        yield f"optimum-intel {precision}, batch {batch}", peer("optimum", batch, export=f"{folder}/export_{precision}")
-    yield "sparkvlm fp32, OpenVINO", {**ours, "load": {**FP32, "engine": "openvino"}, "rows": rows[:32]}
+    work = {"model": SMALL, "new_tokens": 48, "exact_length": True, "one_tile": True, "operations": SMOLVLM_ROW}
+    ours = {**work, "contender": "sparkvlm_spark", "rows": rows[:64]}
+    usual = {**ours, "one_tile": False, "options": {"max_image_tokens": 64}}  # `auto`, held to one tile
+    theirs = {name: {**work, **spec} for name, spec in peers(folder, 8, "one_tile").items()}
+    yield "sparkvlm", usual
+    entries = settings_of(theirs["transformers"], theirs["optimum"], f"{folder}/export")
+    yield from spread_out(entries, rows, [(16, False), (8, True)])
+    yield "sparkvlm, a worker on each core", {**usual, "workers": measure.CORES, "rows": rows[: 32 * measure.CORES]}
+    yield "sparkvlm, fp32", {**ours, "load": FP32, "rows": rows[:32]}
     # It cannot encode fewer: an image is always an overview and at least one tile.
-    yield "llama.cpp q8_0, 8 slots, two tiles", peer("llama", 8, gigaflop=ROW_GIGAFLOP + 213 + 15)
-    yield "sparkvlm int8, two workers", {**ours, "load": INT8, "workers": 2}
+    yield "llama.cpp, q8_0, 8 slots, two tiles", {**theirs["llama"], "rows": rows[:8], "operations": None}
+
+
+def page(items, folder):
+    """First pages at 200 dpi, one for each core, in the publisher's tiles and read to their ends."""
+    rows, pdfs = [], sorted(Path(os.environ["SPARKVLM_PAGES"]).glob("*.pdf"))
+    for pdf in pdfs[: max(2, measure.CORES)]:
+        pypdfium2.PdfDocument(pdf)[0].render(200 / 72).to_pil().save(scan := f"{folder}/{pdf.stem}.png")
+        rows.append((scan, "Convert this page to docling."))
+    strip = Image.new("RGB", (800, 100), "white")
+    ImageDraw.Draw(strip).text((20, 30), "A line to warm up on", "black", font_size=24)
+    strip.save(warm_up := f"{folder}/strip.png")
+    work = {"model": GRANITE, "new_tokens": 1500, "rows": rows, "warm_up": [(warm_up, rows[0][1])]}
+    theirs = {name: {**work, **spec} for name, spec in peers(folder, len(rows), "tiled", "granite").items()}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_spark", "options": {"image_detail": "reference"}}
+    entries = settings_of(theirs["transformers"], theirs["optimum"], f"{folder}/granite")
+    yield from spread_out(entries, rows, [(len(rows), False), (1, True)])
+    yield "llama.cpp, q8_0", theirs["llama"]
 
 
 def defaults(items, folder):
@@ -66,7 +111,7 @@ def defaults(items, folder):
     theirs = {name: {**slow, **spec} for name, spec in peers(folder, 1, "tiled").items()}
     ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm", ours
-    yield "transformers", {**theirs["transformers"], "contender": "transformers_direct"}
+    yield "transformers", theirs["transformers"]
     yield "sparkvlm without Spark", {**ours, "contender": "sparkvlm_direct"}
     yield "optimum-intel", {**theirs["optimum"], "export": f"{folder}/export_fp32"}
     yield "llama.cpp", theirs["llama"]
@@ -125,18 +170,13 @@ def qwen(items, folder):
 def zero_shot(items, folder):
     """The same four labels for every photo."""
     rows, labels = [(item["path"], None) for item in items], ["an animal", "a vehicle", "food", "a tool"]
-    work = {"model": SIGLIP, "labels": labels, "rows": rows[:64]}
-    ours = {**work, "contender": "sparkvlm_direct"}
+    work = {"model": SIGLIP, "labels": labels, "operations": SIGLIP_ROW}
+    ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm", ours
-    yield "SmolVLM-256M", {**ours, "model": SMALL, "rows": rows[:16]}
-    yield "sparkvlm in Spark", {**work, "contender": "sparkvlm_spark", "workers": 2, "rows": rows, "warm_up": rows[-2:]}
-    yield "sparkvlm fp32", {**ours, "load": FP32}
-    for batch in 8, 32:
-        peer = {**work, "contender": "zero_shot", "batch": batch}
-        yield f"transformers fp32, batch {batch}", {**peer, "python": f"{folder}/hf/bin/python"}
-        for precision in "fp32", "int8":
-            export = {"python": f"{folder}/ov/bin/python", "export": f"{folder}/siglip_{precision}"}
-            yield f"optimum-intel {precision}, batch {batch}", {**peer, **export}
+    yield "sparkvlm, without Spark", {**ours, "contender": "sparkvlm_direct", "rows": rows[:64]}
+    yield "sparkvlm, fp32", {**ours, "load": FP32, "rows": rows[:100]}
+    theirs = ({**work, "contender": "zero_shot", "python": f"{folder}/{name}/bin/python"} for name in ("hf", "ov"))
+    yield from spread_out(settings_of(*theirs, f"{folder}/siglip"), rows, [(32, False), (16, True)])
 
 
 def zero_shot_scale(items, folder):
@@ -170,20 +210,22 @@ def cuda(items, folder):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (same_work, defaults, questions, gpt2, scale, qwen, zero_shot, zero_shot_scale, all_labels, cuda)
+    for suite in (same_work, page, defaults, questions, gpt2, scale, qwen, zero_shot, zero_shot_scale, all_labels, cuda)
 }
 
 
 def run(spec, items):
     image, prompt = spec["rows"][0]
-    spec = {"warm_up": [(image and items[-1]["path"], prompt)], **spec}  # an image that is timed last, if at all
+    # For each of Spark's workers, an image that is timed last, if at all.
+    count = measure.CORES if spec["contender"] == "sparkvlm_spark" else 1
+    spec = {"warm_up": [(image and item["path"], prompt) for item in items[-count:]], **spec}
     started = time.time()
     line, peak = measure.watched([spec.get("python", sys.executable), HERE / "contenders.py"], json.dumps(spec))
     found = json.loads(line)
     answers, rate = found.pop("answers"), len(spec["rows"]) / found["seconds"]
+    found["mean_answer_length"] = sum(map(len, answers)) / len(answers)
     found.update(rows=len(answers), rows_per_second=rate, peak_gb=peak / 1e9)
     found["first_row_seconds"] = found.pop("first_row_at") - started
-    found.update({"useful_gigaflops": rate * spec["gigaflop"]} if "gigaflop" in spec else {})
     found.update({"right": sum(map(labelled.is_right, items, answers))} if spec.get("graded") else {})
     if spec.get("named"):
         found["right"] = sum(item["label"] == answer for item, answer in zip(items, answers, strict=True))
@@ -195,20 +237,25 @@ def main():
     parser.add_argument("labels", type=Path)
     parser.add_argument("suites", nargs="*", default=["same_work", "defaults"], help=", ".join(SUITES))
     parser.add_argument("--peers", type=Path, default=HERE / ".work", help="the folder that setup_peers.sh made")
-    parser.add_argument("--only", default="", help="run only the entries whose name matches this pattern")
-    parser.add_argument("--rounds", type=int, default=1, help="how many turns each entry gets")
+    parser.add_argument("--only", default="", help="run only the entries whose 'SUITE: NAME' matches this")
+    parser.add_argument("--rounds", type=int, default=3, help="how many turns each entry gets")
     args = parser.parse_args()
-    items, runs = labelled.read(args.labels), []
-    for suite in args.suites * args.rounds:
-        for name, spec in SUITES[suite](items, args.peers.absolute()):
-            if re.search(args.only, name):
-                # A shared machine's speed drifts, so it is measured before each entry.
-                runs.append({"suite": suite, "name": name, "gigaflops": round(measure.gigaflops()), **run(spec, items)})
-                print(json.dumps(runs[-1]), flush=True)
-    for found in runs:
-        if "useful_gigaflops" in found:
-            share = found["useful_gigaflops"] / max(other["gigaflops"] for other in runs)
-            print(f"{found['name']}: {share:.0%} of the arithmetic limit", file=sys.stderr)
+    items, runs, failed, processor = labelled.read(args.labels), [], [], measure.processor()
+    for turn in range(args.rounds):
+        for suite in args.suites:
+            contenders = standings.worth_repeating([found for found in runs if found["suite"] == suite])
+            for name, spec in SUITES[suite](items, args.peers.absolute()):
+                if re.search(args.only, f"{suite}: {name}") and (not turn or name in contenders):
+                    # A shared machine's speed drifts, so it is measured before each entry.
+                    about = {"processor": processor, "rates": measure.rates(), "operations": spec.get("operations")}
+                    try:
+                        runs.append({"suite": suite, "name": name, **run(spec, items), **about})
+                        print(json.dumps(runs[-1]), flush=True)
+                    except subprocess.SubprocessError as error:
+                        failed.append(f"{suite}: {name}")
+                        print(error, file=sys.stderr)
+    print(standings.tables(runs), file=sys.stderr)
+    sys.exit(f"These failed: {'; '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":
