@@ -96,6 +96,7 @@ def generate_with(model, spec):
     tokenizer = getattr(processor, "tokenizer", processor)
     tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
     options = {"max_new_tokens": spec["new_tokens"], "do_sample": False, "pad_token_id": tokenizer.pad_token_id}
+    options["use_cache"] = True  # granite-docling's config turns it off
     options.update({"min_new_tokens": spec["new_tokens"]} if spec.get("exact_length") else {})
     options.update({"eos_token_id": [tokenizer.eos_token_id, *spec["stop_ids"]]} if "stop_ids" in spec else {})
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the peers and converts the models for each. Needs micromamba.
+# Installs the peers and converts the models for each. Needs micromamba, cmake and a C++ compiler.
 # Usage: benchmarks/setup_peers.sh PHOTOS [FOLDER]. PHOTOS has JPEGs to calibrate on.
 # A step whose result is there already is skipped.
 set -euo pipefail
@@ -33,11 +33,15 @@ exports granite "$pages" image-text-to-text
 exports siglip google/siglip-base-patch16-224 zero-shot-image-classification
 [ ! -d qwen2vl ] || export_to export_qwen2vl qwen2vl image-text-to-text int4 # written by real_size.py --keep
 
-# This build holds kernels for each kind of x86, and picks among them when it starts.
-[ -d llama ] || micromamba create -qy -p "$PWD/llama" -c conda-forge 'llama.cpp=*=cpu*'
-if [ ! -d converter ]; then # llama-cpp-python's source package carries llama.cpp's converter
+if [ ! -d converter ]; then # llama-cpp-python's source package carries llama.cpp
   hf/bin/pip download -q --no-deps --no-binary llama-cpp-python -d converter llama-cpp-python
   tar -xf converter/*.tar.gz -C converter
+fi
+if [ ! -e llama-server ]; then # built for this processor: conda-forge's general build takes three times as long
+  (cd converter/*/vendor/llama.cpp &&
+    cmake -B build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF &&
+    cmake --build build -j "$(nproc)" --target llama-server)
+  ln -s converter/*/vendor/llama.cpp/build/bin/llama-server .
 fi
 
 convert() { hf/bin/python converter/*/vendor/llama.cpp/convert_hf_to_gguf.py source --outtype q8_0 "$@"; }

@@ -40,7 +40,7 @@ OPTIMUM = {
 
 def peers(folder, batch, tiling, model="smolvlm"):
     gguf = {
-        "server": f"{folder}/llama/bin/llama-server",
+        "server": f"{folder}/llama-server",
         "weights": f"{folder}/{model}.gguf",
         "projector": f"{folder}/{model}_{tiling}.gguf",
     }
@@ -239,13 +239,16 @@ def main():
     parser.add_argument("--peers", type=Path, default=HERE / ".work", help="the folder that setup_peers.sh made")
     parser.add_argument("--only", default="", help="run only the entries whose 'SUITE: NAME' matches this")
     parser.add_argument("--rounds", type=int, default=3, help="how many turns each entry gets")
+    parser.add_argument("--after", type=Path, help="the lines of a run that broke off, to go on from")
     args = parser.parse_args()
-    items, runs, failed, processor = labelled.read(args.labels), [], [], measure.processor()
+    items, failed, processor = labelled.read(args.labels), [], measure.processor()
+    runs = standings.read(args.after) if args.after else []
     for turn in range(args.rounds):
         for suite in args.suites:
             contenders = standings.worth_repeating([found for found in runs if found["suite"] == suite])
             for name, spec in SUITES[suite](items, args.peers.absolute()):
-                if re.search(args.only, f"{suite}: {name}") and (not turn or name in contenders):
+                is_due = sum((found["suite"], found["name"]) == (suite, name) for found in runs) <= turn
+                if is_due and re.search(args.only, f"{suite}: {name}") and (not turn or name in contenders):
                     # A shared machine's speed drifts, so it is measured before each entry.
                     about = {"processor": processor, "rates": measure.rates(), "operations": spec.get("operations")}
                     try:

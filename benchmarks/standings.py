@@ -10,6 +10,10 @@ from collections import defaultdict
 from pathlib import Path
 
 
+def read(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
 def by(key, runs):
     groups = defaultdict(list)
     for run in runs:
@@ -78,4 +82,4 @@ def tables(runs):
 
 
 if __name__ == "__main__":
-    print(tables([json.loads(line) for line in Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()]))
+    print(tables(read(Path(sys.argv[1]))))
