@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Protocol
 
 from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, PackedWeightCache
+
+# ONNX Runtime reads it when it is imported, which every process that uses sparkvlm does after this.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class Runtime(Protocol):
