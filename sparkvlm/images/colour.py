@@ -7,6 +7,8 @@ import io
 import numpy as np
 from PIL import Image, ImageCms
 
+from sparkvlm.images.levels import to_8_bits
+
 _SRGB = ImageCms.createProfile("sRGB")
 
 
@@ -14,7 +16,7 @@ def to_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     _scale_transparent_colour(image)
     image.load()
     if image.mode.startswith("I") or image.mode == "F":
-        image = _to_8_bits(image)
+        image = _from_deep_grey(image)
     alpha = None
     if image.has_transparency_data:
         # Grey stays grey for now, since its profile would not fit RGB.
@@ -46,18 +48,10 @@ def _scale_transparent_colour(image: Image.Image) -> None:
         image.info["transparency"] = key * 255 // white
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
+def _from_deep_grey(image: Image.Image) -> Image.Image:
     """Scale deep grey, which Pillow's own conversion clips to white."""
     values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        low, high = 0.0, 65535.0
-    else:
-        # These modes have no fixed white: take the smallest usual range that holds every value.
-        values = np.nan_to_num(values, posinf=0, neginf=0)
-        low, peak = min(0.0, float(values.min())), float(values.max())
-        high = next((top for top in (1.0, 255.0, 65535.0) if peak <= top), peak)
-    scaled = (values.astype(np.float32) - low) * (255 / (high - low)) + 0.5
-    grey = Image.fromarray(scaled.astype(np.uint8))
+    grey = Image.fromarray(to_8_bits(values))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
     return grey

@@ -7,20 +7,18 @@ import io
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Reading
-from sparkvlm.images import formats
+from sparkvlm.images import formats, tiff
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
 from sparkvlm.images.page_text import PageText
 from sparkvlm.images.pdf import Pdf
-from sparkvlm.images.picture import Picture, from_file
+from sparkvlm.images.picture import Picture, from_file, from_tiff
 
-_SUBFILE_TYPE, _THUMBNAIL = 254, 1  # a TIFF tag, and its bit for a reduced copy of a page
 _POINTS_AN_INCH = 72
 
 
@@ -62,7 +60,8 @@ class Document:
         self._digest = hashlib.sha256(data).digest()
         self._pdf = Pdf(data, self._digest, limits.seconds)
         self._format = formats.identify(data)
-        self._frames = self._tiff_frames() if self._format == "TIFF" else [0]
+        with formats.blaming(data):
+            self._frames = tiff.places(data) if self._format == "TIFF" else []
         if self._format == "PDF":
             self.pages = paging.select(self._pdf.page_count())
         else:
@@ -75,10 +74,11 @@ class Document:
         return self._format == "PDF" or len(self._frames) > 1
 
     def picture(self, page: int) -> Picture:
+        digest = self._digest + str(page - 1).encode()
+        if self._format == "TIFF":
+            return from_tiff(self._data, digest, self._limits, self._frames[page - 1])
         if self._format != "PDF":
-            return from_file(
-                self._data, self._digest + str(page - 1).encode(), self._format, self._limits, self._frames[page - 1]
-            )
+            return from_file(self._data, digest, self._format, self._limits)
         scale = self._paging.resolution / _POINTS_AN_INCH
         width, height = (math.ceil(side * scale) for side in self._pdf.page_size(page))
         self._limits.check_pixels(width, height)
@@ -102,12 +102,3 @@ class Document:
         text = picture.own_text(image := picture.rgb())
         image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
         return buffer.getvalue()
-
-    def _tiff_frames(self) -> list[int]:
-        with formats.blaming(self._data):
-            image: Any = formats.open_header(self._data, "TIFF")
-            frames = []
-            for frame in range(image.n_frames):
-                image.seek(frame)
-                frames += [] if image.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL else [frame]
-            return frames or [0]

@@ -21,13 +21,19 @@ _SIGNATURES = {
     "BMP": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
     "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])",
     "HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "JPEG2000": rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
     "PDF": rb".{0,1000}?%PDF-\d",
 }
 PAGED_EXTENSIONS = (".pdf", ".tif", ".tiff")
-EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif", *PAGED_EXTENSIONS)
+EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"),
+    *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *PAGED_EXTENSIONS),
+)
+# How decoders say that a file may be sound, but is beyond them.
+_UNSUPPORTED = re.compile(r"unsupported|not supported|cannot handle|not implemented|no decoding plugin", re.IGNORECASE)
 _HEAD = 1024
 _HTML = re.compile(rb"<(!doctype html|html|head|body|title|script|h1)\b", re.IGNORECASE)
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND", "GIF": b"\0;", "PDF": b"%%EOF"}
+_ENDINGS = {"JPEG": b"\xff\xd9", "JPEG2000": b"\xff\xd9", "PNG": b"IEND", "GIF": b"\0;", "PDF": b"%%EOF"}
 
 
 def sniff(data: bytes) -> str | None:
@@ -74,6 +80,9 @@ def blaming(data: bytes) -> Iterator[None]:
         name = sniff(data) or "image"
         if "truncated" in str(error).lower() or _is_cut_short(data, name):
             raise RowError("truncated_image", f"The {name} file is truncated. Copy or fetch it again.") from error
+        if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error)):
+            message = f"The {name} file is of a kind that is not supported ({error}). Convert it to PNG."
+            raise RowError("unsupported_image", message) from error
         raise RowError("damaged_image", f"The {name} file is damaged ({error}). Replace it.") from error
 
 

@@ -18,13 +18,16 @@ _one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
-def room_for(width: int, height: int, mode: str) -> Iterator[None]:
-    """Around the decoding of a picture that has passed our fixed limit. It also lifts Pillow's own."""
-    if width * height <= min(_LARGE, Image.MAX_IMAGE_PIXELS or _LARGE):
+def room_for(width: int, height: int, mode: str, more_bytes: int = 0) -> Iterator[None]:
+    """Around the decoding of a picture that has passed our fixed limit. It also lifts Pillow's own.
+
+    `more_bytes` is what each pixel takes before it has that mode.
+    """
+    if width * height * (1 + more_bytes / _OTHER_BYTES) <= min(_LARGE, Image.MAX_IMAGE_PIXELS or _LARGE):
         yield
         return
     with _one_at_a_time:
-        needed = width * height * (_PLAIN_BYTES if mode in ("1", "L", "RGB") else _OTHER_BYTES)
+        needed = width * height * (more_bytes + (_PLAIN_BYTES if mode in ("1", "L", "RGB") else _OTHER_BYTES))
         free = hardware.worker_memory()
         error = RowError(
             "too_many_pixels",

@@ -13,6 +13,7 @@ from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.images import formats
 from sparkvlm.images.page_text import PageText
+from sparkvlm.images.pdf_drawing import check_form, drawn
 from sparkvlm.images.pdf_words import page_text
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ def _with_file(digest: bytes, data: bytes | None, use: Callable[..., T], argumen
                 raise RowError("encrypted_pdf", "The PDF is encrypted. Save a copy without a password.") from error
             raise
         try:
+            check_form(pdf)
             return use(pdf, *arguments)
         finally:
             pdf.close()
@@ -93,6 +95,5 @@ def _page_size(pdf: Any, page: int) -> tuple[float, float]:
 
 
 def _render(pdf: Any, page: int, scale: float) -> tuple[tuple[int, int], bytes]:
-    pdf.init_forms()  # or what was typed into a form would not show
-    image = pdf[page - 1].render(scale=scale).to_pil().convert("RGB")
+    image = drawn(pdf, page, scale)
     return image.size, image.tobytes()

@@ -25,14 +25,14 @@ def page_text(pdf: Any, number: int) -> PageText | None:
     from pypdfium2 import raw
 
     page = pdf[number - 1]
-    text, place = page.get_textpage(), _placer(raw, page)
+    text, place = page.get_textpage(), placer_of(raw, page)
     if text.count_chars() > _MOST_CHARACTERS or raw.FPDFPage_CountObjects(page) > _MOST_OBJECTS:
         return None
     words = [_word(raw, text, run) for run in _runs(raw, text, place)]
     return PageText(words, list(_pictures(raw, page, place)), any(_adds_text(raw, page)))
 
 
-def _placer(raw: Any, page: Any) -> Placer:
+def placer_of(raw: Any, page: Any) -> Placer:
     """From the page's own coordinates to the picture's, through its rotation and its crop box."""
 
     def mapped(x: float, y: float) -> complex:

@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import hashlib
 import io
+import struct
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
+import numpy as np
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats, lettering
 from sparkvlm.images.colour import to_rgb
+from sparkvlm.images.levels import to_8_bits
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
+from sparkvlm.images.mending import mended
 from sparkvlm.images.page_text import PageText
+from sparkvlm.images.tiff import Place, TiffPage
 
+T = TypeVar("T")
 Size = tuple[int, int]  # width, height
 _ORIENTATION = 0x0112
 _TO_UPRIGHT = {
@@ -89,36 +96,67 @@ class Picture:
         return found and found._replace(height=found.height * self.size[1] / image.height)
 
 
-def from_file(data: bytes, digest: bytes, name: str, limits: Limits, frame: int) -> Picture:
-    def header() -> Image.Image:
-        image = formats.open_header(data, name)
-        if frame:
-            image.seek(frame)
-        return image
-
-    with formats.blaming(data):
-        first = header()
-        _check(first, limits)
-        # Pillow turns a TIFF by itself, and would decode a whole PNG just to look for its EXIF.
-        skip = name == "TIFF" or (name == "PNG" and b"eXIf" not in data and b"type exif" not in data)
-        turn = 1 if skip else _orientation(first)
-        size = _turned(first.size, turn)
-
-    def decode(shrinking_to: Size | None) -> Image.Image:
+def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
+    def opened(use: Callable[[Image.Image], T]) -> T:
         with formats.blaming(data):
-            image = header()
-            if shrinking_to:
-                # Twice the target, so that the resize that follows still has detail to filter.
-                image.draft(None, _turned((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
-            with _room_for(image):
-                return _upright(to_rgb(image, image.info.get("icc_profile")), turn)
+            try:
+                return use(formats.open_header(data, name))
+            except (OSError, SyntaxError, ValueError, struct.error) as error:
+                if isinstance(error, RowError) or (whole := mended(data, name)) is None:
+                    raise
+                return use(formats.open_header(whole, name))
 
-    return Picture(size, digest, decode, lambda _: PageText.in_png(header()) if name == "PNG" else None)
+    def measured(image: Image.Image) -> tuple[Size, int]:
+        _check(image.size, limits)
+        # Pillow would decode a whole PNG just to look for its EXIF.
+        skip = name == "PNG" and b"eXIf" not in data and b"type exif" not in data
+        return image.size, 1 if skip else _orientation(image)
+
+    size, turn = opened(measured)
+
+    def decode(shrinking_to: Size | None, image: Image.Image) -> Image.Image:
+        if shrinking_to:
+            # Twice the target, so that the resize that follows still has detail to filter.
+            image.draft(None, _turned((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
+        with _room_for(image):
+            return _upright(to_rgb(_if_too_dark(image, data), image.info.get("icc_profile")), turn)
+
+    def own_text(_: Image.Image) -> PageText | None:
+        return opened(PageText.in_png) if name == "PNG" else None
+
+    return Picture(_turned(size, turn), digest, lambda to: opened(partial(decode, to)), own_text)
+
+
+def from_tiff(data: bytes, digest: bytes, limits: Limits, place: Place) -> Picture:
+    with formats.blaming(data):
+        page = TiffPage(data, place)
+        _check(page.size, limits)
+        _check(page.square_size, limits)
+        size = _turned(page.square_size, page.orientation if page.orientation in _TO_UPRIGHT else 1)
+
+    def by_pillow() -> Image.Image | None:
+        """It knows old kinds of compression and colour that tifffile does not, and turns the page by itself."""
+        try:
+            image = formats.open_header(data, "TIFF")
+            image.seek(place.index)
+            _check(image.size, limits)
+            return to_rgb(image, page.profile)
+        except (OSError, SyntaxError, ValueError, KeyError):
+            return None
+
+    def decode(_: Size | None) -> Image.Image:
+        with formats.blaming(data), room_for(*size, "RGB"):
+            if not page.is_plain or (image := by_pillow()) is None:
+                with room_for(*page.size, "RGBA", page.pixel_bytes):
+                    image = _upright(to_rgb(page.decode(), page.profile), page.orientation)
+            return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
+
+    return Picture(size, digest, decode)
 
 
 def from_image(image: Image.Image, limits: Limits) -> Picture:
     with formats.blaming(b""), _room_for(image):
-        _check(image, limits)
+        _check(image.size, limits)
         # A picture that the caller has already converted keeps its colours.
         rgb = to_rgb(image, image.info.get("icc_profile") if image.format else None)
         rgb = _upright(rgb, _orientation(image))
@@ -139,16 +177,27 @@ def _room_for(image: Image.Image) -> AbstractContextManager[None]:
     return room_for(*image.size, "RGBA" if "transparency" in image.info else image.mode)
 
 
-def _check(image: Image.Image, limits: Limits) -> None:
-    if not (image.width > 0 and image.height > 0):
+def _if_too_dark(image: Image.Image, data: bytes) -> Image.Image:
+    """Pillow keeps only the high byte of a colour PNG's 16 bits, which is next to nothing if they hold 12."""
+    if image.format != "PNG" or data[24:26] != b"\x10\x02" or "transparency" in image.info:
+        return image
+    if np.asarray(image).max() >= 64:
+        return image
+    import imagecodecs
+
+    return Image.fromarray(to_8_bits(imagecodecs.png_decode(data)))
+
+
+def _check(size: Size, limits: Limits) -> None:
+    if min(size) <= 0:
         raise RowError("empty_image", "The image has no pixels. Replace it.")
-    limits.check_pixels(*image.size)
+    limits.check_pixels(*size)
 
 
 def _orientation(image: Image.Image) -> int:
     try:
         value = image.getexif().get(_ORIENTATION)
-    except (SyntaxError, ValueError):  # viewers, too, show a picture whose EXIF is broken
+    except (SyntaxError, ValueError, struct.error):  # viewers, too, show a picture whose EXIF is broken
         return 1
     return value if value in _TO_UPRIGHT else 1
 

@@ -156,7 +156,7 @@ def test_damaged_bytes_give_a_picture_or_a_row_error(data, changes, keep):
         ):
             assert found.rgb((64, 64)).mode == "RGB"
     except RowError as error:
-        assert error.kind in (*bad_files(), "no_pages")
+        assert error.kind in (*bad_files(), "no_pages", "unsupported_image")
 
 
 def test_a_page_that_takes_too_long_costs_only_itself():

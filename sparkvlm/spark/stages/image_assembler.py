@@ -38,7 +38,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
     def loadImagesAsBytes(cls, spark: SparkSession, path: str) -> DataFrame:
         """Read a folder as Spark's image struct with the encoded file as its data, beside binaryFile's columns."""
         files = spark.read.format("binaryFile").load(path)
-        files = files.where(F.col("path").rlike(r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?|avif|hei[cf])$"))
+        files = files.where(F.col("path").rlike(r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?|avif|hei[cf]|jp2|j2k)$"))
         sizes = [F.lit(A.UNDEFINED).alias(name) for name in ("height", "width", "nChannels", "mode")]
         image = F.struct(F.col("path").alias("origin"), *sizes, F.col("content").alias("data"))
         return files.select(image.alias("image"), "*")
