@@ -169,7 +169,7 @@ def bad_files():
 
 
 @contextlib.contextmanager
-def serving(respond):
+def serving(respond, tls=None):
     """A loopback server. `respond(handler)` returns (status, headers, body), or writes its own reply."""
     seen = []
 
@@ -185,7 +185,7 @@ def serving(respond):
                     self.end_headers()
                     self.wfile.write(b"" if self.command == "HEAD" else body)
 
-        do_HEAD = do_POST = do_GET
+        do_HEAD = do_POST = do_CONNECT = do_GET
 
         def log_message(self, *args):
             pass
@@ -194,9 +194,10 @@ def serving(respond):
         server.request_queue_size = 256
         server.server_bind()
         server.server_activate()
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
+            yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}", seen
         finally:
             server.shutdown()
 

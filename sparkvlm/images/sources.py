@@ -121,7 +121,8 @@ def _base64(text: str) -> bytes:
 def local_path(reference: str) -> str:
     """Spark writes `file:` and `dbfs:` before paths, with or without percent-encoding."""
     if reference.startswith("dbfs:/"):
-        return "/dbfs/" + reference.removeprefix("dbfs:").lstrip("/")
+        path = "/" + reference.removeprefix("dbfs:").lstrip("/")
+        return path if path.startswith("/Volumes/") else f"/dbfs{path}"
     if not reference.lower().startswith("file:/"):
         return reference
     path = "/" + re.sub(r"^//localhost/", "", reference[len("file:") :]).lstrip("/")

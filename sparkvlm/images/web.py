@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import ipaddress
 import re
 import socket
 import time
 from collections.abc import Sequence
-from urllib.parse import unquote, urljoin
+from typing import Any
+from urllib.parse import urljoin
 
 import urllib3
 from urllib3 import exceptions
@@ -17,6 +17,7 @@ from urllib3.util import Url
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.version import __version__
+from sparkvlm.images import connections
 from sparkvlm.images.limits import Limits
 
 _REDIRECTS = 5
@@ -54,22 +55,32 @@ def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retrie
 def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> bytes:
     try:
         for _ in range(_REDIRECTS + 1):
-            response = _get(urllib3.util.parse_url(url), hosts, deadline)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            response = None
             try:
-                if not (location := response.get_redirect_location()):
-                    _check_status(response)
-                    return _body(response, limits, deadline)
+                with connections.cut_off_after(left):
+                    response = _get(urllib3.util.parse_url(url), hosts, deadline)
+                    if not (location := response.get_redirect_location()):
+                        _check_status(response)
+                        return _body(response, limits)
             finally:
-                if not response.closed:  # what is left unread would spoil the connection for the next row
-                    response.close()
-                response.release_conn()
+                if response:
+                    if not response.closed:  # what is left unread would spoil the connection for the next row
+                        response.close()
+                    response.release_conn()
             url = urljoin(url, location)
     except RowError:
         raise
     except ValueError:
         raise RowError("bad_source", "The URL is malformed. Correct it.") from None
     except exceptions.SSLError:
-        raise RowError("unreachable", "The server's TLS certificate was not accepted. Check the host.") from None
+        remedy = "Check the host, or name your CA's file in SSL_CERT_FILE."
+        raise RowError("unreachable", f"The server's TLS certificate was not accepted. {remedy}") from None
+    except exceptions.ProxyError as error:
+        status = re.search(r"Tunnel connection failed: (\d+)", str(error))
+        said = f"answered HTTP {status[1]}" if status else "cannot be reached"
+        raise _Transient("unreachable", f"The proxy {said}. Check HTTPS_PROXY and NO_PROXY.") from None
     except (exceptions.HTTPError, OSError) as error:
         slow = isinstance(error, (exceptions.TimeoutError, TimeoutError))
         if slow and not isinstance(error, exceptions.NewConnectionError):
@@ -82,48 +93,56 @@ def _get(url: Url, hosts: Sequence[str], deadline: float) -> urllib3.BaseHTTPRes
     if url.scheme not in _PORTS or not url.host:
         raise RowError("not_allowed", "It leads to something other than an http(s) address.")
     host, port = url.host.strip("[]"), url.port or _PORTS[url.scheme]
-    headers = {"Host": url.netloc or "", "User-Agent": f"sparkvlm/{__version__}"}
-    if url.auth:
-        headers.update(urllib3.make_headers(basic_auth=unquote(url.auth), basic_auth_encoding="utf-8"))
-    tls = {"server_hostname": host, "assert_hostname": host} if url.scheme == "https" else {}
-    *others, last = _addresses(host, port, hosts)
+    headers = {"Host": url.netloc or "", "User-Agent": f"sparkvlm/{__version__}", **connections.credentials(url)}
+    by_name, proxy = _is_listed_by_name(host, port, hosts), connections.proxy_for(url)
+    pools = connections.pools(proxy, url.scheme == "https")
 
-    def ask(address: str) -> urllib3.BaseHTTPResponse:
+    def ask(through: Any, target: str) -> urllib3.BaseHTTPResponse:
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        # To the very address that was checked: a second look-up could give another.
-        pool = _pools().connection_from_host(address, port, url.scheme, tls)
-        return pool.urlopen(
-            "GET",
-            url.request_uri,
-            headers=headers,
-            retries=False,
-            redirect=False,
-            timeout=left,
-            preload_content=False,
-        )
+        settings = {"retries": False, "redirect": False, "timeout": left, "preload_content": False}
+        return through.urlopen("GET", target, headers=headers, **settings)
 
+    if proxy:
+        if not by_name:
+            try:
+                _addresses(host, port, hosts, by_name)
+            except socket.gaierror:  # behind a proxy there is often no name service for the outside
+                if "." not in host.rstrip("."):
+                    raise _private(host) from None
+        return ask(pools, url._replace(auth=None, fragment=None).url)
+    # To the very address that was checked: a second look-up could give another.
+    tls = {"server_hostname": host, "assert_hostname": host} if url.scheme == "https" else {}
+    *others, last = _addresses(host, port, hosts, by_name)
     for address in others:
         try:
-            return ask(address)
+            return ask(pools.connection_from_host(address, port, url.scheme, tls), url.request_uri)
         except exceptions.NewConnectionError:
             continue
-    return ask(last)
+    return ask(pools.connection_from_host(last, port, url.scheme, tls), url.request_uri)
 
 
-def _addresses(host: str, port: int, hosts: Sequence[str]) -> list[str]:
+def _is_listed_by_name(host: str, port: int, hosts: Sequence[str]) -> bool:
+    """False if it is listed by a wildcard."""
     names = {host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}
     listed = [entry.lower() for entry in hosts]
     by_name = not names.isdisjoint(listed)
     if not by_name and not any(fnmatch.fnmatchcase(name, entry) for name in names for entry in listed if "*" in entry):
         raise RowError("not_allowed", f"The host {host} is not allowed. Add it to allowedHosts (allowed_hosts).")
+    return by_name
+
+
+def _addresses(host: str, port: int, hosts: Sequence[str], by_name: bool) -> list[str]:
     found = [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-    if not by_name and not all(_is_public(address) or address in listed for address in found):
-        raise RowError(
-            "not_allowed",
-            f"The host {host} has a private address. List it by name in allowedHosts (allowed_hosts).",
-        )
+    if not by_name and not all(_is_public(address) or address in map(str.lower, hosts) for address in found):
+        raise _private(host)
     return found
+
+
+def _private(host: str) -> RowError:
+    return RowError(
+        "not_allowed", f"The host {host} has a private address. List it by name in allowedHosts (allowed_hosts)."
+    )
 
 
 def _is_public(address: str) -> bool:
@@ -138,6 +157,8 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
         raise RowError("http_not_found", f"HTTP {status}: there is no such file. Correct the link.")
     if status in (401, 403):
         raise RowError("access_denied", f"HTTP {status}: access is denied. Renew the link or its credentials.")
+    if status == 407:
+        raise RowError("access_denied", "HTTP 407: the proxy wants a user and a password. Put them in HTTP_PROXY.")
     if status in (408, 429) or status >= 500:
         error = _Transient("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
         try:
@@ -149,17 +170,10 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
         raise RowError("http_error", f"HTTP {status}. Check the link.")
 
 
-def _body(response: urllib3.BaseHTTPResponse, limits: Limits, deadline: float) -> bytes:
+def _body(response: urllib3.BaseHTTPResponse, limits: Limits) -> bytes:
     limits.check_bytes(response.length_remaining or 0)
     body = bytearray()
     while piece := response.read1(1 << 20):
         body += piece
         limits.check_bytes(len(body))
-        if time.monotonic() > deadline:
-            raise TimeoutError
     return bytes(body)
-
-
-@functools.cache
-def _pools() -> urllib3.PoolManager:
-    return urllib3.PoolManager(num_pools=32, maxsize=16)

@@ -62,6 +62,11 @@ def test_paths_stay_under_their_roots(tmp_path):
     assert kinds == ["file_not_found", "bad_source", "bad_source", "missing_image"]
 
 
+def test_a_volume_is_not_under_the_dbfs_mount():
+    paths = map(sources.local_path, ("dbfs:/Volumes/main/a.jpg", "dbfs:/mnt/a.jpg"))
+    assert list(paths) == ["/Volumes/main/a.jpg", "/dbfs/mnt/a.jpg"]
+
+
 def test_hosts_must_be_listed_and_private_ones_by_name():
     with serving(lambda _: (200, {}, JPEG)) as (url, seen):
         for hosts in [], ["*"], ["127.*"], ["*.example.com"], ["127.0.0.1:1"]:
