@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
+import loky
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -12,9 +12,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def cores() -> int:
     """Those this process may use, a container's quota included."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup("cpu.max")
-    return max(1, min(count, int(quota[0]) // int(quota[1]))) if quota and quota[0].isdigit() else count
+    return loky.cpu_count()
 
 
 def threads_per_worker(cores: int) -> int:
