@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from sparkvlm.core.decoding import Array
-from sparkvlm.core.errors import CheckpointError
+from sparkvlm.core.errors import CheckpointError, LaterFormat
 from sparkvlm.models.assets import Assets
 
 FORMAT_VERSION = 2
@@ -56,14 +56,16 @@ class Manifest:
     @classmethod
     def parse(cls, fields: dict[str, Any], folder: object) -> Manifest:
         if fields.get("format_version") not in range(1, FORMAT_VERSION + 1):
-            raise CheckpointError(
+            raise LaterFormat(
                 f"The bundle in {folder} has format version {fields.get('format_version')}, and this "
                 f"sparkvlm reads versions up to {FORMAT_VERSION}. Upgrade sparkvlm."
             )
         if stray := [name for name in fields["files"] if Path(name).name != name]:
             raise CheckpointError(f"The bundle in {folder} lists a file outside itself: {stray[0]}.")
-        files = {name: FileEntry(**entry) for name, entry in fields["files"].items()}
-        return cls(**{**fields, "files": files})
+        try:
+            return cls(**{**fields, "files": {name: FileEntry(**entry) for name, entry in fields["files"].items()}})
+        except TypeError as error:
+            raise CheckpointError(f"The bundle in {folder} has a damaged {MANIFEST}. Convert it again.") from error
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
@@ -93,14 +95,8 @@ class Bundle:
         bundle = cls(folder, Manifest.read(folder))
         for name, entry in bundle.manifest.files.items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != entry.size:
-                raise bundle._damaged(name, "is missing or truncated")
+                raise bundle.damaged(name, "is missing or truncated")
         return bundle
-
-    def verify(self) -> None:
-        """Check every file against its hash. `open` checks only sizes, to keep loading quick."""
-        for name, entry in self.manifest.files.items():
-            if FileEntry.of(self.folder / name) != entry:
-                raise self._damaged(name, "does not match its hash")
 
     def embeddings(self) -> Array:
         """The token table, [vocabulary, width], mapped from disk in the checkpoint's own type."""
@@ -108,7 +104,7 @@ class Bundle:
         table = np.asarray(np.memmap(self.folder / EMBEDDINGS, np.uint8, "r"))
         return table.view(getattr(ml_dtypes, name, name)).reshape(-1, self.manifest.embedding_width)
 
-    def _damaged(self, name: str, fault: str) -> CheckpointError:
+    def damaged(self, name: str, fault: str = "does not match its hash") -> CheckpointError:
         return CheckpointError(
             f"The bundle in {self.folder} is damaged: {name} {fault}. Delete it, then convert or copy it again."
         )

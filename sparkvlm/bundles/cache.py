@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import shutil
 import tempfile
@@ -10,8 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from sparkvlm.bundles.bundle import MANIFEST, Bundle, Manifest
+from sparkvlm.bundles.bundle import MANIFEST, Bundle, FileEntry, Manifest
+from sparkvlm.bundles.integrity import Checks
 from sparkvlm.core.errors import CheckpointError
+from sparkvlm.models.assets import Assets
+
+PARTIAL = ".partial"
+_HASHES = "hashes.json"
 
 
 def cache_folder() -> Path:
@@ -25,30 +32,49 @@ def cache_folder() -> Path:
     return Path(tempfile.gettempdir()) / f"sparkvlm-{os.getuid()}"
 
 
-def find(key: str) -> Bundle | None:
-    try:
-        return Bundle.open(cache_folder() / "bundles" / key)
-    except CheckpointError:
-        return None
+def checks() -> Checks:
+    return Checks(cache_folder() / "checked")
+
+
+def sound(folder: Path) -> Bundle:
+    """Open a bundle, here or elsewhere, whose files match their hashes."""
+    bundle = Bundle.open(folder)
+    if name := checks().damaged(folder, bundle.manifest.files):
+        raise bundle.damaged(name)
+    return bundle
 
 
 def manifests() -> list[Manifest]:
-    found = (find(path.parent.name) for path in cache_folder().glob(f"bundles/*/{MANIFEST}"))
-    return [bundle.manifest for bundle in found if bundle]
+    found = []
+    for path in cache_folder().glob(f"bundles/*/{MANIFEST}"):
+        with contextlib.suppress(CheckpointError):
+            found.append(Bundle.open(path.parent).manifest)
+    return found
 
 
 def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:
-    """Return the cached bundle, having `fill` write it first if it is absent or damaged."""
+    """Return the cached bundle, having `fill` write and hash it first if it is absent or damaged."""
     folder = cache_folder() / "bundles" / key
-    _fill_once(folder, lambda: find(key) is not None, fill)
+    _fill_hashed(folder, lambda place: Manifest.read(place).files, fill)
     return Bundle.open(folder)
 
 
 def prepared(bundle: Bundle, key: str, fill: Callable[[Path], None]) -> Path:
     """Return a folder with what a runtime has made of a bundle for this machine."""
+
+    def fill_and_hash(target: Path) -> None:
+        fill(target)
+        files = {path.name: vars(FileEntry.of(path)) for path in target.iterdir()}
+        (target / _HASHES).write_text(json.dumps(files), encoding="utf-8")
+
     folder = cache_folder() / "prepared" / f"{bundle.manifest.digest}-{key}"
-    _fill_once(folder, folder.is_dir, fill)
+    _fill_hashed(folder, prepared_files, fill_and_hash)
     return folder
+
+
+def prepared_files(folder: Path) -> dict[str, FileEntry]:
+    files = Assets(folder).json(_HASHES)
+    return {name: FileEntry(entry.get("size"), entry.get("sha256")) for name, entry in files.items()}
 
 
 def configs(key: str, fill: Callable[[Path], None]) -> Path:
@@ -58,15 +84,26 @@ def configs(key: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> None:
-    """One process fills while others wait. The folder appears whole or not at all."""
+def _fill_hashed(folder: Path, files: Callable[[Path], dict[str, FileEntry]], fill: Callable[[Path], None]) -> None:
+    def is_sound() -> bool:
+        try:
+            return checks().damaged(folder, files(folder)) is None
+        except CheckpointError:
+            return False
+
+    if _fill_once(folder, is_sound, fill):
+        checks().vouch(folder, files(folder))
+
+
+def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> bool:
+    """One process fills while others wait. The folder appears whole or not at all. True for that one."""
     if ready():
-        return
+        return False
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if ready():
-            return
-        partial = Path(f"{folder}.partial")
+            return False
+        partial = Path(f"{folder}{PARTIAL}")
         for stale in (partial, folder):
             shutil.rmtree(stale, ignore_errors=True)
         partial.mkdir()
@@ -75,3 +112,4 @@ def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], N
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+    return True

@@ -25,6 +25,11 @@ _EMBEDDING_ROWS = 4096  # copied at a time
 CONVERTER_REVISION = 1
 
 
+def revision_mark() -> str:
+    """Ends a bundle's name in the cache, so that a fix reaches models that were converted before it."""
+    return "" if CONVERTER_REVISION == 1 else f"-r{CONVERTER_REVISION}"
+
+
 def is_reproducible(manifest: Manifest) -> bool:
     """Whether the first release made these same files. Quantised ones vary with numpy and the processor."""
     return CONVERTER_REVISION == 1 and manifest.precision == "fp32"

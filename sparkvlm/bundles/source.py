@@ -13,7 +13,7 @@ from pathlib import Path
 from sparkvlm.bundles import adapter, cache, hub
 from sparkvlm.bundles.bundle import MANIFEST, Bundle, FileEntry, version_for
 from sparkvlm.bundles.checkpoint import Checkpoint, StoredWeights, has_weights, weight_files
-from sparkvlm.bundles.convert import convert
+from sparkvlm.bundles.convert import convert, revision_mark
 from sparkvlm.bundles.exports import configs
 from sparkvlm.bundles.exports.folder import Export
 from sparkvlm.bundles.exports.weights import ExportedWeights
@@ -84,7 +84,7 @@ class Source:
                     f"This model is a bundle converted to {self.precision}, and cannot become {precision}. "
                     f"Leave the precision at auto, or load the checkpoint {self.name} again."
                 )
-            return Bundle.open(self.folder)
+            return cache.sound(self.folder)
         family = self.family()
 
         def fill(target: Path) -> None:
@@ -97,7 +97,9 @@ class Source:
             convert(family, target, weights, self.name, self._content_revision(base), precision)
 
         label = re.sub(r"[^\w.-]+", "--", self.name)[-80:]
-        return cache.ensure(f"{label}-{self.revision[:16]}-{precision}-v{version_for(precision)}", fill)
+        return cache.ensure(
+            f"{label}-{self.revision[:16]}-{precision}-v{version_for(precision)}{revision_mark()}", fill
+        )
 
     @classmethod
     def _named(cls, name: str | os.PathLike[str], revision: str | None) -> Source:

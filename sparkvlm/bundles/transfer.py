@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import Bundle, Manifest
+from sparkvlm.bundles.integrity import first_damaged
 from sparkvlm.core.errors import CheckpointError
 
 PART_BYTES = 32 << 20
@@ -48,6 +49,7 @@ def receive(manifest: Manifest, incoming: Iterable[bytes]) -> Bundle:
                     file.write(pending[:missing])
                     pending = pending[missing:]
         manifest.write(folder)
-        Bundle(folder, manifest).verify()
+        if damaged := first_damaged(folder, manifest.files):
+            raise Bundle(folder, manifest).damaged(damaged)
 
     return cache.ensure(manifest.digest, fill)

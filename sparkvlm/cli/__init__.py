@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from sparkvlm.cli.cache import cache
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
@@ -30,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, embed, parse, convert, report, evaluate, doctor],
+    commands=[run, embed, parse, convert, report, evaluate, cache, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")

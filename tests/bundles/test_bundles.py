@@ -75,10 +75,11 @@ def parts():
         yield part if index < 3 or sys.argv[1] == "lives" else os._exit(9)
         time.sleep(0.02)
     print("unreachable")
-transfer.receive(sent.manifest, (print(end=".", flush=True) or part for part in parts())).verify()
+bundle = transfer.receive(sent.manifest, (print(end=".", flush=True) or part for part in parts()))
+assert all((bundle.folder / name).read_bytes() == (sent.folder / name).read_bytes() for name in sent.manifest.files)
 """
     assert subprocess.run([sys.executable, "-c", code, "dies"], check=False).returncode == 9
-    assert cache.find(bundle.manifest.digest) is None
+    assert not (cache.cache_folder() / "bundles" / bundle.manifest.digest).exists()
     workers = [subprocess.Popen([sys.executable, "-c", code, "lives"], stdout=subprocess.PIPE) for _ in range(3)]
     assert sorted(bool(worker.communicate()[0]) for worker in workers) == [False, False, True]
     assert [worker.returncode for worker in workers] == [0, 0, 0]

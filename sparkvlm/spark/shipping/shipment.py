@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 from pyspark.sql import SparkSession
 
-from sparkvlm.bundles import transfer
+from sparkvlm.bundles import cache, transfer
 from sparkvlm.bundles.bundle import Bundle, Manifest
 from sparkvlm.core.declaration import OptionGroup, option
 from sparkvlm.core.errors import CheckpointError
@@ -42,7 +42,7 @@ class Shipment:
         if self.folder is None:
             return transfer.receive(self.manifest, self._parts(broadcasts))
         try:
-            bundle = Bundle.open(Path(self.folder))
+            bundle = cache.sound(Path(self.folder))
             if bundle.manifest != self.manifest:
                 raise CheckpointError("Another model is there.")
         except CheckpointError as error:
