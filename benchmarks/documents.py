@@ -30,7 +30,8 @@ def counts(markdown, pdf, page):
 
 
 def shares(count):
-    return f"recall {count['both'] / count['expected']:.3f}, precision {count['both'] / max(1, count['found']):.3f}"
+    recall, precision = (count["both"] / max(1, count[total]) for total in ("expected", "found"))
+    return f"recall {recall:.3f}, precision {precision:.3f}"
 
 
 def parse(source, output, flags):

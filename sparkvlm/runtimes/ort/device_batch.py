@@ -43,10 +43,10 @@ class DeviceBatch(DenseBatch):
         self, op: str, slot: int, start: int, stop: int, inputs: dict[str, ort.OrtValue], output: ort.OrtValue
     ) -> None:
         axes = range(2), [self._slots[slot].row], range(self._shape.kv_heads), range(start, stop)
-        places = np.stack(np.meshgrid(*map(np.array, axes), indexing="ij"), axis=-1, dtype=np.int64)
+        places = np.stack(np.meshgrid(*map(np.array, axes), indexing="ij"), axis=-1)
         session = _copier(op, *self._device)
         binding = session.io_binding()
-        binding.bind_cpu_input("places", places[:, 0].copy())
+        binding.bind_cpu_input("places", np.ascontiguousarray(places[:, 0], np.int64))
         for name, value in inputs.items():
             binding.bind_ortvalue_input(name, value)
         binding.bind_ortvalue_output("output", output)
