@@ -80,8 +80,10 @@ def sparkvlm_spark(spec):
 def worker_peak_bytes():
     import psutil
 
-    workers = [child for child in psutil.Process().children(recursive=True) if "pyspark.daemon" in child.cmdline()]
-    statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in workers)
+    # `as_dict` gives None for a child that has just ended.
+    children = (child.as_dict(["pid", "cmdline"]) for child in psutil.Process().children(recursive=True))
+    workers = [child["pid"] for child in children if "pyspark.daemon" in (child["cmdline"] or ())]
+    statuses = (Path(f"/proc/{worker}/status").read_text() for worker in workers)
     return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
 
 
