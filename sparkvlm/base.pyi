@@ -94,7 +94,7 @@ class Finisher(Stage):
     def _transform(self, dataset: DataFrame) -> DataFrame: ...
 
 class ImageAssembler(Stage):
-    """Makes IMAGE annotations from bytes, Spark's image struct, paths, URLs or base64, or arrays of these."""
+    """Makes IMAGE annotations from bytes, paths, URLs, base64, Spark's or Hugging Face's image struct, or arrays."""
     def __init__(
         self,
         *,

@@ -297,7 +297,8 @@ def object_store(objects):
             return 404, {}, b""
         size, headers = len(objects[key]), {"Last-Modified": "Fri, 02 Jan 2026 03:04:05 GMT"}
         if "Range" in request.headers:
-            return 206, {**headers, "Content-Range": f"bytes 0-{size - 1}/{size}"}, objects[key]
+            first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+            return 206, {**headers, "Content-Range": f"bytes {first}-{last}/{size}"}, objects[key][first : last + 1]
         return 200, headers, objects[key]
 
     with serving(respond) as (url, _), pytest.MonkeyPatch.context() as patch:

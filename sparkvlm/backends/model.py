@@ -23,7 +23,7 @@ from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
 from sparkvlm.core.protocols import Backend
 from sparkvlm.core.request import Request, Result, images_of
 from sparkvlm.core.serving import Serving
-from sparkvlm.images.sources import origin_of
+from sparkvlm.images.reader import origin_in
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import Family
 from sparkvlm.questions.question import joined
@@ -137,5 +137,4 @@ def _as_request(item: Request | str, options: Options) -> Request:
 
 
 def _origin(request: Request, index: int) -> str:
-    paths = (origin_of(os.fspath(image)) for image in images_of(request) if isinstance(image, (str, os.PathLike)))
-    return request.origin or next(paths, f"Row {index}")
+    return request.origin or next(filter(None, map(origin_in, images_of(request))), f"Row {index}")

@@ -18,6 +18,7 @@ from sparkvlm.bundles.exports import configs
 from sparkvlm.bundles.exports.folder import Export
 from sparkvlm.bundles.exports.weights import ExportedWeights
 from sparkvlm.core.errors import CheckpointError
+from sparkvlm.images.sources import local_path
 from sparkvlm.models import family_for
 from sparkvlm.models.assets import ASSET_NAMES, Assets
 from sparkvlm.models.family import BaseFamily
@@ -104,7 +105,7 @@ class Source:
     @classmethod
     def _named(cls, name: str | os.PathLike[str], revision: str | None) -> Source:
         text = os.fspath(name)
-        folder = Path(text).expanduser().absolute()
+        folder = Path(local_path(text)).expanduser().absolute()
         if folder.is_dir():
             if revision is not None:
                 raise ValueError(f"A revision applies to a Hugging Face id, and {text} is a folder.")

@@ -57,6 +57,8 @@ def _reading(table: Table, given: dict[str, Any]) -> dict[str, Any]:
         return {}
     roots = [root if sources.is_uri(root) else os.path.abspath(root) for root in reading.get("allowed_roots", ())]
     pixels = {name: value for name, value in given.items() if name == "max_image_pixels"}
+    if table.image_type == "structs" and reading.setdefault("pages", "together") == "each":
+        raise ValueError("--pages each needs one document in a row, and this column holds lists. Remove it.")
     reading = {**DEFAULTS, **reading, **pixels, "allowed_roots": [*table.roots, *roots]}
     Reader.of(reading)
     return reading

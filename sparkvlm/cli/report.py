@@ -35,7 +35,7 @@ _MARK = b"content=\"default-src 'none'; img-src data:;"  # by which an earlier r
 @click.option("--zoom-rows", type=click.IntRange(0), default=500, show_default=True, help="How many get a large image.")
 @click.option("--labels", metavar="FILE", help="The right answers, to plot accuracy against confidence.")
 @label_flags
-@click.option("--images", help="The Parquet table that the run read, if the images are in it.")
+@click.option("--images", help="The Parquet table or compressed tars that the run read, which hold the images.")
 @click.option("--allow-root", multiple=True, help="Read thumbnails only under this folder or URI.")
 @click.option("--allow-host", multiple=True, help="Fetch thumbnails from this host.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that is not an earlier report.")
@@ -92,7 +92,7 @@ def report(
 
 
 def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str | None, reader: Reader) -> list[Entry]:
-    from sparkvlm.jobs.inputs import parquet
+    from sparkvlm.cli.inputs import table_of
 
     entries = [entry for _, entry in keyed]
     if images is None:
@@ -102,16 +102,17 @@ def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str |
             2 * hardware.cores(),
         )
         return list(pictured)
-    table = parquet.parquet_table(images, None, None)
-    assert table.migration is not None
+    table = table_of(images, None, "")
+    roots = [*table.roots, *(reader.access.roots or [os.path.abspath(os.sep)])]
+    reader = replace(reader, access=replace(reader.access, roots=roots))
     places: dict[Any, list[int]] = {}
     for place, (row, _) in enumerate(keyed):
-        key = row.get("row_id")
-        if key and (STAMP not in row or is_format_1(row[STAMP])):  # an exported file has no stamps
+        key = row.get(table.key)
+        if key and table.migration and (STAMP not in row or is_format_1(row[STAMP])):  # an exported file has no stamps
             key = table.migration(row) or key
         places.setdefault(key, []).append(place)
     for row in (row for split in table.splits for row in split.rows(reader.access)):
-        for place in places.get(row["row_id"], ()):
+        for place in places.get(row[table.key], ()):
             entries[place] = replace(entries[place], image=sources_in(row[IMAGE])[0]).with_pictures(
                 reader, place < zoom_rows
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -18,7 +17,6 @@ from sparkvlm.core.options import EMBEDDING, Batching, Options, Parsing, Reading
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
-from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 
 _JOB_FLAGS = [
@@ -59,7 +57,7 @@ def _job_flags(model: str) -> Callable[[Callable[..., None]], Callable[..., None
 @click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
 @click.option("--first", metavar="MODEL", help="A cheap local model that answers the rows that it is sure of.")
 def run(source: str, output: str, **flags: Any) -> None:
-    """Ask about every image in INPUT: a folder, a glob, a Parquet table, or a CSV, TSV or JSON Lines list."""
+    """Ask about every image in INPUT: a folder, a glob, tar or zip files, a Parquet table, or a CSV or JSONL list."""
     if flags["endpoint"] and click.get_current_context().get_parameter_source("model") == ParameterSource.DEFAULT:
         raise click.UsageError("--endpoint needs -m, the name that the server has for its model.")
     _start(source, output, flags, spec_of, prompted=True)
@@ -93,6 +91,7 @@ def _start(
 ) -> None:
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
+    from sparkvlm.cli.inputs import table_of
     from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import make_plan
 
@@ -103,7 +102,7 @@ def _start(
     steps.check_arguments(
         flags["max_error_rate"], flags["redo"], *map(flags.get, ("rows_per_step", "num_partitions", "sample"))
     )
-    target = OutputPath.at(output)
+    source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))
     target.check(source, overwrite, resume)
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
@@ -111,23 +110,6 @@ def _start(
     spec = make_spec(flags)
     if spec.is_embedder and flags["prompt_col"]:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
-    table = _table(
-        source, flags["image_col"], (flags["prompt_col"] or None) if prompted and not spec.is_embedder else ""
-    )
+    prompt_col = (flags["prompt_col"] or None) if prompted and not spec.is_embedder else ""
+    table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
     execute(make_plan(table, spec, target.parts, flags, embeds), target, session, flags["no_spark"])
-
-
-def _table(source: str, image_col: str | None, prompt_col: str | None) -> Table:
-    from sparkvlm.jobs.inputs import folders, lists, parquet
-
-    path = Path(source)
-    if source.rstrip("/").lower().endswith(".parquet") and (sources.is_uri(source) or path.exists()):
-        return parquet.parquet_table(source, image_col, prompt_col)
-    if path.suffix.lower() in lists.SUFFIXES and path.is_file():
-        return lists.list_table(path, image_col, prompt_col)
-    table = folders.store_table(source) if sources.is_uri(source) else folders.local_table(source)
-    if not table.count and path.is_dir() and any(path.rglob("*.parquet")):
-        return parquet.parquet_table(source, image_col, prompt_col)
-    if image_col or prompt_col:
-        raise click.UsageError("--image-col and --prompt-col are for a list or a table, not a folder.")
-    return table

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import re
 from collections.abc import Iterator
 
@@ -39,6 +40,15 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "JPEG2000": b"\xff\xd9", "PNG": b"IEND", "GIF":
 def sniff(data: bytes) -> str | None:
     head = data[:_HEAD]
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def is_named_as_image(path: str) -> bool:
+    return path.lower().endswith(EXTENSIONS) and not is_companion(path)
+
+
+def is_companion(path: str) -> bool:
+    """macOS leaves a "._" companion beside each file that it copies to a foreign disk or an archive."""
+    return os.path.basename(path).startswith("._")
 
 
 def identify(data: bytes) -> str:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images.documents import Document
-from sparkvlm.images.reader import Reader
-from sparkvlm.images.sources import origin_of
+from sparkvlm.images.reader import Reader, origin_in
 
 FETCHES_AT_ONCE = 8
 
@@ -36,7 +35,7 @@ def locate(reader: Reader, rows: Iterable[Sequence[object]]) -> Iterator[list[Pa
     """Fetch each row's sources, some rows ahead, and list their pages."""
 
     def pages(source: object) -> list[Page]:
-        origin = origin_of(source) if isinstance(source, str) else None
+        origin = origin_in(source)
         try:
             data = reader.read(source)
             first, *later = reader.document(data).pages

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ from sparkvlm.images import sources
 from sparkvlm.images.documents import Document, Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, Pixels, from_image
+
+TAR_OFFSET = "_tar_offset"
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Reader:
     def read(self, source: object) -> bytes:
         if isinstance(source, RowError):  # an earlier stage could not get the image
             raise source
+        if isinstance(source, Mapping):
+            return self._stored(source)
         if source is None:
             raise RowError("missing_image", "The image is null. Filter such rows out, or fill the column.")
         if isinstance(source, (str, os.PathLike)):
@@ -69,6 +73,26 @@ class Reader:
         if isinstance(source, (bytes, bytearray, memoryview)):
             return bytes(source)
         raise RowError("bad_source", f"An image is a path, a URL, bytes or a PIL image, not {type(source).__name__}.")
+
+    def _stored(self, struct: Mapping[str, Any]) -> bytes:
+        """Hugging Face's datasets store an image as its bytes or, where those are null, its path."""
+        if not is_image_struct(struct):
+            fields = ", ".join(map(str, struct))
+            raise RowError("bad_source", f"An image's struct has bytes or path, not {fields}. Pass the image's field.")
+        data, path, offset = struct.get("bytes"), struct.get("path"), struct.get(TAR_OFFSET)
+        if data is None and isinstance(path, str):
+            return sources.read(path, self.access, self.limits, None if offset is None else int(offset))
+        return self.read(data)
+
+
+def is_image_struct(fields: Container[str]) -> bool:
+    return "bytes" in fields or "path" in fields
+
+
+def origin_in(source: object) -> str | None:
+    """A name that is safe to show, if the source has one."""
+    path = source.get("path") if isinstance(source, Mapping) else source
+    return sources.origin_of(os.fspath(path)) if isinstance(path, (str, os.PathLike)) else None
 
 
 def check_reading(options: Options) -> None:

@@ -5,22 +5,27 @@ from __future__ import annotations
 import base64
 import binascii
 import functools
+import io
 import os
 import re
 import stat
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Reading
-from sparkvlm.images import formats, web
+from sparkvlm.images import archives, formats, web
 from sparkvlm.images.limits import Limits
+from sparkvlm.images.redaction import redact
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
-_STORE = re.compile(r"(s3[an]?|gc?s|abfss?|hdfs|viewfs)://", re.IGNORECASE)
+_STORE_BUFFER = 256 << 10
+_INDEXES_LOCK = threading.Lock()  # or each fetching thread would list the same archive
+WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 _WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 
 
@@ -44,31 +49,20 @@ class Access:
 
 def origin_of(reference: str) -> str:
     """A name for the reference that is safe to show."""
-    if _inline(reference[:2048], whole=False) is not None:
+    if is_inline(reference):
         return "(inline image)"
-    if not is_uri(stripped := reference.strip()):
-        return reference[:4096]
-    return (without_secret(object_name(stripped)) if _STORE.match(stripped) else web.redact(stripped))[:4096]
+    return redact(reference.strip() if is_uri(reference.strip()) else reference)[:4096]
 
 
-def without_secret(name: str) -> str:
-    """`#` and `?` are ordinary in a key or a file's name. They end it only where a query seems to follow."""
-    head = re.split("[?#]", name)[0]
-    tail = name.removeprefix(head).lower()
-    goes_on = tail.endswith(formats.EXTENSIONS) and not ("&" in tail and "=" in tail)
-    return head if not goes_on and ("=" in tail or head.lower().endswith(formats.EXTENSIONS)) else name
-
-
-def object_name(uri: str) -> str:
-    """An object's URI with its whole key, less any credentials."""
-    return re.sub(r"^([^/]*//)(?:[^/]*|[^/]*:(?!\d+/)[^@]*)@", r"\1", uri)
+def is_inline(reference: str) -> bool:
+    return _inline(reference[:2048], whole=False) is not None
 
 
 def is_uri(reference: str) -> bool:
     return bool(_SCHEME.match(reference)) and not reference.lower().startswith("file:")
 
 
-def read(reference: str, access: Access, limits: Limits) -> bytes:
+def read(reference: str, access: Access, limits: Limits, tar_offset: int | None = None) -> bytes:
     if not reference.strip():
         raise RowError("missing_image", "The image's path or URL is empty. Filter such rows out, or fill the column.")
     if (data := _inline(reference, whole=True)) is not None:
@@ -78,6 +72,10 @@ def read(reference: str, access: Access, limits: Limits) -> bytes:
         return web.fetch(reference.strip(), access.hosts, limits, access.timeout, access.retries)
     origin = origin_of(reference)
     try:
+        for archive, name in archives.ways_to_split(reference):
+            # A store can hold both `a.zip` and `a.zip/b.jpg`.
+            if _is_file(archive, access) and not (is_uri(reference) and _is_file(reference, access)):
+                return _read_member(archive, name, tar_offset, access, limits)
         if is_uri(reference):
             return _read_object(reference, access, limits)
         return _read_local(reference, access, limits)
@@ -129,10 +127,16 @@ def local_path(reference: str) -> str:
     return path if os.path.exists(path) else unquote(path)
 
 
+def path_under(folder: Path, reference: str) -> Path:
+    """A backslash parts folders, as on Windows, unless a file really has it in its name."""
+    path = local_path(reference)
+    return folder / (path.replace("\\", "/") if "\\" in path and not os.path.lexists(folder / path) else path)
+
+
 def version_of(reference: str, access: Access) -> str | None:
     """A file's size and time. It is empty for a URL or an inline image, and None for a file that cannot be seen."""
     try:
-        if _WEB.match(reference) or _inline(reference[:2048], whole=False) is not None:
+        if _WEB.match(reference) or is_inline(reference):
             return ""
         if not is_uri(reference):
             status = _allowed_path(reference, access).stat()
@@ -149,15 +153,17 @@ def file_version(size: int, time_ns: int | None) -> str:
 
 
 def _allowed_path(reference: str, access: Access) -> Path:
-    path = Path(local_path(reference))
+    if os.name != "nt" and WINDOWS_ROOT.match(reference):
+        remedy = "Write it relative to its list or table, or as this machine mounts it."
+        raise RowError("file_not_found", f"{origin_of(reference)} is a path on a Windows machine. {remedy}")
     if access.roots is None:
-        return path
+        return path_under(Path(), reference)
     roots = [Path(local_path(root)).resolve() for root in access.roots if not is_uri(root)]
     # Links are followed first, so that one cannot lead out of a root.
-    tried = [Path(os.path.realpath(root / path)) for root in roots]
+    tried = [Path(os.path.realpath(path_under(root, reference))) for root in roots]
     inside = [found for found in tried if any(found.is_relative_to(root) for root in roots)]
     if not inside:
-        raise _outside(reference)
+        raise _outside(origin_of(reference))
     return next((found for found in inside if os.path.exists(found)), inside[0])
 
 
@@ -185,6 +191,50 @@ def _read_object(reference: str, access: Access, limits: Limits) -> bytes:
     with store.open_input_file(path) as file:
         limits.check_bytes(file.size())
         return file.read()
+
+
+def open_file(reference: str, access: Access) -> IO[bytes]:
+    if not is_uri(reference):
+        return _allowed_path(reference, access).open("rb")
+    store, path = _allowed_object(reference, access)
+    return io.BufferedReader(store.open_input_file(path), _STORE_BUFFER)
+
+
+def _is_file(reference: str, access: Access) -> bool:
+    try:
+        if not is_uri(reference):
+            return _allowed_path(reference, access).is_file()
+        store, path = _allowed_object(reference, access)
+    except RowError:  # reading it as a plain file will say why
+        return False
+    return store.get_file_info(path).is_file
+
+
+def _read_member(archive: str, name: str, offset: int | None, access: Access, limits: Limits) -> bytes:
+    if offset is not None:
+        with open_file(archive, access) as file:
+            if (data := archives.read_at(origin_of(archive), file, name, offset, limits)) is not None:
+                return data
+    with _INDEXES_LOCK:
+        index, lock = _index(archive, version_of(archive, access), access.roots and tuple(access.roots))
+    if name not in index:
+        raise FileNotFoundError
+    with lock:
+        return archives.read(index[name], limits)
+
+
+@functools.lru_cache(maxsize=16)
+def _index(
+    archive: str, version: str | None, roots: Sequence[str] | None
+) -> tuple[dict[str, archives.Member], threading.Lock]:
+    """Its members keep the file open, and share its position."""
+    found = archives.members(origin_of(archive), open_file(archive, Access(roots)))
+    return {member.name: member for member in found}, threading.Lock()
+
+
+def parent_uri(root: str) -> str:
+    address, options = _split_options(root)
+    return address.rpartition("/")[0] + options
 
 
 def uri_prefix(root: str) -> str:

@@ -19,6 +19,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.version import __version__
 from sparkvlm.images import connections
 from sparkvlm.images.limits import Limits
+from sparkvlm.images.redaction import redact
 
 _REDIRECTS = 5
 _LONGEST_WAIT = 60.0  # a server that asks for more gets no retry in this job
@@ -30,11 +31,6 @@ class _Transient(RowError):
     """A fault that a retry may fix."""
 
     wait: float | None = None
-
-
-def redact(url: str) -> str:
-    """Drop the user, password, query and fragment: signed URLs carry their secret in the query."""
-    return re.split(r"[?#]", re.sub(r"(?s)://(?:[^/?#]*|[^/]*:(?!\d+[/?#]).*)@", "://", url, count=1))[0]
 
 
 def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retries: int) -> bytes:

@@ -82,9 +82,9 @@ class RowAdapter:
 
 
 def sources_in(cell: Any) -> list[object]:
-    """The images in a cell: bytes, a reference, Spark's image struct, or an array of these."""
+    """The images in a cell: bytes, a reference, Spark's or Hugging Face's image struct, or an array of these."""
     if isinstance(cell, (list, np.ndarray)):
         return [source for item in cell for source in sources_in(item)]
-    if isinstance(cell, Mapping):
+    if isinstance(cell, Mapping) and "data" in cell and cell.get("bytes") is None:
         return [Pixels.or_file(*(cell.get(key) for key in ("width", "height", "nChannels", "data")))]
     return [cell]

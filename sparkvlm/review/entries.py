@@ -51,8 +51,10 @@ class Entry:
         found = answers_in(row)
         images = [item for value in row.values() if is_annotations(value) for item in value if "nChannels" in item]
         images += [value for value in row.values() if isinstance(value, dict) and "nChannels" in value]
-        files = [v for v in row.values() if isinstance(v, (bytes, bytearray)) and formats.sniff(bytes(v[:1024]))]
-        places = [*(row.get(name) for name in _PLACES), *(item["origin"] for item in images)]
+        stored = list(filter(None, map(_stored, row.values())))
+        cells = [*row.values(), *(item["bytes"] for item in stored)]
+        files = [v for v in cells if isinstance(v, (bytes, bytearray)) and formats.sniff(bytes(v[:1024]))]
+        places = [*map(row.get, _PLACES), *(item["origin"] for item in images), *(item.get("path") for item in stored)]
         path = next((place for place in places if place and isinstance(place, str)), None)
         image = next((_pixels(item) for item in images), None)
         failed = next((item for item in reversed(found.outcomes) if item.get("error")), {})
@@ -127,7 +129,13 @@ def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:
 def _is_detail(value: Any) -> bool:
     image = isinstance(value, (bytes, bytearray)) or (isinstance(value, dict) and "nChannels" in value)
     vector = isinstance(value, list) and len(value) >= _SHORTEST_VECTOR and isinstance(value[0], float)
-    return not (value is None or image or vector or is_annotations(value))
+    return not (value is None or image or _stored(value) or vector or is_annotations(value))
+
+
+def _stored(value: Any) -> Mapping[str, Any] | None:
+    """Hugging Face's image struct, or the first of a list of them."""
+    first = value[0] if isinstance(value, list) and value else value
+    return first if isinstance(first, dict) and first.keys() == {"bytes", "path"} else None
 
 
 def _pixels(item: Mapping[str, Any]) -> object:

@@ -2,6 +2,7 @@ import base64
 import threading
 import time
 
+import pandas as pd
 import pytest
 
 from sparkvlm import RowError
@@ -9,6 +10,8 @@ from sparkvlm.images import pages, sources, web
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
+from sparkvlm.jobs.inputs.lists import listed_path
+from sparkvlm.jobs.inputs.parquet import parquet_table
 from tests.support import encoded, picture, serving
 
 JPEG = encoded(picture(), "JPEG")
@@ -159,3 +162,41 @@ def test_an_object_store():
             for reference in "s3://bucket/inner/a.jpg", "s3://bucket/in/../a.jpg":
                 assert refusal(reference, roots=[root]).kind == "not_allowed"
             assert len(seen) == count
+
+
+@pytest.mark.parametrize(
+    ("reference", "shown"),
+    [
+        ("https://me:pw@h/a@2x.png?sig=1#x", "https://h/a@2x.png"),
+        ("http://[::1]/a@2x.png?sig=1", "http://[::1]/a@2x.png"),
+        ("//cdn.example.com/a?sig=1", "//cdn.example.com/a"),
+        ("cdn.example.com/a.jpg?sig=1", "cdn.example.com/a.jpg"),
+        ("s3://key:se/cret@b/a@2x.png", "s3://b/a@2x.png"),
+        ("s3://b/job #1/a?x=1.png", "s3://b/job #1/a?x=1.png"),
+        ("gs://b/a.jpg#token=1", "gs://b/a.jpg"),
+        ("scans/what? #2.png", "scans/what? #2.png"),
+    ],
+)
+def test_every_route_shows_a_reference_alike(reference, shown, tmp_path):
+    pd.DataFrame({"content": [JPEG], "url": [reference]}).to_parquet(tmp_path / "t.parquet")
+    (split,) = parquet_table(str(tmp_path / "t.parquet"), None, None).splits
+    assert sources.origin_of(reference) == next(split.rows(sources.Access()))["path"] == shown
+    assert listed_path(reference, tmp_path / "a.csv") in (shown, f"{tmp_path}/{shown}")
+    assert refusal(reference).message.startswith((f"{shown}:", f"{shown} is"))
+
+
+def test_a_file_saved_with_its_query_keeps_its_name(tmp_path):
+    (tmp_path / "a.jpg?w=100").write_bytes(JPEG)
+    assert listed_path("a.jpg?w=100", tmp_path / "a.csv") == f"{tmp_path}/a.jpg?w=100"
+
+
+def test_backslashes_part_folders_unless_a_name_has_them(tmp_path):
+    (tmp_path / "in" / "img").mkdir(parents=True)
+    for name in "in/img/a.png", "in/img/b.png", "in/img\\b.png", "secret.png":
+        (tmp_path / name).write_text(name)
+    access = sources.Access([str(tmp_path / "in")])
+    assert sources.read(".\\img\\a.png", access, Limits()) == b"in/img/a.png"
+    assert sources.read("img\\b.png", access, Limits()) == b"in/img\\b.png"
+    assert refusal("..\\secret.png", roots=access.roots).kind == "not_allowed"
+    for path in "C:\\photos\\a.png", "\\\\server\\share\\a.png":
+        assert "is a path on a Windows machine" in refusal(path, roots=access.roots).message

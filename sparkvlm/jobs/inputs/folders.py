@@ -6,27 +6,30 @@ import functools
 import glob
 import itertools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from sparkvlm.images import formats, sources, web
+import bracex
+
+from sparkvlm.images import archives, formats, sources
+from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.listed import listed_splits
 from sparkvlm.jobs.inputs.table import IMAGE, KeyMigration, Row, Table, any_documents
 
 
 def local_table(pattern: str) -> Table:
-    tops = [pattern] if os.path.exists(pattern) else sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
-    if not tops:
-        raise ValueError(f"{pattern} is not a folder or a file, and as a glob it matches nothing. Check the path.")
     skipped: list[str] = []
-    unlisted = [] if os.path.exists(pattern) else _closed_to(os.path.expanduser(pattern))
+    tops, unlisted = ([pattern], []) if os.path.exists(pattern) else _matches(pattern)
     files = dict.fromkeys(path for top in tops for path in _walk(os.path.abspath(top), set(), skipped, unlisted))
-    paths = []
+    paths, packed = [], []
     for path in files:
         if path.encode(errors="replace").decode() != path:
             skipped.append(f"{path!a} (its name is not UTF-8)")
+        elif _is_archive(path):
+            packed.append(path)
         elif _is_image(path) or path == os.path.abspath(pattern):
             paths.append(path)
         else:
@@ -37,6 +40,7 @@ def local_table(pattern: str) -> Table:
         skipped=unlisted + skipped,
         unlisted=unlisted,
         has_documents=any_documents(paths),
+        archives=packed,
     )
 
 
@@ -44,19 +48,25 @@ def store_table(uri: str) -> Table:
     from pyarrow.fs import FileSelector
 
     (store, base), prefix = sources.open_store(uri), sources.uri_prefix(uri)
+    if _is_archive(base) and store.get_file_info(base).is_file:
+        folder = sources.parent_uri(uri)
+        return Table("path", ["path"], 0, [], roots=[folder], archives=[prefix.removesuffix("/")])
     versions = {
         prefix + item.path.removeprefix(base.rstrip("/") + "/"): sources.file_version(item.size, item.mtime_ns)
         for item in store.get_file_info(FileSelector(base, recursive=True))
         if item.is_file
     }
-    uris = sorted(filter(_named_as_image, versions))
-    rows = ({"path": sources.object_name(item), IMAGE: item, VERSION: versions[item]} for item in uris)
+    uris = sorted(filter(formats.is_named_as_image, versions))
+    rows = ({"path": redact(item, is_whole_name=True), IMAGE: item, VERSION: versions[item]} for item in uris)
     return Table(
         *("path", ["path"], len(uris), listed_splits(rows)),
         roots=[uri],
         skipped=[
-            f"{sources.object_name(item)} (not named as an image)" for item in versions if not _named_as_image(item)
+            f"{redact(item, is_whole_name=True)} (not named as an image)"
+            for item in versions
+            if not (formats.is_named_as_image(item) or _is_archive(item))
         ],
+        archives=sorted(filter(_is_archive, versions)),
         has_documents=any_documents(uris),
         migration=_migration(uris),
     )
@@ -68,8 +78,8 @@ def _migration(uris: list[str]) -> KeyMigration:
     @functools.cache
     def whole_keys() -> dict[str, list[str]]:
         found = defaultdict(list)
-        for uri in uris:
-            found[web.redact(uri)].append(sources.object_name(uri))
+        for name in (redact(uri, is_whole_name=True) for uri in uris):
+            found[re.split("[?#]", name)[0]].append(name)
         return found
 
     def key(row: Row) -> str | None:
@@ -77,6 +87,20 @@ def _migration(uris: list[str]) -> KeyMigration:
         return None if others else first
 
     return key
+
+
+def _matches(pattern: str) -> tuple[list[str], list[str]]:
+    """A glob's matches, and the folders closed to it. Each of a range such as `{000..123}` must match."""
+    whole = os.path.expanduser(pattern)
+    ranged = re.search(r"\{\d+\.\.\d+\}", whole)
+    found: list[str] = []
+    closed: list[str] = []
+    for one in bracex.iexpand(whole, keep_escapes=True, limit=0) if ranged else [whole]:
+        if not (some := sorted(glob.glob(one, recursive=True))):
+            raise ValueError(f"{one} is not a folder or a file, and as a glob it matches nothing. Check the path.")
+        found += some
+        closed += _closed_to(one)
+    return found, closed
 
 
 def _closed_to(pattern: str) -> list[str]:
@@ -87,12 +111,12 @@ def _closed_to(pattern: str) -> list[str]:
     return [
         f"{path} (it cannot be read)"
         for path in dict.fromkeys(itertools.chain(*parents))
-        if not _named_as_image(path) and not os.path.isfile(path) and not os.access(path, os.R_OK | os.X_OK)
+        if not formats.is_named_as_image(path) and not os.path.isfile(path) and not os.access(path, os.R_OK | os.X_OK)
     ]
 
 
 def _walk(path: str, above: set[str], skipped: list[str], unlisted: list[str]) -> Iterator[str]:
-    if not os.path.exists(path) and not _named_as_image(path):  # perhaps to a share that is not mounted
+    if not os.path.exists(path) and not formats.is_named_as_image(path):  # perhaps to a share that is not mounted
         unlisted.append(f"{path} (a link that leads nowhere)")
     elif not os.path.isdir(path):
         yield path
@@ -108,14 +132,13 @@ def _walk(path: str, above: set[str], skipped: list[str], unlisted: list[str]) -
             yield from _walk(os.path.join(path, name), above | {real}, skipped, unlisted)
 
 
-def _named_as_image(path: str) -> bool:
-    # macOS leaves a "._" companion beside each file that it copies to a foreign disk.
-    return path.lower().endswith(formats.EXTENSIONS) and not os.path.basename(path).startswith("._")
+def _is_archive(path: str) -> bool:
+    return archives.is_archive(path) and not formats.is_companion(path)
 
 
 def _is_image(path: str) -> bool:
     """A file named as an image always gets a row, so that a broken one shows as an error."""
-    if _named_as_image(path):
+    if formats.is_named_as_image(path):
         return True
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False

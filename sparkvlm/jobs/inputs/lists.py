@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sparkvlm.images import sources
+from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.listed import listed_splits
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table, any_documents
@@ -58,9 +59,10 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
 
 def listed_path(reference: str, listing: Path) -> str:
     """As the output shows it."""
-    origin = sources.origin_of(reference)
-    relative = reference and origin == reference and not sources.is_uri(reference)
-    return str(listing.absolute().parent / sources.local_path(reference)) if relative else origin
+    is_path = reference and not (sources.is_uri(reference) or sources.is_inline(reference))
+    if not is_path or sources.WINDOWS_ROOT.match(reference) or reference.startswith("//"):
+        return sources.origin_of(reference)
+    return redact(str(sources.path_under(listing.absolute().parent, reference)))[:4096]
 
 
 def _text(path: Path) -> str:

@@ -6,14 +6,18 @@ import itertools
 import os
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from sparkvlm.core.prefetch import map_ahead
-from sparkvlm.images import sources
+from sparkvlm.images import formats, sources
+from sparkvlm.images.reader import is_image_struct
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.parquet_ids import IdMigration
-from sparkvlm.jobs.inputs.row_groups import Layout, splits_of
+from sparkvlm.jobs.inputs.row_groups import Layout, first_cells, splits_of
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.storage import open_dataset
+
+_DIGEST_BYTES = (8, 12, 16, 20, 28, 32, 48, 64)
 
 
 def parquet_table(location: str, image_col: str | None, prompt_col: str | None) -> Table:
@@ -21,22 +25,21 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     location = location.rstrip("/") if remote else os.path.abspath(location)
     dataset = open_dataset(location)
     schema, names = dataset.schema, dataset.schema.names
-    binary = [name.casefold() for name in names if _is_bytes(schema.field(name).type)]
-    name = headers.require(names, image_col, ("content", *binary, "image", *headers.PATH_NAMES), "--image-col")
+    name = _image_column(dataset, image_col)
     kind = schema.field(name).type
-    fields = [item.name for item in kind] if pa.types.is_struct(kind) else []
-    path_name = name if _is_text(kind) else headers.find([n for n in names if n != name], None, headers.PATH_NAMES)
-    inner = next(((name, field) for field in ("origin", "path") if field in fields), None)
-    if not (_is_text(kind) or _is_bytes(kind) or "bytes" in fields or "nChannels" in fields):
+    if (image_type := _image_type(kind)) is None:
         raise ValueError(f"The column {name!r} is {kind}, which holds no images. Name another with --image-col.")
+    beside = [n for n in names if n != name and _is_plain(schema.field(n).type)]
+    path_name = name if image_type == "string" else headers.find(beside, None, headers.PATH_NAMES)
     prompt = headers.prompt_column(names, prompt_col)
     lists = [n for n in names if _is_list_of_text(schema.field(n).type)]
     plain = [n for n in names if n not in (name, path_name) and (n in lists or _is_plain(schema.field(n).type))]
     layout = Layout(
         location,
-        image=(name, "bytes") if "bytes" in fields else (name,),  # the first is Hugging Face datasets' layout
-        path=(path_name,) if path_name else inner,
-        prompt=(prompt,) if prompt else None,
+        image=name,
+        image_type=image_type,
+        path=path_name,
+        prompt=prompt,
         others=headers.output_names(plain),
     )
     splits = list(itertools.chain(*map_ahead(lambda item: splits_of(layout, item), dataset.get_fragments(), 8)))
@@ -50,16 +53,55 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
         sum(len(split.indices) for split in splits),
         splits,
         sources=[name, prompt],
-        image_type="string" if _is_text(kind) else "pixels" if "nChannels" in fields else "binary",
+        image_type=image_type,
         json_columns=[shown for shown, source in layout.others.items() if source in lists],
-        roots=[] if remote else [os.path.dirname(location)],
-        has_documents="nChannels" not in fields,
+        roots=[] if remote else [os.path.dirname(location), *filter(os.path.isdir, [location])],
+        has_documents=image_type != "pixels",
         migration=IdMigration(layout, splits, texts),
     )
 
 
+def _image_column(dataset: ds.Dataset, chosen: str | None) -> str:
+    """Bytes go before the usual names, since a `path` beside them only says where they came from."""
+    schema = dataset.schema
+    if chosen or headers.find(schema.names, "content", ()):
+        return headers.require(schema.names, chosen, ["content"], "--image-col")
+    binary = [item.name for item in schema if _is_bytes(item.type)]
+    nested = [item.name for item in schema if pa.types.is_nested(item.type) and _holds_bytes(item.type)]
+    return (
+        next((name for name in binary if not _holds_digests(dataset, name)), None)
+        or headers.find(schema.names, None, ("image", *headers.PATH_NAMES))
+        or next(iter(nested), None)
+        or headers.find(schema.names, None, ("images", "imagepaths", "imageurls"))
+        or headers.require(schema.names, None, map(headers.plain, binary), "--image-col")
+    )
+
+
+def _holds_digests(dataset: ds.Dataset, name: str) -> bool:
+    """Such as hashes or UUIDs, which no image is as short as."""
+    cells = [cell for fragment in itertools.islice(dataset.get_fragments(), 1) for cell in first_cells(fragment, name)]
+    return bool(cells) and all(len(cell) in _DIGEST_BYTES and not formats.sniff(cell) for cell in cells)
+
+
+def _image_type(kind: pa.DataType) -> str | None:
+    if _is_list(kind):
+        return "structs" if _image_type(kind.value_type) in ("string", "binary", "struct") else None
+    if pa.types.is_struct(kind):
+        fields = [item.name for item in kind]
+        return "pixels" if "nChannels" in fields else "struct" if is_image_struct(fields) else None
+    return "string" if _is_text(kind) else "binary" if _is_bytes(kind) else None
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    return _image_type(kind) is not None and "binary" in str(kind)
+
+
 def _is_bytes(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -67,7 +109,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _is_list_of_text(kind: pa.DataType) -> bool:
-    return (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and _is_text(kind.value_type)
+    return _is_list(kind) and _is_text(kind.value_type)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparkvlm.images import formats
+from sparkvlm.images.reader import TAR_OFFSET
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import VERSION
 
@@ -36,17 +37,24 @@ class Table:
     count: int
     splits: Sequence[Split]
     sources: Sequence[str | None] = ()  # the input's columns of images and of prompts
-    image_type: str = "string"  # or "binary", or "pixels" for Spark's image struct
+    # Or "binary"; "struct" or "structs" for `image_struct` or a list of them; "pixels" for Spark's image struct.
+    image_type: str = "string"
     json_columns: Sequence[str] = ()  # those whose text is a JSON array
     roots: Sequence[str] = ()  # where the rows' paths may be read
     skipped: Sequence[str] = ()
     unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete
+    archives: Sequence[str] = ()  # that a listing found, and whose images are not among these rows
     has_documents: bool = True  # false if every image is known to be one page
     migration: KeyMigration | None = None
 
     @property
     def has_files(self) -> bool:
         return self.image_type != "pixels"
+
+
+def image_struct(data: bytes | None, path: str | None, offset: int | None = None) -> Row:
+    """As Hugging Face's datasets store an image, and with its place if the path leads into a tar."""
+    return {"bytes": data, "path": path, TAR_OFFSET: offset}
 
 
 def any_documents(names: Iterable[str]) -> bool:

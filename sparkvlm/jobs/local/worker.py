@@ -175,7 +175,7 @@ class Worker:
         def cells() -> Iterator[list[object]]:
             for row in rows:
                 locating.append(row)
-                yield [row[IMAGE]]
+                yield sources_in(row[IMAGE])
 
         for located in pages.locate(reader, cells()):
             if picked and reader.paging.mode == "each":

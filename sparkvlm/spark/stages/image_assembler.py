@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, BinaryType, StringType
+from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 
 from sparkvlm.core.options import Images, Reading
 from sparkvlm.images import pages
-from sparkvlm.images.reader import Reader
+from sparkvlm.images.reader import Reader, is_image_struct
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.stages.stage import LightRow, Stage
@@ -23,7 +23,7 @@ _PAGE_PARAMS = ("pages", "pageRange", "resolution", "renderTimeout", "maxPages")
 
 
 class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
-    """Makes IMAGE annotations from bytes, Spark's image struct, paths, URLs or base64, or arrays of these."""
+    """Makes IMAGE annotations from bytes, paths, URLs, base64, Spark's or Hugging Face's image struct, or arrays."""
 
     inputCol = Setting("The image column", string, "image")
     outputCol = Setting("The IMAGE column to write", string, "image_assembler")
@@ -57,7 +57,8 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
         origin = self._optional(dataset, "originCol", "path")
         paged = any(map(self.isSet, (*_PAGE_PARAMS, "maxPagePixels")))
 
-        if isinstance(kind, StringType) or (isinstance(kind, BinaryType) and paged):
+        is_stored = isinstance(kind, StructType) and is_image_struct(kind.names) and "data" not in kind.names
+        if is_stored or isinstance(kind, StringType) or (isinstance(kind, BinaryType) and paged):
             return self._load(dataset, sources, origin, text, reader)
         if isinstance(kind, BinaryType):
             value = F.transform(sources, lambda data, at: _as_given(data, origin, at, text, reader))
@@ -70,7 +71,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
         else:
             raise ValueError(
                 f"{self.uid} cannot read {field.name!r}, which is {field.dataType.simpleString()}. Pass bytes, "
-                "strings or (with no page settings) Spark's image struct, or an array of one of these."
+                "strings, a struct of bytes and path, (with no page settings) Spark's image struct, or an array."
             )
         return A.with_annotations(dataset, self._required("outputCol"), A.IMAGE, value)
 

@@ -13,9 +13,10 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, DataType, StructType
 
 from sparkvlm.backends.endpoint.spec import endpoints_in
+from sparkvlm.images.reader import TAR_OFFSET
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.columns import PAGE, VERSION
@@ -39,6 +40,7 @@ from sparkvlm.spark.writing.work_list import KEY_VERSION, as_cells, cells_of, ke
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
 _AS_IN_PROCESS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 _SPLIT = "_split"
+_STORED = {"bytes": "binary", "path": "string", TAR_OFFSET: "long"}
 _PIXELS = {"origin": "string", **dict.fromkeys(("height", "width", "nChannels", "mode"), "integer"), "data": "binary"}
 
 
@@ -99,8 +101,7 @@ class _TableInput:
         table, numbers = self.table, list(range(len(self.table.splits)))
         if pending is not None:
             numbers = [int(row[0]) for row in pending.select(_SPLIT).distinct().collect()]
-        pixels = functools.reduce(lambda struct, field: struct.add(*field), _PIXELS.items(), StructType())
-        schema = _strings(*table.columns, PROMPT, VERSION).add(IMAGE, table.image_type if table.has_files else pixels)
+        schema = _strings(*table.columns, PROMPT, VERSION).add(IMAGE, _image_type(table.image_type))
         rows = remote_map(self._splits(numbers), functools.partial(_read_rows, schema.names, self.access), schema)
         cells = as_cells(rows, [*table.columns, PROMPT, IMAGE])
         return rows.select(key_of([table.key]), F.col(VERSION).alias(KEY_VERSION), *cells)
@@ -129,7 +130,15 @@ def _splits_in(frames: Iterator[pd.DataFrame]) -> Iterator[tuple[int, bytes]]:
 
 
 def _size(image: Any) -> int:
-    return len((image["data"] if isinstance(image, dict) else image) or "")
+    if isinstance(image, list):
+        return sum(map(_size, image))
+    return len((image.get("data", image.get("bytes")) if isinstance(image, dict) else image) or "")
+
+
+def _image_type(name: str) -> DataType | str:
+    fields = _PIXELS if name == "pixels" else _STORED
+    struct = functools.reduce(lambda made, field: made.add(*field), fields.items(), StructType())
+    return {"pixels": struct, "struct": struct, "structs": ArrayType(struct)}.get(name, name)
 
 
 def _strings(*names: str) -> StructType:

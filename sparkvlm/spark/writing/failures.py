@@ -61,6 +61,9 @@ def harmless(cells: DataFrame) -> DataFrame:
         if isinstance(kind, (BinaryType, StringType)):
             cell = F.lit(picture if isinstance(kind, BinaryType) else base64.b64encode(picture).decode())
             return cell if kind is item.dataType else F.array(cell)
+        if isinstance(kind, StructType) and "bytes" in kind.names:
+            cell = F.struct(*(F.lit(picture if name == "bytes" else None) for name in kind.names))
+            return (cell if kind is item.dataType else F.array(cell)).cast(item.dataType)
         return F.lit(None).cast(item.dataType) if isinstance(kind, StructType) else A.column(item.name)
 
     return cells.select(*(value(item).alias(item.name, metadata=item.metadata) for item in cells.schema))

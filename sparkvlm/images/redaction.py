@@ -1,0 +1,39 @@
+"""Takes the secrets out of a URL, an object's URI or a path, for anything that is shown or stored."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from sparkvlm.images import formats
+
+_STORE = re.compile(r"(s3[an]?|gc?s|abfss?|hdfs|viewfs)://", re.IGNORECASE)
+_URL = re.compile(r"(?!file:)([a-z][a-z0-9+]+:)?//", re.IGNORECASE)
+# A password that was never escaped may hold any character. A store's has no `@`, and its keys often do.
+_USER = re.compile(r"^([^/]*//)(?:[^/?#]*|[^/[]*:(?!\d+[/?#]).*)@", re.DOTALL)
+_STORE_USER = re.compile(r"^(\w+://)(?:[^/]*|[^/]*:(?!\d+/)[^@]*)@")
+
+
+def redact(reference: str, is_whole_name: bool = False) -> str:
+    """Drop the user and password, and the query and fragment, where signed URLs carry their secret.
+
+    `#` and `?` are ordinary in a key or a file's name, which they end only where a query seems to follow, and never
+    where a listing gave the name (`is_whole_name`).
+    """
+    if _URL.match(reference) and not (is_whole_name or _STORE.match(reference)):
+        return _before_query(_USER.sub(r"\1", reference))
+    reference = _STORE_USER.sub(r"\1", reference)
+    head = _before_query(reference)
+    tail = reference.removeprefix(head).lower()
+    goes_on = tail.endswith(formats.EXTENSIONS) and not ("&" in tail and "=" in tail)
+    is_query = tail and not goes_on and ("=" in tail or head.lower().endswith(formats.EXTENSIONS))
+    return head if is_query and not is_whole_name and not _is_file(reference) else reference
+
+
+def _before_query(reference: str) -> str:
+    return re.split("[?#]", reference)[0]
+
+
+def _is_file(reference: str) -> bool:
+    """Such as the `a.jpg?w=100` that wget saves."""
+    return reference.startswith("/") and os.path.isfile(reference)
