@@ -55,7 +55,7 @@ def test_each_case_alone(family, model, monkeypatch):
         np.testing.assert_allclose(last, expected["last_logits"].ravel(), atol=tolerance, rtol=0, err_msg=name)
         result = one(model, given.request, **given.options)
         assert result.token_ids == given["greedy_ids"], name
-        assert result.text == given.fields.get("greedy_text", result.text), name
+        assert result.text == given["greedy_text"], name
         if "step_logits" in expected:
             last = seen.logits[-1][0][0, : expected["last_logits"].size]
             np.testing.assert_allclose(last, expected["step_logits"][-1], atol=tolerance, rtol=0, err_msg=name)
