@@ -27,6 +27,14 @@ def test_a_missing_gpu_is_an_error(device, said):
         sparkvlm.load(checkpoint("qwen2vl"), device=device)
 
 
+def test_an_openvino_without_paged_attention_still_encodes(monkeypatch):
+    monkeypatch.delattr("sparkvlm.runtimes.ov.paged.ov.op._PagedAttentionExtension")
+    with pytest.raises(ValueError, match=r"paged attention.*engine='onnx'"):
+        sparkvlm.load(checkpoint("qwen2vl"), engine="openvino")
+    (result,) = sparkvlm.load(checkpoint("tiny_clip"), engine="openvino").embed([sparkvlm.Request("a cat")])
+    assert result.embedding
+
+
 @pytest.mark.parametrize(("visible", "index"), [("", 3), ("3", 0), ("2,3", 1)])
 def test_the_gpu_comes_from_the_tasks_resources(visible, index, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import openvino as ov
 import openvino.opset13 as op
-from openvino._offline_transformations import paged_attention_transformation
-from openvino.op import _PagedAttentionExtension
 from openvino.op.util import Variable, VariableInfo
 
 from sparkvlm.core.decoding import CacheShape
@@ -22,6 +20,8 @@ _KEY_CACHE, _VALUE_CACHE, _SCALE = 3, 4, 9  # places among the operator's inputs
 def paged_attention(
     q: Node, k: Node, v: Node, layer: int, heads: int, shape: CacheShape, declare: Callable[..., Node]
 ) -> Node:
+    from openvino.op import _PagedAttentionExtension  # private, and an encoder must work without it
+
     inputs = [q, k, v]
     for place, sample in list(enumerate(_sample_inputs()))[len(inputs) :]:
         if place == _SCALE:
@@ -43,6 +43,7 @@ def paged_attention(
 @functools.cache
 def _sample_inputs() -> list[Node]:
     """The operator gains inputs with most releases, so have this release make one and copy from that."""
+    from openvino._offline_transformations import paged_attention_transformation
 
     def parameter(name: str, shape: list[int], element: Any) -> Node:
         node = op.parameter(shape, element, name=name)
@@ -68,5 +69,7 @@ def _sample_inputs() -> list[Node]:
     mixed = op.scaled_dot_product_attention(heads, *states, op.convert(mask, np.float32))
     model = ov.Model([op.result(mixed)], sinks, [x, mask, positions, beams])
     paged_attention_transformation(model)
-    node = next(node for node in model.get_ops() if node.get_type_name() == "PagedAttentionExtension")
-    return [value.get_node() for value in node.input_values()]
+    for node in model.get_ops():
+        if node.get_type_name() == "PagedAttentionExtension":
+            return [value.get_node() for value in node.input_values()]
+    raise RuntimeError("it made no such operator")

@@ -76,7 +76,13 @@ class OvRuntime:
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         context = None if self._device == "CPU" else self._core.get_default_context(self._device)
         lowering = Lowering(shape)
-        return _Decoder(self._compile(graph, lowering), lowering.tensors, shape, context)
+        try:
+            return _Decoder(self._compile(graph, lowering), lowering.tensors, shape, context)
+        except (ImportError, RuntimeError) as error:
+            raise ValueError(
+                f"OpenVINO {describe()}, cannot compile the decoder. It needs OpenVINO's paged attention, which some "
+                f"releases lack, as do Arm processors without SVE. Use engine='onnx'. ({' '.join(str(error).split())})"
+            ) from error
 
     def _compile(self, graph: Path, lowering: Lowering, **settings: str) -> ov.CompiledModel:
         model = lowering.apply(graph)
