@@ -111,6 +111,16 @@ def known_partitions(df: DataFrame) -> int | None:
 
 
 @contextlib.contextmanager
+def changed_setting(spark: SparkSession, name: str, value: str) -> Iterator[None]:
+    previous = spark.conf.get(name, None)
+    spark.conf.set(name, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(name) if previous is None else spark.conf.set(name, previous)
+
+
+@contextlib.contextmanager
 def temporary_view(df: DataFrame) -> Iterator[str]:
     """A name for the frame in SQL. On Connect, a query that uses it must run before the block ends."""
     name = f"sparkvlm_{secrets.token_hex(8)}"

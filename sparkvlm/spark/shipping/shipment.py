@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkvlm.bundles import cache, transfer
@@ -21,6 +23,10 @@ from sparkvlm.spark.session import is_connect, is_local
 
 _SHARED_ROOTS = ("/Volumes/", "/dbfs/")
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.glusterfs")
+_SHARE_IT = (
+    "This session passes no files to its workers, as on Databricks serverless. Convert the model to a folder that "
+    "they see, with `sparkvlm convert MODEL --output /Volumes/...`, and load that folder."
+)
 _sent: weakref.WeakKeyDictionary[Any, dict[str, list[Any]]] = weakref.WeakKeyDictionary()
 
 
@@ -36,32 +42,35 @@ class Shipment:
     """What an executor needs to find a bundle. It is small; the broadcasts travel beside it."""
 
     manifest: Manifest
-    folder: str | None  # where every node sees the bundle, if they do
+    folder: str  # the driver's
+    is_sent: bool = False
 
     def open(self, broadcasts: Sequence[Any]) -> Bundle:
-        if self.folder is None:
-            return transfer.receive(self.manifest, self._parts(broadcasts))
+        if broadcasts:
+            return transfer.receive(self.manifest, map(_read_broadcast, broadcasts))
+        if self.is_sent and (artifacts := self._artifacts()):
+            return transfer.receive(self.manifest, map(Path.read_bytes, artifacts))
         try:
             bundle = cache.sound(Path(self.folder))
             if bundle.manifest != self.manifest:
                 raise CheckpointError("Another model is there.")
         except CheckpointError as error:
+            remedy = _SHARE_IT if self.is_sent else "Call setModelShipping('always') to have it sent."
             raise CheckpointError(
                 f"The executor {socket.gethostname()} does not see the driver's model at {self.folder}. "
-                f"Call setModelShipping('always') to have it sent. ({error})"
+                f"{remedy} ({error})"
             ) from error
         return bundle
 
-    def _parts(self, broadcasts: Sequence[Any]) -> Iterator[bytes]:
-        for broadcast in broadcasts:
-            # `value` would keep the bytes for the worker's life. Encrypted broadcasts have no path.
-            path = getattr(broadcast, "_path", None)
-            yield broadcast.load_from_path(path) if path else broadcast.value
-        if not broadcasts:
+    def _artifacts(self) -> list[Path]:
+        """Empty where a session's files are hidden from its workers."""
+        with contextlib.suppress(ImportError, OSError):
             from pyspark import SparkFiles
 
-            for index in range(transfer.part_count(self.manifest)):
-                yield Path(SparkFiles.get(_artifact_name(self.manifest, index))).read_bytes()
+            names = (_artifact_name(self.manifest, index) for index in range(transfer.part_count(self.manifest)))
+            paths = [Path(SparkFiles.get(name)) for name in names]
+            return paths if all(map(Path.is_file, paths)) else []
+        return []
 
 
 def ship(spark: SparkSession, bundle: Bundle, shipping: str) -> tuple[Shipment, list[Any]]:
@@ -71,7 +80,13 @@ def ship(spark: SparkSession, bundle: Bundle, shipping: str) -> tuple[Shipment, 
     sent = _sent.setdefault(spark if is_connect(spark) else spark.sparkContext, {})
     if bundle.manifest.digest not in sent:
         sent[bundle.manifest.digest] = _send(spark, bundle)
-    return Shipment(bundle.manifest, None), sent[bundle.manifest.digest]
+    return Shipment(bundle.manifest, str(bundle.folder), is_sent=True), sent[bundle.manifest.digest]
+
+
+def _read_broadcast(broadcast: Any) -> bytes:
+    """`value` keeps the bytes for the worker's life. The way round that is private, and not there under encryption."""
+    path = getattr(broadcast, "_path", None)
+    return broadcast.load_from_path(path) if path and hasattr(broadcast, "load_from_path") else broadcast.value
 
 
 def _send(spark: SparkSession, bundle: Bundle) -> list[Any]:
@@ -81,7 +96,10 @@ def _send(spark: SparkSession, bundle: Bundle) -> list[Any]:
         for index, part in enumerate(transfer.parts(bundle)):
             path = Path(scratch) / _artifact_name(bundle.manifest, index)
             path.write_bytes(part)
-            spark.addArtifacts(str(path), file=True)
+            try:
+                spark.addArtifacts(str(path), file=True)
+            except PySparkException as error:
+                raise CheckpointError(f"The model could not be sent. {_SHARE_IT} ({error})") from error
             path.unlink()
     return []
 

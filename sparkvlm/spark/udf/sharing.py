@@ -20,7 +20,7 @@ from sparkvlm.backends.handles import Seat, Spec
 from sparkvlm.core.errors import EndpointError
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import digest
-from sparkvlm.spark.session import known_partitions, task_slots
+from sparkvlm.spark.session import changed_setting, known_partitions, task_slots
 from sparkvlm.spark.udf.remote import remote_udf
 
 _UNKNOWN_CLUSTER = 4  # workers, on Connect
@@ -69,10 +69,9 @@ def telling_tasks(spark: SparkSession, specs: Sequence[Spec], spent: Usage) -> I
     with contextlib.ExitStack() as stack:
         for name in set(filter(None, map(_setting, specs))):
             try:
-                spark.conf.set(name, json.dumps(astuple(spent)))
+                stack.enter_context(changed_setting(spark, name, json.dumps(astuple(spent))))
             except PySparkException:
                 raise ValueError("A budget needs a session whose settings can be changed. Remove it.") from None
-            stack.callback(spark.conf.unset, name)
         yield
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 from dataclasses import dataclass
 
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
 from sparkvlm.jobs.columns import STATE
 from sparkvlm.spark.files import files_of, literal, unless_absent
+from sparkvlm.spark.session import changed_setting
 from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, name_parts, quoted
 
 FILE = "sparkvlm_file"
@@ -60,7 +63,8 @@ class Target:
         if not self.is_path:
             if not self.spark.catalog.tableExists(self.name):
                 return None
-            self.spark.catalog.refreshTable(self.name)
+            with contextlib.suppress(PySparkException):  # a serverless session caches nothing, and refuses this
+                self.spark.catalog.refreshTable(self.name)
             return self.spark.table(self.name)
         if self.format == "parquet" and not files_of(self.spark).names(self.name):
             return None
@@ -80,12 +84,11 @@ class Target:
         if self.is_path:
             writer.option(_ATTEMPT, attempt).save(self.name)
             return
-        previous = self.spark.conf.get(_ATTEMPT, None)
-        self.spark.conf.set(_ATTEMPT, attempt)
-        try:
+        with contextlib.ExitStack() as stack:
+            # A serverless session refuses the setting. Its tables are Delta, which leaves nothing over.
+            with contextlib.suppress(PySparkException):
+                stack.enter_context(changed_setting(self.spark, _ATTEMPT, attempt))
             writer.saveAsTable(self.name)
-        finally:
-            self.spark.conf.unset(_ATTEMPT) if previous is None else self.spark.conf.set(_ATTEMPT, previous)
 
     def prepare(self, schema: StructType, clear: bool) -> None:
         """Create the output if need be, or empty it, and give it the schema's columns."""

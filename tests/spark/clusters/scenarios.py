@@ -207,9 +207,7 @@ def capped(folder):
     assert (texts(rows[:1]), "this worker has" in rows[1].error) == (clean[:1], True)
 
 
-def connect(folder):
-    from tests.test_notebooks import execute
-
+def connect_session(folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = {
@@ -233,7 +231,45 @@ def connect(folder):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             break
         time.sleep(0.5)
-    spark = sparkvlm.start(master=f"sc://127.0.0.1:{port}")
+    return sparkvlm.start(master=f"sc://127.0.0.1:{port}")
+
+
+def as_serverless(spark, folder):
+    """With what Databricks serverless is reported to refuse or hide."""
+    from pyspark.errors.exceptions.connect import AnalysisException
+
+    def refuse(*args, **keywords):
+        raise AnalysisException("[CONFIG_NOT_AVAILABLE] Not on serverless compute.")
+
+    def only_for_pyspark(conf, *args, get=type(spark.conf).get):
+        return get(conf, *args) if sys._getframe(1).f_globals["__name__"].startswith("pyspark") else refuse()
+
+    files = images(2)
+    df, wanted = table(spark, files), [text.strip() for text in expected(files)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(spark.conf), "get", only_for_pyspark)
+        for name in "set", "unset":
+            patch.setattr(type(spark.conf), name, refuse)
+        patch.setattr(type(spark.catalog), "refreshTable", refuse)
+        patch.setattr(type(spark), "addArtifacts", refuse)
+        volume = padded(folder / "volume", 1)
+        with pytest.raises(sparkvlm.CheckpointError, match="convert MODEL --output /Volumes"):
+            run(df, assembler(), volume)
+        patch.setattr(type(spark), "addArtifacts", lambda *args, **keywords: None)
+        answers = padded(folder / "driver_only", 2).transform(assembler().transform(df))
+        shutil.rmtree(folder / "driver_only")
+        with pytest.raises(Exception, match=r"does not see the driver's model .* --output /Volumes"):
+            answers.collect()
+        asked = functions.generate("content", "What?", folder / "volume", max_new_tokens=6)
+        sparkvlm.write(asked, df.where("id = 0"), "serverless", key="id")
+        assert sparkvlm.write(asked, df, "serverless", key="id", resume=True).skipped == 1
+        assert [row.answer for row in spark.table("serverless").orderBy("id").collect()] == wanted
+
+
+def connect(folder):
+    from tests.test_notebooks import execute
+
+    spark = connect_session(folder)
     files = [*images(2), b"junk"]
     df, wanted = table(spark, files), expected(files)
 
@@ -284,6 +320,7 @@ def connect(folder):
         if not OLD:
             model.save(str(folder / "cascade"))
             assert PipelineModel.load(str(folder / "cascade")).stages[1].summary == model.stages[1].summary
+    as_serverless(spark, folder)
     spark.stop()
 
 
