@@ -13,6 +13,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkvlm.core import hardware
+from sparkvlm.spark import noise
 
 # Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
 ARROW_BATCH_ROWS = 32
@@ -79,7 +80,8 @@ def start(
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     for key, value in {**settings, **extra}.items():
         builder = builder.config(key, value)
-    return builder.getOrCreate()
+    with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
+        return builder.getOrCreate()
 
 
 def is_connect(spark: SparkSession) -> bool:

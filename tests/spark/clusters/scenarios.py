@@ -241,10 +241,10 @@ def as_serverless(spark, folder):
     def refuse(*args, **keywords):
         raise AnalysisException("[CONFIG_NOT_AVAILABLE] Not on serverless compute.")
 
-    def only_for_pyspark(conf, *args, get=type(spark.conf).get):
+    def only_for_pyspark(conf, *args):
         return get(conf, *args) if sys._getframe(1).f_globals["__name__"].startswith("pyspark") else refuse()
 
-    files = images(2)
+    files, get = images(2), type(spark.conf).get
     df, wanted = table(spark, files), [text.strip() for text in expected(files)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(type(spark.conf), "get", only_for_pyspark)
