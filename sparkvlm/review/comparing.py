@@ -20,12 +20,15 @@ from sparkvlm.questions.words import folded, read_boolean
 NULL = "null"  # as a label, it says that the image has no such value
 # How JSON Lines spells the types that it lacks.
 _ISO_DATE, _DECIMAL = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"-?\d+\.\d+")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}")
 
 
 def is_right(value: Any, label: Any, date_order: str | None) -> bool:
     """Raises ValueError for a label that cannot be read as the value's type."""
     if label is None or (isinstance(label, str) and label.strip() == NULL):
         return value is None or value == NULL
+    if isinstance(label, str) and _SPREADSHEET_ERROR.fullmatch(label.strip()):
+        raise ValueError(f"{label.strip()} is a spreadsheet's error. Correct the cell, or leave it empty.")
     if value is None:
         return False
     if isinstance(value, dict):

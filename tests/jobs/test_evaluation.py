@@ -108,3 +108,9 @@ def test_fields_are_told_from_the_inputs_columns_of_their_name():
 def test_what_cannot_be_matched_is_named(output, labels, message):
     with pytest.raises(ValueError, match=message):
         sparkvlm.evaluate(output, labels)
+
+
+@pytest.mark.parametrize(("answer", "cell"), [(0.0, "#DIV/0!"), (502, "Err:502"), ("cat", "#N/A")])
+def test_a_spreadsheets_error_is_no_label(answer, cell):
+    with pytest.raises(ValueError, match="is a spreadsheet's error"):
+        sparkvlm.evaluate([{"id": 1, "answer": answer}], [{"id": 1, "label": cell}], key="id")
