@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
-from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, BinaryType, DataType, StructType
 
 from sparkvlm.jobs.claim import SCRATCH, JobError
 from sparkvlm.spark.files import files_of, literal
@@ -29,14 +31,15 @@ class SparkScratch(ABC):
     def keep(self, name: str, df: DataFrame) -> DataFrame:
         """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some."""
         plain = df.toDF(*(f"_{at}" for at in range(len(df.columns))))
-        void = [item.name for item in plain.schema if item.dataType.simpleString() == "void"]
-        stored = plain.drop(*void)
+        kinds = {item.name: item.dataType for item in plain.schema if item.dataType.simpleString() != "void"}
+        stored = plain.select(*(_map_bytes(F.col(place), kind, _fenced).alias(place) for place, kind in kinds.items()))
         # Parquet skips by the pages of the column that is filtered, so beside images those must be short too.
         images = any("binary" in item.dataType.simpleString() for item in stored.schema)
         self._save(name, stored.write.options(**_LAYOUT).option("parquet.page.row.count.limit", 2 if images else 200))
         restored = self._load(name, stored)
+        cells = {place: _map_bytes(F.col(place), kind, lambda fenced: fenced[1]) for place, kind in kinds.items()}
         columns = [
-            (F.lit(None) if place in void else F.col(place)).alias(item.name, metadata=item.metadata)
+            cells.get(place, F.lit(None)).alias(item.name, metadata=item.metadata)
             for place, item in zip(plain.columns, df.schema, strict=True)
         ]
         return restored.select(*columns)
@@ -116,6 +119,26 @@ class TableScratch(SparkScratch):
 
     def _table(self, name: str) -> str:
         return quoted(*self._namespace, self._prefix + name)
+
+
+def _fenced(value: Column) -> Column:
+    """Parquet's writer holds each row group's least and greatest value until its file ends. Were those images, a
+    table of large ones would fill the heap. Before Spark 4 no option stops it."""
+    return F.array(F.unhex(F.lit("")), value, F.unhex(F.lit("ff" * 8)))
+
+
+def _map_bytes(column: Column, kind: DataType, change: Callable[[Column], Column]) -> Column:
+    """Changes each binary value, at any depth of arrays and structs."""
+    if isinstance(kind, BinaryType):
+        return change(column)
+    if "binary" not in kind.simpleString():
+        return column
+    if isinstance(kind, ArrayType):
+        return F.transform(column, lambda item: _map_bytes(item, kind.elementType, change))
+    if isinstance(kind, StructType):
+        fields = (_map_bytes(column[item.name], item.dataType, change).alias(item.name) for item in kind)
+        return F.when(column.isNotNull(), F.struct(*fields))
+    return column
 
 
 def name_parts(table: str) -> list[str]:

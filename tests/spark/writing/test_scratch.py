@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 
 from sparkvlm.spark.writing.scratch import FolderScratch
@@ -21,3 +22,21 @@ def test_steps_read_the_work_list_about_once(spark, tmp_path):
         spark.conf.unset(VECTORED)
     assert [len(rows) for rows in steps] == [20] * 10
     assert 1 <= (bytes_read() - before) / (200 * 20_000) < 1.5
+
+
+def test_bytes_come_back_whole_and_are_no_row_groups_extremes(spark, tmp_path):
+    """The writer holds those in its heap."""
+    jpeg, png = b"\xff\xd8" * 50, b"\x89PNG" * 25
+    rows = [
+        (jpeg, (png, "a"), [(jpeg, [png, None]), None, (None, [])], {"k": b"v"}),
+        (png, (None, None), [], {}),
+        (b"", None, None, None),
+        (None, (b"\xff" * 9, "b"), [(b"", None)], None),
+    ]
+    kinds = "plain binary, one struct<`a.b`: binary, path: string>, many array<struct<a: binary, b: array<binary>>>"
+    df = spark.createDataFrame(rows, f"{kinds}, other map<string, binary>").coalesce(1)
+    kept = FolderScratch(spark, str(tmp_path)).keep("rows", df)
+    assert kept.dtypes == df.dtypes and kept.collect() == df.collect()
+    group = pq.read_metadata(next(tmp_path.rglob("*.parquet"))).row_group(0)
+    found = [group.column(at).statistics for at in range(group.num_columns)]
+    assert 0 < max(len(end) for item in found for end in (item.min, item.max)) < 10
