@@ -13,7 +13,7 @@ from pyspark.sql.types import ArrayType, BinaryType, FloatType, StringType, Stru
 
 from sparkvlm.backends.handles import Handle
 from sparkvlm.backends.model import Model
-from sparkvlm.core.errors import RowError
+from sparkvlm.core.errors import CheckpointError, RowError
 from sparkvlm.core.outcome import OPTIONAL, OUTCOME
 from sparkvlm.core.request import Request, Result
 from sparkvlm.jobs.rows import AnsweredRow, InputRow, RowAdapter
@@ -56,7 +56,11 @@ class Task:
         return struct.add(ANSWERS, ArrayType(_ANSWER)) if self.display else struct
 
     def __call__(self, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.DataFrame]:
-        return in_frames(self.answer(map(input_row, records(frames)), broadcasts))
+        try:
+            yield from in_frames(self.answer(map(input_row, records(frames)), broadcasts))
+        except CheckpointError as error:
+            # Connect 3.5 passes on the first 2,048 characters, which a traceback would fill before the remedy.
+            raise error.with_traceback(None) from None
 
     def model(self, broadcasts: Sequence[Any]) -> Model:
         return Model._of(self.handle.backend(self.sharing.seat(broadcasts)))
