@@ -19,6 +19,7 @@ from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.images.reader import TAR_OFFSET
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs import steps
+from sparkvlm.jobs.claim import JobError
 from sparkvlm.jobs.columns import PAGE, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
 from sparkvlm.jobs.plan import Plan
@@ -48,9 +49,14 @@ _PIXELS = {"origin": "string", **dict.fromkeys(("height", "width", "nChannels", 
 def session(master: str | None, params: dict[str, str], connect: bool) -> Iterator[SparkSession]:
     spark = start(master=master, params={**({} if connect else {**_QUIET, **_AS_IN_PROCESS}), **params})
     try:
-        yield spark
-    finally:
-        spark.stop()
+        with contextlib.ExitStack() as stack:
+            stack.callback(spark.stop)
+            yield spark
+    except ConnectionRefusedError as error:
+        raise JobError(
+            "Spark's JVM has ended, most often for lack of memory. Finished steps are kept: run the command again "
+            "with --resume, and with a larger heap, such as --conf spark.driver.memory=8g."
+        ) from error
 
 
 def run(spark: SparkSession, plan: Plan, progress: Callable[[JobStats], object]) -> JobStats:

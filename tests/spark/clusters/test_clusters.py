@@ -99,7 +99,7 @@ def test_a_killed_driver_is_resumed(tmp_path):
     )
 
 
-@pytest.mark.only_on(4)
+@pytest.mark.only_on(3)
 def test_a_row_group_larger_than_the_heap(tmp_path):
     """300 images, 1.1 GB, as pandas writes them."""
     files, noise = images(2), np.random.default_rng(0).bytes(3_700_000)
@@ -120,3 +120,18 @@ def test_another_or_no_sparkvlm_on_an_executor(spark, monkeypatch):
     closure = cloudpickle.dumps(remote.remote_udf(remote.remote_udf, StringType()).func)
     said = subprocess.run([sys.executable, "-c", code], input=closure, capture_output=True, check=False).stderr
     assert b"has no working sparkvlm" in said
+
+
+@pytest.mark.only_on(4)
+def test_a_jvm_that_dies_is_named(tmp_path):
+    def respond(request):
+        for child in psutil.Process().children(recursive=True):
+            if child.name() == "java" and "spark.app.name=doomed" in child.cmdline():
+                child.kill()
+        return 200, {}, images(1)[0]
+
+    with serving(respond) as (url, _):
+        (tmp_path / "list.csv").write_text(f"url\n{url}/0\n")
+        flags = ["--allow-host", "127.0.0.1", "--conf", "spark.app.name=doomed", "-o", tmp_path / "out"]
+        with pytest.raises(AssertionError, match=r"Error: Spark's JVM has ended.* --resume"):
+            command("run", tmp_path / "list.csv", *SHORT, *flags)
