@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -58,7 +59,23 @@ def mode(request):
     return request.getfixturevalue("on_spark") if request.param == "spark" else ["--no-spark"]
 
 
+@functools.cache
+def withheld(name):
+    """Whether the hub answers that it will not serve the model, as a mirror may. Other faults fail the test."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        snapshot_download(name, allow_patterns=["config.json"])
+    except OSError as error:
+        reply = getattr(error.__cause__ or error, "response", None)
+        return reply is not None and reply.status_code in (403, 404)
+    return False
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("only_on"):
         if not (os.environ.get("SPARKVLM_ALL_TESTS") or metadata.version("pyspark").startswith(f"{mark.args[0]}.")):
             pytest.skip("runs in the other Spark's environment")
+    for mark in item.iter_markers("real_weights"):
+        for name in filter(withheld, mark.args):
+            pytest.skip(f"the hub does not serve {name} here")

@@ -26,6 +26,8 @@ EXAMPLES = ROOT / "examples" / "images"
 ENGINES = ("onnx", "openvino")
 VISION = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_qwen25vl", "tiny_qwen3vl")
 TINY = (*VISION, "tiny_gpt2")
+SMOLVLM, SMOLVLM_500M = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
+SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
 EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")
 
 

@@ -11,7 +11,7 @@ from IPython.utils.capture import capture_output
 
 from tests import pdfs
 from tests.mock_server import MODEL, chat_server, is_warm
-from tests.support import ROOT, checkpoint
+from tests.support import GRANITE, ROOT, checkpoint
 
 
 def execute(name):
@@ -59,7 +59,7 @@ def test_the_cascade_notebook(spark, monkeypatch):
     assert "data:image/webp" in Path(variables["work"], "review.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(GRANITE)
 def test_the_documents_notebook(spark):
     pytest.importorskip("docling_core")
     variables, output = execute("documents")

@@ -16,6 +16,7 @@ from tests.support import (
     EMBEDDERS,
     ENGINES,
     EXAMPLES,
+    SIGLIP,
     Case,
     bad_files,
     checkpoint,
@@ -64,7 +65,7 @@ def test_vectors_and_scores_are_transformers(family, engine):
     check_against_transformers(tiny(family, engine), family)
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(SIGLIP)
 @pytest.mark.parametrize("engine", ENGINES)
 def test_real_vectors_and_scores_are_transformers(engine):
     check_against_transformers(sparkvlm.load(DEFAULT_EMBEDDER, engine=engine, precision="fp32"), "siglip")
@@ -199,7 +200,7 @@ def test_a_large_jpeg_is_decoded_small_unless_the_detail_is_reference():
     assert not np.array_equal(exact, auto) and exact @ auto > 0.999
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(SIGLIP)
 def test_the_default_model_tags_and_finds_real_photos():
     model, names = sparkvlm.load(DEFAULT_EMBEDDER), ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
     photos, labels = (
@@ -212,7 +213,7 @@ def test_the_default_model_tags_and_finds_real_photos():
     assert (vectors(model, photos) @ vectors(model, ["a hot drink"])[0]).argmax() == 2
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(SIGLIP)
 def test_the_default_model_on_labelled_objects():
     folder = shared("quality")
     items = [json.loads(line) for line in (folder / "objects.jsonl").read_text(encoding="utf-8").splitlines()][1::10]

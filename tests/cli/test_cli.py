@@ -9,7 +9,7 @@ import sparkvlm
 from sparkvlm.jobs.inputs.lists import list_table
 from tests.cli.helpers import MODEL, SHORT, answer, command, invoke, lines
 from tests.spark.helpers import images
-from tests.support import EXAMPLES, checkpoint, document, one, serving, tiny
+from tests.support import EXAMPLES, SMOLVLM_500M, checkpoint, document, one, serving, tiny
 
 NAMES = ["A.PNG", "_under.png", "sub/caf\u00e9 [1].png", "sub/12:30.png", "no_extension"]
 
@@ -195,7 +195,7 @@ def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(SMOLVLM_500M)
 def test_the_readmes_job_captions_each_example(tmp_path):
     command("run", EXAMPLES, "--prompt", "Describe this image in one sentence.", "-o", tmp_path / "captions.jsonl")
     subjects = {

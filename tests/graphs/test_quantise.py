@@ -6,7 +6,7 @@ from sparkvlm.graphs import quantise
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
 from sparkvlm.runtimes import open_runtime
-from tests.support import ENGINES, TINY, Arrays, Recorder, case, cases, one, reference, tiny
+from tests.support import ENGINES, SMOLVLM, TINY, Arrays, Recorder, case, cases, one, reference, tiny
 
 
 def relative_error(folder, engine, precision, x, weight):
@@ -51,7 +51,7 @@ def test_every_family_stays_close_to_its_publisher(family, engine, precision, le
     assert least < np.corrcoef(seen.logits[-1][0][0, : expected.size], expected)[0, 1] < 1 - 1e-7
 
 
-@pytest.mark.real_weights
+@pytest.mark.real_weights(SMOLVLM)
 def test_int8_gives_the_publishers_answer_where_it_is_clear():
     given = case("smolvlm", "grey_one_tile")
     model = sparkvlm.load(reference("smolvlm")["model"], precision="int8", threads=1)

@@ -11,7 +11,10 @@ from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
 from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
 
-REAL = [pytest.param(family, marks=pytest.mark.real_weights) for family in ("smolvlm", "gpt2", "granite")]
+REAL = [
+    pytest.param(family, marks=pytest.mark.real_weights(reference(family)["model"]))
+    for family in ("smolvlm", "gpt2", "granite")
+]
 RANDOM = (*TINY, "tiny_idefics3")
 
 

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 
 import sparkvlm
 from sparkvlm import Request
-from tests.support import DATA, EXAMPLES, one, shared
+from tests.support import DATA, EXAMPLES, SMOLVLM, SMOLVLM_500M, one, shared
 
-pytestmark = pytest.mark.real_weights
+pytestmark = pytest.mark.real_weights(SMOLVLM, SMOLVLM_500M)
 CAT = Request(None, [EXAMPLES / "chelsea.png"])
 
 
