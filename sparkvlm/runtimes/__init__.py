@@ -19,6 +19,11 @@ class Runtime(Protocol):
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
 
 
+def takes_batches(encoder: Encoder) -> bool:
+    """Whether an encoder that was not opened `batched` still gives each row of a batch its own result, and faster."""
+    return getattr(encoder, "takes_batches", False)
+
+
 def open_runtime(engine: str, threads: int, gpu: int | None, weight_cache: PackedWeightCache | None = None) -> Runtime:
     """`gpu` is the index of the engine's kind of GPU, or None for the CPU."""
     # Each import takes a while, and a job needs only one.

@@ -6,16 +6,31 @@ import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
 from sparkvlm.core.decoding import Array, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
-from sparkvlm.runtimes import Runtime, processor
+from sparkvlm.runtimes import Runtime, processor, takes_batches
 from sparkvlm.runtimes.common import is_large_int8
 
 _LEAST_COSINE = 0.97  # two sound 8-bit towers agree to about 0.997
+
+
+@dataclass
+class _ChosenOnFirstUse:
+    choose: Callable[[Tensors], Encoder]
+    chosen: Encoder | None = None
+
+    @property
+    def takes_batches(self) -> bool:
+        return self.chosen is not None and takes_batches(self.chosen)
+
+    def __call__(self, inputs: Tensors) -> Array:
+        self.chosen = self.chosen or self.choose(inputs)
+        return self.chosen(inputs)
 
 
 @dataclass(frozen=True)
@@ -30,14 +45,7 @@ class Paired:
     def encoder(self, graph: Path, batched: bool = False) -> Encoder:
         if batched or not processor.has_bf16() or not is_large_int8(graph):
             return self.main.encoder(graph, batched)
-        chosen: list[Encoder] = []
-
-        def encode(inputs: Tensors) -> Array:
-            if not chosen:
-                chosen.append(self._choose(graph, inputs))
-            return chosen[0](inputs)
-
-        return encode
+        return _ChosenOnFirstUse(partial(self._choose, graph))
 
     def _choose(self, graph: Path, inputs: Tensors) -> Encoder:
         """The two are compared on a machine's first image, and all its workers go by the result."""

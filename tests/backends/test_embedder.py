@@ -214,6 +214,13 @@ def test_the_default_model_tags_and_finds_real_photos():
 
 
 @pytest.mark.real_weights(SIGLIP)
+def test_the_default_models_vectors_do_not_depend_on_the_batch():
+    model, photos = sparkvlm.load(DEFAULT_EMBEDDER), [Request(None, [path]) for path in EXAMPLES.iterdir()]
+    alone = np.concatenate([vectors(model, [photo]) for photo in photos])
+    assert np.array_equal(vectors(model, photos), alone)
+
+
+@pytest.mark.real_weights(SIGLIP)
 def test_the_default_model_on_labelled_objects():
     folder = shared("quality")
     items = [json.loads(line) for line in (folder / "objects.jsonl").read_text(encoding="utf-8").splitlines()][1::10]

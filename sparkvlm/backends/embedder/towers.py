@@ -12,20 +12,20 @@ from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, Encoder, finite
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.models.family import TEXT, VISION
-from sparkvlm.runtimes import Runtime
+from sparkvlm.runtimes import Runtime, takes_batches
 
 
 class Towers:
     def __init__(self, family: DualEncoder, bundle: Bundle, runtime: Runtime) -> None:
         self.family, self._bundle = family, bundle
         self._runtime, self._table = runtime, bundle.embeddings()
-        # One scale for a whole image is a fifth faster than a batch with a scale for each token.
+        # On ONNX Runtime, one scale for a whole image is a fifth faster than a batch with a scale for each token.
         self._batched = bundle.manifest.precision != "int8"
         side = family.assets.side_tensors()
         self._scale, self._bias = math.exp(side["logit_scale"][0]), float(side.get("logit_bias", [0])[0])
 
     def images(self, patches: Sequence[Array]) -> Array:
-        runs = [patches] if self._batched else [[image] for image in patches]
+        runs = [patches] if self._batched or takes_batches(self._vision) else [[image] for image in patches]
         return unit(np.concatenate([self._vision(self.family.vision_inputs(images)) for images in runs]))
 
     def text(self, tokens: Tokens) -> Array:

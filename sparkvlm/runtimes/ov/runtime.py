@@ -25,6 +25,7 @@ class _Encoder:
     request: ov.InferRequest
     weights: object
     lock: threading.Lock
+    takes_batches: bool
 
     def __call__(self, inputs: Tensors) -> Array:
         with self.lock:
@@ -71,7 +72,9 @@ class OvRuntime:
         lowering = Lowering(int8_products=fast and processor.has_vnni())
         hint = {"INFERENCE_PRECISION_HINT": "bf16"} if fast and processor.has_bf16() else {}
         request = self._compile(graph, lowering, **hint).create_infer_request()
-        return _Encoder(request, lowering.tensors, threading.Lock())
+        # A batch reads the weights once. Whether AMX's kernels round each row as they would alone is not known.
+        takes_batches = bool(hint) and "amx_bf16" not in processor.flags()
+        return _Encoder(request, lowering.tensors, threading.Lock(), takes_batches)
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         context = None if self._device == "CPU" else self._core.get_default_context(self._device)
