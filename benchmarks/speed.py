@@ -173,6 +173,7 @@ def zero_shot(items, folder):
     work = {"model": SIGLIP, "labels": labels, "operations": SIGLIP_ROW}
     ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm", ours
+    yield "sparkvlm, a worker on each core", {**ours, "workers": measure.CORES}
     yield "sparkvlm, without Spark", {**ours, "contender": "sparkvlm_direct", "rows": rows[:64]}
     yield "sparkvlm, fp32", {**ours, "load": FP32, "rows": rows[:100]}
     theirs = ({**work, "contender": "zero_shot", "python": f"{folder}/{name}/bin/python"} for name in ("hf", "ov"))
@@ -192,6 +193,17 @@ def all_labels(items, folder):
     work = {"model": SIGLIP, "labels": labels, "rows": [(item["path"], None) for item in items], "named": True}
     yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
     yield "transformers fp32", {**work, "contender": "zero_shot", "python": f"{folder}/hf/bin/python", "batch": 8}
+    peer = {"contender": "zero_shot", "python": f"{folder}/ov/bin/python", "export": f"{folder}/siglip_calibrated"}
+    yield "optimum-intel, calibrated int8", {**work, **peer, "batch": len(items), "warm_up": []}
+
+
+def one_tile(items, folder):
+    """The labelled question in one tile, which shows what each tool's 8-bit tower costs in answers."""
+    rows = [(item["path"], labelled.question(item)) for item in items]
+    work = {"model": SMALL, "new_tokens": labelled.new_tokens(items[0]), "graded": True, "one_tile": True, "rows": rows}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
+    peer = {**work, **peers(folder, 8, "one_tile")["optimum"], "each_core": True}
+    yield "optimum-intel, calibrated int8", {**peer, "export": f"{folder}/export_calibrated"}
 
 
 def cuda(items, folder):
@@ -210,7 +222,10 @@ def cuda(items, folder):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (same_work, page, defaults, questions, gpt2, scale, qwen, zero_shot, zero_shot_scale, all_labels, cuda)
+    for suite in (
+        *(same_work, one_tile, page, defaults, questions, gpt2, scale, qwen, cuda),
+        *(zero_shot, zero_shot_scale, all_labels),
+    )
 }
 
 

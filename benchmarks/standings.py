@@ -34,11 +34,16 @@ def is_fp32(name):
     return "fp32" in name.split(", ")
 
 
+def rounding(name):
+    """Higher for a kind of entry that may lose more accuracy."""
+    return 0 if is_fp32(name) else 1 + ("calibrated" in name)
+
+
 def leaders(runs):
-    """Our own entries, each peer's best, and the best of the peers in fp32."""
+    """Our own entries, each peer's best, and the best of the peers in fp32 and without calibration."""
     rates = medians(runs)
     theirs = [name for name in rates if tool_of(name) != "sparkvlm"]
-    groups = [*by(tool_of, theirs).values(), list(filter(is_fp32, theirs))]
+    groups = [*by(tool_of, theirs).values(), *([name for name in theirs if rounding(name) <= most] for most in (0, 1))]
     return set(rates) - set(theirs) | {max(names, key=rates.get) for names in groups if names}
 
 
@@ -47,7 +52,7 @@ def worth_repeating(runs):
     rates = medians(runs)
 
     def is_near(name):
-        rivals = (other for other in rates if tool_of(other) != "sparkvlm" and is_fp32(other) >= is_fp32(name))
+        rivals = (other for other in rates if tool_of(other) != "sparkvlm" and rounding(other) <= rounding(name))
         return tool_of(name) == "sparkvlm" or rates[name] > 0.85 * max(map(rates.get, rivals))
 
     return set(filter(is_near, leaders(runs)))
