@@ -220,13 +220,9 @@ def cuda(items, folder):
         yield f"transformers {dtype}, batch 64", {**work, **peer}
 
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (
-        *(same_work, one_tile, page, defaults, questions, gpt2, scale, qwen, cuda),
-        *(zero_shot, zero_shot_scale, all_labels),
-    )
-}
+GENERATORS = (same_work, one_tile, page, defaults, questions, gpt2, scale, qwen, cuda)
+EMBEDDERS = (zero_shot, zero_shot_scale, all_labels)
+SUITES = {suite.__name__: suite for suite in GENERATORS + EMBEDDERS}
 
 
 def run(spec, items):

@@ -113,4 +113,8 @@ class Decoder(Protocol):
 
 
 class Encoder(Protocol):
+    @property
+    def takes_batches(self) -> bool:
+        """Whether a run may hold several rows, since each gets the result that it would get alone."""
+
     def __call__(self, inputs: Tensors) -> Array: ...

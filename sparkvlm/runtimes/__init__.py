@@ -13,15 +13,10 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class Runtime(Protocol):
-    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
-        """If `batched`, a run holds several rows, whose results must not depend on each other."""
+    def encoder(self, graph: Path, precise: bool = False) -> Encoder:
+        """`precise` rules out the faster 8-bit kernels, which round more. An image bears them, and a text does not."""
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
-
-
-def takes_batches(encoder: Encoder) -> bool:
-    """Whether an encoder that was not opened `batched` still gives each row of a batch its own result, and faster."""
-    return getattr(encoder, "takes_batches", False)
 
 
 def open_runtime(engine: str, threads: int, gpu: int | None, weight_cache: PackedWeightCache | None = None) -> Runtime:

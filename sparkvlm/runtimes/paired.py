@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sparkvlm.core.decoding import Array, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
-from sparkvlm.runtimes import Runtime, processor, takes_batches
+from sparkvlm.runtimes import Runtime, processor
 from sparkvlm.runtimes.common import is_large_int8
 
 _LEAST_COSINE = 0.97  # two sound 8-bit towers agree to about 0.997
@@ -26,7 +26,7 @@ class _ChosenOnFirstUse:
 
     @property
     def takes_batches(self) -> bool:
-        return self.chosen is not None and takes_batches(self.chosen)
+        return self.chosen is not None and self.chosen.takes_batches
 
     def __call__(self, inputs: Tensors) -> Array:
         self.chosen = self.chosen or self.choose(inputs)
@@ -42,9 +42,9 @@ class Paired:
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         return self.main.decoder(graph, shape)
 
-    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
-        if batched or not processor.has_bf16() or not is_large_int8(graph):
-            return self.main.encoder(graph, batched)
+    def encoder(self, graph: Path, precise: bool = False) -> Encoder:
+        if precise or not processor.has_bf16() or not is_large_int8(graph):
+            return self.main.encoder(graph, precise)
         return _ChosenOnFirstUse(partial(self._choose, graph))
 
     def _choose(self, graph: Path, inputs: Tensors) -> Encoder:

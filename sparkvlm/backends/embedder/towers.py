@@ -12,20 +12,18 @@ from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, Encoder, finite
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.models.family import TEXT, VISION
-from sparkvlm.runtimes import Runtime, takes_batches
+from sparkvlm.runtimes import Runtime
 
 
 class Towers:
     def __init__(self, family: DualEncoder, bundle: Bundle, runtime: Runtime) -> None:
         self.family, self._bundle = family, bundle
         self._runtime, self._table = runtime, bundle.embeddings()
-        # On ONNX Runtime, one scale for a whole image is a fifth faster than a batch with a scale for each token.
-        self._batched = bundle.manifest.precision != "int8"
         side = family.assets.side_tensors()
         self._scale, self._bias = math.exp(side["logit_scale"][0]), float(side.get("logit_bias", [0])[0])
 
     def images(self, patches: Sequence[Array]) -> Array:
-        runs = [patches] if self._batched or takes_batches(self._vision) else [[image] for image in patches]
+        runs = [patches] if self._vision.takes_batches else [[image] for image in patches]
         return unit(np.concatenate([self._vision(self.family.vision_inputs(images)) for images in runs]))
 
     def text(self, tokens: Tokens) -> Array:
@@ -38,11 +36,11 @@ class Towers:
 
     @cached_property
     def _vision(self) -> Encoder:
-        return self._runtime.encoder(self._bundle.folder / VISION, self._batched)
+        return self._runtime.encoder(self._bundle.folder / VISION)
 
     @cached_property
     def _text(self) -> Encoder:
-        return self._runtime.encoder(self._bundle.folder / TEXT, batched=True)
+        return self._runtime.encoder(self._bundle.folder / TEXT, precise=True)
 
 
 def unit(vectors: Array) -> Array:

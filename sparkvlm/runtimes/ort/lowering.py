@@ -19,14 +19,15 @@ _UNBOUNDED = ("Mul", "Gelu", "TanhGelu", "QuickGelu", "Silu")
 class Lowering:
     """One method for each operator, named after it.
 
-    `ragged` lets a step's rows differ in length. `batched` says that an encoder's run holds several rows.
+    `ragged` lets a step's rows differ in length. `precise` gives each token of an encoder its own 8-bit scale.
     """
 
     def __init__(
-        self, cache: CacheShape | None = None, ragged: bool = False, half_cache: bool = False, batched: bool = False
+        self, cache: CacheShape | None = None, ragged: bool = False, half_cache: bool = False, precise: bool = False
     ) -> None:
         self._cache = cache
-        self._batched_rows = batched or cache is not None
+        self._precise = precise or cache is not None
+        self.shares_scale = False  # among all the tokens of a run
         self._ragged = ragged
         self._stored = TensorProto.FLOAT16 if half_cache else TensorProto.FLOAT
         self._graph = onnx.GraphProto()
@@ -62,7 +63,8 @@ class Lowering:
 
     def Int8Linear(self, x: str, weight: str, scale: str, bias: str, mix: str, width: int, block: int) -> str:
         x = self._flat(self._node("MatMul", self._flat(x, block), mix), width)
-        if not self._batched_rows:  # one view can share one scale
+        if not self._precise:  # one scale for a whole image is a fifth faster than a batch with one for each token
+            self.shares_scale = True
             whole, *steps = (f"{x}.{part}" for part in ("bytes", "scale", "zero"))
             if whole not in self._made:
                 self._made[whole] = whole

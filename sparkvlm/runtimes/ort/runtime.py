@@ -24,6 +24,15 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @dataclass(frozen=True)
+class _Encoder:
+    session: ort.InferenceSession
+    takes_batches: bool
+
+    def __call__(self, inputs: Tensors) -> Array:
+        return self.session.run(None, dict(inputs))[0]
+
+
+@dataclass(frozen=True)
 class _Decoder:
     session: ort.InferenceSession
     shape: CacheShape
@@ -43,13 +52,10 @@ class OrtRuntime:
         self._gpu = gpu
         self._weight_cache = weight_cache
 
-    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
-        session = self._session(graph, Lowering(batched=batched))
-
-        def encode(inputs: Tensors) -> Array:
-            return session.run(None, dict(inputs))[0]
-
-        return encode
+    def encoder(self, graph: Path, precise: bool = False) -> Encoder:
+        lowering = Lowering(precise=precise)
+        session = self._session(graph, lowering)
+        return _Encoder(session, takes_batches=not lowering.shares_scale)
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         lowering = Lowering(shape, RAGGED, half_cache=self._gpu is not None)

@@ -66,14 +66,15 @@ class OvRuntime:
         else:
             self._settings["KV_CACHE_PRECISION"] = "f16"
 
-    def encoder(self, graph: Path, batched: bool = False) -> Encoder:
-        fast = self._device == "CPU" and not batched and is_large_int8(graph)
+    def encoder(self, graph: Path, precise: bool = False) -> Encoder:
+        fast = self._device == "CPU" and not precise and is_large_int8(graph)
         # Without VNNI, OpenVINO's 8-bit products are slower than its float ones.
         lowering = Lowering(int8_products=fast and processor.has_vnni())
         hint = {"INFERENCE_PRECISION_HINT": "bf16"} if fast and processor.has_bf16() else {}
         request = self._compile(graph, lowering, **hint).create_infer_request()
-        # A batch reads the weights once. Whether AMX's kernels round each row as they would alone is not known.
-        takes_batches = bool(hint) and "amx_bf16" not in processor.flags()
+        # Of the 8-bit kernels, only those for bf16 without AMX are known to round a row as they would alone.
+        rounds = fast or lowering.compressed
+        takes_batches = not rounds or (bool(hint) and "amx_bf16" not in processor.flags())
         return _Encoder(request, lowering.tensors, threading.Lock(), takes_batches)
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
