@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, BinaryType, DataType, StructType
+from pyspark.sql.types import ArrayType, BinaryType, DataType, MapType, StructType
 
 from sparkvlm.jobs.claim import SCRATCH, JobError
 from sparkvlm.spark.files import files_of, literal
@@ -22,6 +22,8 @@ _LAYOUT = {
     "parquet.enable.dictionary": "false",
 }
 _PROBES_A_WORKER = 2
+# A text may be an image in base64, so it is stored as bytes are.
+_AS_BYTES: dict[str, DataType] = {"string": BinaryType(), "array<string>": ArrayType(BinaryType())}
 
 
 class SparkScratch(ABC):
@@ -32,12 +34,12 @@ class SparkScratch(ABC):
         """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some."""
         plain = df.toDF(*(f"_{at}" for at in range(len(df.columns))))
         kinds = {item.name: item.dataType for item in plain.schema if item.dataType.simpleString() != "void"}
-        stored = plain.select(*(_map_bytes(F.col(place), kind, _fenced).alias(place) for place, kind in kinds.items()))
+        stored = plain.select(*(_stored(F.col(place), kind).alias(place) for place, kind in kinds.items()))
         # Parquet skips by the pages of the column that is filtered, so beside images those must be short too.
-        images = any("binary" in item.dataType.simpleString() for item in stored.schema)
+        images = any("binary" in kind.simpleString() for kind in kinds.values())
         self._save(name, stored.write.options(**_LAYOUT).option("parquet.page.row.count.limit", 2 if images else 200))
         restored = self._load(name, stored)
-        cells = {place: _map_bytes(F.col(place), kind, lambda fenced: fenced[1]) for place, kind in kinds.items()}
+        cells = {place: _restored(F.col(place), kind) for place, kind in kinds.items()}
         columns = [
             cells.get(place, F.lit(None)).alias(item.name, metadata=item.metadata)
             for place, item in zip(plain.columns, df.schema, strict=True)
@@ -121,20 +123,34 @@ class TableScratch(SparkScratch):
         return quoted(*self._namespace, self._prefix + name)
 
 
+def _stored(column: Column, kind: DataType) -> Column:
+    if as_bytes := _AS_BYTES.get(kind.simpleString()):
+        return _map_bytes(column.cast(as_bytes), as_bytes, _fenced)
+    return _map_bytes(column, kind, _fenced)
+
+
+def _restored(column: Column, kind: DataType) -> Column:
+    as_bytes = _AS_BYTES.get(kind.simpleString())
+    value = _map_bytes(column, as_bytes or kind, lambda fenced: fenced[1])
+    return value.cast(kind.simpleString()) if as_bytes else value
+
+
 def _fenced(value: Column) -> Column:
     """Parquet's writer holds each row group's least and greatest value until its file ends. Were those images, a
     table of large ones would fill the heap. Before Spark 4 no option stops it."""
-    return F.array(F.unhex(F.lit("")), value, F.unhex(F.lit("ff" * 8)))
+    return F.array(F.expr("X''"), value, F.expr("X'FFFFFFFFFFFFFFFF'"))
 
 
 def _map_bytes(column: Column, kind: DataType, change: Callable[[Column], Column]) -> Column:
-    """Changes each binary value, at any depth of arrays and structs."""
+    """Changes each binary value, at any depth of arrays, structs and the values of maps."""
     if isinstance(kind, BinaryType):
         return change(column)
     if "binary" not in kind.simpleString():
         return column
     if isinstance(kind, ArrayType):
         return F.transform(column, lambda item: _map_bytes(item, kind.elementType, change))
+    if isinstance(kind, MapType):
+        return F.transform_values(column, lambda _, item: _map_bytes(item, kind.valueType, change))
     if isinstance(kind, StructType):
         fields = (_map_bytes(column[item.name], item.dataType, change).alias(item.name) for item in kind)
         return F.when(column.isNotNull(), F.struct(*fields))

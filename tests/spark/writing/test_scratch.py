@@ -24,17 +24,19 @@ def test_steps_read_the_work_list_about_once(spark, tmp_path):
     assert 1 <= (bytes_read() - before) / (200 * 20_000) < 1.5
 
 
-def test_bytes_come_back_whole_and_are_no_row_groups_extremes(spark, tmp_path):
+def test_images_come_back_whole_and_are_no_row_groups_extremes(spark, tmp_path):
     """The writer holds those in its heap."""
     jpeg, png = b"\xff\xd8" * 50, b"\x89PNG" * 25
+    text = "data:image/png;base64," + "iVBO" * 25
     rows = [
-        (jpeg, (png, "a"), [(jpeg, [png, None]), None, (None, [])], {"k": b"v"}),
-        (png, (None, None), [], {}),
-        (b"", None, None, None),
-        (None, (b"\xff" * 9, "b"), [(b"", None)], None),
+        (jpeg, (png, "a"), [(jpeg, [png, None]), None, (None, [])], {"k": png, "l": None}, text, [text, None]),
+        (png, (None, None), [], {}, "\U0010ffff é\0", []),
+        (b"", None, None, None, "", None),
+        (None, (b"\xff" * 9, "b"), [(b"", None)], None, None, [""]),
     ]
     kinds = "plain binary, one struct<`a.b`: binary, path: string>, many array<struct<a: binary, b: array<binary>>>"
-    df = spark.createDataFrame(rows, f"{kinds}, other map<string, binary>").coalesce(1)
+    kinds += ", other map<string, binary>, uri string, uris array<string>"
+    df = spark.createDataFrame(rows, kinds).coalesce(1)
     kept = FolderScratch(spark, str(tmp_path)).keep("rows", df)
     assert kept.dtypes == df.dtypes and kept.collect() == df.collect()
     group = pq.read_metadata(next(tmp_path.rglob("*.parquet"))).row_group(0)
