@@ -14,8 +14,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
-# The tests' JVMs live too briefly to repay the optimising compiler, which took half of their time.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+QUICK_JVM = [
+    # The tests' JVMs live too briefly to repay the optimising compiler. Without it, the code cache is too small.
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    "-XX:+UseSerialGC -XX:MetaspaceSize=400m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+    # Hadoop starts a chmod for each file that it writes.
+    "-XX:+UseTransparentHugePages -Djdk.lang.Process.launchMechanism=vfork" if sys.platform == "linux" else "",
+]
+os.environ.setdefault("JAVA_TOOL_OPTIONS", " ".join(QUICK_JVM))
 pytest.register_assert_rewrite("tests.support", "tests.cli.helpers", "tests.spark.nights")
 
 
@@ -30,13 +36,12 @@ def _fresh_cache():
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     import sparkvlm
+    from tests.spark.helpers import MANY_QUERIES
 
     settings = {
         "spark.task.cpus": 1,
         "spark.sql.shuffle.partitions": 2,
-        # Compiling each small query took a quarter of a job's time. The command and most scenarios still do it.
-        "spark.sql.codegen.wholeStage": "false",
-        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        **MANY_QUERIES,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.session.timeZone": "UTC",

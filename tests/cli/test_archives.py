@@ -45,6 +45,7 @@ def contents(path):
     return {row["path"].removeprefix(f"{path}/"): reader.read(row[IMAGE]) for row in rows}, table.skipped
 
 
+@pytest.mark.parametrize("mode", [pytest.param("spark", marks=pytest.mark.only_on(4)), "in_process"], indirect=True)
 def test_shards_with_their_texts_then_a_resume(mode, tmp_path):
     (shards := tmp_path / "shards").mkdir()
     pack(shards / "00.tar", {"k0.png": FILES[0], "k0.txt": b"Who?\n", "k0.json": b'{"n": 0}', "k1.png": FILES[1]})

@@ -64,6 +64,7 @@ def test_a_folder(tmp_path):
     assert (set(found), len(found)) == (LISTED - {("far.png", "new", None)}, 7)
 
 
+@pytest.mark.only_on(3)
 def test_a_pipeline(spark, tmp_path):
     out, job = copied("pipeline_spark", tmp_path), jobs.pipeline(spark, tmp_path, True)
     stats = sparkvlm.write(table_or_path=out, resume=True, version="content", **job)

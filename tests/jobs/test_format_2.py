@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 import sparkvlm
 from tests.cli.helpers import invoke, written
 from tests.jobs import half_written as jobs
@@ -23,6 +25,7 @@ def test_the_commands_output_with_an_amended_row(tmp_path):
     assert any(" amends " in row["sparkvlm_run"] for row in before)
 
 
+@pytest.mark.only_on(4)
 def test_a_pipelines_output(spark, tmp_path):
     out = shutil.copytree(DATA / "format_2" / "pipeline", tmp_path / "out")
     stats = sparkvlm.write(table_or_path=out, resume=True, version="content", **jobs.pipeline(spark, tmp_path, True))

@@ -4,8 +4,21 @@ from pyspark.ml import Pipeline
 import sparkvlm
 from sparkvlm import annotator, functions
 from sparkvlm.base import DocumentAssembler, ImageAssembler
-from tests.support import checkpoint, encoded, picture, tiny
+from tests.support import ROOT, checkpoint, encoded, picture, tiny
 
+# For sessions of many small queries. The command and the other scenarios run as a user's do.
+MANY_QUERIES = {
+    # Compiling each query took a quarter of a job's time, and starting workers a fifth.
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.python.daemon.module": "warm_daemon",
+    "spark.executorEnv.PYTHONPATH": ROOT / "tests" / "spark",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.ui.retainedExecutions": 1,
+    "spark.ui.retainedJobs": 50,
+    "spark.ui.retainedStages": 50,
+}
 STAGES = {
     "tiny_smolvlm": annotator.SmolVLMTransformer,
     "qwen2vl": annotator.Qwen2VLTransformer,

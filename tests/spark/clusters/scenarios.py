@@ -27,6 +27,7 @@ from sparkvlm.jobs.claim import JobError
 from tests.jobs import half_written
 from tests.mock_server import MODEL, chat_server, is_warm, tinted
 from tests.spark.helpers import (
+    MANY_QUERIES,
     STAGES,
     assembler,
     classifier,
@@ -59,8 +60,6 @@ from tests.support import (
 )
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.sql.shuffle.partitions": 2}
-# For scenarios of many small queries, where compiling them takes longer than running them.
-INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 OLD = pyspark.__version__.startswith("3.")
 
 
@@ -212,7 +211,7 @@ def connect_session(folder):
         port = probe.getsockname()[1]
     settings = {
         **QUIET,
-        **INTERPRETED,
+        **MANY_QUERIES,
         **conf("databricks.conf"),
         "spark.task.cpus": 1,
         "spark.executorEnv.SPARKVLM_CACHE": folder / "node",
@@ -224,9 +223,8 @@ def connect_session(folder):
     command = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[2]"]
     command += [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
-    server = subprocess.Popen(
-        command, env=child_environment(SPARKVLM_CACHE=folder / "node", HF_HUB_OFFLINE=1), cwd=folder
-    )
+    own = {"SPARKVLM_CACHE": folder / "node", "HF_HUB_OFFLINE": 1, "PYTHONPATH": ROOT / "tests" / "spark"}
+    server = subprocess.Popen(command, env=child_environment(**own), cwd=folder)
     while server.poll() is None:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             break
@@ -344,7 +342,7 @@ def jars(folder):
         "spark.databricks.delta.snapshotPartitions": 1,
         "spark.sql.warehouse.dir": folder / "warehouse",
     }
-    spark, files = sparkvlm.start(params={**QUIET, **INTERPRETED, **settings}), images(2)
+    spark, files = sparkvlm.start(params={**QUIET, **MANY_QUERIES, **settings}), images(2)
     for at, data in enumerate(files):
         (folder / f"{at}.png").write_bytes(data)
     df = (

@@ -37,6 +37,7 @@ def test_a_head_learns_the_question_and_the_model_saves_and_writes(spark, tmp_pa
     assert (broken.warm_answered_by, broken.error_kind) == ("second", "not_an_image")
 
 
+@pytest.mark.only_on(4)
 def test_the_unsure_and_the_failed_go_up_on_one_read_of_the_input(spark):
     """The first is right from row 20 on, grows surer with each row, and refuses row 39."""
 

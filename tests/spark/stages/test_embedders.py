@@ -73,6 +73,7 @@ def test_each_image_of_a_row_gets_its_own_labels(spark):
     assert none.label[0].metadata["error_kind"] == "missing_image"
 
 
+@pytest.mark.only_on(4)
 def test_texts_by_the_stage_the_function_and_sql(spark):
     files, texts = images(3), ["a cat", "dog " * 99, ""]
     df = table(spark, files, texts)

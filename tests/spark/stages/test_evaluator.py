@@ -1,3 +1,4 @@
+import pytest
 from pyspark.ml import Pipeline
 from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit
 from pyspark.sql import functions as F
@@ -24,6 +25,7 @@ def test_a_field_is_compared_by_its_type(spark):
     assert AnswerEvaluator(predictionCol="bill", labelCol="right", field="total").evaluate(df) == 1 / 3
 
 
+@pytest.mark.only_on(4)
 def test_written_answers_name_their_question_yield_to_the_user_and_are_evaluated(spark, tmp_path):
     df = table(spark, images(1)).withColumns(dict.fromkeys(["confidence", "kind_confidence"], F.lit(0.25)))
     questions = {"kind": "Say", "bill": {"prompt": "Bill", "schema": "a_long_name INT, another INT"}}

@@ -55,6 +55,7 @@ def test_a_rerun_with_nothing_new_loads_no_model_and_reads_no_image(spark, tmp_p
     assert (stats.rows, stats.skipped) == (0, 2)
 
 
+@pytest.mark.only_on(4)
 def test_the_column_function(spark, tmp_path):
     df = table(spark, [*images(2), b"junk"]).withColumn("said", F.lit("mine")).withColumn("nothing", F.lit(None))
     right = [*map(str.strip, expected(images(2))), None]

@@ -9,7 +9,9 @@ from tests.spark.helpers import assembler, documents, fitted, images, stage, tab
 from tests.support import DATA, case, serving
 
 
-@pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.parametrize(
+    "as_table", [pytest.param(False, marks=pytest.mark.only_on(3)), pytest.param(True, marks=pytest.mark.only_on(4))]
+)
 def test_resume_skips_what_is_done_and_retries_what_may_pass(spark, tmp_path, as_table):
     files, down = dict(zip("abc", images(3), strict=True)), {"b"}
     target = "resumed" if as_table else str(tmp_path / "out [1]")
@@ -48,6 +50,7 @@ def test_resume_skips_what_is_done_and_retries_what_may_pass(spark, tmp_path, as
     assert [row.finished_answer[0] for row in rows[:3]] == texts(expected)
 
 
+@pytest.mark.only_on(4)
 def test_results_are_never_mixed(spark, tmp_path):
     df = table(spark, images(1))
     sparkvlm.write(fitted(df, assembler(), stage()), df, tmp_path / "out", key="id")
