@@ -78,8 +78,10 @@ def withheld(name):
 
 
 def pytest_runtest_setup(item):
+    from tests.support import ALL_TESTS
+
     for mark in item.iter_markers("only_on"):
-        if not (os.environ.get("SPARKVLM_ALL_TESTS") or metadata.version("pyspark").startswith(f"{mark.args[0]}.")):
+        if not (ALL_TESTS or metadata.version("pyspark").startswith(f"{mark.args[0]}.")):
             pytest.skip("runs in the other Spark's environment")
     for mark in item.iter_markers("real_weights"):
         for name in filter(withheld, mark.args):

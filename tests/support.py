@@ -23,6 +23,7 @@ import sparkvlm
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 EXAMPLES = ROOT / "examples" / "images"
+ALL_TESTS = bool(os.environ.get("SPARKVLM_ALL_TESTS"))
 ENGINES = ("onnx", "openvino")
 VISION = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_qwen25vl", "tiny_qwen3vl")
 TINY = (*VISION, "tiny_gpt2")

@@ -4,6 +4,8 @@ import ast
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 PACKAGE = ROOT / "sparkvlm"
@@ -50,6 +52,7 @@ def test_imports_point_down():
     assert {(layer, used) for layer, used in ours if used not in allowed[layer]} == set()
 
 
+@pytest.mark.only_on(3)
 def test_each_library_has_one_door():
     assert {name: {layer for layer, used in imports() if used[0] == name} for name in DOORS} == DOORS
 

@@ -50,13 +50,13 @@ def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
 
 
 @pytest.mark.only_on(3)
-def test_a_parquet_table_with_typed_answers_both_ways(tmp_path):
+def test_a_parquet_table_with_typed_answers_both_ways(on_spark, tmp_path):
     columns = {"path": ["same", "same"], "Question": ["cat", "dog"], "options": [["a|é", "b"], ["c, d", "e"]]}
     frame = pd.DataFrame({"content": images(2), **columns})
     (tmp_path / "my table" / "day=1").mkdir(parents=True)
     frame.to_parquet(tmp_path / "my table" / "day=1" / "a+b c.parquet")
     flags = ["run", tmp_path / "my table", "-p", "A {question}?", "--choices-col", "options", *MODEL]
-    command(*flags, "-o", tmp_path / "spark.jsonl")
+    invoke(*flags, "-o", tmp_path / "spark.jsonl")
     invoke(*flags, "-o", tmp_path / "alone.jsonl", "--no-spark")
     assert lines(tmp_path / "spark.jsonl") == lines(tmp_path / "alone.jsonl")
     expected = one(tiny("qwen2vl"), sparkvlm.Request("A dog?", images(2)[1:]), choices=["c, d", "e"])

@@ -1,7 +1,5 @@
 """Every family gives its publisher's ids, logits and tokens, on both engines."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import sparkvlm
 from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
-from tests.support import ENGINES, TINY, Recorder, case, cases, one, reference, tiny
+from tests.support import ALL_TESTS, ENGINES, TINY, Recorder, case, cases, one, reference, tiny
 
 REAL = [
     pytest.param(family, marks=pytest.mark.real_weights(reference(family)["model"]))
@@ -36,9 +34,9 @@ def model(family, engine):
 
 
 def affordable(family, model):
-    """With real weights, a tiled image is slow. So OpenVINO meets those in the tiny checkpoints alone."""
-    every = family in RANDOM or model.engine == "onnx" or os.environ.get("SPARKVLM_ALL_TESTS")
-    return [given for given in cases(family) if every or given.arrays["input_ids"].size < 100]
+    """With real weights, a tiled image is slow. So ONNX Runtime meets only the smaller ones, and OpenVINO none."""
+    every, most = family in RANDOM or ALL_TESTS, 700 if model.engine == "onnx" else 100
+    return [given for given in cases(family) if every or given.arrays["input_ids"].size < most]
 
 
 def input_ids(model, request, **keywords):

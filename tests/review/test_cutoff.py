@@ -31,6 +31,7 @@ def simulated(name, rows, target, failure, fits=1000):
 
 
 @pytest.mark.parametrize("name", POPULATIONS)
+@pytest.mark.only_on(3)
 def test_the_target_is_missed_no_more_often_than_allowed(name):
     agreement, bound, _ = np.array(list(simulated(name, 300, 0.9, 0.05))).T
     assert np.mean(agreement < 0.9) <= 0.05 and bound.min() >= 0.9

@@ -6,11 +6,11 @@ from sparkvlm import annotator, functions
 from sparkvlm.base import DocumentAssembler, ImageAssembler
 from tests.support import ROOT, checkpoint, encoded, picture, tiny
 
-# For sessions of many small queries. The command and the other scenarios run as a user's do.
+# Compiling each small query took a quarter of a job's time. The README's job and a few others still do it.
+INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+# For sessions of many small queries, where starting workers took a fifth.
 MANY_QUERIES = {
-    # Compiling each query took a quarter of a job's time, and starting workers a fifth.
-    "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    **INTERPRETED,
     "spark.python.daemon.module": "warm_daemon",
     "spark.executorEnv.PYTHONPATH": ROOT / "tests" / "spark",
     "spark.python.sql.dataFrameDebugging.enabled": "false",

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, child_environment
 
 PROGRAM = """
@@ -23,6 +25,7 @@ def errors_of(code, **environment):
     return subprocess.run(args, capture_output=True, text=True, env=child_environment(**environment)).stderr
 
 
+@pytest.mark.only_on(4)
 def test_a_normal_run_prints_nothing_but_real_faults():
     asked_for = ("Converting", "Picked up JAVA_TOOL_OPTIONS")
     assert [line for line in errors_of(PROGRAM).splitlines() if not line.startswith(asked_for)] == ["A real fault"]

@@ -23,10 +23,12 @@ from sparkvlm.annotator import Cascade, EndpointTransformer
 from sparkvlm.base import Finisher
 from sparkvlm.bundles.bundle import Bundle, FileEntry
 from sparkvlm.bundles.source import Source
+from sparkvlm.bundles.transfer import PART_BYTES
 from sparkvlm.jobs.claim import JobError
 from tests.jobs import half_written
 from tests.mock_server import MODEL, chat_server, is_warm, tinted
 from tests.spark.helpers import (
+    INTERPRETED,
     MANY_QUERIES,
     STAGES,
     assembler,
@@ -46,6 +48,7 @@ from tests.spark.helpers import (
 )
 from tests.spark.nights import check_nights
 from tests.support import (
+    ALL_TESTS,
     DATA,
     ROOT,
     bad_files,
@@ -103,16 +106,18 @@ def cluster(folder):
     }
     isolated = {"spark.executorEnv.SPARKVLM_CACHE": node, "spark.executorEnv.HF_HUB_OFFLINE": 1}
     spark = sparkvlm.start(
-        master="local-cluster[2,1,1024]", params={**conf("cpu-cluster.conf"), **QUIET, **small, **isolated}
+        master="local-cluster[2,1,1024]",
+        params={**conf("cpu-cluster.conf"), **QUIET, **INTERPRETED, **small, **isolated},
     )
 
-    # A bundle above 2 GB, which exists nowhere but in the broadcast by the time the job runs.
-    annotator = padded(big := folder / "big", 2**31 + 1)
+    # A bundle of several parts, which exists nowhere but in the broadcast by the time the job runs.
+    size = 2**31 + 1 if ALL_TESTS else 2 * PART_BYTES + 1
+    annotator = padded(big := folder / "big", size)
     answers = annotator.transform(assembler().transform(table(spark, files[:4]).repartition(2)))
     shutil.rmtree(big)
     assert texts(sorted(answers.select("id", "answer").collect())) == expected(files[:4])
     (received,) = node.glob("bundles/*/padding")
-    assert received.stat().st_size == 2**31 + 1
+    assert received.stat().st_size == size
     shutil.rmtree(received.parent)
 
     df = table(spark, files[:4])
@@ -124,8 +129,8 @@ def cluster(folder):
         files[:4], sparkvlm.load(checkpoint("qwen2vl")).precision
     )
 
-    # As large as SmolVLM-256M, and so as the driver's heap, which the broadcast above has already filled.
-    padded(big, 950 << 20).save(str(folder / "large"))
+    # At full size it is as large as SmolVLM-256M, and so as the driver's heap, which the broadcast has filled.
+    padded(big, min(size, 950 << 20)).save(str(folder / "large"))
     manifest = Bundle.open(big).manifest
     shutil.rmtree(big)
     assert STAGES["qwen2vl"].load(str(folder / "large"))._source.bundle("fp32").manifest == manifest
@@ -180,7 +185,7 @@ def large_rows(folder):
 
 def capped(folder):
     """One row in three is bad, in every way that a source or a file can be, under a limit on the workers' memory."""
-    spark = sparkvlm.start(params={**QUIET, "spark.executor.pyspark.memory": "2500m"})
+    spark = sparkvlm.start(params={**QUIET, **INTERPRETED, "spark.executor.pyspark.memory": "2500m"})
     files = {**bad_files(), "several_pages": document(2), "too_many_bytes": bytes(100_001)}
     statuses = {"http_not_found": 404, "access_denied": 403, "server_error": 500, "http_error": 400}
     good = images(6)
@@ -297,7 +302,7 @@ def connect(folder):
     assert (stats.skipped, stats.rows, stats.errors, stats.output_tokens) == (1, 2, 1, 6)
     assert texts(sorted(spark.read.parquet(str(folder / "out")).collect())) == wanted
     targets = [str(folder / "nightly"), "nightly"]
-    for target in targets if os.environ.get("SPARKVLM_ALL_TESTS") else [targets[OLD]]:
+    for target in targets if ALL_TESTS else [targets[OLD]]:
         job = {"table_or_path": target, "key": "id", "version": "path"}
         sparkvlm.write(generated(), df, **job)
         changed = table(spark, files[1::-1]).withColumn("path", F.regexp_replace("path", "0", "0, changed"))

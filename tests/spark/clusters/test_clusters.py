@@ -15,19 +15,22 @@ from pyspark import cloudpickle
 from pyspark.sql.types import StringType
 
 from sparkvlm.spark.udf import remote
-from tests.cli.helpers import SHORT, answer, command
+from tests.cli.helpers import SHORT, answer, command, invoke
 from tests.spark.clusters.scenarios import OLD
-from tests.spark.helpers import assembler, images, run, stage, table
-from tests.support import ROOT, child_environment, serving
+from tests.spark.helpers import INTERPRETED, assembler, images, run, stage, table
+from tests.support import ALL_TESTS, ROOT, child_environment, serving
 
 # Only Spark 3.5 can overflow a batch, and the jars are built for it.
 FOR_3_5 = pytest.mark.skipif(not OLD, reason="needs Spark 3.5")
+GIGABYTES = pytest.mark.skipif(not ALL_TESTS, reason="moves gigabytes, so it needs SPARKVLM_ALL_TESTS=1")
+QUICKLY = [f"--conf={key}={value}" for key, value in INTERPRETED.items()]
 SCENARIOS = [
     "connect",
     pytest.param("cluster", marks=pytest.mark.only_on(3)),
-    *(pytest.param(name, marks=FOR_3_5) for name in ("large_rows", "jars")),
+    pytest.param("large_rows", marks=[FOR_3_5, GIGABYTES]),
+    pytest.param("jars", marks=FOR_3_5),
     pytest.param("gpu_settings", marks=pytest.mark.only_on(3)),
-    pytest.param("capped", marks=pytest.mark.only_on(4)),
+    pytest.param("capped", marks=pytest.mark.only_on(3)),
 ]
 
 
@@ -63,7 +66,7 @@ def test_scenario(name, tmp_path):
 
 
 @pytest.mark.only_on(3)
-def test_a_killed_driver_is_resumed(tmp_path):
+def test_a_killed_driver_is_resumed(on_spark, tmp_path):
     files, halfway, resumed = images(30), threading.Event(), threading.Event()
 
     def respond(request):
@@ -85,12 +88,12 @@ def test_a_killed_driver_is_resumed(tmp_path):
             "-o",
             tmp_path / "out.parquet",
         ]
-        with own_session([sys.executable, "-m", "sparkvlm", *args], tmp_path / "log"):
+        with own_session([sys.executable, "-m", "sparkvlm", *args, *QUICKLY], tmp_path / "log"):
             assert halfway.wait(300), (tmp_path / "log").read_text()[-3000:]
         done = len(pd.read_parquet(tmp_path / "out.parquet"))
         resumed.set()
         seen.clear()
-        command(*args, "--resume")
+        invoke(*args, "--resume")
     found = pd.read_parquet(tmp_path / "out.parquet")
     assert 0 < done < 30
     assert len(seen) == 30 - done
@@ -99,7 +102,7 @@ def test_a_killed_driver_is_resumed(tmp_path):
     )
 
 
-@pytest.mark.only_on(3)
+@GIGABYTES
 def test_a_row_group_larger_than_the_heap(tmp_path):
     """300 images, 1.1 GB, as pandas writes them."""
     files, noise = images(2), np.random.default_rng(0).bytes(3_700_000)
@@ -122,7 +125,7 @@ def test_another_or_no_sparkvlm_on_an_executor(spark, monkeypatch):
     assert b"has no working sparkvlm" in said
 
 
-@pytest.mark.only_on(4)
+@pytest.mark.only_on(3)
 def test_a_jvm_that_dies_is_named(tmp_path):
     def respond(request):
         for child in psutil.Process().children(recursive=True):
@@ -134,4 +137,4 @@ def test_a_jvm_that_dies_is_named(tmp_path):
         (tmp_path / "list.csv").write_text(f"url\n{url}/0\n")
         flags = ["--allow-host", "127.0.0.1", "--conf", "spark.app.name=doomed", "-o", tmp_path / "out"]
         with pytest.raises(AssertionError, match=r"Error: Spark's JVM has ended.* --resume"):
-            command("run", tmp_path / "list.csv", *SHORT, *flags)
+            command("run", tmp_path / "list.csv", *SHORT, *QUICKLY, *flags)

@@ -26,6 +26,7 @@ def direct(files, prompt="What?", **options):
 
 
 @pytest.mark.parametrize(("family", "engine"), list(zip(TINY, ENGINES * 4, strict=False)))
+@pytest.mark.only_on(4)
 def test_each_family_through_a_saved_pipeline(spark, family, engine, tmp_path, monkeypatch):
     given, model = cases(family)[0], tiny(family)
     df = table(spark, [encoded(given.pictures[0]) if given.pictures else None], [given["prompt"]])
@@ -172,6 +173,7 @@ def test_evabyte_reads_documents_and_returns_images(spark):
     assert Image.open(io.BytesIO(row.drawn[0].result)).size == (56, 56)
 
 
+@pytest.mark.only_on(3)
 def test_typed_columns(spark, tmp_path):
     schema = "n DECIMAL(38,18), day DATE, flags STRUCT<a: BOOLEAN>"
     questions = {
