@@ -14,7 +14,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 class Runtime(Protocol):
     def encoder(self, graph: Path, precise: bool = False) -> Encoder:
-        """`precise` rules out the faster 8-bit kernels, which round more. An image bears them, and a text does not."""
+        """`precise` rules out the faster 8-bit kernels, which round more."""
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
 
