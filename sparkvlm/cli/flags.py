@@ -29,7 +29,7 @@ def _choices(value: str) -> Any:
     if text is not value or "".join(text.split()).startswith('{"'):
         try:
             return json.loads(text)
-        except json.JSONDecodeError as error:
+        except (json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"--choices is not valid JSON: {error}.") from None
     return listed(text)
 
@@ -37,7 +37,7 @@ def _choices(value: str) -> Any:
 def _json(flag: str, value: str) -> Any:
     try:
         return json.loads(_text_or_file(value))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{flag} is neither JSON nor a file that holds JSON: {error}.") from None
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.questions import ddl
@@ -16,6 +18,22 @@ _EXACT = "x-sparkType"  # keeps a DDL type that JSON Schema has no word for
 _SIMPLE = {"string": "string", "integer": "long", "number": "double", "boolean": "boolean"}
 _FORMATS = {"date": "date", "date-time": "timestamp"}
 _OF_VALUE = {str: "string", int: "long", float: "double", bool: "boolean"}
+MOST_PARTS, MOST_LEVELS = 5000, 32  # with every $ref written out
+_TOO_DEEP = f"The output schema is nested more than {MOST_LEVELS} levels deep. Flatten it."
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a walk through a schema has come to."""
+
+    root: Mapping[str, Any]
+    parts: Iterator[int]  # counts them
+    name: str = "the root"
+    references: tuple[str, ...] = ()  # those that led here
+    level: int = 0
+
+    def inside(self, name: str) -> _Place:
+        return replace(self, name=name, level=self.level + 1)
 
 
 def read_schema(given: Any) -> Field:
@@ -23,7 +41,7 @@ def read_schema(given: Any) -> Field:
     root = as_json_schema(given)
     if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
         raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
-    closed, kind = _walk(root, root, "the root", ())
+    closed, kind = _walk(root, _Place(root, itertools.count(1)))
     if not (isinstance(kind, dict) and kind["type"] == "struct"):
         raise _unsupported("the root", "it is not an object with properties")
     return Field("", closed, kind)
@@ -31,6 +49,22 @@ def read_schema(given: Any) -> Field:
 
 def as_json_schema(given: Any) -> dict[str, Any]:
     """From a JSON Schema (a dict or its text), a DDL string, a StructType or a Pydantic model."""
+    try:
+        schema = _converted(given)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    # A level takes up to four of JSON's own. The limit comes first here, since Python's JSON has one too.
+    level: list[Any] = [schema]
+    for _ in range(4 * MOST_LEVELS):
+        inner = (item.values() if isinstance(item, Mapping) else item for item in level)
+        found = (item for items in inner for item in items if isinstance(item, (Mapping, list, tuple)))
+        level = list({id(item): item for item in found}.values())
+    if level:
+        raise ValueError(_TOO_DEEP)
+    return schema
+
+
+def _converted(given: Any) -> dict[str, Any]:
     if hasattr(given, "model_json_schema"):
         return _from_pydantic(given)
     if hasattr(given, "__fields__") and hasattr(given, "schema"):  # Pydantic 1
@@ -119,17 +153,25 @@ def _comment(field: Mapping[str, Any]) -> dict[str, str]:
     return {COMMENT: text} if (text := field.get("metadata", {}).get("comment")) else {}
 
 
-def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -> tuple[dict[str, Any], SparkType]:
+def _walk(node: Any, place: _Place) -> tuple[dict[str, Any], SparkType]:
     """Return the node with references resolved and objects closed, and its Spark type."""
+    at = place.name
+    if max(place.level, len(place.references)) > MOST_LEVELS:
+        raise ValueError(_TOO_DEEP)
+    if next(place.parts) > MOST_PARTS:
+        raise ValueError(
+            f"The output schema has over {MOST_PARTS:,} parts once every $ref is written out. Ask for fewer fields."
+        )
     if not isinstance(node, Mapping):
         raise _unsupported(at, "it has no type")
     node = {key: value for key, value in node.items() if key not in ("$defs", "definitions", "$schema", "$id")}
     if len(node.get("allOf", ())) == 1:
         node = {**node.pop("allOf")[0], **node}
     if reference := node.pop("$ref", None):
-        return _walk({**_resolve(root, reference, at, above), **node}, root, at, (*above, reference))
+        return _walk({**_resolve(reference, place), **node}, replace(place, references=(*place.references, reference)))
     if union := next((key for key in ("anyOf", "oneOf") if key in node), None):
-        branches = [(item, None) if item == {"type": "null"} else _walk(item, root, at, above) for item in node[union]]
+        inner = place.inside(at)
+        branches = [(item, None) if item == {"type": "null"} else _walk(item, inner) for item in node[union]]
         return {**node, union: [branch for branch, _ in branches]}, _common([kind for _, kind in branches], at)
     if "enum" in node or "const" in node:
         values = node.get("enum", [node.get("const")])
@@ -141,9 +183,9 @@ def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -
     ]
     name = "object" if names == [None] and "properties" in node else names[0] if len(names) == 1 else None
     if name == "object":
-        return _object({"type": "object", **node}, root, at, above)
+        return _object({"type": "object", **node}, place)
     if name == "array":
-        items, kind = _walk(node.get("items"), root, f"{at}[]", above)
+        items, kind = _walk(node.get("items"), place.inside(f"{at}[]"))
         return {**node, "items": items}, {"type": "array", "elementType": kind, "containsNull": True}
     if name not in _SIMPLE:
         raise _unsupported(at, "it has no single type")
@@ -154,22 +196,21 @@ def _walk(node: Any, root: Mapping[str, Any], at: str, above: tuple[str, ...]) -
     return node, kind
 
 
-def _object(
-    node: dict[str, Any], root: Mapping[str, Any], at: str, above: tuple[str, ...]
-) -> tuple[dict[str, Any], SparkType]:
+def _object(node: dict[str, Any], place: _Place) -> tuple[dict[str, Any], SparkType]:
     if not node.get("properties"):
-        values, kind = _walk(node.get("additionalProperties"), root, f"the values of {at}", above)
+        values, kind = _walk(node.get("additionalProperties"), place.inside(f"the values of {place.name}"))
         spark = {"type": "map", "keyType": "string", "valueType": kind, "valueContainsNull": True}
         return {**node, "additionalProperties": values}, spark
-    walked = {name: _walk(item, root, repr(name), above) for name, item in node["properties"].items()}
+    walked = {name: _walk(item, place.inside(repr(name))) for name, item in node["properties"].items()}
     fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, (_, kind) in walked.items()]
     # A struct has no place for further keys, so none may be written.
     closed = {**node, "properties": {name: item for name, (item, _) in walked.items()}, "additionalProperties": False}
     return closed, {"type": "struct", "fields": fields}
 
 
-def _resolve(root: Mapping[str, Any], reference: str, at: str, above: tuple[str, ...]) -> Mapping[str, Any]:
-    if reference in above or not reference.startswith("#/"):
+def _resolve(reference: str, place: _Place) -> Mapping[str, Any]:
+    root, at = place.root, place.name
+    if reference in place.references or not reference.startswith("#/"):
         raise _unsupported(at, "it refers to itself or to another document")
     try:
         for part in reference.split("/")[1:]:

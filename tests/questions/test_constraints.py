@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import functools
 import json
 import math
 import re
@@ -10,6 +11,7 @@ import pytest
 from pyspark.sql.types import StructType
 
 from sparkvlm import Request
+from sparkvlm.questions.question import plain_keywords
 from sparkvlm.questions.schemas import read_schema, typed
 from tests.support import ENGINES, TINY, VISION, Recorder, case, one, own_words, picture, reference, tiny
 
@@ -193,3 +195,32 @@ def test_a_chat_is_asked_for_a_letter_in_both_directions(family):
     expected = math.sqrt(math.prod(p["cat"] / p["cat food"] for p in found))
     scores = one(model, Request("What?", [image]), choices=["cat food", "cat"]).scores
     assert scores["cat"] / scores["cat food"] == pytest.approx(expected, rel=1e-3)
+
+
+def nested(levels):
+    return functools.reduce(
+        lambda inner, _: {"type": "object", "properties": {"a": inner}}, range(levels), {"type": "string"}
+    )
+
+
+def referring(levels, names):
+    defs = {f"d{at}": {"properties": {name: {"$ref": f"#/$defs/d{at + 1}"} for name in names}} for at in range(levels)}
+    return {"$ref": "#/$defs/d0", "$defs": {**defs, f"d{levels}": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "said"),
+    [
+        (referring(24, "ab"), "over 5,000 parts"),
+        (referring(600, "a"), "32 levels"),
+        (nested(33), "32 levels"),
+        (nested(600), "32 levels"),
+        ('{"properties": {"a": ' * 600 + "{}" + "}}" * 600, "32 levels"),
+        ("a " + "ARRAY<" * 600 + "INT" + ">" * 600, "32 levels"),
+    ],
+    ids=["doubling", "chain", "one too many", "dict", "text", "DDL"],
+)
+def test_a_schema_past_the_limits_is_refused(schema, said):
+    with pytest.raises(ValueError, match=said):
+        read_schema(plain_keywords({"output_schema": schema})["output_schema"])
+    assert read_schema(nested(32)).shape == "struct"
