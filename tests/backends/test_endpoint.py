@@ -190,8 +190,6 @@ def test_any_reply_gives_typed_columns_or_an_error(said):
         (completion('{"answer": "cat", "answer": "dog"}'), "malformed_reply"),
         (completion("It is a cat."), "malformed_reply"),
         (completion(""), "malformed_reply"),
-        ((200, {}, b"<html>Sign in</html>"), "malformed_reply"),
-        ((200, {}, b'{"choices": []}'), "malformed_reply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -200,6 +198,15 @@ def test_a_rows_fault_is_its_own(reply, kind):
         results = list(sparkvlm.connect(mock.url, MODEL).generate(["A", "Bad", "B"], choices=["cat", "dog"]))
     assert [(item.text, item.error_kind) for item in results] == [("cat", None), ("", kind), ("cat", None)]
     assert len(mock.seen) == 3
+
+
+@pytest.mark.parametrize("body", [b"<html>Down for maintenance</html>", b'{"choices": []}', b""])
+def test_what_is_no_chat_completion_is_tried_again(body):
+    replies = iter([(200, {}, body)] * 3 + ["Back."])
+    with chat_server(lambda _: next(replies)) as mock:
+        model = sparkvlm.connect(mock.url, MODEL, request_retries=1)
+        results = [next(model.generate(["Hi"])) for _ in range(2)]
+    assert [(item.text, item.error_kind) for item in results] == [("", "server_error"), ("Back.", None)]
 
 
 def test_results_keep_their_order_and_the_input_is_read_little_ahead():

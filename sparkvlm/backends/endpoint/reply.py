@@ -58,7 +58,9 @@ class Reply:
             return replace(reply, error=error)
         except _ODD:
             said = excerpt(redacted(data.decode(errors="replace")))
-            return replace(reply, error=RowError("malformed_reply", f"This is no chat completion: {said} Check it."))
+            # Such as a proxy's maintenance page. The model never saw the row.
+            problem = f"The server's reply is no chat completion: {said} Check the server, and try again."
+            return replace(reply, error=Transient("server_error", problem))
 
     @property
     def written(self) -> Written:
