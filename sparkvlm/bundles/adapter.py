@@ -96,6 +96,22 @@ class Merged:
     def check_used(self) -> None:
         self._base.check_used()
 
+    def check_not_merged(self) -> None:
+        """A folder may hold a merged model beside its adapter. Its weights then contain the change once already."""
+        overlap = size = variance = 0.0
+        for name in self._modules:
+            left, right = self._factors(name)
+            weights = self._base.read(name).reshape(len(left), -1)
+            own = float(np.sum((left.T @ left) * (right @ right.T)))  # the change's sum of squares
+            overlap += float(np.sum((left.T @ weights) * right))
+            size, variance = size + own, variance + own * float(np.mean(np.square(weights)))
+        # A base has next to nothing in common with the change, unless that is so small that chance can explain it.
+        if abs(overlap - size) + 3 * math.sqrt(variance) < 0.75 * size:
+            raise CheckpointError(
+                f"The checkpoint in {self._folder} seems to have its adapter merged in already. Move {CONFIG} and "
+                f"{WEIGHTS} to another folder. To apply them all the same, name this one there as their base."
+            )
+
     def _factors(self, name: str) -> tuple[Array, Array]:
         """Two matrices whose product is the change, laid out as the base has the tensor."""
         module = self._modules[name]

@@ -94,7 +94,10 @@ class Source:
             weights: StoredWeights = (
                 ExportedWeights(export, family) if export else Checkpoint(weight_files(folder), family.tensor_name)
             )
-            weights = adapter.Merged(weights, self.adapter.fetch(), family) if self.adapter else weights
+            if self.adapter:
+                weights = merged = adapter.Merged(weights, self.adapter.fetch(), family)
+                if self.adapter == base:
+                    merged.check_not_merged()
             convert(family, target, weights, self.name, self._content_revision(base), precision)
 
         label = re.sub(r"[^\w.-]+", "--", self.name)[-80:]

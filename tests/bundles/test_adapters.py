@@ -10,6 +10,9 @@ from safetensors.numpy import load_file, save_file
 
 import sparkvlm
 from sparkvlm import CheckpointError
+from sparkvlm.bundles.adapter import Merged
+from sparkvlm.bundles.checkpoint import Checkpoint
+from sparkvlm.bundles.source import Source
 from tests.support import DATA, Recorder, case, cases, checkpoint, edited_checkpoint, one
 
 ADAPTERS = DATA / "reference" / "adapters"
@@ -46,6 +49,20 @@ def test_an_adapter_beside_its_base_though_that_was_converted_before(tmp_path):
     assert tokens(folder) == cases("tiny_qwen3vl")[0]["greedy_ids"]
     assert tokens(edited(folder, base_model_name_or_path="no/where")) == GIVEN["greedy_ids"]
     assert tokens(edited(folder, lora_alpha=60)) != GIVEN["greedy_ids"]
+
+
+def test_an_adapter_beside_a_model_that_has_it_already(tmp_path):
+    folder = edited(edited_checkpoint("tiny_qwen3vl", tmp_path / "model"))
+    family = Source.resolve(checkpoint("tiny_qwen3vl")).family()
+    merged = Merged(Checkpoint([folder / "model.safetensors"], family.tensor_name), folder, family)
+    weights = {name: merged.read(family.tensor_name(name)) for name in load_file(folder / "model.safetensors")}
+    save_file(weights, tmp_path / "merged")
+    (tmp_path / "merged").replace(folder / "model.safetensors")
+    with pytest.raises(CheckpointError, match="merged in already"):
+        tokens(folder)
+    for name in "adapter_config.json", "adapter_model.safetensors":
+        (folder / name).unlink()
+    assert tokens(folder) == GIVEN["greedy_ids"]
 
 
 def test_an_adapter_and_its_base_on_the_hub(tmp_path, monkeypatch):
