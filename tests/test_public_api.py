@@ -42,4 +42,4 @@ def test_a_break_is_noticed(now):
 
 def test_every_released_keyword_of_generate_keeps_its_default():
     defaults, model = json.loads((RELEASES / "2015629_keywords.json").read_text(encoding="utf-8")), tiny("qwen2vl")
-    assert list(model.generate("Hi", **defaults)) == list(model.generate("Hi"))
+    assert list(model.generate(["Hi"], **defaults)) == list(model.generate(["Hi"]))

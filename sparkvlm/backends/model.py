@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -54,11 +54,13 @@ class Model:
     @takes_options(Options)
     def generate(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order."""
+        _check_rows(requests, "generate")
         return self._answer(requests, Options(**options))
 
     @takes_options(*EMBEDDING)
     def embed(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Give each image or text a unit vector, lazily and in order. A string is a text, and never a path."""
+        _check_rows(requests, "embed")
         return self._answer(requests, EmbeddingOptions(**options))
 
     @takes_options(Options)
@@ -76,7 +78,7 @@ class Model:
         vars(self).update(vars(backend.info))
 
     def _answer(self, requests: Iterable[Request | str] | Request, options: Options) -> Iterator[Result]:
-        items, origins = [requests] if isinstance(requests, (Request, str)) else requests, deque[str]()
+        items, origins = [requests] if isinstance(requests, Request) else requests, deque[str]()
         known = isinstance(items, (list, tuple)) and items
         self._backend.check(options, not known or any(getattr(item, "choices", None) is not None for item in items))
 
@@ -118,6 +120,22 @@ def connect(url: str, model: str, **options: Any) -> Model:
     """
     spec = EndpointSpec.of(url, model, Serving(**options))
     return Model._of(spec.backend(Share.of(spec.serving)))
+
+
+def _check_rows(requests: object, method: str) -> None:
+    """Iterating over any of these gives no error, but names of columns or single letters in place of rows."""
+    if isinstance(requests, (str, bytes, os.PathLike)):
+        right = f"{method}([text]), or for an image {method}([Request(None, [image])])"
+    elif isinstance(requests, Mapping):
+        right = f"{method}(texts.values()), or for images {method}(Request(None, [image]) for image in images.values())"
+    elif hasattr(requests, "columns"):
+        right = (
+            f"{method}(frame['text']), or for images {method}(Request(None, [image]) for image in frame['path']). "
+            f"For a Spark DataFrame, use sparkvlm.functions.{method}"
+        )
+    else:
+        return
+    raise TypeError(f"{method} takes a list of rows, not a {type(requests).__name__}. Call {right}.")
 
 
 def _mapped(function: Callable[[list[Result]], Result], answers: Iterator[list[Result]]) -> Iterator[Result]:

@@ -26,6 +26,7 @@ class Tokens:
     ids: tuple[int, ...]  # as the text tower takes them
     count: int  # less the padding
     cut: bool
+    readable: bool = True  # false if the vocabulary lacks most of the text's letters
 
 
 class DualEncoder(BaseFamily):

@@ -78,18 +78,31 @@ class Siglip(DualEncoder):
         encode, end, pad = self._tokenizer
         ids, room = encode(well_formed(text).lower()), self.text_length - 1
         kept = (*ids[:room], end)
-        return Tokens(kept + (pad,) * (self.text_length - len(kept)), len(kept), len(ids) > room)
+        padded = kept + (pad,) * (self.text_length - len(kept))
+        return Tokens(padded, len(kept), len(ids) > room, self._is_readable(text, ids))
+
+    def _is_readable(self, text: str, ids: list[int]) -> bool:
+        if (pieces := self._pieces) is None or pieces.unk_id() not in ids:
+            return True
+        known = pieces.decode([token for token in ids if token != pieces.unk_id()])
+        return 2 * sum(map(str.isalnum, known)) > sum(map(str.isalnum, text))
+
+    @cached_property
+    def _pieces(self) -> Any:
+        import sentencepiece
+
+        path = self.assets.folder / SENTENCEPIECE
+        return sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes()) if path.is_file() else None
 
     @cached_property
     def _tokenizer(self) -> tuple[Callable[[str], list[int]], int, int]:
         """How to encode, and the ids that end and pad a text. SigLIP 2 has Gemma's, and keeps punctuation."""
-        if not (path := self.assets.folder / SENTENCEPIECE).is_file():
+        if (pieces := self._pieces) is None:
             words = JsonTokenizer(self.assets)
             if "<eos>" not in words.added:
-                raise CheckpointError(f"{path} is missing. Pass the publisher's whole checkpoint.")
+                raise CheckpointError(
+                    f"{self.assets.folder / SENTENCEPIECE} is missing. Pass the publisher's whole checkpoint."
+                )
             return lambda text: words.encode_text(text, True), words.added["<eos>"].id, words.added["<pad>"].id
-        import sentencepiece
-
-        pieces = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
         end = pieces.piece_to_id("</s>")
         return lambda text: pieces.encode(" ".join(text.translate(_NO_PUNCTUATION).split())), end, end

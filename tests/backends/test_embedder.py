@@ -4,6 +4,7 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -125,7 +126,23 @@ def test_labels_that_the_model_cannot_read_are_pointed_out():
 def test_special_strings_stay_text():
     assert tiny("tiny_clip").count_tokens("<|endoftext|>") > 3 == tiny("tiny_clip").count_tokens("a")
     assert tiny("tiny_siglip2").count_tokens("<eos>") > 2 == tiny("tiny_siglip2").count_tokens("a")
-    assert next(tiny("tiny_siglip").embed("lone \ud800")).error is None
+    assert next(tiny("tiny_siglip").embed(["lone \ud800"])).error is None
+
+
+def test_a_text_in_a_script_that_the_model_lacks_gets_no_vector():
+    results = tiny("tiny_siglip").embed(["一只睡觉的猫", "a cat, or 猫"])
+    assert [(result.error_kind, bool(result.embedding)) for result in results] == [("bad_prompt", False), (None, True)]
+
+
+@pytest.mark.parametrize("method", ["embed", "generate"])
+@pytest.mark.parametrize(
+    ("rows", "shown"),
+    [(pd.DataFrame({"text": ["a"]}), r"\(frame\['text'\]\)"), ("cat.jpg", r"\(\[text\]\)"), ({"a": "b"}, "values")],
+)
+def test_what_is_no_list_of_rows_is_refused(method, rows, shown):
+    with pytest.raises(TypeError, match=f"{method} takes a list of rows.*{shown}"):
+        getattr(tiny("tiny_clip"), method)(rows)
+    assert len(list(tiny("tiny_clip").embed(pd.Series(["a", "b"])))) == 2
 
 
 def test_a_bad_row_spoils_no_other():

@@ -35,7 +35,7 @@ def test_special_tokens_can_be_kept():
     stopped = one(model, given.request, **given.options, keep_special_tokens=True, stop_strings=said[:1])
     assert stopped.text == kept.partition(said[0])[0] and stopped.finish_reason == "stop"
     with pytest.raises(ValueError, match="special tokens"):
-        model.generate("Hi", keep_special_tokens=True, choices=["a", "b"])
+        model.generate(["Hi"], keep_special_tokens=True, choices=["a", "b"])
 
 
 @pytest.mark.parametrize(

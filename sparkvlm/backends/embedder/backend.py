@@ -91,7 +91,11 @@ class EmbedderBackend:
                         "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
                     )
                 return _Row(pictures[0], choices=request.choices)
-            return _Row(tokens=self._family.tokens(_text_of(request, options)))
+            if not (tokens := self._family.tokens(_text_of(request, options))).readable:
+                # Or every text in that script would get the same vector.
+                problem = "The model's vocabulary lacks most of this text's characters. Translate it, or use SigLIP 2."
+                raise RowError("bad_prompt", problem)
+            return _Row(tokens=tokens)
         except RowError as error:
             return _Row(error=error)
 
