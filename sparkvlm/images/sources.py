@@ -23,9 +23,13 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+_REFUSED = re.compile(
+    r"AWS Error ACCESS_DENIED|PERMISSION_DENIED|(HTTP status|http_status_code=|Azure Error:) ?403\b|403 Forbidden"
+)
 _STORE_BUFFER = 256 << 10
 _INDEXES_LOCK = threading.Lock()  # or each fetching thread would list the same archive
 WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+INLINE = "(inline image)"
 _WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 
 
@@ -50,12 +54,16 @@ class Access:
 def origin_of(reference: str) -> str:
     """A name for the reference that is safe to show."""
     if is_inline(reference):
-        return "(inline image)"
+        return INLINE
     return redact(reference.strip() if is_uri(reference.strip()) else reference)[:4096]
 
 
 def is_inline(reference: str) -> bool:
     return _inline(reference[:2048], whole=False) is not None
+
+
+def is_web(reference: str) -> bool:
+    return bool(_WEB.match(reference))
 
 
 def is_uri(reference: str) -> bool:
@@ -68,7 +76,7 @@ def read(reference: str, access: Access, limits: Limits, tar_offset: int | None 
     if (data := _inline(reference, whole=True)) is not None:
         limits.check_bytes(len(data))
         return data
-    if _WEB.match(reference):
+    if is_web(reference):
         return web.fetch(reference.strip(), access.hosts, limits, access.timeout, access.retries)
     origin = origin_of(reference)
     try:
@@ -86,7 +94,9 @@ def read(reference: str, access: Access, limits: Limits, tar_offset: int | None 
             "file_not_found", f"{origin}: there is no such file on this machine. Correct the path."
         ) from None
     except OSError as error:
-        if isinstance(error, PermissionError) or re.search("ACCESS_DENIED|403|Forbidden", str(error)):
+        # pyarrow has no class for a store's refusal, and its message also quotes the object's name.
+        said = re.sub(r"'[^']*'", "", str(error)) if is_uri(reference) else ""
+        if isinstance(error, PermissionError) or _REFUSED.search(said):
             raise RowError("access_denied", f"{origin}: access is denied. Check permissions and credentials.") from None
         reason = error.strerror or type(error).__name__
         raise RowError("read_failed", f"{origin}: reading failed ({reason}). Try again.") from None
@@ -136,7 +146,7 @@ def path_under(folder: Path, reference: str) -> Path:
 def version_of(reference: str, access: Access) -> str | None:
     """A file's size and time. It is empty for a URL or an inline image, and None for a file that cannot be seen."""
     try:
-        if _WEB.match(reference) or is_inline(reference):
+        if is_web(reference) or is_inline(reference):
             return ""
         if not is_uri(reference):
             status = _allowed_path(reference, access).stat()

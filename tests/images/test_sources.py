@@ -65,6 +65,22 @@ def test_paths_stay_under_their_roots(tmp_path):
     assert kinds == ["file_not_found", "bad_source", "bad_source", "missing_image"]
 
 
+def test_a_files_name_does_not_decide_its_error(tmp_path, monkeypatch):
+    (path := tmp_path / "Forbidden IMG_4031.jpg").symlink_to(path)
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.setenv(name, "test")
+    with serving(lambda request: (403 if "closed" in request.path else 400, {}, b"")) as (url, _):
+        root = f"s3://bucket?region=us-east-1&scheme=http&endpoint_override={url.removeprefix('http://')}"
+        for reference, roots, kind in [
+            (str(path), None, "read_failed"),
+            ("s3://bucket/403/403 Forbidden.jpg", [root], "read_failed"),
+            ("s3://bucket/closed/E", [root], "access_denied"),
+        ]:
+            with pytest.raises(RowError) as raised:
+                sources.read(reference, Access(roots), Limits())
+            assert raised.value.kind == kind
+
+
 def test_a_volume_is_not_under_the_dbfs_mount():
     paths = map(sources.local_path, ("dbfs:/Volumes/main/a.jpg", "dbfs:/mnt/a.jpg"))
     assert list(paths) == ["/Volumes/main/a.jpg", "/dbfs/mnt/a.jpg"]
