@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import pickle
 import signal
@@ -11,8 +12,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
 from sparkvlm.core.errors import WorkerDied
 
@@ -29,6 +30,10 @@ serve(replies)
 """
 
 
+class _Stream:
+    """Stands for an iterator among a call's arguments, and asks for its next item."""
+
+
 class ChildProcess:
     """Starts on first use, and again after it has died. It serves one call at a time, and ends with its parent."""
 
@@ -37,8 +42,12 @@ class ChildProcess:
         self._owner = 0
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        """Raises what the function raises, or WorkerDied, or TimeoutError. The function must pickle."""
+        """Raises what the function raises, or WorkerDied, or TimeoutError. The function must pickle.
+
+        One argument may be an iterator. Its items then cross one at a time, as the function asks for them.
+        """
         process, late = self._started(), threading.Event()
+        items = next((item for item in arguments if isinstance(item, Iterator)), iter(()))
 
         def stop() -> None:
             late.set()
@@ -48,9 +57,10 @@ class ChildProcess:
         try:
             if timeout is not None:
                 deadline.start()
-            pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            value, error, trace = pickle.load(process.stdout)
+            _send((function, [_Stream() if item is items else item for item in arguments]), process.stdin)
+            while isinstance(reply := pickle.load(process.stdout), _Stream):
+                _send(list(itertools.islice(items, 1)), process.stdin)
+            value, error, trace = reply
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.close()
             raise TimeoutError if late.is_set() else WorkerDied(f"A worker ended with status {status}.") from None
@@ -90,15 +100,29 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     with open(descriptor, "wb") as replies, contextlib.suppress(EOFError, BrokenPipeError):
         replies.write(b".")
+        replies.flush()
         while True:
-            replies.flush()
             function, arguments = pickle.load(sys.stdin.buffer)
+            arguments = [_streamed(replies) if isinstance(item, _Stream) else item for item in arguments]
             try:
                 reply: tuple[Any, ...] = function(*arguments), None, ""
             except Exception as error:
                 reply = None, _portable(error), traceback.format_exc()
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            _send(reply, replies)
             del arguments, reply
+
+
+def _streamed(replies: IO[bytes]) -> Iterator[Any]:
+    while True:
+        _send(_Stream(), replies)
+        if not (items := pickle.load(sys.stdin.buffer)):
+            return
+        yield items.pop()
+
+
+def _send(value: object, pipe: IO[bytes]) -> None:
+    pickle.dump(value, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
 
 
 def _portable(error: Exception) -> Exception:

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -24,6 +25,12 @@ def test_a_child_is_kept_and_replaced_when_it_dies_or_hangs():
     with pytest.raises(TimeoutError):
         child.call(time.sleep, 600, timeout=0.1)
     assert len({first, second, child.call(os.getpid), os.getpid()}) == 4
+    child.close()
+
+
+def test_an_iterator_crosses_as_it_is_asked_for():
+    child, numbers = ChildProcess(), itertools.count()
+    assert (child.call(next, numbers), child.call(sum, iter(range(100)), 1), next(numbers)) == (0, 4951, 1)
     child.close()
 
 
