@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sparkvlm.images import sources
+from sparkvlm.images.addresses import shown
 from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.inputs import headers, lists
 from sparkvlm.jobs.outputs import Row, rows_in
@@ -104,7 +106,7 @@ class Labels:
         exact = all(ours in (theirs, self._beside_file(theirs)) for theirs, ours in pairs)
         if exact and not label.exact:
             label.rows, label.exact = [], True
-        if exact or (not label.exact and all(f"/{ours}".endswith(f"/{theirs}") for theirs, ours in pairs)):
+        if exact or (not label.exact and all(itertools.starmap(_ends_with, pairs))):
             label.rows.append(row)
 
     def _beside_file(self, path: str) -> str:
@@ -117,8 +119,17 @@ def _text(column: str, cell: Any) -> str:
         return text.removesuffix(".0") or "1"
     if headers.plain(column) not in headers.PATH_NAMES:
         return text
-    return sources.origin_of(sources.local_path(text)).replace("\\", "/").removeprefix("./")
+    return shown(sources.local_path(text)).replace("\\", "/").removeprefix("./")
+
+
+def _ends_with(label: str, output: str) -> bool:
+    """A URL also fits if only one of the two has a query, which outputs did not show before format 3."""
+    return f"/{_less_query(output)}".endswith(f"/{label}") or _less_query(label) == output
+
+
+def _less_query(text: str) -> str:
+    return sources.origin_of(text) if sources.is_web(text) else text
 
 
 def _coarse(key: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(part.rpartition("/")[2] for part in key)
+    return tuple(_less_query(part).rpartition("/")[2] for part in key)

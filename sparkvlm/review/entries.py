@@ -14,11 +14,10 @@ from typing import Any
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
-from sparkvlm.images import formats
+from sparkvlm.images import addresses, formats
 from sparkvlm.images.documents import Paging
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
-from sparkvlm.images.sources import origin_of
 from sparkvlm.review.answers import Answer, answers_in, is_annotations
 from sparkvlm.review.comparing import shown
 
@@ -62,7 +61,7 @@ class Entry:
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         reasons = {item.get("finish_reason") for item in found.outcomes}
         return cls(
-            name=origin_of(path) if path else str(row.get("row_id") or ""),
+            name=addresses.shown(path) if path else str(row.get("row_id") or ""),
             image=image or next(iter(files), path),
             page=None if image else row.get("page"),
             key=_key(row, key),
@@ -116,7 +115,7 @@ def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:
         raise ValueError(f"--key names {unknown[0]!r}, but the output has only: {', '.join(row)}.")
     usual = [name for name in ("row_id", *_PLACES, "id", "key") if row.get(name) is not None]
     names = given or (usual and [*usual[: 2 if usual[0] == "row_id" else 1], "page"])
-    return {n: origin_of(str(row[n])) if n in _PLACES else str(row[n]) for n in names if row.get(n) is not None}
+    return {n: addresses.shown(str(row[n])) if n in _PLACES else str(row[n]) for n in names if row.get(n) is not None}
 
 
 def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:

@@ -1,0 +1,86 @@
+"""Tells the part of a URL that names a file from its signature, which changes each time that it is signed."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from sparkvlm.images import formats
+from sparkvlm.images.sources import is_web, origin_of
+
+# Names of a query's parameters. Those of S3, Google Cloud Storage, Azure, CloudFront and OSS are among them.
+_SIGNATURE = re.compile(r"(x-\w+-)?signature|hmac|access_token", re.IGNORECASE)
+_MAYBE_SIGNATURE = re.compile(r"sig|token", re.IGNORECASE)  # some servers name the file by these
+_TERMS = re.compile(  # of a signature, where there is one
+    r"x-(amz|goog)-[\w-]+|x-oss-(credential|date|expires|signature-version|security-token)|security-token|x-id"
+    r"|(aws|oss)accesskeyid|googleaccessid|key-pair-id|keyname|policy|exp(ires|iry)?|response-[\w-]+"
+    r"|s(v|s|rt|p|e|t|ip|pr|r|i|koid|ktid|kt|ke|ks|kv)|rsc[cdelt]",
+    re.IGNORECASE,
+)
+# The parameters that an output may show. Any other may be a secret.
+_PLAIN = re.compile(
+    r"(((file|image|img|photo|doc|document|asset|media|item|product|version)[_-]?)?id"
+    r"|file|filename|name|sku|page|v|version|w|h|width|height|size|format)=[\w.,/~%+-]{0,200}",
+    re.IGNORECASE,
+)
+_HASH = re.compile(r"#[0-9a-f]{8}$")
+
+
+class Addresses:
+    """The references in one list or table.
+
+    URLs that differ only in a parameter that may or may not be a signature are taken for different files.
+    """
+
+    def __init__(self, references: Iterable[str | None] = ()) -> None:
+        first: dict[int, int] = {}
+        self._shared = set()
+        for url in (item for item in references if item and "?" in item and is_web(item)):
+            loose, strict = hash(_unsigned(url, True)), hash(_unsigned(url, False))
+            if first.setdefault(loose, strict) != strict:
+                self._shared.add(loose)
+
+    def unsigned(self, reference: str) -> str:
+        """The same for each signing of a URL. It may still hold secrets. Any other reference stays as it is."""
+        if "?" not in reference or not is_web(reference):
+            return reference
+        loose = _unsigned(reference, True)
+        return _unsigned(reference, False) if hash(loose) in self._shared else loose
+
+    def shown(self, reference: str) -> str:
+        """Safe to store, and different for different files: what may be secret in a query becomes a short hash."""
+        if not is_web(reference):
+            return origin_of(reference)
+        parts = _query(self.unsigned(reference.strip()))
+        plain, others = "&".join(filter(_PLAIN.fullmatch, parts)), [p for p in parts if not _PLAIN.fullmatch(p)]
+        hashed = f"#{hashlib.sha256('&'.join(others).encode(errors='replace')).hexdigest()[:8]}" if others else ""
+        return origin_of(reference) + (plain and f"?{plain}") + (hashed or "".join(_HASH.findall(reference)))
+
+
+def shown(reference: str) -> str:
+    return Addresses().shown(reference)
+
+
+def _query(url: str) -> list[str]:
+    return list(filter(None, url.partition("#")[0].partition("?")[2].split("&")))
+
+
+def _unsigned(url: str, loosely: bool) -> str:
+    parts = _query(url)
+    names = [part.partition("=")[0] for part in parts]
+    is_azure = {"sig", "sv"} <= set(names)
+    kinds = [_SIGNATURE, *[_MAYBE_SIGNATURE] * (is_azure or (loosely and _names_a_file(url, parts)))]
+    if not any(kind.fullmatch(name) for kind in kinds for name in names):
+        return url
+    kept = [
+        part for part, name in zip(parts, names, strict=True) if not any(k.fullmatch(name) for k in (*kinds, _TERMS))
+    ]
+    return url.partition("?")[0] + ("?" + "&".join(kept) if kept else "")
+
+
+def _names_a_file(url: str, parts: Iterable[str]) -> bool:
+    """Unlike `/download?token=…`, where the token does."""
+    name = url.partition("?")[0].partition("//")[2].partition("/")[2].rpartition("/")[2]
+    has_id = any(_PLAIN.fullmatch(part) and re.match(r"[\w-]*(id|file|name|sku)=", part.lower()) for part in parts)
+    return has_id or formats.is_named_as_image(name) or any(map(str.isdigit, name))
