@@ -17,6 +17,7 @@ from sparkvlm.jobs.stats import BudgetSpent, JobStats, TooManyErrors
 if TYPE_CHECKING:
     from sparkvlm.base import DocumentAssembler, Finisher, ImageAssembler  # noqa: F401
     from sparkvlm.jobs.evaluation import evaluate  # noqa: F401
+    from sparkvlm.spark.listing import list_images  # noqa: F401
     from sparkvlm.spark.notebook import display  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
     from sparkvlm.spark.writing.outcome import measure  # noqa: F401
@@ -42,6 +43,7 @@ __all__ = [
 _LAZY_NAMES = {
     "evaluate": "sparkvlm.jobs.evaluation",
     "start": "sparkvlm.spark.session",
+    "list_images": "sparkvlm.spark.listing",
     "display": "sparkvlm.spark.notebook",
     "write": "sparkvlm.spark.writing.write",
     "measure": "sparkvlm.spark.writing.outcome",

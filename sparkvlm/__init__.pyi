@@ -19,6 +19,7 @@ from sparkvlm.jobs.evaluation import evaluate as evaluate
 from sparkvlm.jobs.stats import BudgetSpent as BudgetSpent
 from sparkvlm.jobs.stats import JobStats as JobStats
 from sparkvlm.jobs.stats import TooManyErrors as TooManyErrors
+from sparkvlm.spark.listing import list_images as list_images
 from sparkvlm.spark.notebook import display as display
 from sparkvlm.spark.session import start as start
 from sparkvlm.spark.writing.outcome import measure as measure

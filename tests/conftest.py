@@ -22,7 +22,7 @@ QUICK_JVM = [
     "-XX:+UseTransparentHugePages -Djdk.lang.Process.launchMechanism=vfork" if sys.platform == "linux" else "",
 ]
 os.environ.setdefault("JAVA_TOOL_OPTIONS", " ".join(QUICK_JVM))
-pytest.register_assert_rewrite("tests.support", "tests.cli.helpers", "tests.spark.nights")
+pytest.register_assert_rewrite("tests.support", "tests.cli.helpers", "tests.spark.nights", "tests.spark.mishaps")
 
 
 @pytest.fixture(scope="session", autouse=True)

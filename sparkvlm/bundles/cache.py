@@ -32,6 +32,15 @@ def cache_folder() -> Path:
     return Path(tempfile.gettempdir()) / f"sparkvlm-{os.getuid()}"
 
 
+def jobs_folder() -> Path:
+    """For running jobs' locks and work lists. It is the temporary folder if the cache is read-only."""
+    folder = cache_folder() / "jobs"
+    if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+        return Path(tempfile.gettempdir())
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def checks() -> Checks:
     return Checks(cache_folder() / "checked")
 

@@ -28,7 +28,8 @@ class Entry:
 
     @property
     def is_leftover(self) -> bool:
-        return self.folder.suffix == cache.PARTIAL
+        """Of a killed conversion; or a killed job's work list, which the releases before format 3 left."""
+        return self.folder.suffix == cache.PARTIAL or self.folder.parent.name == "jobs"
 
     def is_damaged(self) -> bool:
         if self.is_leftover:
@@ -65,5 +66,6 @@ class Entry:
 
 
 def entries() -> list[Entry]:
-    folders = (path for kind in ("bundles", "prepared") for path in sorted(cache.cache_folder().glob(f"{kind}/*")))
+    kinds = ("bundles", "prepared", "jobs")
+    folders = (path for kind in kinds for path in sorted(cache.cache_folder().glob(f"{kind}/*")))
     return [Entry.of(folder) for folder in folders if folder.is_dir()]

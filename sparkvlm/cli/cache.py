@@ -37,7 +37,7 @@ def verify() -> None:
 @cache.command()
 @click.option("--older-than", type=click.FloatRange(0), default=30, show_default=True, metavar="DAYS")
 def prune(older_than: float) -> None:
-    """Remove what has not been used for that long, and what killed conversions left. Run it while no job does."""
+    """Remove what has not been used for that long, and what killed processes left. Run it while no job does."""
     since = time.time() - older_than * _DAY
     _remove(lambda entry: entry.used < since or entry.is_leftover, "unused")
 

@@ -13,16 +13,16 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from sparkvlm.backends.cascade.spec import CascadeSpec
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.cli.export import export
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.cli.summary import SHOWN, say, summarise
 from sparkvlm.images import sources
 from sparkvlm.jobs import cascade, steps
 from sparkvlm.jobs.local.runner import LocalRunner
-from sparkvlm.jobs.plan import Plan
+from sparkvlm.jobs.plan import Fitting, Plan
 from sparkvlm.jobs.stats import BudgetSpent, JobStats
 
 
@@ -59,26 +59,31 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
         more = [f"and {len(skipped) - 2 * SHOWN} more"] if len(skipped) > 2 * SHOWN else []
         say(f"Skipped {len(skipped)}:", *skipped[: 2 * SHOWN], *more, err=True)
     try:
-        with tempfile.NamedTemporaryFile() as tally:
+        with tempfile.NamedTemporaryFile() as tally, output.file_set_aside():
             if obstacle:
                 say(f"Running in-process, without Spark: {obstacle}.", err=True)
                 stats = _in_process(plan, output, Path(tally.name))
             else:
                 stats = _on_spark(plan, output, Path(tally.name), {**session, "connect": remote})
     except BudgetSpent as stopped:
-        if stopped.stats.rows:
-            output.export()
+        if stopped.stats.rows > stopped.stats.errors:
+            _export(plan, output)
         raise
     if not sources.is_uri(output.parts) and not os.path.isdir(output.parts):
         raise ValueError(f"The cluster wrote {output.parts} where this machine cannot see it. Use a shared path.")
-    output.export()
+    _export(plan, output)
     summarise(plan, output, stats)
 
 
+def _export(plan: Plan, output: OutputPath) -> None:
+    if output.text_format and (copy := export(output, keep_edits=not plan.overwrite)):
+        say(f"{output.path} is not as it was last exported, so that version is kept as {copy}.", err=True)
+
+
 def _in_process(plan: Plan, output: OutputPath, tally: Path) -> JobStats:
-    plan = _prepared(plan, output, ModelSpec.bundle)
+    job = plan.job(ModelSpec.bundle)  # converts now, so that its progress bar is not under ours
     with _Bar(plan.table.count, tally) as bar:
-        return steps.run(plan.job(ModelSpec.bundle), LocalRunner(_tallying(plan, tally)), bar.show)
+        return steps.run(job, LocalRunner(_tallying(plan, tally), _fitting(output, ModelSpec.bundle)), bar.show)
 
 
 def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, Any]) -> JobStats:
@@ -87,18 +92,14 @@ def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, An
     from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark:
-        plan = _prepared(plan, output, functools.partial(bundle_for, spark))
+        job = plan.job(bundle_of := functools.partial(bundle_for, spark))
         with _Bar(plan.table.count, tally) as bar:
-            return command.run(spark, _tallying(plan, tally) if is_local(spark) else plan, bar.show)
+            plan = _tallying(plan, tally) if is_local(spark) else plan
+            return steps.run(job, command.runner(spark, plan, _fitting(output, bundle_of)), bar.show)
 
 
-def _prepared(plan: Plan, output: OutputPath, bundle_of: Callable[[ModelSpec], Bundle]) -> Plan:
-    plan.stamp(bundle_of)  # converts now, so that its progress bar is not under ours
-    if isinstance(plan.spec, CascadeSpec):
-        plan, summary = cascade.fitted(plan, bundle_of, output.path, lambda text: say(text, err=True))
-        say(*str(summary).splitlines())
-    output.make_way()
-    return plan
+def _fitting(output: OutputPath, bundle_of: Callable[[ModelSpec], Bundle]) -> Fitting:
+    return functools.partial(cascade.fitted, bundle_of, output.path, lambda text: say(*text.splitlines()))
 
 
 def _tallying(plan: Plan, tally: Path) -> Plan:

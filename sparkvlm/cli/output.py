@@ -1,14 +1,12 @@
-"""The files that `sparkvlm run` writes: a folder of Parquet parts, and from it a CSV or JSON Lines file."""
+"""Where `sparkvlm run` writes: a folder of Parquet parts, and perhaps a CSV or JSON Lines file."""
 
 from __future__ import annotations
 
 import contextlib
-import csv
-import io
-import json
 import os
-import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ from sparkvlm.jobs.claim import SCRATCH
 from sparkvlm.jobs.columns import BOOKKEEPING, STATE
 
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+EXPORT = "_export"  # begins the names of the files that exporting keeps among the parts
 _LEADING = ("path", "page", "answer")
 
 
@@ -70,10 +68,21 @@ class OutputPath:
                     f"{folder} holds files that sparkvlm did not write. Remove it yourself, or choose another --output."
                 )
 
-    def make_way(self) -> None:
-        """Remove a plain file where the parts go, which `check` has allowed. A text file stays until its successor."""
-        if not sources.is_uri(self.parts) and os.path.lexists(self.parts) and not os.path.isdir(self.parts):
-            os.remove(self.parts)
+    @contextlib.contextmanager
+    def file_set_aside(self) -> Iterator[None]:
+        """A plain file where the parts go, which `check` has allowed, is put back unless the job writes some rows."""
+        if sources.is_uri(self.parts) or os.path.isdir(self.parts) or not os.path.lexists(self.parts):
+            yield
+            return
+        os.rename(self.parts, aside := f"{self.parts}.replaced-{secrets.token_hex(4)}")
+        try:
+            yield
+        finally:
+            if any(Path(self.parts).glob(f"{STATE}=*/*.parquet")):
+                os.remove(aside)
+            else:
+                shutil.rmtree(self.parts, ignore_errors=True)
+                os.rename(aside, self.parts)
 
     def results(self) -> Iterator[pa.RecordBatch]:
         """All rows, the leading columns first and the bookkeeping left out."""
@@ -82,52 +91,11 @@ class OutputPath:
         ordered = [*(name for name in _LEADING if name in names), *(name for name in names if name not in _LEADING)]
         return storage.batches(dataset, ordered)
 
-    def export(self) -> None:
-        if not self.text_format:
-            return
-        partial, as_csv, header = Path(f"{self.parts}/_export"), self.text_format == "csv", ""
-        # A nameless database is a temporary file, which sorts more than memory holds.
-        with contextlib.closing(sqlite3.connect("")) as database:
-            database.execute("CREATE TABLE lines (path, row_id, page, line)")
-            for batch in self.results():
-                table = pa.Table.from_batches([batch])
-                table, header = (table.flatten(), _csv_line(table.flatten().column_names)) if as_csv else (table, "")
-                lines = (
-                    (*sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
-                    for row in storage.rows_of(table)
-                )
-                database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", lines)
-            # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
-            with partial.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
-                file.write(header)
-                file.writelines(
-                    line for (line,) in database.execute("SELECT line FROM lines ORDER BY path, row_id, page")
-                )
-        partial.replace(self.path)
-
 
 def sort_key(row: Mapping[str, Any]) -> tuple[str, str, int]:
     return row["path"] or "", row.get("row_id") or "", row["page"] or 0
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _csv_line(values: Iterable[object]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_cell, values))
-    return line.getvalue()
-
-
 def _is_ours(folder: Path) -> bool:
-    ours = (f"{STATE}=", SCRATCH, "_SUCCESS", "._SUCCESS", "_temporary", "_export", ".spark-staging", ".DS_Store")
+    ours = (f"{STATE}=", SCRATCH, "_SUCCESS", "._SUCCESS", "_temporary", EXPORT, ".spark-staging", ".DS_Store")
     return all(item.name.startswith(ours) for item in folder.iterdir())
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, (dict, list)):
-        return _json(value)
-    if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))):
-        return f"'{value}"  # or a spreadsheet would run it
-    return value

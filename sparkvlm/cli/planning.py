@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.parser.spec import ParserSpec
 from sparkvlm.cli.flags import DEFAULTS, given_options
 from sparkvlm.cli.models import shared_out
-from sparkvlm.core.options import EmbeddingOptions, Options, Reading
+from sparkvlm.cli.output import OutputPath
+from sparkvlm.core.options import EmbeddingOptions, Options, Parsing, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs import columns
@@ -19,18 +22,20 @@ from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import RowAdapter
 
 _ACCESS = ("allowed_roots", "allowed_hosts")
+_JOB_FLAGS = ("overwrite", "prune", "max_prune", "append", "redo", "max_error_rate", "rows_per_step", "sample")
 
 
-def make_plan(table: Table, spec: Spec, parts: str, flags: dict[str, Any], embeds: bool) -> Plan:
+def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any], embeds: bool) -> Plan:
     if not table.count:
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
     if flags["prune"] and table.unlisted:
         raise ValueError(f"--prune would remove the rows of a folder that could not be read: {table.unlisted[0]}.")
     given, chosen = given_options(flags), flags["choices_col"]
     reading = _reading(table, given)
-    # The pages are single images by the time that the model gets them, but no smaller than their limit.
+    # The pages are single images by the time that the model gets them, but no smaller than their limits.
     keywords = {name: value for name, value in given.items() if name not in reading or name.startswith("max_image_")}
     spec, keywords = shared_out(spec, keywords)
+    keywords["max_image_bytes"] = sys.maxsize  # it is a limit on files, and a rendered page can be larger than its PDF
     checked = (EmbeddingOptions if embeds else Options)(**keywords)
     outputs = columns.flat_outputs(
         checked, bool(chosen), spread=True, taken=[*table.columns, PAGE], optional=spec.columns
@@ -40,13 +45,20 @@ def make_plan(table: Table, spec: Spec, parts: str, flags: dict[str, Any], embed
     choices = chosen and _column(table, chosen, "--choices-col")
     spec.check(checked, bool(chosen))
     return Plan(
-        *(table, spec, {**given, **reading}, adapter, reading),
+        *(table, spec, _as_stamped(spec, {**given, **reading}), adapter, reading),
         fields=[(name, "json" if name in table.json_columns else "string") for name in fields],
         choices_column=choices,
-        parts=parts,
+        parts=output.parts,
+        replaces_file=os.path.isfile(output.path),
         partitions=flags["num_partitions"],
-        **{name: flags[name] for name in ("overwrite", "prune", "redo", "max_error_rate", "rows_per_step", "sample")},
+        **{name: flags[name] for name in _JOB_FLAGS},
     )
+
+
+def _as_stamped(spec: Spec, given: dict[str, Any]) -> dict[str, Any]:
+    declared = {**Options.declared(), **(Parsing.declared() if isinstance(spec, ParserSpec) else {})}
+    # `pages` is there whether or not its flag was passed.
+    return {name: value if name == "pages" else declared[name].stamped(value) for name, value in given.items()}
 
 
 def _reading(table: Table, given: dict[str, Any]) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def report(
 
 
 def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str | None, reader: Reader) -> list[Entry]:
-    from sparkvlm.cli.inputs import table_of
+    from sparkvlm.jobs.inputs.kinds import table_of
 
     entries = [entry for _, entry in keyed]
     if images is None:

@@ -16,7 +16,8 @@ from sparkvlm.cli.models import parser_of, spec_of
 from sparkvlm.core.options import EMBEDDING, Batching, Options, Parsing, Reading
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
-from sparkvlm.jobs import steps
+from sparkvlm.jobs import guards
+from sparkvlm.jobs.job import MAX_PRUNE
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 
 _JOB_FLAGS = [
@@ -29,6 +30,14 @@ _JOB_FLAGS = [
         "--redo", multiple=True, metavar="KIND", help="Resume, and redo this kind of error with these settings."
     ),
     click.option("--prune", is_flag=True, help="Resume, and remove the rows that have left the input."),
+    click.option(
+        "--max-prune",
+        type=float,
+        default=MAX_PRUNE,
+        show_default=True,
+        help="Refuse to prune above this share of rows.",
+    ),
+    click.option("--append", is_flag=True, help="Resume, even if the input has none of the output's rows."),
     click.option("--sample", type=int, metavar="N", help="Answer N rows picked at random, and estimate the whole job."),
     click.option(
         "--max-error-rate", type=float, default=0.5, show_default=True, help="Stop above this share of errors."
@@ -57,7 +66,7 @@ def _job_flags(model: str) -> Callable[[Callable[..., None]], Callable[..., None
 @click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
 @click.option("--first", metavar="MODEL", help="A cheap local model that answers the rows that it is sure of.")
 def run(source: str, output: str, **flags: Any) -> None:
-    """Ask about every image in INPUT: a folder, a glob, tar or zip files, a Parquet table, or a CSV or JSONL list."""
+    """Ask about every image in INPUT: a folder, a glob, tar or zip files, a Parquet or Delta table, or a list."""
     if flags["endpoint"] and click.get_current_context().get_parameter_source("model") == ParameterSource.DEFAULT:
         raise click.UsageError("--endpoint needs -m, the name that the server has for its model.")
     _start(source, output, flags, spec_of, prompted=True)
@@ -91,17 +100,18 @@ def _start(
 ) -> None:
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
-    from sparkvlm.cli.inputs import table_of
     from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import make_plan
+    from sparkvlm.jobs.inputs.kinds import table_of
 
     flags = {"prompt_col": None, "choices_col": None, **flags}
-    resume, overwrite = flags["resume"] or flags["prune"] or bool(flags["redo"]), flags["overwrite"]
+    resume, overwrite = any(flags[name] for name in ("resume", "prune", "redo", "append")), flags["overwrite"]
     if resume and overwrite:
-        raise ValueError("Pass --overwrite or --resume, not both. --redo and --prune also resume.")
-    steps.check_arguments(
+        raise ValueError("Pass --overwrite or --resume, not both. --redo, --prune and --append also resume.")
+    guards.check_arguments(
         flags["max_error_rate"], flags["redo"], *map(flags.get, ("rows_per_step", "num_partitions", "sample"))
     )
+    guards.check_pruning(flags["prune"], flags["max_prune"], flags["sample"])
     source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))
     target.check(source, overwrite, resume)
     if not all("=" in item for item in flags["conf"]):
@@ -112,4 +122,4 @@ def _start(
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
     prompt_col = (flags["prompt_col"] or None) if prompted and not spec.is_embedder else ""
     table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
-    execute(make_plan(table, spec, target.parts, flags, embeds), target, session, flags["no_spark"])
+    execute(make_plan(table, spec, target, flags, embeds), target, session, flags["no_spark"])

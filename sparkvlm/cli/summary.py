@@ -62,10 +62,17 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
         )
     if kinds:
         say(f"{kinds.total()} failed:", *(f"{kind}: {count}" for kind, count in kinds.most_common()))
+    if stats.kept:
+        say(
+            f"{stats.kept} of the input's rows failed in this run, and keep their earlier results. This run's errors:",
+            *(f"{kind}: {count}" for kind, count in stats.errors_by_kind.items()),
+        )
     if plan.sample:
         say(*_estimate(stats))
     if kinds.total() == total:
         raise click.ClickException("Every row failed. The `error` column says why.")
+    if stats.rows and stats.errors == stats.rows:
+        raise click.ClickException(f"Every row that this run tried failed. One said: {stats._example}")
 
 
 def _totals(stats: JobStats) -> str:
@@ -75,7 +82,12 @@ def _totals(stats: JobStats) -> str:
     text += f", after {stats.skipped} done earlier" if stats.skipped else ""
     if stats.served_requests:
         text += f", with {stats.served_requests:,} request(s) for {stats.served_tokens:,} tokens"
-    return text + (f". Pruned {stats.pruned}." if stats.pruned else ".")
+    changes = {
+        "Pruned {}": stats.pruned,
+        "Recognised {} under a new name": stats.renamed,
+        "Recorded a first version for {} row(s)": stats.versioned,
+    }
+    return ". ".join([text, *(words.format(count) for words, count in changes.items() if count)]) + "."
 
 
 def _estimate(stats: JobStats) -> list[str]:

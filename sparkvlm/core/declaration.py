@@ -16,6 +16,13 @@ _AS_KEYWORD: Any = object()
 
 
 @dataclass(frozen=True)
+class SpeltDefault:
+    """A value that was given, and is what its option means when it is left out. A stamp leaves it out too."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
 class Option:
     name: str
     annotation: str
@@ -28,11 +35,17 @@ class Option:
     least: int | None
     rule: tuple[str, Callable[[Any], bool]] | None
     stamp: str | None
+    unset: Any
 
     @property
     def kind(self) -> str:
         """The annotation, less its None."""
         return self.annotation.removesuffix(" | None")
+
+    def stamped(self, value: Any) -> Any:
+        """The value as a stamp holds it."""
+        is_default = value in (self.default, self.unset) or (self.default == () and value == [])
+        return SpeltDefault(value) if is_default else value
 
     def check(self, value: Any) -> None:
         if self.choices and not (value is None and self.default is None):
@@ -56,12 +69,14 @@ def option(
     least: int | None = None,
     rule: tuple[str, Callable[[Any], bool]] | None = None,
     stamp: str | None = "settings",
+    unset: Any = None,
 ) -> Any:
     """A field of an `OptionGroup`.
 
     `param` and `flag` are names, or True for the keyword's own name in camelCase or kebab-case, or False for none.
     `rule` is what a value must be, in words and as a test. `stamp` is the part of the resume stamp that the option
-    counts in, "prompt" or "settings", or None if it changes only how a job runs.
+    counts in, "prompt" or "settings", or None if it changes only how a job runs. `unset` is the value that a default
+    of None stands for.
     """
     about = {
         "default": default,
@@ -73,6 +88,7 @@ def option(
         "least": least,
         "rule": rule,
         "stamp": stamp,
+        "unset": unset,
     }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata=about)
@@ -106,7 +122,7 @@ class OptionGroup:
     def stamped(self, part: str) -> dict[str, Any]:
         """The options in that part of the stamp, where they are not at their default."""
         return {
-            name: value
+            name: item.stamped(value)
             for name, item in self.declared().items()
             if item.stamp == part and (value := getattr(self, name)) != item.default
         }

@@ -13,6 +13,7 @@ ENGINES = ("onnx", "openvino")
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+_NEW_TOKENS = 200
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
 POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
 _TEXTS = (
@@ -54,7 +55,7 @@ class Prompting(TextLimit):
         None, "The prompt for rows that have none; {name} is filled from a column", flag="--prompt -p", stamp="prompt"
     )
     system_prompt: str | None = option(None, "The chat's system message", flag=True, stamp="prompt")
-    prompt_format: str = option("auto", "Plain text (chat) or markup (raw)", choices=("auto", "chat", "raw"))
+    prompt_format: str = option("auto", "Plain text (chat) or markup (raw)", choices=("auto", "chat", "raw"), flag=True)
     max_input_length: int | None = option(None, "A longer prompt, in tokens, is an error", least=1)
 
 
@@ -67,7 +68,8 @@ class Sampling(OptionGroup):
         "The most new tokens, a stop token included; 200 unless set",
         least=0,
         param="maxOutputLength",
-        param_default=200,
+        param_default=_NEW_TOKENS,
+        unset=_NEW_TOKENS,
         flag=True,
     )
     min_new_tokens: int = option(0, "New tokens before a stop token is allowed", least=0, param="minOutputLength")
@@ -103,8 +105,14 @@ class Sampling(OptionGroup):
     @property
     def most_new_tokens(self) -> float:
         if self.max_new_tokens is None:
-            return 200 if self.max_length is None else math.inf
+            return _NEW_TOKENS if self.max_length is None else math.inf
         return self.max_new_tokens
+
+    def stamped(self, part: str) -> dict[str, Any]:
+        found = super().stamped(part)
+        if self.max_length is not None and "max_new_tokens" in found:  # unset, it would then mean no limit
+            found["max_new_tokens"] = self.max_new_tokens
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,3 +9,7 @@ class Piece:
 
     text: str
     markup: bool
+
+
+class Cell(str):
+    """A row's text from a table. It is markup only where the program asks for the prompt format `raw`."""

@@ -11,12 +11,15 @@ import getpass
 import hashlib
 import re
 import secrets
+import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock, Timeout
+
+from sparkvlm.bundles.cache import jobs_folder
 
 SCRATCH = "_sparkvlm"  # a folder inside the output, which readers skip for its underscore
 
@@ -80,16 +83,22 @@ class Claim:
 
 @contextlib.contextmanager
 def machine_lock(identity: str, output: str) -> Iterator[None]:
-    """`identity` is the same for every way of naming the output."""
-    lock = FileLock(Path(tempfile.gettempdir()) / f"sparkvlm-{digest(f'{_user()} {identity}')}.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise JobError(f"Another job on this machine is writing {output}. Wait for it to end, or stop it.") from None
-    try:
+    """`identity` is the same for every way of naming the output.
+
+    Two jobs may differ in their temporary folder or in their cache, so there is a lock in each.
+    """
+    temporary = Path(tempfile.gettempdir()) / f"sparkvlm-{digest(f'{_user()} {identity}')}.lock"
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(temporary, timeout=0))
+            # A cache may be shared with other machines, or be on a file system that has no locks.
+            with contextlib.suppress(PermissionError, NotImplementedError):
+                name = digest(f"{socket.gethostname()} {_user()} {identity}")
+                stack.enter_context(FileLock(jobs_folder() / f"{name}.lock", timeout=0))
+        except Timeout:
+            problem = f"Another job on this machine is writing {output}. Wait for it to end, or stop it."
+            raise JobError(problem) from None
         yield
-    finally:
-        lock.release()
 
 
 def digest(text: str) -> str:

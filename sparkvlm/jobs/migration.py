@@ -29,9 +29,7 @@ def migrate_keys(parts: str, table: Table, schema: pa.Schema) -> None:
             for old, new, page in found
         ]
         if keys != [old for old, _, _ in found]:
-            with store.open_input_file(path) as source:
-                rows = storage.conformed(pq.ParquetFile(source, coerce_int96_timestamp_unit="us").read(), schema)
-            column = pa.array(keys, pa.string())
+            rows, column = storage.read_file(store, path, schema), pa.array(keys, pa.string())
             rows = rows.set_column(schema.get_field_index(table.key), table.key, column)
             storage.replace_file(store, path, rows.filter(column.is_valid()))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -19,17 +19,18 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
 from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
 from sparkvlm.jobs.inputs.table import Table
+from sparkvlm.jobs.job import Job
 from sparkvlm.jobs.migration import migrate_keys
+from sparkvlm.jobs.recognition import renaming
 from sparkvlm.jobs.rows import RowAdapter
 from sparkvlm.jobs.stamp import Checkpoint, Stamp
-from sparkvlm.jobs.steps import Job
 
 
 @dataclass(frozen=True)
 class Plan:
     table: Table
     spec: Spec
-    given: Mapping[str, Any]  # the options that flags set
+    given: Mapping[str, Any]  # the options that flags set, as a stamp holds them
     adapter: RowAdapter
     reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the adapter's
     fields: Sequence[tuple[str, str]]  # for each of the prompt's, its column and that column's type
@@ -37,12 +38,14 @@ class Plan:
     parts: str  # the folder of Parquet files to write
     overwrite: bool
     prune: bool
+    max_prune: float
+    append: bool
     redo: Sequence[str]
     max_error_rate: float | None
     rows_per_step: int | None
     partitions: int | None
     sample: int | None = None
-    spent: Usage = field(default_factory=Usage)  # on fitting a cascade
+    replaces_file: bool = False
 
     @property
     def reader(self) -> Reader:
@@ -66,7 +69,8 @@ class Plan:
         settings.update({"embeds": True} if self.adapter.embeds else {})
         settings.update(self.spec.stamped())
         checkpoints = Checkpoint.all_of(self.spec, bundle_of)
-        return Stamp(checkpoints, prompts, [settings, self.table.columns, self.choices_column], self.table.sources)
+        table = self.table
+        return Stamp(checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key])
 
     def job(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Job:
         return Job(
@@ -79,6 +83,13 @@ class Plan:
             rows_per_step=self.rows_per_step,
             sample=self.sample,
             budget=least_budget(endpoints_in(self.spec)),
-            spent=self.spent,
+            max_prune=self.max_prune,
+            needs_overlap=not self.append,
+            replaces_file=self.replaces_file,
+            recognise=functools.partial(renaming, self.parts, self.table, self.schema, self.reader.access),
             migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
         )
+
+
+# Fits the plan's cascade, if it has one, and says what that took. Its other arguments are those of `Runner.start`.
+Fitting = Callable[[Plan, str, bool], tuple[Plan, Usage]]

@@ -1,19 +1,30 @@
-"""Which keys are to be answered, and which rows are out of date. Spark and SQLite both run this SQL.
+"""Which keys are to be answered, and which rows may be replaced. Spark and SQLite both run this SQL.
 
-`{input}` has `_job_key` and `_job_version`. `{output}` has a line for each row of the output:
+`{input}` has `_job_key` and `_job_version`, and after REASONS also `_job_reason`. `{output}` has a line for each
+row of the output:
 
     _job_key, _job_version   as in the input
     page                   what tells a key's rows apart, if anything does
     file                   where the row lies
     micros                 when it was answered, or 0
-    state, kind            its `sparkvlm_state` and `error_kind`
+    state, kind, tokens    its `sparkvlm_state`, `error_kind` and `prompt_tokens`
     redo                   1 if the user picked it, or 0
 """
 
 from sparkvlm.core.errors import TRANSIENT_ERRORS
-from sparkvlm.jobs.columns import RETRY
+from sparkvlm.jobs.columns import DONE, RETRY
+from sparkvlm.jobs.versions import EDITED, NOTE, UNSEEN
 
-# A row is stale if its key was answered again later, or if it is a second copy in another file.
+# Why a key is to be answered. AGAIN is for one that had a transient error.
+NEW, CHANGED, REDO, AGAIN = "new", "changed", "redo", "again"
+
+
+def _less_note(version: str) -> str:
+    return f"SUBSTR({version}, 1, INSTR({version} || '{NOTE}', '{NOTE}') - 1)"
+
+
+# A row is stale if its key was answered again later, or if it is a second copy in another file. A killed job
+# leaves such rows in an output of format 1 or 2.
 RANKED = """
     SELECT *, CASE
         WHEN micros < MAX(micros) OVER (PARTITION BY _job_key) THEN 1
@@ -22,35 +33,68 @@ RANKED = """
     FROM {output}
 """
 
-# The input, with `_job_reason`: null for a key that is done, or else why it is to be answered;
-# and with `_job_last_version`, the one that the output has.
+# The input, with `_job_reason`, which is null for a key that is done, and with `_job_last_version`, the output's.
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
-NEW, CHANGED, AGAIN = "new", "changed", "again"
-UNSEEN = " (file not seen)"  # ends a version of which only the beginning is known, which is all that is compared
 REASONS = f"""
-    SELECT i.*, o._job_version AS _job_last_version, CASE
+    SELECT i.*, NULLIF(o._job_version, '{EDITED}') AS _job_last_version, CASE
         WHEN o._job_key IS NULL THEN '{NEW}'
+        WHEN o._job_version = '{EDITED}' THEN '{CHANGED}'
+        WHEN CASE WHEN i._job_version LIKE '%{UNSEEN}'
+            THEN INSTR(o._job_version, REPLACE(i._job_version, '{UNSEEN}', '')) <> 1
+            ELSE {_less_note("o._job_version")} <> {_less_note("i._job_version")}
+                AND i._job_version <> {_less_note("i._job_version")} || '{NOTE}' || o._job_version
+            END THEN '{CHANGED}'
+        WHEN o.redo = 1 THEN '{REDO}'
         WHEN o.again = 1 THEN '{AGAIN}'
-        WHEN i._job_version LIKE '%{UNSEEN}' THEN CASE
-            WHEN INSTR(o._job_version, REPLACE(i._job_version, '{UNSEEN}', '')) <> 1 THEN '{CHANGED}' END
-        WHEN o._job_version <> i._job_version THEN '{CHANGED}'
         END AS _job_reason
     FROM {{input}} i LEFT JOIN (
-        SELECT _job_key, MAX(CASE WHEN stale = 0 THEN _job_version END) AS _job_version, MAX(CASE
-            WHEN stale = 1 THEN {{redo_doubled}}
-            WHEN state = '{RETRY}' OR kind IN {TRANSIENT_ERRORS} THEN 1
-            ELSE redo END) AS again
+        SELECT _job_key, MAX(CASE WHEN stale = 0 THEN _job_version END) AS _job_version,
+            MAX(CASE WHEN stale = 0 THEN redo END) AS redo,
+            MAX(CASE
+                WHEN stale = 1 THEN {{redo_doubled}}
+                WHEN state = '{RETRY}' OR kind IN {TRANSIENT_ERRORS} THEN 1 END) AS again
         FROM ({RANKED}) r GROUP BY _job_key
     ) o ON i._job_key = o._job_key
 """
 
-# The output's rows, with `stale`, and with `gone` for those whose key has left the input.
+# The output's rows, with `stale`; with `gone` for those whose key has left the input; and with `first_version`
+# for those that have no version, where the input now gives one.
 REVIEWED = f"""
-    SELECT r.*, CASE WHEN i._job_key IS NULL THEN 1 ELSE 0 END AS gone
+    SELECT r.*, CASE WHEN i._job_key IS NULL THEN 1 ELSE 0 END AS gone, CASE
+        WHEN r._job_version IS NULL AND r.stale = 0 AND COALESCE(i._job_reason, '{REDO}') = '{REDO}'
+            AND i._job_version NOT LIKE '%{UNSEEN}' THEN i._job_version END AS first_version
     FROM ({RANKED}) r LEFT JOIN {{input}} i ON r._job_key = i._job_key
 """
 
-# Of the work list's keys: those without their rows, and those with stale ones. `{input}` has `_job_reason` here.
+# The output's keys and those of them that are gone; and its rows that are stale, and that get a first version.
+SURVEY = f"""
+    SELECT COUNT(*), COALESCE(SUM(gone), 0), COALESCE(SUM(stale), 0), COALESCE(SUM(versioned), 0) FROM (
+        SELECT MAX(gone) AS gone, SUM(stale) AS stale, COUNT(first_version) AS versioned
+        FROM ({REVIEWED}) v GROUP BY _job_key
+    ) k
+"""
+
+# The keys whose old rows stay, and whose new ones are dropped. `{input}` has a line for each of a step's new rows,
+# with `_job_reason`, `page`, `kind` and `tokens`. `{redoing}` is 1 under `redo`, and otherwise 0.
+#
+# A key that was done stays after a transient error. Beyond that, no error takes the place of a page's answer, or
+# of the answers that a failed row has to some of its questions, which its tokens show. The one exception is a
+# lasting error of an input that has changed, since the old answer is then about something else.
+KEPT = f"""
+    SELECT DISTINCT n._job_key FROM (
+        SELECT *, MAX(CASE WHEN kind IN {TRANSIENT_ERRORS} THEN 1 ELSE 0 END) OVER (PARTITION BY _job_key) AS transient
+        FROM {{input}}
+    ) n JOIN {{output}} o ON n._job_key = o._job_key
+    WHERE n.kind IS NOT NULL AND (
+        (n.transient = 1 AND o.state = '{DONE}') OR (
+            (n.transient = 1 OR {{redoing}} = 1 OR n._job_reason <> '{CHANGED}')
+            AND COALESCE(o.page = n.page, TRUE)
+            AND (o.kind IS NULL OR o.tokens > n.tokens OR (o.tokens > 0 AND n.kind IN {TRANSIENT_ERRORS}))
+        )
+    )
+"""
+
+# Of the work list's keys: those without their rows, and those with stale ones.
 AUDIT = f"""
     SELECT
         COUNT(CASE WHEN o._job_key IS NULL OR (i._job_reason IS NOT NULL AND o.micros < {{started}}) THEN 1 END),

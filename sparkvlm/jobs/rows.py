@@ -12,6 +12,7 @@ import numpy as np
 
 from sparkvlm.backends.model import Model
 from sparkvlm.core.options import EmbeddingOptions, Options
+from sparkvlm.core.piece import Cell
 from sparkvlm.core.prefetch import map_grouped
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.picture import Pixels
@@ -46,6 +47,7 @@ class RowAdapter:
     tally_file: str | None = None  # gets a byte a row, for a progress bar on the same machine
     embeds: bool = False  # whether the keywords are for `Model.embed` instead
     more_fields: Sequence[str] = ()  # columns that the model reads beside those of the keywords' prompts
+    conversations: bool = False  # whether a row's text may be a whole conversation in markup, as in Spark NLP
 
     @property
     def options(self) -> Options:
@@ -64,7 +66,7 @@ class RowAdapter:
             values = dict(zip(fields, map(spell, row.values), strict=True))
             choices = choices_in(row.choices, self.keywords.get("choices")) if self.row_choices else None
             requests = [
-                replace(item, prompt=templates.own_text(item.prompt, values), values=values, choices=choices)
+                replace(item, prompt=self._own_text(item, values), values=values, choices=choices)
                 for item in row.requests
             ]
             # Without their images, which would otherwise be held until the row is delivered.
@@ -72,6 +74,10 @@ class RowAdapter:
 
         groups = map_grouped(lambda requests: model()._answer(requests, options), map(asked, rows))
         return itertools.starmap(self.answered, groups)
+
+    def _own_text(self, request: Request, values: Mapping[str, object]) -> str | None:
+        text = templates.own_text(request.prompt, values)
+        return Cell(text) if isinstance(text, str) and not self.conversations else text
 
     def answered(self, requests: list[Request], results: list[Result]) -> AnsweredRow:
         if self.tally_file:

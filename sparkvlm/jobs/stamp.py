@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.handles import Spec
@@ -17,11 +17,12 @@ from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles import cache
 from sparkvlm.bundles.bundle import Bundle, FileEntry, Manifest
 from sparkvlm.bundles.convert import is_reproducible
+from sparkvlm.core.declaration import SpeltDefault
 from sparkvlm.questions.field import COMMENT
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
-METHOD = 3
+METHOD = 4
 _AMENDS = " amends "
 _REVISION = 12  # characters of it
 
@@ -54,28 +55,59 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Expressions:
+    """The Spark columns that a call reads. Each kind of session prints them in its own way, which is its `dialect`."""
+
+    dialect: str
+    texts: Sequence[str]
+    operators: Sequence[Sequence[str]]  # which every dialect prints alike
+
+
+@dataclass(frozen=True)
 class Stamp:
     checkpoints: Sequence[Checkpoint]
     prompts: object
     settings: object  # those that were set, so that a new option changes no stamp
     input: object = None  # which columns the command reads
+    key: Sequence[str] = ()
+    expressions: Expressions | None = None
 
     def __str__(self) -> str:
         model = _hash([item.manifest.content for item in self.checkpoints])
+        columns = f" columns={self._columns}" if self._columns else ""
         return (
             f"v{FORMAT_VERSION} model={model} prompt={_hash(self.prompts)} settings={_hash(self.settings)} "
-            f"input={_hash(self.input)} checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
+            f"input={_hash(self.input)} key={self._key}{columns} "
+            f"checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
         )
+
+    @property
+    def _key(self) -> str:
+        return ",".join(sorted(quote(name.lower(), safe="") for name in self.key))
+
+    @property
+    def _columns(self) -> str | None:
+        found = self.expressions
+        return f"{_hash(found.operators)}:{found.dialect}:{_hash(found.texts)}" if found else None
+
+    def matches(self, text: str, name: str) -> bool:
+        return not self._changes(text, name)
 
     def for_output(self, found: Iterable[str | None], name: str, amending: bool) -> str:
         """The text for this run's rows, in an output whose rows have the stamps `found`.
 
         A run that is `amending` may differ from them. Its rows then name the stamp that they stand in for too.
         """
-        for text in sorted({text or "none" for text in found}, reverse=True):
-            stamps = text.split(_AMENDS)
-            if any(stamp.partition(" ")[0] not in ("v1", f"v{FORMAT_VERSION}") for stamp in stamps):
+        every = [text.split(_AMENDS) for text in sorted({text or "none" for text in found}, reverse=True)]
+        for stamp in itertools.chain(*every):
+            if stamp.partition(" ")[0] not in (f"v{number + 1}" for number in range(FORMAT_VERSION)):
                 raise ValueError(f"{name} was not written by this release of sparkvlm. Upgrade, or write elsewhere.")
+            if (key := _fields(stamp).get("key", self._key)) != self._key:
+                raise ValueError(
+                    f"{name} was written with the key ({unquote(key)}), and this run's is ({unquote(self._key)}), "
+                    "which would merge or double its rows. Use the same key and kind of input, or write elsewhere."
+                )
+        for stamps in every:
             changes = [self._changes(stamp, name) for stamp in stamps]
             if amending and changes[-1]:
                 return f"{self}{_AMENDS}{stamps[-1]}"
@@ -88,11 +120,18 @@ class Stamp:
         return str(self)
 
     def _changes(self, stamp: str, name: str) -> list[str]:
-        found = dict(part.split("=", 1) for part in stamp.split()[1:])
+        found = _fields(stamp)
         parts = {"prompt": self.prompts, "settings": self.settings, "input": self.input}
         if found.get("method", "1") == "1":
             parts = _without_comments(parts)
-        changes = [part for part, value in parts.items() if found.get(part) not in (None, _hash(value))]
+        # Before format 3, a default that was spelt out counted as a setting.
+        hashes = {part: (None, _hash(value), _hash(value, keep_defaults=True)) for part, value in parts.items()}
+        changes = [part for part in parts if found.get(part) not in hashes[part]]
+        if not changes and self._columns and "columns" in found:
+            (operators, dialect, texts), theirs = self._columns.split(":"), found["columns"].split(":")
+            changes = ["prompt or image column"] * (
+                operators != theirs[0] or (dialect == theirs[1] and texts != theirs[2])
+            )
         return changes if self._same_model(found, name) else ["model", *changes]
 
     def _same_model(self, found: dict[str, str], name: str) -> bool:
@@ -130,6 +169,14 @@ def is_format_1(text: str | None) -> bool:
     return (text or "").startswith("v1 ")
 
 
+def records_key(text: str | None) -> bool:
+    return " key=" in (text or "")
+
+
+def _fields(stamp: str) -> dict[str, str]:
+    return dict(part.split("=", 1) for part in stamp.split()[1:])
+
+
 def _without_comments(value: Any) -> Any:
     """Method 1 dropped a schema's comments before it hashed it. A stage holds its schema as JSON text."""
     if isinstance(value, dict):
@@ -147,5 +194,12 @@ def _model_hashes(manifests: Sequence[Manifest]) -> set[str]:
     return {_hash(contents), _hash(contents[0] if len(contents) == 1 else contents)}
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:10]
+def _hash(value: object, keep_defaults: bool = False) -> str:
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: plain(v) for key, v in item.items() if keep_defaults or not isinstance(v, SpeltDefault)}
+        if isinstance(item, (list, tuple)):
+            return list(map(plain, item))
+        return item.value if isinstance(item, SpeltDefault) else item
+
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True, default=str).encode()).hexdigest()[:10]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _FAIR_SAMPLE = 20
 
@@ -29,7 +29,9 @@ class JobStats:
     """Totals of a job. `skipped` keys were there from an earlier run, and count in no other field.
 
     `startup_seconds` went on reading the input and loading the model, and `steady_rows_per_second` is the rate
-    without them. `pruned` keys were removed. `served_requests` and `served_tokens` went to endpoints.
+    without them. `pruned` keys were removed. `served_requests` and `served_tokens` went to endpoints. `kept` keys
+    failed in this run, and so kept their earlier rows. `versioned` rows had no version, and were given the input's.
+    `renamed` keys were recognised under another name.
     """
 
     rows: int = 0
@@ -44,8 +46,12 @@ class JobStats:
     pruned: int = 0
     served_requests: int = 0
     served_tokens: int = 0
+    kept: int = 0
+    versioned: int = 0
+    renamed: int = 0
     _keys: int = field(default=0, repr=False, compare=False)  # those answered; a document's key has several rows
     _unsampled: int = field(default=0, repr=False, compare=False)  # the keys that a sample left for later
+    _example: str | None = field(default=None, repr=False, compare=False)  # of the errors
 
     @property
     def rows_per_second(self) -> float:
@@ -57,7 +63,7 @@ class Tally:
     """Some rows of one `error_kind`, which is None for those that were answered."""
 
     error_kind: str | None
-    fresh: bool  # not rows that were picked for having failed before, which are no sample of the input
+    fresh: bool  # false for rows that are tried again after a transient error, which are no sample of the input
     rows: int
     prompt_tokens: int = 0
     output_tokens: int = 0
@@ -66,44 +72,54 @@ class Tally:
     served_tokens: int = 0
 
 
-def added(stats: JobStats, tallies: Sequence[Tally]) -> JobStats:
+def added(stats: JobStats, tallies: Sequence[Tally], kept: int) -> JobStats:
     kinds = Counter(stats.errors_by_kind)
     for tally in _failed(tallies):
         kinds[str(tally.error_kind)] += tally.rows
-    return JobStats(
-        stats.rows + sum(tally.rows for tally in tallies),
-        kinds.total(),
-        stats.prompt_tokens + sum(tally.prompt_tokens for tally in tallies),
-        stats.output_tokens + sum(tally.output_tokens for tally in tallies),
-        skipped=stats.skipped,
+    summed = ("rows", "prompt_tokens", "output_tokens", "served_requests", "served_tokens")
+    return replace(
+        stats,
+        errors=kinds.total(),
         errors_by_kind=dict(kinds.most_common()),
-        served_requests=stats.served_requests + sum(tally.served_requests for tally in tallies),
-        served_tokens=stats.served_tokens + sum(tally.served_tokens for tally in tallies),
+        kept=stats.kept + kept,
+        _example=next((tally.example for tally in _failed(tallies)), stats._example),
+        **{name: getattr(stats, name) + sum(getattr(tally, name) for tally in tallies) for name in summed},
     )
 
 
 class ErrorWatch:
-    """Judges each fair sample as it completes, so that a job which goes bad halfway is stopped too."""
+    """Judges each fair sample as it completes, so that a job which goes bad halfway is stopped too.
+
+    Its methods return why the job should stop, or None.
+    """
 
     def __init__(self, max_rate: float | None) -> None:
         self._max_rate = max_rate
         self._sample: list[Tally] = []
+        self._all: list[Tally] = []
 
-    def step(self, tallies: Iterable[Tally]) -> None:
+    def step(self, tallies: Sequence[Tally]) -> str | None:
+        self._all += tallies
         self._sample += [tally for tally in tallies if tally.fresh]
-        if sum(tally.rows for tally in self._sample) >= _FAIR_SAMPLE:
-            sample, self._sample = self._sample, []
-            self.check(sample)
+        if sum(tally.rows for tally in self._sample) < _FAIR_SAMPLE:
+            return None
+        sample, self._sample = self._sample, []
+        return self._problem(sample)
 
-    def check(self, tallies: Sequence[Tally]) -> None:
+    def end(self, output: Sequence[Tally]) -> str | None:
+        """Judge the whole output. Rows that were tried again count here too, if the run answered none at all."""
+        return self._problem(output) or (self._problem(self._all) if _failed(self._all) == self._all else None)
+
+    def _problem(self, tallies: Sequence[Tally]) -> str | None:
         failed = [tally for tally in _failed(tallies) if tally.error_kind != "over_budget"]
         rows, errors = (sum(tally.rows for tally in some) for some in (tallies, failed))
-        if self._max_rate is not None and rows >= _FAIR_SAMPLE and errors > self._max_rate * rows:
-            example = max(failed, key=lambda tally: tally.rows).example
-            raise TooManyErrors(
-                f"{errors} of {rows} rows failed, more than the maxErrorRate of {self._max_rate:.0%}. "
-                f"One said: {example} Fix the cause and resume, or raise maxErrorRate."
-            )
+        if self._max_rate is None or rows < _FAIR_SAMPLE or errors <= self._max_rate * rows:
+            return None
+        return (
+            f"{errors} of {rows} rows failed, more than the maxErrorRate of {self._max_rate:.0%}. "
+            f"One said: {max(failed, key=lambda tally: tally.rows).example} Fix the cause and run again, or raise "
+            "maxErrorRate."
+        )
 
 
 def _failed(tallies: Iterable[Tally]) -> list[Tally]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,17 +40,83 @@ def rows_of(batch: Any) -> Iterator[dict[str, Any]]:
         yield {**row, **{name: dict(row[name]) for name in maps if row[name] is not None}}
 
 
+class ArrowFolder:
+    """A `journal.Folder`."""
+
+    def __init__(self, location: str) -> None:
+        self.store, self._root = open_location(location)
+
+    def path(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}"
+
+    def exists(self, path: str) -> bool:
+        return self.store.get_file_info(self.path(path)).type != fs.FileType.NotFound
+
+    def read(self, path: str) -> bytes:
+        with self.store.open_input_stream(self.path(path)) as file:
+            return file.read()
+
+    def write(self, path: str, data: bytes) -> None:
+        self.store.create_dir(posixpath.dirname(self.path(path)))
+        with self.store.open_output_stream(self.path(path)) as file:
+            file.write(data)
+
+    def replace(self, source: str, target: str) -> None:
+        self.store.create_dir(posixpath.dirname(self.path(target)))
+        _move(self.store, self.path(source), self.path(target))
+
+    def delete(self, path: str) -> None:
+        kind = self.store.get_file_info(self.path(path)).type
+        if kind == fs.FileType.Directory:
+            self.store.delete_dir(self.path(path))
+        elif kind == fs.FileType.File:
+            _delete_checksum(self.store, self.path(path))
+            self.store.delete_file(self.path(path))
+
+
+def file_batches(store: fs.FileSystem, path: str, schema: pa.Schema) -> Iterator[pa.Table]:
+    """Only the schema's columns."""
+    with store.open_input_file(path) as source:
+        file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+        for batch in file.iter_batches(
+            4096, columns=[name for name in schema.names if name in file.schema_arrow.names]
+        ):
+            yield conformed(pa.Table.from_batches([batch]), schema)
+
+
+def read_file(store: fs.FileSystem, path: str, schema: pa.Schema) -> pa.Table:
+    with store.open_input_file(path) as source:
+        return conformed(pq.ParquetFile(source, coerce_int96_timestamp_unit="us").read(), schema)
+
+
+def write_file(store: fs.FileSystem, path: str, table: pa.Table) -> None:
+    pq.write_table(table, path, filesystem=store, row_group_size=65_536)
+
+
 def replace_file(store: fs.FileSystem, path: str, table: pa.Table) -> None:
     """Readers see the old file or the new one. With no rows, it is removed."""
-    folder, _, name = path.rpartition("/")
-    with contextlib.suppress(FileNotFoundError):  # Hadoop would hold the new file to the old one's checksum
-        store.delete_file(f"{folder}/.{name}.crc")
     if not len(table):
+        _delete_checksum(store, path)
         store.delete_file(path)
         return
-    partial = f"{folder}/.{name}.partial"
-    pq.write_table(table, partial, filesystem=store, row_group_size=65_536)
-    store.move(partial, path)
+    folder, name = posixpath.split(path)
+    write_file(store, partial := f"{folder}/.{name}.partial", table)
+    _move(store, partial, path)
+
+
+def _move(store: fs.FileSystem, source: str, target: str) -> None:
+    if isinstance(store, fs.LocalFileSystem):  # or a power cut could leave an empty file in the old one's place
+        with open(source, "r+b") as file:
+            os.fsync(file.fileno())
+    _delete_checksum(store, target)
+    store.move(source, target)
+
+
+def _delete_checksum(store: fs.FileSystem, path: str) -> None:
+    """Hadoop would hold a new file of that name to the old one's."""
+    folder, name = posixpath.split(path)
+    with contextlib.suppress(FileNotFoundError):
+        store.delete_file(f"{folder}/.{name}.crc")
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

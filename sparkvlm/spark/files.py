@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import pandas as pd
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
+from sparkvlm.images.sources import local_path
+from sparkvlm.jobs.claim import JobError
+from sparkvlm.jobs.journal import Folder
+from sparkvlm.jobs.storage import ArrowFolder
 from sparkvlm.spark.session import is_connect
+from sparkvlm.spark.udf.remote import remote_udf
 
 _ABSENT = ("PATH_NOT_FOUND", "UNABLE_TO_INFER_SCHEMA", "DELTA_PATH_DOES_NOT_EXIST", "DELTA_TABLE_NOT_FOUND")
+_OBJECT_STORES = ("s3", "s3a", "s3n", "gs", "oss", "cos", "obs")  # where a file appears whole when it is closed
 
 
 def files_of(spark: SparkSession) -> HadoopFiles | ConnectFiles:
@@ -33,6 +43,15 @@ def unless_absent() -> Iterator[None]:
     except AnalysisException as error:
         if not any(reason in str(error) for reason in _ABSENT):
             raise
+
+
+def files_under(spark: SparkSession, folder: str) -> list[str]:
+    """The whole paths of those that are not hidden, at any depth."""
+    with unless_absent():
+        # With two paths and a schema, Spark 4 neither logs an absent one nor opens a file.
+        reader = spark.read.schema("unused int").option("recursiveFileLookup", True)
+        return sorted(set(map(unquote, reader.parquet(literal(folder), literal(folder)).inputFiles())))
+    return []
 
 
 class HadoopFiles:
@@ -59,9 +78,56 @@ class HadoopFiles:
         system, found = self._open(path)
         system.copyToLocalFile(False, found, self._open(f"file:{local}")[1], True)
 
+    def in_folder(self, folder: str, change: Callable[[Folder], None]) -> None:
+        whole = self.qualified(folder)
+        change(ArrowFolder(local_path(whole)) if whole.startswith("file:") else _HadoopFolder(self, whole))
+
     def _open(self, path: str) -> tuple[Any, Any]:
         found = self._spark._jvm.org.apache.hadoop.fs.Path(path)
         return found.getFileSystem(self._spark._jsparkSession.sessionState().newHadoopConf()), found
+
+
+class _HadoopFolder:
+    """A `journal.Folder`."""
+
+    def __init__(self, files: HadoopFiles, root: str) -> None:
+        self._system, self._jvm, self._gateway = files._open(root)[0], files._spark._jvm, files._spark._sc._gateway
+        self._root, self._scheme = root, root.partition(":")[0]
+
+    def exists(self, path: str) -> bool:
+        return self._system.exists(self._path(path))
+
+    def read(self, path: str) -> bytes:
+        with contextlib.closing(self._system.open(self._path(path))) as file:
+            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(file))
+
+    def write(self, path: str, data: bytes) -> None:
+        with contextlib.closing(self._system.create(self._path(path), True)) as file:
+            file.write(data)
+
+    def replace(self, source: str, target: str) -> None:
+        """Hadoop's plain rename replaces nothing. Where there is no better way, a reader can miss the file."""
+        system, hadoop, old, new = self._system, self._jvm.org.apache.hadoop.fs, self._path(source), self._path(target)
+        system.mkdirs(new.getParent())
+        if self._scheme == "hdfs":
+            options = self._gateway.new_array(hadoop.Options.Rename, 1)
+            options[0] = hadoop.Options.Rename.OVERWRITE
+            system.rename(old, new, options)
+            return
+        if self._scheme in _OBJECT_STORES:
+            done = hadoop.FileUtil.copy(system, old, system, new, True, True, system.getConf())
+        else:
+            self.delete(target)
+            done = system.rename(old, new)
+        if not done:
+            raise JobError(f"{self._root}/{source} could not be moved. Resume, which tries again.")
+
+    def delete(self, path: str) -> None:
+        if self.exists(path) and not self._system.delete(self._path(path), True):
+            raise JobError(f"{self._root}/{path} could not be deleted. Resume, which tries again.")
+
+    def _path(self, path: str) -> Any:
+        return self._jvm.org.apache.hadoop.fs.Path(f"{self._root}/{path}")
 
 
 class ConnectFiles:
@@ -76,14 +142,25 @@ class ConnectFiles:
     def names(self, folder: str) -> list[str]:
         """Those that hold a file which is not hidden."""
         own = folder.rstrip("/").rpartition("/")[2]
-        with unless_absent():
-            # With two paths and a schema, Spark 4 neither logs an absent one nor opens a file.
-            reader = self._spark.read.schema("unused int").option("recursiveFileLookup", True)
-            found = reader.parquet(literal(folder), literal(folder)).inputFiles()
-            return sorted({unquote(path).rpartition(f"/{own}/")[2].partition("/")[0] for path in found})
-        return []
+        return sorted({path.rpartition(f"/{own}/")[2].partition("/")[0] for path in files_under(self._spark, folder)})
+
+    def in_folder(self, folder: str, change: Callable[[Folder], None]) -> None:
+        """On an executor, through pyarrow. `folder` is a whole path, and `change` must pickle."""
+        call = remote_udf(functools.partial(_changed, folder, change), StringType())(F.struct("id"))
+        if problem := self._spark.range(1, numPartitions=1).select(call).collect()[0][0]:
+            raise JobError(problem)
 
     def delete(self, path: str) -> None:
         settings = {"partitionOverwriteMode": "static", "mapreduce.fileoutputcommitter.marksuccessfuljobs": "false"}
         nothing = self._spark.range(0).selectExpr("id", "id AS part")
         nothing.write.mode("overwrite").options(**settings).partitionBy("part").parquet(path)
+
+
+def _changed(folder: str, change: Callable[[Folder], None], frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+    for _ in frames:
+        try:
+            change(ArrowFolder(local_path(folder)))
+            yield pd.Series([""])
+        except (JobError, OSError, ValueError) as error:
+            remedy = "On Spark Connect, Python on the executors must reach the output. Resume, or write a Delta table."
+            yield pd.Series([f"The files of {folder} could not be replaced ({error}). {remedy}"])

@@ -16,14 +16,19 @@ SHORT = [*MODEL, "--max-new-tokens", 6]
 
 
 def invoke(*args, ok=True, child=False):
+    status, said = outcome(*args, child=child)
+    assert (status == 0) == ok, said
+    return said
+
+
+def outcome(*args, child=False):
     """Without `child`, the in-process runner's worker runs in this process, which spares it seconds of imports."""
     with pytest.MonkeyPatch.context() as patch:
         if not child:
             inline = types.SimpleNamespace(call=lambda function, *given: function(*given), close=lambda: None)
             patch.setattr("sparkvlm.jobs.local.runner.ChildProcess", lambda: inline)
         result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-    assert (result.exit_code == 0) == ok, result.output
-    return result.output
+    return result.exit_code, result.output
 
 
 def command(*args, **environment):

@@ -7,10 +7,10 @@ import zipfile
 
 import pytest
 
-from sparkvlm.cli.inputs import table_of
 from sparkvlm.images import archives
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
+from sparkvlm.jobs.inputs.kinds import table_of
 from sparkvlm.jobs.inputs.table import IMAGE
 from tests.cli.helpers import SHORT, answer, invoke, written
 from tests.spark.helpers import images
@@ -153,6 +153,13 @@ def test_a_bad_file_in_a_zip_spoils_no_other(tmp_path):
     assert [row["answer"] or row["error_kind"] for row in written(tmp_path / "out")] == [
         *(answer(FILES[0]), "damaged_image", "unsupported_image", "unsupported_image")
     ]
+
+
+def test_a_huge_text_beside_an_image_is_refused_unread(tmp_path, monkeypatch):
+    path = pack(tmp_path / "a.zip", {"a.jpg": FILES[0], "a.txt": bytes(8 * 2**20 + 1)})
+    monkeypatch.setattr(archives, "read", None)
+    with pytest.raises(ValueError, match=r"a\.zip/a\.txt is over 8 MiB"):
+        table_of(str(path), None, None)
 
 
 def test_ranges_and_archives_beside_loose_images(tmp_path):

@@ -1,5 +1,6 @@
 """`sparkvlm run` with an endpoint, and with a cascade."""
 
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -82,3 +83,11 @@ def test_flags_that_cannot_hold(tmp_path, more, words):
     with chat_server() as mock:
         assert words in invoke(*asking(tmp_path, mock, 1), "--no-spark", *more, ok=False)
     assert mock.seen == [] and not (tmp_path / "out.jsonl.parts").exists()
+
+
+@pytest.mark.only_on(3)
+def test_a_cascade_on_a_parquet_table(tmp_path):
+    pd.DataFrame({"content": tinted(16)}).to_parquet(tmp_path / "t.parquet")
+    with chat_server(is_warm) as mock:
+        invoke("run", tmp_path / "t.parquet", *asking(tmp_path, mock, 0)[2:], *FIRST, "--no-spark")
+    assert sorted(row["answer"] for row in lines(tmp_path / "out.jsonl")) == ["no"] * 8 + ["yes"] * 8

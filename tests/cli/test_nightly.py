@@ -13,7 +13,7 @@ from tests.spark.helpers import images
 from tests.support import kill_client, object_store, serving
 
 
-def names(rows, column):
+def names_of(rows, column):
     return {os.path.basename(row["path"]): row[column] for row in rows}
 
 
@@ -28,13 +28,13 @@ def test_a_folder_night_by_night(mode, tmp_path):
 
     # The answers were cut short, and the half-copied file is still so.
     assert "2 row(s) in" in invoke(*flags, "--resume", "--redo", "cut_off", "--max-new-tokens", 6)
-    assert names(lines(out), "answer") == {"a.png": answer(files[0]), "b.png": None, "c.png": answer(files[2])}
+    assert names_of(lines(out), "answer") == {"a.png": answer(files[0]), "b.png": None, "c.png": answer(files[2])}
 
     (folder / "b.png").write_bytes(files[1])
     (folder / "c.png").unlink()
     said = invoke(*flags, "--resume", "--prune", "--max-new-tokens", 2)
     assert all(part in said for part in ("1 row(s) in", "after 1 done earlier", "Pruned 1"))
-    assert names(lines(out), "output_tokens") == {"a.png": 6, "b.png": 2}
+    assert names_of(lines(out), "output_tokens") == {"a.png": 6, "b.png": 2}
 
 
 @pytest.mark.parametrize("table", ["t", "0", "my table"])
@@ -137,11 +137,11 @@ def test_an_answer_stays_while_its_file_cannot_be_seen(mode, tmp_path):
     flags = ["run", tmp_path / "in" / "t.parquet", *SHORT, "-o", tmp_path / "out", "--resume"]
     for names, more in ("01", ["--allow-root", tmp_path / "photos", "--no-spark"]), ("02", mode):
         pd.DataFrame({"path": [str(tmp_path / "photos" / f"{name}.png") for name in names]}).to_parquet(flags[1])
-        invoke(*flags, *more)
-    assert [row["answer"] or row["error_kind"] for row in written(tmp_path / "out")] == [
-        answer(images(1)[0]),
-        "not_allowed",
-    ]
+        said = invoke(*flags, *more, ok=names == "01")
+    assert "1 row(s) in" in said and "2.png is outside the allowed roots" in said
+    assert names_of(written(tmp_path / "out"), "answer") == {
+        f"{at}.png": answer(data) for at, data in enumerate(images(2))
+    }
 
 
 def test_the_original_settings_resume_after_every_row_was_redone_twice(tmp_path, monkeypatch):

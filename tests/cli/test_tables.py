@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparkvlm
-from sparkvlm.cli.inputs import table_of
+from sparkvlm.jobs.inputs.kinds import table_of
 from sparkvlm.review.entries import Entry
 from tests.cli.helpers import SHORT, answer, invoke, written
 from tests.spark.helpers import assembler, expected, generated, images, run, stage, texts

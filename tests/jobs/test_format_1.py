@@ -30,7 +30,7 @@ def copied(name, folder):
 def ages(rows, name):
     """For each row: whether it is as the old release left it, and its error."""
     assert all((row["sparkvlm_time"] is None) == row["sparkvlm_run"].startswith("v1 ") for row in rows)
-    assert all(row["sparkvlm_version"] is None for row in rows if row["sparkvlm_time"] is None)
+    assert all(row["sparkvlm_version"] for row in rows if row["sparkvlm_time"] is None)
     return [(name(row), "old" if row["sparkvlm_time"] is None else "new", row["error_kind"]) for row in rows]
 
 
@@ -51,7 +51,8 @@ def test_a_list(name, on, request, tmp_path):
     out, mode = copied(name, tmp_path), request.getfixturevalue("on_spark") if on else ["--no-spark"]
     before = [row for row in written(out) if row["error_kind"] in (None, "not_an_image")]
     flags = ["run", *jobs.listed(tmp_path, True), "-o", out, "--resume"]
-    assert "3 row(s) in" in invoke(*flags, *mode)
+    said = invoke(*flags, *mode)
+    assert "3 row(s) in" in said and "Recorded a first version for 5 row(s)" in said
     rows = written(out)
     assert (set(ages(rows, base_name)), len(rows)) == (LISTED, 8)
     assert [{key: row[key] for key in before[0]} for row in rows if row["sparkvlm_time"] is None] == before

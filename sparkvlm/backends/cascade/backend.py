@@ -68,7 +68,8 @@ class CascadeBackend:
 
     def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
         routing = self.routing
-        for first, sent in map_grouped(self.second.asking(options), self._routed(requests)):
+        first_options = replace(self.first_options, max_image_bytes=options.max_image_bytes)  # both get the same file
+        for first, sent in map_grouped(self.second.asking(options), self._routed(requests, first_options)):
             if not sent:
                 yield [replace(result, answered_by=FIRST, embedding=None) for result in first]
                 continue
@@ -86,7 +87,7 @@ class CascadeBackend:
     def count_tokens(self, request: Request, options: Options) -> int:
         return self.second.load().count_tokens(request, options)
 
-    def _routed(self, requests: Iterable[Request]) -> Iterator[tuple[list[Result], list[Request]]]:
+    def _routed(self, requests: Iterable[Request], options: Options) -> Iterator[tuple[list[Result], list[Request]]]:
         """Each row's first results, and its request if that goes up."""
         routing, held = self.routing or Routing(None), deque[Request]()
         if self.routing and routing.cutoff is None:
@@ -98,8 +99,8 @@ class CascadeBackend:
                 held.append(request)
                 yield request
 
-        questions = questions_in(self.first_options)
-        for own in self.first.asking(self.first_options)(noted()):
+        questions = questions_in(options)
+        for own in self.first.asking(options)(noted()):
             results, request = routing.applied(own, questions), held.popleft()
             stands = routing.cutoff is not None and least_confidence(results) >= routing.cutoff
             yield results, [] if stands else [request]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from sparkvlm.backends.local import image_options
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
+from sparkvlm.core.piece import Cell
 from sparkvlm.core.request import Request, images_of
 from sparkvlm.images.picture import Picture
 from sparkvlm.models.family import Family, Prompt
@@ -35,7 +36,13 @@ class RowPrompts:
         text, form = str(self._text), self.options.prompt_format
         if self.family.chat is None or not text:
             return self.family.chat is None
-        return text.startswith(self.family.turn_markers) if form == "auto" else form == "raw"
+        return form == "raw" or (form == "auto" and text.startswith(self.family.turn_markers) and not self._is_data)
+
+    @property
+    def _is_data(self) -> bool:
+        """Whether the row's own text is known not to be a whole conversation."""
+        own, options = self.request.prompt, self.options
+        return bool(own and options.prompt_format != "raw" and (isinstance(own, Cell) or options.system_prompt))
 
     @property
     def is_question(self) -> bool:
@@ -49,7 +56,8 @@ class RowPrompts:
 
     def build(self, frame: Frame | None = None) -> Prompt:
         family, options, raw = self.family, self.options, self.is_raw
-        pieces = framed(self.request, options, frame or Frame(), bool(self.pictures or images_of(self.request)), raw)
+        has_images = bool(self.pictures or images_of(self.request))
+        pieces = framed(self.request, options, frame or Frame(), has_images, raw and not self._is_data)
         if family.chat and not raw:
             pieces = family.chat.render(pieces, options.system_prompt, len(self.pictures), family.chat_content)
         elif options.system_prompt:

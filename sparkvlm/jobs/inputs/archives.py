@@ -17,10 +17,12 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs import headers
+from sparkvlm.jobs.inputs.identities import ArchiveIdentity
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents, image_struct
 
 _SIDECARS = ("txt", "cls", "json")  # WebDataset's usual extensions, which name their columns
-_SIDECAR_BYTES = 1 << 30  # in one archive, since they are held while it is read
+_SIDECAR_BYTES = 8 << 20
+_ALL_SIDECAR_BYTES = 1 << 30  # in one archive, since they are held while it is read
 
 
 class _Sample(NamedTuple):
@@ -100,7 +102,12 @@ class _Archive(Split):
     def _texts(self, members: Sequence[Member], samples: Sequence[_Sample]) -> dict[Member, str]:
         """Of the sidecars that can be read."""
         wanted, texts = {item for sample in samples for item in sample.sidecars.values()}, {}
-        if sum(item.size for item in wanted) > _SIDECAR_BYTES:
+        if large := next((item for item in wanted if item.size > _SIDECAR_BYTES), None):
+            raise ValueError(
+                f"{self._shown}/{large.name} is over 8 MiB, the limit for a text beside an image, which becomes a "
+                "cell. Shorten it, or give it another extension."
+            )
+        if sum(item.size for item in wanted) > _ALL_SIDECAR_BYTES:
             raise ValueError(f"The texts beside the images in {self._shown} are over 1 GiB. Split the archive.")
         # In the archive's order, since a compressed one starts over at each step back.
         for item in filter(wanted.__contains__, members):
@@ -120,6 +127,7 @@ def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Tab
         columns=["path", *columns],
         count=sum(survey.images for survey in surveys),
         splits=[replace(split, columns=columns, prompt=prompt) for split in splits],
+        identity=ArchiveIdentity({split._shown: split for split in splits}),
         sources=["archives", prompt],
         image_type="struct",
         skipped=[*listing.skipped, *(line for survey in surveys for line in survey.skipped)],

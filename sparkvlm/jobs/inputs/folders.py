@@ -16,6 +16,7 @@ import bracex
 from sparkvlm.images import archives, formats, sources
 from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.inputs.identities import FileIdentity
 from sparkvlm.jobs.inputs.listed import listed_splits
 from sparkvlm.jobs.inputs.table import IMAGE, KeyMigration, Row, Table, any_documents
 
@@ -34,8 +35,9 @@ def local_table(pattern: str) -> Table:
             paths.append(path)
         else:
             skipped.append(f"{path} (not an image)")
+    splits = listed_splits({"path": path, IMAGE: path} for path in paths)
     return Table(
-        *("path", ["path"], len(paths), listed_splits({"path": path, IMAGE: path} for path in paths)),
+        *("path", ["path"], len(paths), splits, FileIdentity(splits)),
         roots=[os.path.abspath(os.sep)],
         skipped=unlisted + skipped,
         unlisted=unlisted,
@@ -50,7 +52,7 @@ def store_table(uri: str) -> Table:
     (store, base), prefix = sources.open_store(uri), sources.uri_prefix(uri)
     if _is_archive(base) and store.get_file_info(base).is_file:
         folder = sources.parent_uri(uri)
-        return Table("path", ["path"], 0, [], roots=[folder], archives=[prefix.removesuffix("/")])
+        return Table("path", ["path"], 0, [], FileIdentity([]), roots=[folder], archives=[prefix.removesuffix("/")])
     versions = {
         prefix + item.path.removeprefix(base.rstrip("/") + "/"): sources.file_version(item.size, item.mtime_ns)
         for item in store.get_file_info(FileSelector(base, recursive=True))
@@ -58,8 +60,9 @@ def store_table(uri: str) -> Table:
     }
     uris = sorted(filter(formats.is_named_as_image, versions))
     rows = ({"path": redact(item, is_whole_name=True), IMAGE: item, VERSION: versions[item]} for item in uris)
+    splits = listed_splits(rows)
     return Table(
-        *("path", ["path"], len(uris), listed_splits(rows)),
+        *("path", ["path"], len(uris), splits, FileIdentity(splits)),
         roots=[uri],
         skipped=[
             f"{redact(item, is_whole_name=True)} (not named as an image)"

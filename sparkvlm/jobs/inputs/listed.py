@@ -21,12 +21,16 @@ _LOOKUPS_AT_ONCE = 16
 class ListedSplit(Split):
     packed: bytes  # a million rows as dicts would take a gigabyte
 
+    def listed(self) -> list[Row]:
+        """The rows before their files are looked at."""
+        return pickle.loads(zlib.decompress(self.packed))
+
     def rows(self, access: sources.Access) -> Iterator[Row]:
         def versioned(row: Row) -> Row:
             version = row.get(VERSION) or sources.version_of(row[IMAGE], access) or None
             return {PROMPT: None, **row, VERSION: version}
 
-        return with_lookups(versioned, pickle.loads(zlib.decompress(self.packed)))
+        return with_lookups(versioned, self.listed())
 
 
 def with_lookups(look_up: Callable[[Row], Row], rows: Iterable[Row]) -> Iterator[Row]:
@@ -36,7 +40,7 @@ def with_lookups(look_up: Callable[[Row], Row], rows: Iterable[Row]) -> Iterator
     return chain.from_iterable(map_ahead(lambda batch: list(map(look_up, batch)), batches, _LOOKUPS_AT_ONCE))
 
 
-def listed_splits(rows: Iterable[Row]) -> list[Split]:
+def listed_splits(rows: Iterable[Row]) -> list[ListedSplit]:
     rows = iter(rows)
     return [
         ListedSplit(zlib.compress(pickle.dumps(some), 1)) for some in iter(lambda: list(islice(rows, _SPLIT_ROWS)), [])

@@ -7,14 +7,17 @@ import csv
 import hashlib
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from sparkvlm.images import sources
+from sparkvlm.images.addresses import Addresses
 from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.inputs import headers
+from sparkvlm.jobs.inputs.identities import FORMER_ID, ListIdentity
 from sparkvlm.jobs.inputs.listed import listed_splits
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table, any_documents
 
@@ -37,28 +40,37 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
     image = headers.require(names, image_col, headers.PATH_NAMES, "--image-col")
     prompt = headers.prompt_column(names, prompt_col)
     others = headers.output_names(name for name in names if name != image)
-    rows, seen = [], Counter[str]()
+    addresses = Addresses((record.get(image) or "").strip() for record in records)
+    rows, seen, formerly_seen = [], Counter[str](), Counter[str]()
     for record in records:
         reference = (record.get(image) or "").strip()
-        row = {shown: record.get(name) for shown, name in others.items()}
-        # By content, so that a list can be sorted or added to between a run and its resumption.
-        digest = hashlib.sha256(json.dumps([reference, row], sort_keys=True).encode()).hexdigest()[:16]
-        seen[digest] += 1
-        row.update({"row_id": f"{digest}-{seen[digest]}", "path": listed_path(reference, path), IMAGE: reference})
+        cells, unsigned = {shown: record.get(name) for shown, name in others.items()}, addresses.unsigned(reference)
+        shown = addresses.shown(reference) if sources.is_web(reference) else listed_path(reference, path)
+        row = {**cells, "row_id": _row_id(unsigned, cells, seen), "path": shown, IMAGE: reference}
+        row.update({} if unsigned == reference else {FORMER_ID: _row_id(reference, cells, formerly_seen)})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
+    splits = listed_splits(rows)
     return Table(
         "row_id",
         ["row_id", "path", *others],
         len(rows),
-        listed_splits(rows),
+        splits,
+        ListIdentity(splits, "row_id", list(others)),
         sources=[headers.plain(image), prompt and headers.plain(prompt)],
         roots=[str(path.absolute().parent)],
-        has_documents=any_documents(row["path"] or "" for row in rows),
+        has_documents=any_documents(re.split("[?#]", row["path"] or "")[0] for row in rows),
     )
 
 
+def _row_id(reference: str, cells: dict[str, Any], seen: Counter[str]) -> str:
+    """By content, so that a list can be sorted or added to between a run and its resumption."""
+    digest = hashlib.sha256(json.dumps([reference, cells], sort_keys=True).encode()).hexdigest()[:16]
+    seen[digest] += 1
+    return f"{digest}-{seen[digest]}"
+
+
 def listed_path(reference: str, listing: Path) -> str:
-    """As the output shows it."""
+    """As the output shows a path."""
     is_path = reference and not (sources.is_uri(reference) or sources.is_inline(reference))
     if not is_path or sources.WINDOWS_ROOT.match(reference) or reference.startswith("//"):
         return sources.origin_of(reference)

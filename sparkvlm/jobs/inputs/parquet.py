@@ -1,4 +1,4 @@
-"""Finds the images, paths and prompts in a Parquet table."""
+"""Finds the images, paths and prompts in a Parquet or Delta table."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import itertools
 import os
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import formats, sources
 from sparkvlm.images.reader import is_image_struct
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.parquet_ids import IdMigration
+from sparkvlm.jobs.inputs.parquet_rows import ParquetIdentity
 from sparkvlm.jobs.inputs.row_groups import Layout, first_cells, splits_of
 from sparkvlm.jobs.inputs.table import Table
-from sparkvlm.jobs.storage import open_dataset
+from sparkvlm.jobs.inputs.table_formats import Snapshot, snapshot
 
 _DIGEST_BYTES = (8, 12, 16, 20, 28, 32, 48, 64)
 
@@ -23,9 +23,9 @@ _DIGEST_BYTES = (8, 12, 16, 20, 28, 32, 48, 64)
 def parquet_table(location: str, image_col: str | None, prompt_col: str | None) -> Table:
     remote = sources.is_uri(location)
     location = location.rstrip("/") if remote else os.path.abspath(location)
-    dataset = open_dataset(location)
-    schema, names = dataset.schema, dataset.schema.names
-    name = _image_column(dataset, image_col)
+    found = snapshot(location)
+    schema, names = found.schema, found.schema.names
+    name = _image_column(location, found, image_col)
     kind = schema.field(name).type
     if (image_type := _image_type(kind)) is None:
         raise ValueError(f"The column {name!r} is {kind}, which holds no images. Name another with --image-col.")
@@ -41,8 +41,9 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
         path=path_name,
         prompt=prompt,
         others=headers.output_names(plain),
+        stored_names=found.stored_names,
     )
-    splits = list(itertools.chain(*map_ahead(lambda item: splits_of(layout, item), dataset.get_fragments(), 8)))
+    splits = list(itertools.chain(*map_ahead(lambda item: splits_of(layout, item), found.files, 8)))
     partitions = {key for split in splits for key in split.file.partition}
     texts = [
         s for s, source in layout.others.items() if _is_text(schema.field(source).type) and source not in partitions
@@ -50,8 +51,9 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     return Table(
         "row_id",
         ["row_id", "path", *layout.others],
-        sum(len(split.indices) for split in splits),
+        sum(split.count for split in splits),
         splits,
+        ParquetIdentity(layout, splits),
         sources=[name, prompt],
         image_type=image_type,
         json_columns=[shown for shown, source in layout.others.items() if source in lists],
@@ -61,15 +63,15 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     )
 
 
-def _image_column(dataset: ds.Dataset, chosen: str | None) -> str:
+def _image_column(location: str, table: Snapshot, chosen: str | None) -> str:
     """Bytes go before the usual names, since a `path` beside them only says where they came from."""
-    schema = dataset.schema
+    schema = table.schema
     if chosen or headers.find(schema.names, "content", ()):
         return headers.require(schema.names, chosen, ["content"], "--image-col")
     binary = [item.name for item in schema if _is_bytes(item.type)]
     nested = [item.name for item in schema if pa.types.is_nested(item.type) and _holds_bytes(item.type)]
     return (
-        next((name for name in binary if not _holds_digests(dataset, name)), None)
+        next((name for name in binary if not _holds_digests(location, table, name)), None)
         or headers.find(schema.names, None, ("image", *headers.PATH_NAMES))
         or next(iter(nested), None)
         or headers.find(schema.names, None, ("images", "imagepaths", "imageurls"))
@@ -77,9 +79,10 @@ def _image_column(dataset: ds.Dataset, chosen: str | None) -> str:
     )
 
 
-def _holds_digests(dataset: ds.Dataset, name: str) -> bool:
+def _holds_digests(location: str, table: Snapshot, name: str) -> bool:
     """Such as hashes or UUIDs, which no image is as short as."""
-    cells = [cell for fragment in itertools.islice(dataset.get_fragments(), 1) for cell in first_cells(fragment, name)]
+    stored = table.stored_names.get(name, name)
+    cells = [cell for file in table.files[:1] for cell in first_cells(location, file.path, stored)]
     return bool(cells) and all(len(cell) in _DIGEST_BYTES and not formats.sniff(cell) for cell in cells)
 
 

@@ -8,6 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 
+from sparkvlm.images.sources import origin_of
 from sparkvlm.jobs.inputs.row_groups import Layout, RowGroups
 from sparkvlm.jobs.inputs.table import Row
 from sparkvlm.questions.cells import spell
@@ -54,7 +55,7 @@ class IdMigration:
 
     def _mark(self, row: Row) -> int:
         """Of the cells that every release spelt alike. So a path counts only by its last name, up to any query."""
-        path = re.split("[?#]", row.get("path") or "")[0]
+        path = re.split("[?#]", origin_of(row.get("path") or ""))[0]
         name = "" if path.startswith(("data:", "(inline")) else path.rpartition("/")[2].rpartition("@")[2][:200]
         return hash((name, *map(row.get, self._text_columns)))
 

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from sparkvlm.images import sources
+from sparkvlm.images.addresses import Addresses
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.listed import with_lookups
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, image_struct
-from sparkvlm.jobs.queries import UNSEEN
+from sparkvlm.jobs.inputs.table_formats import DataFile
 from sparkvlm.jobs.storage import open_location
+from sparkvlm.jobs.versions import NOTE, UNSEEN
 from sparkvlm.questions.cells import spell
 
 _BATCH_ROWS = 16
@@ -32,6 +35,7 @@ class Layout:
     path: str | None
     prompt: str | None
     others: Mapping[str, str]  # output names to the table's
+    stored_names: Mapping[str, str]  # of the columns that have another in the files
 
     @property
     def names_files(self) -> bool:
@@ -53,79 +57,121 @@ class RowGroups(Split):
     groups: Sequence[int]
     indices: range  # of their rows in the file
     lacks_bytes: bool  # whether a row may name a file in place of holding it
+    deleted: frozenset[int]  # those of the indices that a Delta table has deleted
+
+    @property
+    def count(self) -> int:
+        return len(self.indices) - len(self.deleted)
+
+    def ids(self) -> Iterator[str]:
+        return (f"{self.file.name}:{index}" for index in self.indices if index not in self.deleted)
 
     def keys(self, key: str, access: sources.Access) -> Iterator[tuple[str, str | None]]:
         if self.lacks_bytes:
             return super().keys(key, access)
-        return ((f"{self.file.name}:{index}", self.file.version) for index in self.indices)
+        return ((row_id, self.file.version) for row_id in self.ids())
 
     def rows(self, access: sources.Access) -> Iterator[Row]:
-        def versioned(row: Row) -> Row:
-            """A table of paths may be written anew each night, and only its changed rows are redone."""
-            if not (files := _files_named(row[IMAGE], self.layout)):
-                return row
-            versions = [sources.version_of(file, access) for file in files]
-            cells = digest(json.dumps({**row, VERSION: None})) if self.layout.names_files else row[VERSION]
-            known = " ".join(filter(None, [cells, *versions]))
-            return {**row, VERSION: cells + UNSEEN if None in versions else known}
+        versioned = functools.partial(self._versioned, self._addresses(), access)
+        return with_lookups(versioned, self.cells()) if self.lacks_bytes else map(versioned, self.cells())
 
-        return with_lookups(versioned, self.cells()) if self.lacks_bytes else self.cells()
+    def _versioned(self, addresses: Addresses, access: sources.Access, row: Row) -> Row:
+        """A table of paths may be written anew each night, and only its changed rows are redone."""
+        image, path = row[IMAGE], row["path"]
+        versions = [sources.version_of(file, access) for file in _files_named(image, self.layout)]
+
+        def of_cells(reference: str | None) -> str:
+            cells = {**row, IMAGE: reference, "path": path and sources.origin_of(path), VERSION: None}
+            return digest(json.dumps(cells))
+
+        if self.layout.names_files:
+            unsigned = image and addresses.unsigned(image)
+            own, note = of_cells(unsigned), None if unsigned == image else of_cells(image)
+        else:
+            own, note = row[VERSION], _content_hash(image, addresses)
+        version = own + UNSEEN if None in versions else " ".join(filter(None, [own, *versions]))
+        version += NOTE + note if note and None not in versions else ""
+        return {**row, "path": path and addresses.shown(path), VERSION: version}
+
+    def _addresses(self) -> Addresses:
+        if not self.lacks_bytes:
+            return Addresses()
+        column = self.layout.image
+        images = (_in_shape(cells.get(column), self.layout.image_type) for cells in self._read({column}))
+        return Addresses(file for image in images for file in _files_named(image, self.layout))
 
     def cells(self, images: bool = True) -> Iterator[Row]:
+        """The rows with their file's version, and with their `path` as it is written."""
         layout = self.layout
-        for index, cells in zip(self.indices, self._read(images), strict=False):
+        with_image = images or (layout.path is None and layout.image_type != "binary")
+        wanted = {*layout.others.values(), layout.path, layout.prompt, layout.image if with_image else None}
+        for index, cells in zip(self.indices, self._read(wanted), strict=False):
+            if index in self.deleted:
+                continue
             image = cells.get(layout.image)
-            path = spell(cells.get(layout.path) if layout.path else _own_path(image))
             yield {
                 "row_id": f"{self.file.name}:{index}",
-                "path": path and sources.origin_of(path),
+                "path": spell(cells.get(layout.path) if layout.path else _own_path(image)),
                 **{shown: _text(cells.get(source)) for shown, source in layout.others.items()},
                 IMAGE: _in_shape(image, layout.image_type),
                 PROMPT: spell(cells.get(layout.prompt or "")),
                 VERSION: self.file.version,
             }
 
-    def _read(self, images: bool) -> Iterator[dict[str, Any]]:
+    def _read(self, wanted: set[str | None]) -> Iterator[dict[str, Any]]:
         layout = self.layout
-        image = layout.image if images or (layout.path is None and layout.image_type != "binary") else None
+        names = {layout.stored_names.get(name, name): name for name in filter(None, wanted)}
         with open_location(layout.location)[0].open_input_file(self.file.path) as source:
             file = _opened(source)
             present = file.schema_arrow.names
-            if layout.image not in present:
+            if layout.stored_names.get(layout.image, layout.image) not in present:
                 raise ValueError(f"{self.file.path} has no column {layout.image!r}. Move it out of the table.")
-            wanted = {*layout.others.values(), layout.path, layout.prompt, image}
-            if not (names := [name for name in present if name in wanted]):
+            if not (stored := [name for name in present if name in names]):
                 yield from (dict(self.file.partition) for _ in self.indices)
                 return
-            for batch in file.iter_batches(_BATCH_ROWS, self.groups, names, use_threads=False):
+            for batch in file.iter_batches(_BATCH_ROWS, self.groups, stored, use_threads=False):
                 for values in zip(*map(_values, batch.columns), strict=True):
-                    yield {**dict(zip(batch.schema.names, values, strict=True)), **self.file.partition}
+                    yield {
+                        **{names[name]: value for name, value in zip(batch.schema.names, values, strict=True)},
+                        **self.file.partition,
+                    }
 
 
-def splits_of(layout: Layout, fragment: ds.ParquetFileFragment) -> list[RowGroups]:
+def splits_of(layout: Layout, data: DataFile) -> list[RowGroups]:
     store, root = open_location(layout.location)
-    info = store.get_file_info(fragment.path)
-    name = info.base_name if fragment.path == root else fragment.path.removeprefix(root.rstrip("/") + "/")
-    partition = ds.get_partition_keys(fragment.partition_expression)
-    file = _File(fragment.path, name, sources.file_version(info.size, info.mtime_ns), partition)
-    with store.open_input_file(fragment.path) as source:
-        metadata = pq.read_metadata(source)
+    with store.open_input_file(data.path) as source:
+        metadata, info = pq.read_metadata(source), store.get_file_info(data.path)
+    name = info.base_name if data.path == root else data.path.removeprefix(root.rstrip("/") + "/")
+    file = _File(data.path, name, sources.file_version(info.size, info.mtime_ns), data.partition)
     splits, groups, start, end, size = [], [], 0, 0, 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         groups.append(number)
         end, size = end + group.num_rows, size + group.total_byte_size
         if size >= _SPLIT_BYTES or number == metadata.num_row_groups - 1:
-            splits.append(RowGroups(layout, file, groups, range(start, end), _lacks_bytes(layout, metadata, groups)))
+            indices, lacks_bytes = range(start, end), _lacks_bytes(layout, metadata, groups)
+            splits.append(RowGroups(layout, file, groups, indices, lacks_bytes, data.deleted.intersection(indices)))
             groups, start, size = [], end, 0
     return splits
 
 
-def first_cells(fragment: ds.ParquetFileFragment, column: str) -> list[Any]:
+def first_cells(location: str, path: str, column: str) -> list[Any]:
     """Those of a few rows that are not null."""
-    with fragment.filesystem.open_input_file(fragment.path) as source:
+    with open_location(location)[0].open_input_file(path) as source:
         batch = next(_opened(source).iter_batches(_BATCH_ROWS, columns=[column], use_threads=False), None)
         return [] if batch is None or not batch.num_columns else batch[0].drop_null().to_pylist()
+
+
+def _content_hash(image: Any, addresses: Addresses) -> str | None:
+    """Of a cell's bytes or pixels, or else of the paths in it."""
+    found = hashlib.sha256()
+    for item in image if isinstance(image, list) else [image]:
+        data = item.get("data", item.get("bytes")) if isinstance(item, dict) else item
+        data = addresses.unsigned(item["path"]).encode() if data is None and item and item.get("path") else data
+        if data is None:
+            return None
+        found.update(hashlib.sha256(data).digest())
+    return found.hexdigest()[:16]
 
 
 def _opened(source: pa.NativeFile) -> pq.ParquetFile:
@@ -175,6 +221,8 @@ def _in_shape(image: Any, image_type: str) -> Any:
 def _files_named(image: Any, layout: Layout) -> list[str]:
     if layout.names_files:
         return [image or ""]
+    if layout.image_type not in ("struct", "structs"):
+        return []
     structs = image if isinstance(image, list) else [image]
     return [item["path"] for item in structs if item and item["bytes"] is None and item["path"]]
 

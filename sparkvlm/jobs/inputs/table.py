@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,40 @@ class Split(ABC):
         return ((row[key], row[VERSION]) for row in self.rows(access))
 
 
+class Identity(ABC):
+    """Recognises a row of the output among the input's, when its key has changed. See jobs/recognition.py.
+
+    `marks` and `image` take a row of either.
+    """
+
+    @abstractmethod
+    def has(self, key: str) -> bool:
+        """False only if the input has no such key. It reads nothing."""
+
+    @abstractmethod
+    def rows(self, is_new: Callable[[str], bool], access: Access) -> Iterator[Row]:
+        """The input's rows with such keys, read lazily."""
+
+    @abstractmethod
+    def marks(self, row: Row) -> Sequence[Hashable]:
+        """Two rows that share one of these have the same image and cells."""
+
+    def image(self, row: Row) -> Hashable | None:
+        """What tells its image from others, if a row's other cells can be edited."""
+        return None
+
+    def version(self, old: str | None, row: Row) -> str | None:
+        """What the version of an old row becomes, now that it is known to be this one of the input."""
+        return old
+
+
 @dataclass(frozen=True)
 class Table:
     key: str
     columns: Sequence[str]  # those that are written out, all strings
     count: int
     splits: Sequence[Split]
+    identity: Identity
     sources: Sequence[str | None] = ()  # the input's columns of images and of prompts
     # Or "binary"; "struct" or "structs" for `image_struct` or a list of them; "pixels" for Spark's image struct.
     image_type: str = "string"

@@ -3,88 +3,94 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
-import shutil
-import socket
 import sqlite3
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from sparkvlm.backends.endpoint.spec import endpoints_in
-from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.core.usage import Usage
-from sparkvlm.jobs import queries, steps
-from sparkvlm.jobs.claim import Claim, JobError, digest
+from sparkvlm.jobs import journal, queries, steps
+from sparkvlm.jobs.claim import SCRATCH, Claim, JobError, digest
 from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION, check_same_columns
-from sparkvlm.jobs.local.sink import LocalScratch, LocalSink
+from sparkvlm.jobs.guards import check_folder
+from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
+from sparkvlm.jobs.local.database import private_database
+from sparkvlm.jobs.local.sink import LocalScratch, LocalSink, state_of
 from sparkvlm.jobs.local.worker import Worker
-from sparkvlm.jobs.plan import Plan
+from sparkvlm.jobs.plan import Fitting, Plan
 from sparkvlm.jobs.stats import Tally
-from sparkvlm.jobs.steps import Audit, Step, WorkList
 
 _TABLES = """
-    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
     CREATE TABLE listed (_job_key TEXT PRIMARY KEY, _job_version TEXT, split INTEGER);
     CREATE TABLE work (position INTEGER, _job_key TEXT, cells BLOB);
     CREATE INDEX by_position ON work (position, _job_key);
-    CREATE TABLE output (_job_key, _job_version, page, micros, kind, error, state, redo, file, number);
-    CREATE TABLE step (_job_key, kind, error, prompt_tokens, output_tokens, requests, tokens);
+    CREATE TABLE output (_job_key TEXT, _job_version, page, micros, tokens, kind, error, state, redo, file, number);
+    CREATE INDEX output_by_key ON output (_job_key);
+    CREATE TABLE step (_job_key TEXT, page, kind, error, tokens, output_tokens, requests, served_tokens);
 """
+_REVIEWED = queries.REVIEWED.format(input="input", output="output")
 
 
 class LocalRunner:
     workers = 1
     _database: sqlite3.Connection
+    _resume: bool
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self.name = plan, plan.parts
+    def __init__(self, plan: Plan, fitting: Fitting) -> None:
+        self._plan, self._fitting, self.name = plan, fitting, plan.parts
         self.identity = os.path.realpath(plan.parts)
-        self._scratch, self._sink = LocalScratch(Path(plan.parts)), LocalSink(Path(plan.parts), plan.schema)
-        self.claim = Claim(self._scratch, self.name)
-        # On a local disk, which the output may not be, and where the next run finds what a killed one left.
-        name, cache = digest(f"{socket.gethostname()} {self.identity}"), cache_folder()
-        read_only = cache.exists() and not os.access(cache, os.W_OK)
-        self._folder = Path(tempfile.gettempdir()) / f"sparkvlm-{name}" if read_only else cache / "jobs" / name
-        self._worker, self._work_list = Worker.of(plan), self._folder / "work.db"
-        self._child = ChildProcess()
+        self._sink = LocalSink(Path(plan.parts), plan.schema, plan.table.key)
+        self.claim = Claim(LocalScratch(Path(plan.parts)), self.name)
+        self._worker, self._child = Worker.of(plan), ChildProcess()
 
-    def stamps(self, overwrite: bool) -> Collection[str | None]:
-        files = [] if overwrite else self._sink.files()
-        batches = (batch for path in files for batch in self._sink.batches(path, [STAMP]))
+    def check_output(self) -> None:
+        check_folder(self.name, os.listdir(self.name) if os.path.isdir(self.name) else ())
+
+    def is_interrupted(self) -> bool:
+        return self._sink.folder.exists(journal.FOLDER)
+
+    def recover(self) -> None:
+        journal.finish(self._sink.folder)
+
+    def has_rows(self) -> bool:
+        try:
+            return any(map(self._sink.count, self._sink.files()))
+        except pa.ArrowInvalid:  # a damaged output can still be overwritten
+            return True
+
+    def stamps(self) -> Collection[str | None]:
+        batches = (batch for file in self._sink.files() for batch in self._sink.batches(file, [STAMP]))
         return {stamp for batch in batches for stamp in batch[STAMP].unique().to_pylist()}
 
-    def check_columns(self, amending: bool) -> None:
+    def check_columns(self, amending: bool, key_is_recorded: bool) -> None:
         def types(schema: pa.Schema) -> dict[str, str]:
             return {item.name: _plain_type(item.type) for item in schema}
 
-        found = pq.read_schema(self._sink.files()[0])
+        found = self._sink.schema_of(self._sink.files()[0])
         check_same_columns(self.name, types(found), types(self._plan.schema), amending)
 
     @contextlib.contextmanager
-    def stage(self, resume: bool) -> Iterator[WorkList]:
+    def stage(self, overwrite: bool) -> Iterator[WorkList]:
         for endpoint in endpoints_in(self._plan.spec):
             endpoint.verify()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder.mkdir(parents=True, mode=0o700)
-        try:
-            with contextlib.closing(sqlite3.connect(self._work_list)) as self._database:
-                self._database.executescript(_TABLES)
-                yield self._stage(resume)
-        finally:
-            self._child.close()
-            shutil.rmtree(self._folder, ignore_errors=True)
+        self._resume = not overwrite
+        with private_database() as self._database, contextlib.closing(self._child):
+            self._database.executescript(_TABLES)
+            yield self._stage()
 
-    def _stage(self, resume: bool) -> WorkList:
+    def _stage(self) -> WorkList:
         table, database, access = self._plan.table, self._database, self._plan.reader.access
         try:
             for number, split in enumerate(table.splits):
@@ -92,7 +98,7 @@ class LocalRunner:
                 database.executemany("INSERT INTO listed VALUES (?, ?, ?)", keys)
         except sqlite3.IntegrityError:
             raise ValueError(f"Two of the input's rows have the same {table.key}. Rename or remove one.") from None
-        if resume:
+        if self._resume:
             self._read_output()
         reasons = queries.REASONS.format(input="listed", output="output", redo_doubled=0)
         database.executescript(f"CREATE TABLE input AS {reasons}; CREATE UNIQUE INDEX by_key ON input (_job_key);")
@@ -107,97 +113,133 @@ class LocalRunner:
             for row in table.splits[number].rows(access):
                 database.execute(copy, (pickle.dumps(row), row[table.key]))
         database.commit()
-        work = WorkList(
-            *map(self._value, ("COUNT(*) FROM input", f"COUNT(*) {pending}", "COALESCE(MAX(micros), 0) FROM output"))
-        )
         if self._value("COUNT(*) FROM work") != self._value("COUNT(*) FROM picked"):
             raise JobError("A file of the input changed while it was being read. Run the job again.")
-        return work
+        written, gone, *_ = database.execute(queries.SURVEY.format(input="input", output="output")).fetchone()
+        return WorkList(
+            self._value("COUNT(*) FROM input"),
+            self._value(f"COUNT(*) {pending}"),
+            self._value("COALESCE(MAX(micros), 0) FROM output"),
+            Overlap(written, gone, self._gone_keys),
+        )
 
-    def prepare(self, clear: bool) -> None:
-        if clear:
-            self._sink.clear()
+    def _gone_keys(self) -> list[str]:
+        query = f"SELECT DISTINCT _job_key FROM ({_REVIEWED}) WHERE gone = 1 LIMIT {EXAMPLES}"
+        return [key for (key,) in self._database.execute(query)]
+
+    def start(self, stamp: str, resuming: bool) -> Usage:
+        plan, spent = self._fitting(self._plan, stamp, resuming)
+        self._worker = Worker.of(plan)
+        return spent
+
+    def prepare(self) -> int:
+        return self._mend("stale = 1") if self._resume else 0
+
+    def prune(self) -> None:
+        self._read_output()
+        self._mend("gone = 1")
+
+    def _mend(self, unwanted: str) -> int:
+        """Drop those rows, and record first versions. Return how many were recorded."""
+        database = self._database
+        database.executescript(
+            f"DROP TABLE IF EXISTS changes; CREATE TABLE changes AS SELECT file, number, first_version FROM "
+            f"({_REVIEWED}) WHERE {unwanted} OR first_version IS NOT NULL; CREATE INDEX by_file ON changes (file);"
+        )
+        for file in self._sink.files():
+            self.claim.check()
+            changes = dict(database.execute("SELECT number, first_version FROM changes WHERE file = ?", [file]))
+            dropped = [number for number, version in changes.items() if version is None]
+            self._sink.mend(file, dropped, {number: v for number, v in changes.items() if v is not None})
+        if self._value("COUNT(*) FROM changes"):
+            self._read_output()
+        return self._value("COUNT(first_version) FROM changes")
 
     def next_step(self, after: int, keys: int) -> Step:
         query = "SELECT MAX(position), COUNT(*) FROM (SELECT position FROM work WHERE position > ? ORDER BY 1 LIMIT ?)"
         return Step(after, *self._database.execute(query, (after, keys)).fetchone())
 
-    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Sequence[Tally]:
-        database, folder = self._database, self._scratch.folder / self.claim.name("step")
-        folder.mkdir(exist_ok=True)
+    def answer(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
+        folder = f"{SCRATCH}/{self.claim.name(f'step{micros}')}"
+        (path := Path(self.name) / folder).mkdir()
+        query = "SELECT cells FROM work WHERE position > ? AND position <= ? ORDER BY position"
         try:
-            self._child.call(
-                replace(self._worker, spent=spent).write, self._work_list, step, stamp, micros, error, folder
-            )
+            with contextlib.closing(self._database.execute(query, (step.after, step.last))) as found:
+                rows = (pickle.loads(cells) for (cells,) in found)
+                self._child.call(replace(self._worker, spent=spent).write, rows, stamp, micros, error, path)
         except MemoryError as exhausted:
             raise WorkerDied(str(exhausted)) from exhausted
-        database.execute("DELETE FROM step")
-        served = [name for name in USAGE if name in self._plan.spec.columns]
-        for state in DONE, RETRY:
-            names = [self._plan.table.key, "error_kind", "error", "prompt_tokens", "output_tokens", *served]
-            for batch in self._sink.batches(folder / state, names):
-                database.executemany(
-                    f"INSERT INTO step VALUES (?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'})", _tuples(batch)
-                )
-        database.commit()
-        if (found := self._value("COUNT(DISTINCT _job_key) FROM step")) < step.keys:
-            raise steps.lost_rows(step, found)
-        self.claim.check()
-        for state in DONE, RETRY:
-            if pq.read_metadata(folder / state).num_rows:
-                self._sink.add(folder / state, state)
-        tallies = database.execute(
-            f"SELECT kind, _job_reason <> '{queries.AGAIN}', COUNT(*), SUM(prompt_tokens), SUM(output_tokens),"
-            " MAX(error), SUM(requests), SUM(tokens) FROM step JOIN input USING (_job_key) GROUP BY 1, 2"
+        self._read_step(folder)
+        if (count := self._value("COUNT(DISTINCT _job_key) FROM step")) < step.keys:
+            raise steps.lost_rows(step, count)
+        tallies = self._database.execute(
+            f"SELECT kind, _job_reason <> '{queries.AGAIN}', COUNT(*), SUM(tokens), SUM(output_tokens), MAX(error),"
+            " SUM(requests), SUM(served_tokens) FROM step JOIN input USING (_job_key) GROUP BY 1, 2"
         )
-        return list(itertools.starmap(Tally, tallies))
+        return Answers(list(itertools.starmap(Tally, tallies)), functools.partial(self._commit, folder))
+
+    def _commit(self, folder: str, clear: bool) -> int:
+        """A key is committed once in a job, so what `output` says of it still holds."""
+        self._read_step(folder)
+        sink, lines = self._sink, "(SELECT * FROM step JOIN input USING (_job_key))"
+        query = queries.KEPT.format(input=lines, output="output", redoing=int(bool(self._plan.redo)))
+        kept = pa.array([key for (key,) in self._database.execute(query)], pa.string())
+        homes = defaultdict(set)
+        for key, file in self._database.execute(
+            "SELECT DISTINCT _job_key, file FROM step JOIN output USING (_job_key)"
+        ):
+            homes[key].add(file)
+        files = {state: f"{folder}/{state}" for state in (DONE, RETRY) if sink.count(f"{folder}/{state}")}
+        self.claim.check()
+        if clear:
+            sink.clear()
+        if homes:
+            rows, key = {state: sink.read(file) for state, file in files.items()}, self._plan.table.key
+            sink.replace({state: new.filter(pc.invert(pc.is_in(new[key], kept))) for state, new in rows.items()}, homes)
+        else:
+            for state, file in files.items():
+                sink.add(file, state)
+        sink.folder.delete(folder)
+        return len(kept)
 
     def check_workers(self, step: Step) -> None:
         self._child.call(self._worker.check)
 
-    def finish(self, prune: bool, started: int) -> Audit:
-        database, files = self._database, self._read_output()
-        reviewed = queries.REVIEWED.format(input="input", output="output")
-        database.executescript(
-            f"CREATE TABLE dropped AS SELECT _job_key, gone, file, number FROM ({reviewed}) "
-            f"WHERE stale = 1 OR gone * {int(prune)} = 1; CREATE INDEX by_file ON dropped (file);"
-        )
-        for path in files:
-            self.claim.check()
-            numbers = database.execute("SELECT number FROM dropped WHERE file = ?", [_file_name(path)])
-            self._sink.remove_rows(path, [number for (number,) in numbers])
-        if self._value("COUNT(*) FROM dropped"):
-            self._read_output()
+    def audit(self, started: int) -> Audit:
+        self._read_output()
         audit = queries.AUDIT.format(input="input", output="output", started=started)
-        missing, doubled = database.execute(audit).fetchone()
-        tallies = database.execute("SELECT kind, 1, COUNT(*), 0, 0, MAX(error) FROM output GROUP BY kind")
-        pruned = self._value("COUNT(DISTINCT _job_key) FROM dropped WHERE gone = 1") if prune else 0
-        return Audit(missing, doubled, pruned, list(itertools.starmap(Tally, tallies)))
+        missing, doubled = self._database.execute(audit).fetchone()
+        tallies = self._database.execute("SELECT kind, 1, COUNT(*), 0, 0, MAX(error) FROM output GROUP BY kind")
+        return Audit(missing, doubled, list(itertools.starmap(Tally, tallies)))
 
-    def _read_output(self) -> list[Path]:
+    def _read_step(self, folder: str) -> None:
+        served = [name for name in USAGE if name in self._plan.spec.columns]
+        names = [self._plan.table.key, PAGE, "error_kind", "error", "prompt_tokens", "output_tokens", *served]
+        insert = f"INSERT INTO step VALUES (?, ?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'})"
+        self._database.execute("DELETE FROM step")
+        for state in DONE, RETRY:
+            for batch in self._sink.batches(f"{folder}/{state}", names):
+                self._database.executemany(insert, _tuples(batch))
+
+    def _read_output(self) -> None:
         self._database.execute("DELETE FROM output")
-        files, kinds = self._sink.files(), self._plan.redo
-        names = [self._plan.table.key, VERSION, PAGE, TIME, "error_kind", "error", "finish_reason"]
-        for path in files:
-            state, numbers = path.parent.name.partition("=")[2], itertools.count()
-            for batch in self._sink.batches(path, names):
+        kinds = self._plan.redo
+        names = [self._plan.table.key, VERSION, PAGE, TIME, "prompt_tokens", "error_kind", "error", "finish_reason"]
+        for file in self._sink.files():
+            state, numbers = state_of(file), itertools.count()
+            for batch in self._sink.batches(file, names):
                 batch = batch.set_column(names.index(TIME), TIME, batch[TIME].cast(pa.int64()).fill_null(0))
                 lines = (
                     (*cells, kind, error, state, kind in kinds or ("cut_off" in kinds and reason == "length"))
                     for *cells, kind, error, reason in _tuples(batch)
                 )
                 self._database.executemany(
-                    "INSERT INTO output VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    ((*line, _file_name(path), next(numbers)) for line in lines),
+                    "INSERT INTO output VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    ((*line, file, next(numbers)) for line in lines),
                 )
-        return files
 
     def _value(self, query: str) -> int:
         return self._database.execute(f"SELECT {query}").fetchone()[0]
-
-
-def _file_name(path: Path) -> str:
-    return f"{path.parent.name}/{path.name}"
 
 
 def _tuples(batch: pa.Table) -> Iterator[tuple[object, ...]]:

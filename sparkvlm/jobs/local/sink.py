@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import shutil
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from sparkvlm.jobs import storage
+from sparkvlm.jobs import journal, storage
 from sparkvlm.jobs.claim import SCRATCH
-from sparkvlm.jobs.columns import STATE
+from sparkvlm.jobs.columns import STATE, VERSION
 
 
 class LocalScratch:
@@ -39,33 +41,81 @@ class LocalScratch:
 
 
 class LocalSink:
-    def __init__(self, folder: Path, schema: pa.Schema) -> None:
-        self._folder, self._schema = folder, schema
+    """A file is named by its path from the output's folder."""
 
-    def files(self) -> list[Path]:
-        found = self._folder.glob(f"{STATE}=*/*")
-        return sorted(path for path in found if path.is_file() and not path.name.startswith((".", "_")))
+    def __init__(self, folder: Path, schema: pa.Schema, key: str) -> None:
+        self._path, self._schema, self._key = folder, schema, key
+        self.folder, self._store = storage.ArrowFolder(str(folder)), fs.LocalFileSystem()
 
-    def batches(self, path: Path, names: Sequence[str]) -> Iterator[pa.Table]:
-        schema = pa.schema([self._schema.field(name) for name in names])
-        with pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
-            for batch in file.iter_batches(4096, columns=[name for name in names if name in file.schema_arrow.names]):
-                yield storage.conformed(pa.Table.from_batches([batch]), schema)
+    def files(self) -> list[str]:
+        found = self._path.glob(f"{STATE}=*/*")
+        found = (path for path in found if path.is_file() and not path.name.startswith((".", "_")))
+        return sorted(f"{path.parent.name}/{path.name}" for path in found)
 
-    def add(self, path: Path, state: str) -> None:
-        folder = self._folder / f"{STATE}={state}"
-        folder.mkdir(parents=True, exist_ok=True)
-        path.rename(folder / f"part-{uuid.uuid4()}.parquet")
+    def batches(self, file: str, names: Sequence[str]) -> Iterator[pa.Table]:
+        return storage.file_batches(self._store, self.folder.path(file), pa.schema(map(self._schema.field, names)))
 
-    def remove_rows(self, path: Path, numbers: Collection[int]) -> None:
-        """Also gives the file any columns that it lacks."""
-        with pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
-            if not numbers and set(self._schema.names) <= set(file.schema_arrow.names):
-                return
-            rows = storage.conformed(file.read(), self._schema)
-        kept = ~np.isin(np.arange(len(rows)), list(numbers))
-        storage.replace_file(fs.LocalFileSystem(), str(path), rows.filter(pa.array(kept)))
+    def read(self, file: str) -> pa.Table:
+        return storage.read_file(self._store, self.folder.path(file), self._schema)
+
+    def schema_of(self, file: str) -> pa.Schema:
+        return pq.read_schema(self._path / file)
+
+    def count(self, file: str) -> int:
+        return pq.read_metadata(self._path / file).num_rows
+
+    def add(self, file: str, state: str) -> None:
+        self.folder.replace(file, _new_file(state))
+
+    def replace(self, rows: Mapping[str, pa.Table], homes: Mapping[str, Collection[str]]) -> None:
+        """Put the rows of each state in place of their keys' old ones, which lie in the files that `homes` gives.
+
+        A key stays in its file, unless its state has changed.
+        """
+        placed, leaving = defaultdict[str, list[pa.Table]](list), defaultdict[str, list[str]](list)
+        for state, table in rows.items():
+            new, places = _new_file(state), defaultdict[str, list[int]](list)
+            for at, key in enumerate(table[self._key].to_pylist()):
+                files = list(homes.get(key, ()))
+                places[files[0] if len(files) == 1 and state_of(files[0]) == state else new].append(at)
+                for file in files:
+                    leaving[file].append(key)
+            for file, some in places.items():
+                placed[file].append(table.take(some))
+        rewritten = []
+        for file, keys in leaving.items():
+            old = self.read(file)
+            old = old.filter(pc.invert(pc.is_in(old[self._key], pa.array(keys))))
+            new_rows = (storage.conformed(table, old.schema) for table in placed.pop(file, []))
+            rewritten.append(self._staged(pa.concat_tables([old, *new_rows]), file))
+        journal.commit(rewritten, [self._staged(tables[0], file) for file, tables in placed.items()], self.folder)
+
+    def mend(self, file: str, dropped: Collection[int], versions: Mapping[int, str]) -> None:
+        """Drop some rows and set the versions of others, by their numbers. Add any columns that the file lacks."""
+        if not (dropped or versions) and set(self._schema.names) <= set(self.schema_of(file).names):
+            return
+        rows = self.read(file)
+        column = pa.array((versions.get(at, old) for at, old in enumerate(rows[VERSION].to_pylist())), pa.string())
+        rows = rows.set_column(self._schema.get_field_index(VERSION), VERSION, column)
+        kept = ~np.isin(np.arange(len(rows)), list(dropped))
+        storage.replace_file(self._store, self.folder.path(file), rows.filter(pa.array(kept)))
 
     def clear(self) -> None:
-        for folder in self._folder.glob(f"{STATE}=*"):
-            shutil.rmtree(folder)
+        for folder in self._path.glob(f"{STATE}=*"):
+            self.folder.delete(folder.name)
+
+    def _staged(self, table: pa.Table, target: str) -> journal.Move:
+        if not len(table):
+            return journal.Move(None, target)
+        source = f"{journal.FOLDER}/{uuid.uuid4()}"
+        (self._path / journal.FOLDER).mkdir(exist_ok=True)
+        storage.write_file(self._store, self.folder.path(source), table)
+        return journal.Move(source, target)
+
+
+def state_of(file: str) -> str:
+    return file.partition("/")[0].partition("=")[2]
+
+
+def _new_file(state: str) -> str:
+    return f"{STATE}={state}/part-{uuid.uuid4()}.parquet"

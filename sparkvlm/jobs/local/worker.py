@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import heapq
 import itertools
-import pickle
-import sqlite3
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +33,6 @@ from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
-from sparkvlm.jobs.steps import Step
 from sparkvlm.questions.cells import from_text
 
 _GROUP_ROWS = 4096
@@ -80,18 +77,17 @@ class Worker:
     fields: Sequence[tuple[str, str]]
     choices_column: str | None
     schema: pa.Schema
-    spent: Usage
+    spent: Usage = field(default_factory=Usage)
 
     @classmethod
     def of(cls, plan: Plan, bundle_of: Callable[[ModelSpec], Bundle] = ModelSpec.bundle) -> Worker:
         table = plan.table
         handle = plan.spec.handle(lambda spec: _LocalHandle(bundle_of(spec), spec.engine, spec.loading.device), 1)
         reader, fields, choices = plan.reader if table.has_files else None, plan.fields, plan.choices_column
-        return cls(handle, plan.adapter, reader, table.key, table.columns, fields, choices, plan.schema, plan.spent)
+        return cls(handle, plan.adapter, reader, table.key, table.columns, fields, choices, plan.schema)
 
-    def write(self, database: Path, step: Step, stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
+    def write(self, staged: Iterator[Row], stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
         """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
-        staged = self._staged(database, step)
         rows = self._failed(staged, error) if error else self._answered(staged)
         waiting: dict[str, list[Row]] = {DONE: [], RETRY: []}
         with contextlib.ExitStack() as stack:
@@ -138,11 +134,6 @@ class Worker:
         rows = (row for split in splits for row in split.rows(access) if row[self.key] in picked)
         inputs = (self._input(row, images) for row, _, images in self._images(rows, picked))
         return [row.results for row in self.adapter.answer(self._model, inputs)]
-
-    def _staged(self, path: Path, step: Step) -> Iterator[Row]:
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            query = "SELECT cells FROM work WHERE position > ? AND position <= ? ORDER BY position"
-            yield from (pickle.loads(cells) for (cells,) in database.execute(query, (step.after, step.last)))
 
     def _kept(self, row: Row) -> dict[str, Any]:
         return {name: row[name] for name in (*self.columns, VERSION)}

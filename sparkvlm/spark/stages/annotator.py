@@ -212,7 +212,7 @@ class Annotator(Wiring, Stage):
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
         outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken, spec.columns)
-        return replace(adapter, outputs=outputs)
+        return replace(adapter, outputs=outputs, conversations=True)
 
     def _input_columns(self) -> list[str]:
         return [

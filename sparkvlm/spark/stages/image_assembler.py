@@ -13,6 +13,7 @@ from sparkvlm.core.options import Images, Reading
 from sparkvlm.images import pages
 from sparkvlm.images.reader import Reader, is_image_struct
 from sparkvlm.spark import annotations as A
+from sparkvlm.spark.listing import missed_by_binary_file
 from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import loading
@@ -38,6 +39,8 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
     def loadImagesAsBytes(cls, spark: SparkSession, path: str) -> DataFrame:
         """Read a folder as Spark's image struct with the encoded file as its data, beside binaryFile's columns."""
         files = spark.read.format("binaryFile").load(path)
+        if (missed := missed_by_binary_file(spark, path)) is not None:
+            files = files.unionByName(missed, allowMissingColumns=True)
         files = files.where(F.col("path").rlike(r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?|avif|hei[cf]|jp2|j2k)$"))
         sizes = [F.lit(A.UNDEFINED).alias(name) for name in ("height", "width", "nChannels", "mode")]
         image = F.struct(F.col("path").alias("origin"), *sizes, F.col("content").alias("data"))

@@ -73,6 +73,7 @@ class Setting(Param):
     """
 
     refused = False
+    declared: Option | None = None
 
     def __init__(
         self,
@@ -95,7 +96,13 @@ class Setting(Param):
             one_of(*option.choices) if option.choices else _CONVERTERS.get(option.name) or _CONVERTERS[option.kind]
         )
         default = option.param_default if default is None else default
-        return cls(option.doc, convert, list(default) if default == () else default, option.name, stamp=option.stamp)
+        made = cls(option.doc, convert, list(default) if default == () else default, option.name, stamp=option.stamp)
+        made.declared = option
+        return made
+
+    def stamped(self, value: Any) -> Any:
+        """A Param without a default of its own has its option's."""
+        return self.declared.stamped(value) if self.declared and self.default is None else value
 
     @property
     def annotation(self) -> str:
@@ -178,7 +185,7 @@ class HasSettings(Params):
     def _result_params(self, part: str) -> dict[str, Any]:
         """The Params in that part of the stamp, where not at their default: a new Param then changes nothing."""
         return {
-            item.name: self._value(item.name)
+            item.name: item.stamped(self._value(item.name))
             for item in self._settings()
             if item.stamp == part and self._value(item.name) != self._defaultParamMap.get(item)
         }

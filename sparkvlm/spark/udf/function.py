@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,13 +25,14 @@ from sparkvlm.core.serving import Serving
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import flat_outputs
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
-from sparkvlm.jobs.stamp import Checkpoint
+from sparkvlm.jobs.stamp import Checkpoint, Expressions
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from sparkvlm.questions.question import plain_keywords
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
 from sparkvlm.spark.shipping.shipment import Shipping
 from sparkvlm.spark.udf import rows
+from sparkvlm.spark.udf.expressions import expressions_of, words
 from sparkvlm.spark.udf.frames import in_frames, records
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
@@ -61,6 +61,7 @@ class Call:
     checkpoints: list[Checkpoint]
     prompts: dict[str, Any]
     settings: dict[str, Any]
+    expressions: Expressions
     yielding: list[str]  # the fields that make way for a user's column of their name
 
 
@@ -171,13 +172,14 @@ def _prepare(
         spec,
         sharing.workers if endpoints_in(spec) else None,
         Checkpoint.all_of(spec, functools.partial(deploy.bundle_for, spark)),
-        {**checked.stamped("prompt"), "column": _words(prompt)},
+        {**checked.stamped("prompt"), "column": words(prompt)},
         {
             **checked.stamped("settings"),
             **spec.stamped(),
-            "columns": [_words(image), _words(choices)],
+            "columns": [words(image), words(choices)],
             **({"embeds": True} if embeds else {}),
         },
+        expressions_of(spark, [image, prompt, choices]),
         [item.name for item in adapter.outputs if item.yields],
     )
     task, name = Task(handle, adapter, sharing=sharing), digest(repr((call, endpoints_in(spec))))
@@ -200,11 +202,6 @@ def _spec_of(spark: SparkSession, model: Any, options: dict[str, Any]) -> tuple[
         return ModelSpec(Source.resolve(model, local[0].revision), local[1]), Sharing(), local[2].model_shipping
     spec = EndpointSpec.of(server.url, model, serving)
     return spec, Sharing.of_column(spark, spec, server.num_workers), "auto"
-
-
-def _words(column: Any) -> list[str]:
-    """Of an expression, less what differs between Spark's releases or calls: quotes, and its variables' numbers."""
-    return re.findall(r"\w+", re.sub(r"^Column<|(?<=\b[xyz])_\d+|#\d+", "", str(column)).lower())
 
 
 def _from_columns(
@@ -246,5 +243,7 @@ def _cells(column: Any) -> list[Any]:
         return list(column.to_numpy())
     if column.dtype == np.float64 and column.hasnans and (column.dropna() % 1 == 0).all():
         # pandas turns integers into floats where a batch has a null.
+        if column.abs().max() >= 2**53:
+            raise ValueError("A column of long numbers with nulls loses digits on its way here. Cast it to STRING.")
         return [None if np.isnan(value) else int(value) for value in column]
     return column.astype(object).where(column.notna(), None).tolist()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkvlm.backends.handles import Spec
 from sparkvlm.jobs.columns import free_name
-from sparkvlm.jobs.stamp import Stamp
+from sparkvlm.jobs.stamp import Expressions, Stamp
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.function import Call, call_of
 from sparkvlm.spark.writing.answering import with_outcome
@@ -50,7 +51,10 @@ class _Calls:
         calls = self._calls.values()
         settings = [call.settings for call in calls]
         checkpoints = [item for call in calls for item in call.checkpoints]
-        return Stamp(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
+        found = [call.expressions for call in calls]
+        texts, operators = ([item for one in found for item in getattr(one, name)] for name in ("texts", "operators"))
+        stamp = Stamp(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
+        return replace(stamp, expressions=Expressions(found[0].dialect, texts, operators))
 
     @property
     def _names(self) -> list[str]:

@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import AtomicType, BinaryType, StructField, StructType
 
 from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.backends.handles import Spec
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.usage import Usage
-from sparkvlm.jobs import queries, steps
+from sparkvlm.jobs import journal, queries, steps
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.columns import BOOKKEEPING, DONE, RETRY, STAMP, STATE, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
 from sparkvlm.jobs.stats import Tally
-from sparkvlm.jobs.steps import Audit, Step, WorkList
 from sparkvlm.spark import annotations as A
+from sparkvlm.spark.files import files_of
 from sparkvlm.spark.session import task_slots, temporary_view
 from sparkvlm.spark.udf import sharing
 from sparkvlm.spark.writing import failures, work_list
-from sparkvlm.spark.writing.sinks import PRUNED, STALE, FileSink, MergeSink, Sink
+from sparkvlm.spark.writing.sinks import FIRST_VERSION, STALE, FileSink, MergeSink, Sink
 from sparkvlm.spark.writing.target import FILE, Target
-from sparkvlm.spark.writing.work_list import KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
+from sparkvlm.spark.writing.work_list import CELLS, KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
 
 _ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
 _FILTERED = RowError("filtered_out", "A stage of the job dropped this row. To leave it out, filter the input.")
@@ -48,11 +50,12 @@ class Work:
     required: Sequence[str] = ()  # columns that an existing output must have
     sample: int | None = None  # how many of the pending keys are to be answered, if not all
     specs: Sequence[Spec] = ()  # of the models that answer
+    start: Callable[[str, bool], Usage] = lambda stamp, resuming: Usage()  # as `Runner.start`
 
 
 class SparkRunner:
     _staged: Staged
-    _sink: Sink
+    _overwriting: bool
 
     def __init__(
         self, target: Target, work: Work, partitions: int | None, kinds: Sequence[str], redo: Column | None = None
@@ -66,31 +69,43 @@ class SparkRunner:
         own = target.spark.createDataFrame([], ", ".join(map(" ".join, BOOKKEEPING.items()))).schema
         self._schema = StructType([StructField(c.name, c.dataType, True, c.metadata) for c in (*work.schema, *own)])
         self._views = contextlib.ExitStack()
-        self._unused = False
+        self._unused, self._stale, self._unversioned = False, 0, 0
         self._newest: int | None = None  # the latest time in the output, if it has rows to build on
 
     @property
     def identity(self) -> str:
         return self._target.identity
 
-    def stamps(self, overwrite: bool) -> Collection[str | None]:
-        self._target.check_format()
+    def check_output(self) -> None:
+        self._target.check_contents()
         if (existing := self._target.read()) is None:
             if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
                 self._target.prepare(self._schema, False)
-            return ()
-        if STAMP not in existing.columns:
+        elif STAMP not in existing.columns:
             raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
-        if overwrite:
+
+    def is_interrupted(self) -> bool:
+        return bool(self._target.unfinished_commit())
+
+    def recover(self) -> None:
+        for path in self._target.unfinished_commit()[:1]:
+            files_of(self._spark).in_folder(path.rpartition(f"/{journal.FOLDER}/")[0], journal.finish)
+            self._target.refresh()
+
+    def has_rows(self) -> bool:
+        return (existing := self._target.read()) is not None and not existing.isEmpty()
+
+    def stamps(self) -> Collection[str | None]:
+        if (existing := self._target.read()) is None:
             return ()
         latest = F.coalesce(F.max(F.unix_micros(TIME)), F.lit(0))
         found = dict(map(tuple, self._target.table(self._schema).groupBy(STAMP).agg(latest).collect()))
         self._newest = int(max(found.values())) if found else None
-        # An output that a failed start left empty holds no one to its columns.
+        # An empty output may change its schema.
         self._unused = not found and _types(existing.schema) != _types(self._schema)
         return found
 
-    def check_columns(self, amending: bool) -> None:
+    def check_columns(self, amending: bool, key_is_recorded: bool) -> None:
         existing = self._target.read()
         assert existing is not None
         found = {**dict.fromkeys(map(str.lower, self._work.required), "absent"), **_types(existing.schema)}
@@ -100,36 +115,74 @@ class SparkRunner:
         except AnalysisException as error:
             reason = str(error).partition(";")[0]
             raise ValueError(f"redo must be a condition on the columns of {self.name}: {reason}") from None
+        if not key_is_recorded:
+            self._check_key()
+
+    def _check_key(self) -> None:
+        """Formats 1 and 2 do not record it. Under a key with fewer columns, different rows would look like copies."""
+        work, kinds = self._work, {item.name: item.dataType for item in self._schema}
+        others = [name for name in work.kept if name not in work.key and isinstance(kinds[name], AtomicType)]
+        others = [name for name in others if not isinstance(kinds[name], BinaryType)]
+        if not others:
+            return
+        done = self._target.table(self._schema).where(F.col(STATE) == DONE)
+        rows = done.select(key_of(work.key), F.struct(*map(A.column, others)).alias("others")).distinct()
+        if shared := rows.groupBy(KEY).count().where("count > 1").count():
+            raise ValueError(
+                f"In {self.name}, {shared:,} value(s) of the key ({', '.join(work.key)}) have several rows that "
+                f"differ in {' or '.join(others)}, so it seems to have been written with a longer key. Pass that key. "
+                "If this one is right, remove the rows with the earlier sparkvlm_time."
+            )
 
     @contextlib.contextmanager
-    def stage(self, resume: bool) -> Iterator[WorkList]:
+    def stage(self, overwrite: bool) -> Iterator[WorkList]:
         sharing.verify(self._spark, self._work.specs)
+        self._overwriting = overwrite
         with self._views:
-            with_reasons = None
+            with_reasons, overlap = None, Overlap()
             if self._newest is not None:
                 output, redo_doubled = self._output()[1], int(not self._target.holds_plain_files())
 
                 def with_reasons(keys: DataFrame) -> DataFrame:
                     found = self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
-                    # A run without versions must not take a row's away, or it would count as current for good.
+                    # A run without versions must not take a row's away.
                     return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version"))
 
             self._staged = work_list.stage(
                 self._work.input, self._work.key, with_reasons, self._keep, self._work.sample
             )
-            yield WorkList(self._staged.total, self._staged.pending, self._newest or 0)
+            if self._newest is not None:
+                survey = self._query(queries.SURVEY, self._staged.keys, output).collect()[0]
+                written, gone, self._stale, self._unversioned = map(int, survey)
+                overlap = Overlap(written, gone, self._gone_keys)
+            yield WorkList(self._staged.total, self._staged.pending, self._newest or 0, overlap)
 
-    def prepare(self, clear: bool) -> None:
-        self._target.prepare(self._schema, clear or self._unused)
+    def _gone_keys(self) -> list[str]:
+        keys = self._reviewed().where("gone = 1").select(f"{KEY}.*").distinct().limit(EXAMPLES).collect()
+        return ["/".join(map(str, key)) for key in keys]
+
+    def start(self, stamp: str, resuming: bool) -> Usage:
+        return self._work.start(stamp, resuming)
+
+    def prepare(self) -> int:
+        if not (self._overwriting and self.has_rows()):  # otherwise it stays as it is until a step overwrites it
+            self._target.prepare(self._schema, self._overwriting or self._unused)
+        if self._newest is not None:
+            flags = (F.col("stale") == 1).alias(STALE), F.col("first_version").alias(FIRST_VERSION)
+            self._sink.mend(lambda: self._reviewed().select("_job_row.*", *flags), self._stale, self._unversioned)
+        return self._unversioned
+
+    @functools.cached_property
+    def _sink(self) -> Sink:
         kind = FileSink if self._target.holds_plain_files() else MergeSink
-        self._sink = kind(self._target, self._work.key, self._schema)
+        return kind(self._target, self._work.key, self._schema, self.claim.check)
 
     def next_step(self, after: int, keys: int) -> Step:
         positions = self._staged.rows.select(POSITION).where(F.col(POSITION) > after).orderBy(POSITION).limit(keys)
         last, count = positions.agg(F.max(POSITION), F.count(POSITION)).collect()[0]
         return Step(after, int(last or 0), int(count))
 
-    def commit(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Sequence[Tally]:
+    def answer(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
         work, staged = self._work, self._staged_rows(step)
         name = self.claim.name(f"step{micros}")
         if error:
@@ -139,18 +192,36 @@ class SparkRunner:
             with failures.plain_errors(), sharing.telling_tasks(self._spark, work.specs, spent):
                 rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
         rows, tallies, replaces = self._verified(step, staged, rows)
-        again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(*map(A.column, work.key)))
-        rows = rows.select(
-            *map(A.column, work.schema.names),
+        count = sum(tally.rows for tally in tallies)
+
+        def commit(clear: bool) -> int:
+            new, kept = rows, 0
+            if replaces and any(tally.error_kind for tally in tallies):
+                keys = self._keep(f"kept{micros}", self._kept_keys(rows))
+                new, kept = rows.join(keys, KEY, "left_anti"), keys.count()
+            if not replaces:
+                self._sink.append(self._with_bookkeeping(new, stamp, micros), count, clear)
+            elif kept < step.keys:
+                self._sink.replace(self._with_bookkeeping(new, stamp, micros), count)
+            self._scratch.drop(name)
+            return int(kept)
+
+        return Answers(tallies, commit)
+
+    def _kept_keys(self, rows: DataFrame) -> DataFrame:
+        cells = (F.col("error_kind").alias("kind"), F.col("prompt_tokens").alias("tokens"))
+        lines, redoing = rows.select(KEY, REASON, self._page(), *cells), bool(self._kinds) or self._redo is not None
+        return self._query(queries.KEPT, lines, self._output()[1], redoing=int(redoing))
+
+    def _with_bookkeeping(self, rows: DataFrame, stamp: str, micros: int) -> DataFrame:
+        again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(KEY))
+        return rows.select(
+            *map(A.column, self._work.schema.names),
             F.lit(stamp).alias(STAMP),
             F.col(KEY_VERSION).alias(VERSION),
             F.timestamp_micros(F.lit(micros)).alias(TIME),
             F.when(again, RETRY).otherwise(DONE).alias(STATE),
         )
-        self.claim.check()
-        (self._sink.replace if replaces else self._sink.append)(rows, sum(tally.rows for tally in tallies))
-        self._scratch.drop(name)
-        return tallies
 
     def _verified(self, step: Step, staged: DataFrame, rows: DataFrame) -> tuple[DataFrame, list[Tally], bool]:
         """The rows with their keys' versions, their totals, and whether any takes an older row's place."""
@@ -190,19 +261,24 @@ class SparkRunner:
         except Exception:  # a stage may well refuse a made-up row, and its worker lived to say so
             return
 
-    def finish(self, prune: bool, started: int) -> Audit:
-        keys, (table, output) = self._staged.keys, self._output()
-        pruned = 0
-        if self._newest is not None or not self._staged.total:  # a first run leaves nothing to remove
-            reviewed = self._query(queries.REVIEWED, keys, output)
-            pruned = int(reviewed.where("gone = 1").select(KEY).distinct().count()) if prune else 0
-            flags = (F.col("stale") == 1).alias(STALE), ((F.col("gone") == 1) & F.lit(prune)).alias(PRUNED)
-            if self._sink.remove(reviewed.select("_job_row.*", *flags), self.claim.check):
-                table, output = self._output()
-        missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
+    def prune(self) -> None:
+        gone = self._reviewed().where("gone = 1")
+        self._sink.remove(gone.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self._work.key))))
+
+    def audit(self, started: int) -> Audit:
+        if not self._staged.total:
+            self._target.keep_columns(self._schema)
+        table, output = self._output()
+        missing, doubled = self._query(queries.AUDIT, self._staged.keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]
-        return Audit(int(missing), int(doubled), pruned, tallies)
+        return Audit(int(missing), int(doubled), tallies)
+
+    def _reviewed(self) -> DataFrame:
+        return self._query(queries.REVIEWED, self._staged.keys, self._output()[1])
+
+    def _page(self) -> Column:
+        return (A.column(self._work.page) if self._work.page else F.lit(0)).alias("page")
 
     def _output(self) -> tuple[DataFrame, DataFrame]:
         """The output with all of the job's columns, and its lines as jobs/queries.py has them."""
@@ -217,11 +293,12 @@ class SparkRunner:
         return table, table.select(
             key_of(work.key),
             F.col(VERSION).alias(KEY_VERSION),
-            (A.column(work.page) if work.page else F.lit(0)).alias("page"),
+            self._page(),
             (F.col(FILE) if FILE in table.columns else place).alias("file"),
             F.coalesce(F.unix_micros(TIME), F.lit(0)).alias("micros"),
             F.col(STATE).alias("state"),
             F.col("error_kind").alias("kind"),
+            F.col("prompt_tokens").alias("tokens"),
             F.when(picked, 1).otherwise(0).alias("redo"),
             F.struct(*map(A.column, table.columns)).alias("_job_row"),
         )
@@ -236,7 +313,7 @@ class SparkRunner:
         return self._staged.rows.where((F.col(POSITION) > step.after) & (F.col(POSITION) <= step.last))
 
     def _keep(self, name: str, df: DataFrame) -> DataFrame:
-        return self._scratch.keep(self.claim.name(name), df)
+        return self._scratch.keep(self.claim.name(name), df, secret=CELLS)  # which may hold signed URLs
 
 
 def _types(schema: StructType) -> dict[str, str]:

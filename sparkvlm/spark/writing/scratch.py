@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, BinaryType, DataType, MapType, StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from sparkvlm.jobs.claim import SCRATCH, JobError
 from sparkvlm.spark.files import files_of, literal
@@ -22,29 +23,31 @@ _LAYOUT = {
     "parquet.enable.dictionary": "false",
 }
 _PROBES_A_WORKER = 2
-# A text may be an image in base64, so it is stored as bytes are.
-_AS_BYTES: dict[str, DataType] = {"string": BinaryType(), "array<string>": ArrayType(BinaryType())}
 
 
 class SparkScratch(ABC):
     def __init__(self, spark: SparkSession, output: str) -> None:
         self._spark, self._output = spark, output
 
-    def keep(self, name: str, df: DataFrame) -> DataFrame:
-        """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some."""
-        plain = df.toDF(*(f"_{at}" for at in range(len(df.columns))))
-        kinds = {item.name: item.dataType for item in plain.schema if item.dataType.simpleString() != "void"}
-        stored = plain.select(*(_stored(F.col(place), kind).alias(place) for place, kind in kinds.items()))
+    def keep(self, name: str, df: DataFrame, secret: str | None = None) -> DataFrame:
+        """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some.
+
+        Texts in the columns whose names begin with `secret` are encrypted, with a key that is never stored.
+        """
+        places = {f"_{at}": item for at, item in enumerate(df.schema)}
+        kinds = {place: item.dataType for place, item in places.items() if item.dataType.simpleString() != "void"}
+        key = F.lit(secrets.token_bytes(16))
+        keys = {place: key for place, item in places.items() if secret and item.name.startswith(secret)}
+        stored = df.toDF(*places).select(
+            *(_stored(F.col(place), kind, keys.get(place)).alias(place) for place, kind in kinds.items())
+        )
         # Parquet skips by the pages of the column that is filtered, so beside images those must be short too.
         images = any("binary" in kind.simpleString() for kind in kinds.values())
         self._save(name, stored.write.options(**_LAYOUT).option("parquet.page.row.count.limit", 2 if images else 200))
-        restored = self._load(name, stored)
-        cells = {place: _restored(F.col(place), kind) for place, kind in kinds.items()}
-        columns = [
-            cells.get(place, F.lit(None)).alias(item.name, metadata=item.metadata)
-            for place, item in zip(plain.columns, df.schema, strict=True)
-        ]
-        return restored.select(*columns)
+        cells = {place: _restored(F.col(place), kind, keys.get(place)) for place, kind in kinds.items()}
+        return self._load(name, stored).select(
+            *(cells.get(place, F.lit(None)).alias(item.name, metadata=item.metadata) for place, item in places.items())
+        )
 
     def mark(self, name: str) -> None:
         """The mark is written by many tasks, which shows whether the driver sees what the executors write."""
@@ -123,16 +126,27 @@ class TableScratch(SparkScratch):
         return quoted(*self._namespace, self._prefix + name)
 
 
-def _stored(column: Column, kind: DataType) -> Column:
-    if as_bytes := _AS_BYTES.get(kind.simpleString()):
-        return _map_bytes(column.cast(as_bytes), as_bytes, _fenced)
-    return _map_bytes(column, kind, _fenced)
+def _stored(column: Column, kind: DataType, key: Column | None) -> Column:
+    def stored(value: Column, is_text: bool) -> Column:
+        value = value.cast("binary")
+        return _fenced(F.aes_encrypt(value, key) if is_text and key is not None else value)
+
+    return _map_values(column, kind, _as_bytes(kind, key), stored)
 
 
-def _restored(column: Column, kind: DataType) -> Column:
-    as_bytes = _AS_BYTES.get(kind.simpleString())
-    value = _map_bytes(column, as_bytes or kind, lambda fenced: fenced[1])
-    return value.cast(kind.simpleString()) if as_bytes else value
+def _restored(column: Column, kind: DataType, key: Column | None) -> Column:
+    def restored(fenced: Column, is_text: bool) -> Column:
+        value = F.aes_decrypt(fenced[1], key) if is_text and key is not None else fenced[1]
+        return value.cast("string") if is_text else value
+
+    return _map_values(column, kind, _as_bytes(kind, key), restored)
+
+
+def _as_bytes(kind: DataType, key: Column | None) -> tuple[str, ...]:
+    """The types that are stored as bytes in such a column. A text may be an image in base64."""
+    return (
+        ("binary", "string") if key is not None or kind.simpleString() in ("string", "array<string>") else ("binary",)
+    )
 
 
 def _fenced(value: Column) -> Column:
@@ -141,18 +155,20 @@ def _fenced(value: Column) -> Column:
     return F.array(F.expr("X''"), value, F.expr("X'FFFFFFFFFFFFFFFF'"))
 
 
-def _map_bytes(column: Column, kind: DataType, change: Callable[[Column], Column]) -> Column:
-    """Changes each binary value, at any depth of arrays, structs and the values of maps."""
-    if isinstance(kind, BinaryType):
-        return change(column)
-    if "binary" not in kind.simpleString():
+def _map_values(
+    column: Column, kind: DataType, types: tuple[str, ...], change: Callable[[Column, bool], Column]
+) -> Column:
+    """Changes each value of those types, at any depth of arrays, structs and the values of maps."""
+    if kind.simpleString() in types:
+        return change(column, kind.simpleString() == "string")
+    if not any(name in kind.simpleString() for name in types):
         return column
     if isinstance(kind, ArrayType):
-        return F.transform(column, lambda item: _map_bytes(item, kind.elementType, change))
+        return F.transform(column, lambda item: _map_values(item, kind.elementType, types, change))
     if isinstance(kind, MapType):
-        return F.transform_values(column, lambda _, item: _map_bytes(item, kind.valueType, change))
+        return F.transform_values(column, lambda _, item: _map_values(item, kind.valueType, types, change))
     if isinstance(kind, StructType):
-        fields = (_map_bytes(column[item.name], item.dataType, change).alias(item.name) for item in kind)
+        fields = (_map_values(column[item.name], item.dataType, types, change).alias(item.name) for item in kind)
         return F.when(column.isNotNull(), F.struct(*fields))
     return column
 

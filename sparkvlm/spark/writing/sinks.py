@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote
@@ -10,66 +13,106 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from sparkvlm.jobs.columns import DONE, STATE
+from sparkvlm.jobs import journal
+from sparkvlm.jobs.claim import JobError
+from sparkvlm.jobs.columns import STATE, VERSION
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.files import files_of
+from sparkvlm.spark.files import files_of, files_under
 from sparkvlm.spark.session import temporary_view
 from sparkvlm.spark.writing.scratch import quoted
 from sparkvlm.spark.writing.target import FILE, Target, lacking_columns
+from sparkvlm.spark.writing.work_list import KEY, key_of
 
-STALE, PRUNED = "sparkvlm_stale", "sparkvlm_pruned"
+STALE, FIRST_VERSION = "sparkvlm_stale", "sparkvlm_first_version"
+_PLACE, _OLD_STATE = "sparkvlm_place", "sparkvlm_old_state"
 _ROWS_A_FILE = 200_000
 
 
 class Sink(ABC):
-    def __init__(self, target: Target, keys: Sequence[str], schema: StructType) -> None:
-        self._target, self._keys, self.schema = target, keys, schema
+    def __init__(
+        self, target: Target, keys: Sequence[str], schema: StructType, check_claim: Callable[[], None]
+    ) -> None:
+        self._target, self._keys, self._schema, self._check_claim = target, keys, schema, check_claim
 
-    def append(self, rows: DataFrame, count: int) -> None:
+    def append(self, rows: DataFrame, count: int, clear: bool = False) -> None:
         """A key's rows, such as a document's pages, go to one file, and so appear together."""
-        self._target.write(rows.repartition(1 + count // _ROWS_A_FILE, *map(A.column, self._keys)))
+        self._check_claim()
+        rows = rows.repartition(1 + count // _ROWS_A_FILE, *map(A.column, self._keys))
+        (self._target.overwrite if clear else self._target.write)(rows)
 
     @abstractmethod
     def replace(self, rows: DataFrame, count: int) -> None:
-        """Add the rows, in place of any that their keys have."""
+        """Add the rows, in place of any that their keys have. A reader never sees both."""
 
     @abstractmethod
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
-        """`rows` are all of the output's, with FILE, and with STALE and PRUNED, which mark those to remove.
+    def remove(self, keys: DataFrame) -> None:
+        """`keys` has the key's own columns."""
 
-        Return whether the output changed.
+    @abstractmethod
+    def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
+        """Drop stale rows and record first versions, of which there are that many.
+
+        `rows` gives all of the output's, with STALE and FIRST_VERSION.
         """
 
 
 class FileSink(Sink):
-    """Plain files have no transactions. New rows are added first, and the job's end removes those they replaced.
-
-    A file is deleted only once its other rows are in a new one. So a kill leaves rows twice, never missing, and
-    the next run finds the copies stale.
-    """
+    """Plain files have no transactions. A key's new rows go into the file that has its old ones, by the journal."""
 
     def replace(self, rows: DataFrame, count: int) -> None:
-        self.append(rows, count)
+        rows, table = rows.select("*", key_of(self._keys)), self._table()
+        old = table.join(rows.select(KEY), KEY, "left_semi")
+        home = F.when(F.min(FILE) == F.max(FILE), F.max(FILE)).alias(FILE)
+        placed = rows.join(old.groupBy(KEY).agg(home, F.max(STATE).alias(_OLD_STATE)), KEY, "left")
+        # A file holds one state, so a key whose state has changed goes to a new one.
+        placed = placed.withColumn(FILE, F.when(F.col(STATE) == F.col(_OLD_STATE), F.col(FILE))).drop(_OLD_STATE)
+        files = _files_of(old)
+        others = table.where(F.col(FILE).isin(files)).join(rows.select(KEY), KEY, "left_anti")
+        self._rewrite(files, others.unionByName(placed, allowMissingColumns=True), 1 + count // _ROWS_A_FILE)
 
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
-        target, unwanted = self._target, F.col(STALE) | F.col(PRUNED)
-        # Readers take a folder's columns from its first file, so old files are rewritten if that lacks some.
-        seen = target.read()
-        outdated = seen is not None and bool(lacking_columns(self.schema, seen.schema))
-        dirty = rows.groupBy(FILE).agg(F.count(F.when(~unwanted, 1)).alias("kept"), F.max(unwanted).alias("dirty"))
-        counts = {row[0]: row[1] for row in dirty.where(F.col("dirty") | F.lit(outdated)).collect()}
-        if counts:
-            check_claim()
-            names = target.spark.createDataFrame([[path] for path in counts], f"{FILE} string")
-            kept = rows.where(~unwanted).join(names, FILE, "left_semi")
-            self.append(kept.drop(FILE, STALE, PRUNED), sum(counts.values()))
-        for path in counts:
-            check_claim()
-            files_of(target.spark).delete(unquote(path))
-        if (target.read() if counts else seen) is None:  # an empty output still has its columns
-            nothing = target.spark.createDataFrame([], self.schema).drop(STATE).repartition(1)
-            nothing.write.mode("append").parquet(f"{target.name}/{STATE}={DONE}")
-        return bool(counts)
+    def remove(self, keys: DataFrame) -> None:
+        keys, table = keys.select(key_of(self._keys)), self._table()
+        files = _files_of(table.join(keys, KEY, "left_semi"))
+        self._rewrite(files, table.where(F.col(FILE).isin(files)).join(keys, KEY, "left_anti"))
+
+    def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
+        # Readers take a folder's columns from its first file, so every file is rewritten if that lacks some.
+        seen = self._target.read()
+        outdated = seen is not None and bool(lacking_columns(self._schema, seen.schema))
+        if not (stale or unversioned or outdated):
+            return
+        table = rows()
+        files = _files_of(table.where(F.col(STALE) | F.col(FIRST_VERSION).isNotNull() | F.lit(outdated)))
+        kept = table.where(F.col(FILE).isin(files) & ~F.col(STALE))
+        kept = kept.withColumn(VERSION, F.coalesce(VERSION, FIRST_VERSION)).drop(STALE, FIRST_VERSION)
+        self._rewrite(files, kept.select("*", key_of(self._keys)))
+
+    def _table(self) -> DataFrame:
+        return self._target.table(self._schema).select("*", key_of(self._keys))
+
+    def _rewrite(self, files: Sequence[str], rows: DataFrame, new_files: int = 1) -> None:
+        """Give each of the files the rows whose FILE it is. The rows without one go to new files."""
+        target, root = self._target, self._target.location
+        new_place = F.concat_ws("-", STATE, F.pmod(F.xxhash64(KEY), F.lit(new_files)))
+        placed = rows.withColumn(_PLACE, F.coalesce(F.md5(FILE), new_place)).drop(KEY, FILE, STATE)
+        self._check_claim()
+        target.write_files(placed.repartition(_PLACE), _PLACE, f"{root}/{journal.FOLDER}")
+        staged: dict[str, str] = {}
+        for path in files_under(target.spark, f"{root}/{journal.FOLDER}"):
+            if staged.setdefault(path.split("/")[-2].partition("=")[2], _tail(path, 3)) != _tail(path, 3):
+                raise JobError(f"Spark split a file of {target.name} in two, so nothing was changed. Use Delta.")
+            root = path.rpartition(f"/{journal.FOLDER}/")[0]
+        places = {hashlib.md5(file.encode(), usedforsecurity=False).hexdigest(): unquote(file) for file in files}
+        # A file is deleted only if it is known to have no rows left, and never because its successor was not seen.
+        if (emptied := list(places.keys() - staged.keys())) and not placed.where(F.col(_PLACE).isin(emptied)).isEmpty():
+            raise JobError(f"Some new files of {target.name} cannot be seen, so nothing was changed. Resume.")
+        rewritten = [journal.Move(staged.pop(place, None), _tail(file, 2)) for place, file in places.items()]
+        added = [journal.Move(source, _new_file(place, source)) for place, source in staged.items()]
+        target.add_partitions({place.partition("-")[0] for place in staged})
+        root = next((file.rsplit("/", 2)[0] for file in places.values()), root)
+        self._check_claim()
+        files_of(target.spark).in_folder(root, functools.partial(journal.commit, rewritten, added))
+        target.refresh()
 
 
 class MergeSink(Sink):
@@ -81,20 +124,33 @@ class MergeSink(Sink):
         source = rows.withColumn(STALE, F.lit(False)).unionByName(old, allowMissingColumns=True)
         names = [quoted(name) for name in rows.columns]
         values = ", ".join(f"s.{name}" for name in names)
-        self._merge(source, f"WHEN NOT MATCHED AND NOT s.{STALE} THEN INSERT ({', '.join(names)}) VALUES ({values})")
+        insert = f"WHEN NOT MATCHED AND NOT s.{STALE} THEN INSERT ({', '.join(names)}) VALUES ({values})"
+        self._merge(source, f"AND s.{STALE} WHEN MATCHED THEN DELETE {insert}")
 
-    def remove(self, rows: DataFrame, check_claim: Callable[[], None]) -> bool:
-        gone = rows.where(F.col(PRUNED)).select(*map(A.column, self._keys)).distinct()
-        if gone.isEmpty():
-            return False
-        check_claim()
-        self._merge(gone.withColumn(STALE, F.lit(True)), "")
-        return True
+    def remove(self, keys: DataFrame) -> None:
+        self._merge(keys.distinct(), "WHEN MATCHED THEN DELETE")
 
-    def _merge(self, source: DataFrame, insert: str) -> None:
+    def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
+        """A key with stale rows is answered again instead, since MERGE cannot tell a row from its copy."""
+        if unversioned:
+            found = rows().where(F.col(FIRST_VERSION).isNotNull()).select(*map(A.column, self._keys), FIRST_VERSION)
+            self._merge(found.distinct(), f"WHEN MATCHED THEN UPDATE SET t.{VERSION} = s.{FIRST_VERSION}")
+
+    def _merge(self, source: DataFrame, clauses: str) -> None:
         same = " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in self._keys)
+        self._check_claim()
         with temporary_view(source) as view:
-            self._target.spark.sql(
-                f"MERGE INTO {self._target.in_sql} t USING {view} s ON s.{STALE} AND {same} "
-                f"WHEN MATCHED THEN DELETE {insert}"
-            ).collect()
+            self._target.spark.sql(f"MERGE INTO {self._target.in_sql} t USING {view} s ON {same} {clauses}").collect()
+
+
+def _files_of(rows: DataFrame) -> list[str]:
+    return [row[0] for row in rows.select(FILE).distinct().collect()]
+
+
+def _tail(path: str, parts: int) -> str:
+    return "/".join(path.split("/")[-parts:])
+
+
+def _new_file(place: str, source: str) -> str:
+    """With the ending that Spark gave it, which can name its compression."""
+    return f"{STATE}={place.partition('-')[0]}/part-{uuid.uuid4()}.{source.rpartition('/')[2].partition('.')[2]}"

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
-from sparkvlm.jobs.columns import STATE
-from sparkvlm.spark.files import files_of, literal, unless_absent
+from sparkvlm.jobs import journal
+from sparkvlm.jobs.columns import DONE, STATE
+from sparkvlm.jobs.guards import check_folder
+from sparkvlm.spark.files import files_of, files_under, literal, unless_absent
 from sparkvlm.spark.session import changed_setting
 from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, name_parts, quoted
 
@@ -63,8 +66,7 @@ class Target:
         if not self.is_path:
             if not self.spark.catalog.tableExists(self.name):
                 return None
-            with contextlib.suppress(PySparkException):  # a serverless session caches nothing, and refuses this
-                self.spark.catalog.refreshTable(self.name)
+            self.refresh()
             return self.spark.table(self.name)
         if self.format == "parquet" and not files_of(self.spark).names(self.name):
             return None
@@ -73,6 +75,11 @@ class Target:
             table = reader.load(literal(self.name) if self.format == "parquet" else self.name)
             return table if table.columns else None  # Connect looks only when asked for the columns
         return None
+
+    def refresh(self) -> None:
+        if not self.is_path:
+            with contextlib.suppress(PySparkException):  # a serverless session caches nothing, and refuses this
+                self.spark.catalog.refreshTable(self.name)
 
     def write(self, rows: DataFrame, mode: str = "append") -> None:
         writer = rows.write.mode(mode).partitionBy(STATE).option("maxRecordsPerFile", 0)
@@ -90,35 +97,88 @@ class Target:
                 stack.enter_context(changed_setting(self.spark, _ATTEMPT, attempt))
             writer.saveAsTable(self.name)
 
+    def overwrite(self, rows: DataFrame) -> None:
+        if not self._is_folder:
+            self.write(rows, "overwrite")
+            return
+        self._clear_folder()  # since Spark's own way would take the scratch space too
+        self.write(rows)
+
+    def write_files(self, rows: DataFrame, by: str, folder: str) -> None:
+        """Files of the output's kind, in a folder for each value of that column."""
+        kind = "parquet" if self.is_path else self._described()["Provider"].lower()
+        if kind == "hive":
+            raise ValueError(f"The rows of {self.name} cannot be replaced in Hive's format. Use Parquet or Delta.")
+        writer = rows.write.format(kind).mode("overwrite").partitionBy(by)
+        writer.options(maxRecordsPerFile=0, partitionOverwriteMode="static").save(folder)
+
+    def add_partitions(self, states: Iterable[str]) -> None:
+        """A catalogue shows only the folders that it has been told of."""
+        for state in () if self.is_path else states:
+            with contextlib.suppress(AnalysisException):  # it keeps no list of them
+                self.spark.sql(f"ALTER TABLE {self.in_sql} ADD IF NOT EXISTS PARTITION ({STATE}='{state}')").collect()
+
     def prepare(self, schema: StructType, clear: bool) -> None:
         """Create the output if need be, or empty it, and give it the schema's columns."""
-        if self.is_path and self.format == "parquet":
-            files = files_of(self.spark)
-            for name in files.names(self.name) if clear else ():
-                if name.startswith(f"{STATE}="):
-                    files.delete(f"{self.name}/{name}")
+        if self._is_folder:
+            if clear:
+                self._clear_folder()
         elif (found := self.read()) is None or clear:
             self.write(self.spark.createDataFrame([], schema), "append" if found is None else "overwrite")
         elif lacking := lacking_columns(schema, found.schema):
             columns = ", ".join(f"{quoted(item.name)} {_ddl(item.dataType)}" for item in lacking)
             self.spark.sql(f"ALTER TABLE {self.in_sql} ADD COLUMNS ({columns})").collect()
 
-    def holds_plain_files(self) -> bool:
-        if self.is_path:
-            return self.format == "parquet"
-        described = self.spark.sql(f"DESCRIBE TABLE EXTENDED {self.in_sql}").collect()
-        return [row[1].lower() for row in described if row[0] == "Provider"][-1] in _FILE_FORMATS
+    def keep_columns(self, schema: StructType) -> None:
+        """An empty output still has them."""
+        if self.read() is None:
+            nothing = self.spark.createDataFrame([], schema).drop(STATE).repartition(1)
+            nothing.write.mode("append").parquet(f"{self.name}/{STATE}={DONE}")
 
-    def check_format(self) -> None:
-        """Removing a Delta table's files as if they were plain Parquet would ruin it."""
-        if self.is_path and self.format == "parquet" and files_of(self.spark).names(f"{self.name}/_delta_log"):
+    def holds_plain_files(self) -> bool:
+        return self._is_folder if self.is_path else self._described()["Provider"].lower() in _FILE_FORMATS
+
+    @property
+    def location(self) -> str:
+        """The folder of an output that holds plain files."""
+        return self.name.rstrip("/") if self.is_path else self._described()["Location"]
+
+    def unfinished_commit(self) -> list[str]:
+        """The files that a killed job left in the journal."""
+        exists = self.is_path or self.spark.catalog.tableExists(self.name)
+        folder = f"{self.location}/{journal.FOLDER}" if exists and self.holds_plain_files() else ""
+        return files_under(self.spark, folder) if folder and files_of(self.spark).names(folder) else []
+
+    def check_contents(self) -> None:
+        """Spark would add our files to those of any folder."""
+        names = files_of(self.spark).names(self.name) if self.is_path else []
+        is_delta = self.is_path and bool(files_of(self.spark).names(f"{self.name}/_delta_log"))
+        if is_delta and self._is_folder:  # removing its files as if they were plain Parquet would ruin it
             raise ValueError(f"{self.name} is a Delta table. Pass format='delta'.")
+        if not is_delta:
+            check_folder(self.name, names)
+            if self.format == "delta" and any(name.startswith(STATE) for name in names):
+                raise ValueError(f"{self.name} holds plain Parquet files. Remove format='delta', or write elsewhere.")
+
+    @property
+    def _is_folder(self) -> bool:
+        return self.is_path and self.format == "parquet"
+
+    def _described(self) -> dict[str, str]:
+        """A column may have the name of a property, and the properties come last."""
+        return {row[0]: row[1] for row in self.spark.sql(f"DESCRIBE TABLE EXTENDED {self.in_sql}").collect()}
+
+    def _clear_folder(self) -> None:
+        files = files_of(self.spark)
+        for name in files.names(self.name):
+            if name.startswith(f"{STATE}="):
+                files.delete(f"{self.name}/{name}")
 
     def table(self, schema: StructType) -> DataFrame:
         """The output with at least the schema's columns and, if it holds plain files, with FILE."""
         if (found := self.read()) is None:
             return self.spark.createDataFrame([], schema).withColumn(FILE, F.lit(""))
-        if self.is_path and self.format == "parquet":
+        if self._is_folder:
             whole = self.spark.read.schema(StructType([*schema, *lacking_columns(found.schema, schema)]))
             return whole.parquet(literal(self.name)).withColumn(FILE, F.col("_metadata.file_path"))
         table = found.withColumn(FILE, F.input_file_name()) if self.holds_plain_files() else found

@@ -137,7 +137,9 @@ def stage(
             return staged
         wanted = min(staged.pending, sample or staged.pending)
         pending = pending.orderBy(_position()).limit(wanted) if sample else pending
-        rows = source.rows(pending).drop(KEY_VERSION).join(pending.select(KEY, KEY_VERSION, REASON), KEY)
+        # The version that is read with a row can say more of it than the one that is listed with its key.
+        rows = source.rows(pending).join(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), KEY)
+        rows = rows.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "listed"))
         rows = keep("pending", _positioned(rows))
         if counted(rows) == (wanted, 0, wanted):
             return Staged(staged.keys, rows, staged.total, staged.pending)

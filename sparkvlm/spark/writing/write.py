@@ -11,7 +11,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkvlm.backends.endpoint.spec import endpoints_in, least_budget
-from sparkvlm.jobs import steps
+from sparkvlm.jobs import guards, steps
+from sparkvlm.jobs.job import MAX_PRUNE, Job
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.answering import Answering, work_of
@@ -34,6 +35,7 @@ def write(
     prune: bool = False,
     overwrite: bool = False,
     maxErrorRate: float | None = 0.5,
+    maxPrune: float | None = MAX_PRUNE,
     rowsPerStep: int | None = None,
     numPartitions: int | None = None,
     progress: Callable[[JobStats], object] | None = None,
@@ -45,15 +47,19 @@ def write(
 
     With `resume`, keys that are done are skipped, unless their `version` column has changed. `redo` picks done
     rows to answer again, with these settings: a kind of error, or a condition on the output's columns, or a list
-    of those. `prune` removes keys that `df` no longer has. Both imply `resume`. `overwrite` starts again.
-    `progress` is called after each step. docs/long-jobs.md has the details.
+    of those. `prune` removes keys that `df` no longer has, and refuses if they are more than ten and more than
+    `maxPrune` of the output's. Both imply `resume`. `overwrite` starts again. `progress` is called after each step.
+    docs/long-jobs.md has the details.
     """
+    if not hasattr(df, "sparkSession"):
+        raise TypeError(f"df is a Spark DataFrame, not {type(df).__name__}. Make one with spark.createDataFrame(...).")
     kinds, condition = _redo(redo)
     redoing = bool(kinds) or condition is not None
     resume = resume or redoing or prune
     if resume and overwrite:
         raise ValueError("Pass overwrite or resume, not both. redo and prune also resume.")
-    steps.check_arguments(maxErrorRate, kinds, rowsPerStep, numPartitions)
+    guards.check_arguments(maxErrorRate, kinds, rowsPerStep, numPartitions)
+    guards.check_pruning(prune, maxPrune)
     keys, kept, versions = (
         [A.find_field(df, name, "write").name for name in ([names] if isinstance(names, str) else names or ())]
         for names in (key, keep, version)
@@ -64,7 +70,8 @@ def write(
     answering = _answering(pipeline_model, df, kept)
     work = work_of(answering, df, keys, kept, versions)
     runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
-    job = steps.Job(answering.stamp(kept), resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep)
+    stamp = replace(answering.stamp(kept), key=keys)
+    job = Job(stamp, resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep, maxPrune)
     return steps.run(replace(job, budget=least_budget(endpoints_in(*answering.specs))), runner, progress)
 
 

@@ -25,6 +25,7 @@ from sparkvlm.bundles.bundle import Bundle, FileEntry
 from sparkvlm.bundles.source import Source
 from sparkvlm.bundles.transfer import PART_BYTES
 from sparkvlm.jobs.claim import JobError
+from tests.cli.helpers import SHORT, invoke, written
 from tests.jobs import half_written
 from tests.mock_server import MODEL, chat_server, is_warm, tinted
 from tests.spark.helpers import (
@@ -47,6 +48,7 @@ from tests.spark.helpers import (
     table,
     texts,
 )
+from tests.spark.mishaps import check_fingerprints, check_mishaps
 from tests.spark.nights import check_nights
 from tests.support import (
     ALL_TESTS,
@@ -308,8 +310,8 @@ def connect(folder):
         sparkvlm.write(generated(), df, **job)
         changed = table(spark, files[1::-1]).withColumn("path", F.regexp_replace("path", "0", "0, changed"))
         assert sparkvlm.write(generated(), changed, prune=True, **job).pruned == 1
-        written = spark.read.parquet(target) if "/" in target else spark.table(target)
-        assert [(row.id, row.answer) for row in written.orderBy("id").collect()] == [
+        found = spark.read.parquet(target) if "/" in target else spark.table(target)
+        assert [(row.id, row.answer) for row in found.orderBy("id").collect()] == [
             (at, wanted[1].strip()) for at in (0, 1)
         ]
     with chat_server(is_warm) as mock:
@@ -324,6 +326,7 @@ def connect(folder):
         if not OLD:
             model.save(str(folder / "cascade"))
             assert PipelineModel.load(str(folder / "cascade")).stages[1].summary == model.stages[1].summary
+    check_fingerprints(spark)
     as_serverless(spark, folder)
     spark.stop()
 
@@ -400,6 +403,22 @@ def jars(folder):
     assert [row.operation for row in spark.sql(f"DESCRIBE HISTORY delta.`{delta}`").collect()].count("MERGE") == 3
     with pytest.raises(ValueError, match="is a Delta table"):
         sparkvlm.write(generated(), table(spark, files), delta, key="id", overwrite=True)
+
+    check_mishaps(spark, str(folder / "mishaps"), "delta")
+
+    # As the command's input: deleted rows stay in their file, and the files have other names for the columns.
+    properties = "'delta.enableDeletionVectors' = true, 'delta.columnMapping.mode' = 'name'"
+    source = f"delta.`{folder / 'source'}`"
+    columns = "id int, content binary, text string"
+    spark.sql(f"CREATE TABLE {source} ({columns}) USING delta PARTITIONED BY (text) TBLPROPERTIES ({properties})")
+    table(spark, images(4)).drop("path").coalesce(1).write.format("delta").mode("append").save(str(folder / "source"))
+    spark.sql(f"ALTER TABLE {source} RENAME COLUMN id TO number")
+    spark.sql(f"DELETE FROM {source} WHERE number = 1")
+    assert list((folder / "source").rglob("deletion_vector*"))
+    invoke("run", folder / "source", *SHORT, "--prompt-col", "text", "--no-spark", "-o", folder / "answered")
+    assert [(row["number"], row["answer"]) for row in written(folder / "answered", "number")] == [
+        (str(at), expected(images(4))[at].strip()) for at in (0, 2, 3)
+    ]
 
     # A table in format 1, to which two jobs at once gave one key twice.
     old = spark.read.parquet(str(DATA / "format_1_half_written" / "pipeline_spark"))

@@ -5,6 +5,7 @@ import json
 import shutil
 import warnings
 
+import pandas as pd
 import pytest
 from PIL import Image
 from pyspark.ml import PipelineModel
@@ -14,6 +15,7 @@ import sparkvlm
 from sparkvlm import Request, functions
 from sparkvlm.annotator import GPT2Transformer, Qwen2VLTransformer, SmolVLMTransformer
 from sparkvlm.base import Finisher, LightPipeline
+from sparkvlm.spark.udf.function import _cells
 from tests.questions.test_constraints import Receipt
 from tests.spark.helpers import assembler, documents, fitted, images, run, stage, table, texts
 from tests.support import DATA, ENGINES, TINY, bad_files, case, cases, checkpoint, encoded, one, picture, tiny
@@ -150,6 +152,32 @@ def test_gpt2_answers_each_document_in_its_own_row(spark):
     expected = [text + one(tiny("tiny_gpt2"), text, max_length=12).text for text in ("Go: One", "Go: Two", "Go: Three")]
     assert [[item.result for item in row.answer] for row in rows] == [expected[:2], [], [], expected[2:]]
     assert [item.metadata["sentence"] for item in rows[0].answer] == ["0", "2"]
+
+
+def test_a_cell_is_markup_only_as_a_stages_whole_conversation(spark):
+    cell = "<|im_start|>user\n<|vision_start|><|image_pad|><|vision_end|>What?<|im_end|>\n<|im_start|>assistant\n"
+    df, ending = table(spark, images(1), [cell]), "Hi<|endoftext|>"
+    raw, text, with_system = (
+        direct(images(1), cell, prompt_format=form, system_prompt=system)[0].prompt_tokens
+        for form, system in (("raw", None), ("chat", None), ("chat", "Be brief."))
+    )
+    (row,) = run(df, assembler(), stage(), stage(systemPrompt="Be brief.", outputCol="brief"))
+    assert [int(row[name][0].metadata["prompt_tokens"]) for name in ("answer", "brief")] == [raw, with_system]
+    options = {"precision": "fp32", "max_new_tokens": 1}
+    calls = [
+        functions.generate(image, prompt, checkpoint(family), prompt_format=form, **options).prompt_tokens
+        for image, prompt, family in (("content", df.text, "qwen2vl"), (None, F.lit(ending), "tiny_gpt2"))
+        for form in ("auto", "raw")
+    ]
+    *counts, as_text, as_token = df.select(*(call.alias(str(at)) for at, call in enumerate(calls))).first()
+    assert (counts, raw < text) == ([text, raw], True)
+    assert as_text > as_token == tiny("tiny_gpt2").count_tokens("Hi") + 1
+
+
+def test_long_numbers_that_pandas_has_rounded_are_refused():
+    assert _cells(pd.Series([2**52, None])) == [2**52, None]
+    with pytest.raises(ValueError, match="Cast it to STRING"):
+        _cells(pd.Series([2**53 + 1, None]))
 
 
 def test_a_template_that_reads_the_rows_own_text_is_asked(spark):

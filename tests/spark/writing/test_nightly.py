@@ -1,14 +1,17 @@
 """A table that changes, answered every night."""
 
+import os
+
 import pytest
 from pyspark.sql import functions as F
 
 import sparkvlm
-from sparkvlm import functions
-from sparkvlm.spark.writing.calls import ColumnAnswering
+from sparkvlm.base import ImageAssembler
+from sparkvlm.spark.session import changed_setting
 from tests.spark.helpers import assembler, expected, fitted, generated, images, read, stage, table
+from tests.spark.mishaps import check_fingerprints, check_mishaps
 from tests.spark.nights import check_nights
-from tests.support import checkpoint, serving
+from tests.support import serving
 
 
 @pytest.mark.parametrize(
@@ -17,6 +20,83 @@ from tests.support import checkpoint, serving
 def test_versions_redo_prune_and_overwrite(spark, tmp_path, as_table):
     check_nights(spark, "nightly" if as_table else str(tmp_path / "out"), None)
     assert [item.tableName for item in spark.sql("SHOW TABLES").collect() if "sparkvlm" in item.tableName] == []
+
+
+@pytest.mark.parametrize(
+    "as_table", [pytest.param(False, marks=pytest.mark.only_on(3)), pytest.param(True, marks=pytest.mark.only_on(4))]
+)
+def test_mishaps(spark, tmp_path, as_table):
+    check_mishaps(spark, "mishaps" if as_table else str(tmp_path / "my out [1]"), None)
+
+
+@pytest.mark.only_on(4)
+def test_rows_are_replaced_on_a_file_system_that_only_hadoop_knows(spark, tmp_path):
+    spark._jsc.hadoopConfiguration().set("fs.viewfs.mounttable.mounts.link./data", tmp_path.as_uri())
+    files = images(3)
+    for night in files[:2], files[::2]:
+        df = table(spark, night)
+        sparkvlm.write(generated(), df, "viewfs://mounts/data/out", key="id", version="content", resume=True)
+    assert [row.answer for row in read(spark, tmp_path / "out")] == list(map(str.strip, expected(files[::2])))
+
+
+@pytest.mark.only_on(4)
+def test_the_docs_recipe(spark, tmp_path):
+    """Spark's binaryFile would drop the first two files."""
+    (folder := tmp_path / "photos" / "2026").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(folder.parent)
+    files = images(3)
+    for name, data in {"_DSC0042.jpg": files[0], "empty.png": b"", "plain.png": files[1]}.items():
+        (folder / name).write_bytes(data)
+
+    def night(source):
+        listed = sparkvlm.list_images(spark, source)
+        model = fitted(listed, assembler(inputCol="path", allowedRoots=str(source)), stage(prompt="What?"))
+        stats = sparkvlm.write(model, listed, tmp_path / "out", key="path", version="version", prune=True)
+        rows = spark.read.parquet(str(tmp_path / "out")).orderBy("path").collect()
+        return stats.rows, [row.error_kind or row.answer[0].result for row in rows]
+
+    right = expected(files)
+    assert night(folder.parent) == (3, [right[0], "empty_image", right[1]])
+    loaded = ImageAssembler.loadImagesAsBytes(spark, str(folder)).orderBy("path").collect()
+    assert [(row.path, bytes(row.image.data)) for row in loaded] == [
+        (f"file:{path}", path.read_bytes()) for path in sorted(folder.iterdir())
+    ]
+    (folder / "empty.png").write_bytes(files[2])
+    assert night(tmp_path / "link") == (1, [right[0], right[2], right[1]])
+
+
+def test_what_is_listed_whole_or_not_at_all(spark, tmp_path):
+    assert sparkvlm.list_images(spark, tmp_path).collect() == []
+    (tmp_path / "a.csv").write_text("path\na.png\n")
+    with pytest.warns(UserWarning, match=r"Skipped 1 .*a\.csv"):
+        sparkvlm.list_images(spark, tmp_path)
+    with pytest.raises(ValueError, match="is a list or a table"):
+        sparkvlm.list_images(spark, tmp_path / "a.csv")
+    (tmp_path / "share").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ValueError, match=r"incomplete: .*share"):
+        sparkvlm.list_images(spark, tmp_path)
+
+
+def test_a_prompt_columns_fingerprint_is_exact(spark):
+    check_fingerprints(spark)
+
+
+@pytest.mark.only_on(4)
+def test_the_work_list_holds_no_signed_url(spark, tmp_path):
+    seen = []
+
+    def respond(request):
+        seen.append([path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()])
+        return 200, {}, images(1)[0]
+
+    with serving(respond) as (url, _), changed_setting(spark, "spark.sql.parquet.compression.codec", "none"):
+        link = f"{url}/a.png?Signature=SECRET"
+        df = spark.createDataFrame(
+            [("row-one", [(None, link)])], "id string, content array<struct<bytes: binary, path: string>>"
+        )
+        stats = sparkvlm.write(generated(allowed_hosts=["127.0.0.1"]), df, tmp_path / "out", key="id")
+    stored = b"".join(seen[0])
+    assert (stats.errors, b"row-one" in stored, b"SECRET" in stored) == (0, True, False)
 
 
 @pytest.mark.only_on(3)
@@ -69,10 +149,6 @@ def test_the_column_function(spark, tmp_path):
     with pytest.raises(ValueError, match="in their settings"):
         sparkvlm.write(generated(max_new_tokens=7), df, tmp_path / "flat", key=["id", "path"], resume=True)
 
-    asking = [functions.generate("content", F.lit(text), checkpoint("qwen2vl")) for text in ("A?", "A?", "B?")]
-    stamps = [str(ColumnAnswering([column], df, ["id"]).stamp(["id"])) for column in asking]
-    assert stamps[0] == stamps[1] != stamps[2]
-
     def twice(rows):
         return rows.withColumns({"said": generated(), "more": generated(choices=["a", "b"])})
 
@@ -95,6 +171,7 @@ def test_what_cannot_be_honoured_is_refused_and_changes_nothing(spark, tmp_path)
     model = fitted(df, assembler(), stage())
     sparkvlm.write(model, df, out, key="id")
     df.write.parquet(str(tmp_path / "theirs"))
+    df.write.parquet(str(tmp_path / "lake" / "theirs"))
     before = read(spark, out)
     for job, settings, said in [
         ((model, df, out), {"redo": "cutoff"}, "'cutoff' is no kind of error"),
@@ -104,10 +181,12 @@ def test_what_cannot_be_honoured_is_refused_and_changes_nothing(spark, tmp_path)
         ((model, df, out), {"overwrite": True, "prune": True}, "not both"),
         ((model, df.union(df), out), {"overwrite": True}, "null or repeated"),
         ((model, df, tmp_path / "theirs"), {"overwrite": True}, "not written by sparkvlm"),
+        ((model, df, tmp_path / "lake"), {}, "holds 'theirs', which was not written"),
+        ((model, df.limit(0), out), {"overwrite": True}, "The input is empty"),
         ((model, df.withColumn("id", F.col("path")), out), {"resume": True}, "'id' is int in .* and string"),
         ((fitted(df, assembler(), stage(choices=["a"])), df, out), {"redo": "true"}, "'answer_scores' is absent"),
         ((generated().answer, df, out), {}, "whole result"),
     ]:
         with pytest.raises(ValueError, match=said):
             sparkvlm.write(*job, key="id", **settings)
-    assert read(spark, out) == before
+    assert (read(spark, out), os.listdir(tmp_path / "lake")) == (before, ["theirs"])

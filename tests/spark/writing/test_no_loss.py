@@ -31,7 +31,7 @@ def test_an_input_that_differs_when_read_again(spark, tmp_path):
     df = photos(spark, shuffled.limit(40))
     stats = sparkvlm.write(quick(df), df, tmp_path / "out", key="id", rowsPerStep=25)
     assert (stats.rows, len(rows := read(spark, tmp_path / "out")), len({row.id for row in rows})) == (40, 40, 40)
-    stats = sparkvlm.write(quick(df), df, tmp_path / "out", key="id", prune=True)
+    stats = sparkvlm.write(quick(df), df, tmp_path / "out", key="id", prune=True, maxPrune=1)
     assert (stats.rows + stats.skipped, len({row.id for row in read(spark, tmp_path / "out")})) == (40, 40)
 
 
@@ -44,8 +44,8 @@ def test_a_table_that_changes_between_its_keys_and_its_rows(spark, tmp_path, mon
     def lay_out(ids):
         listing.write_text("".join(f"{number}\n" for number in ids).ljust(99, "\n"))
 
-    def changing(scratch, name, df):
-        kept = keep(scratch, name, df)
+    def changing(scratch, name, df, **more):
+        kept = keep(scratch, name, df, **more)
         if name.endswith("_keys"):
             lay_out(later)
         return kept
@@ -109,7 +109,7 @@ def test_a_row_that_a_stage_drops_is_accounted_for(spark, tmp_path):
 @pytest.mark.only_on(4)
 def test_a_write_that_goes_missing_is_no_success(spark, tmp_path, monkeypatch):
     append, df = FileSink.append, photos(spark, spark.range(5))
-    monkeypatch.setattr(FileSink, "append", lambda sink, rows, count: append(sink, rows.where("id != 3"), count))
+    monkeypatch.setattr(FileSink, "append", lambda sink, rows, *more: append(sink, rows.where("id != 3"), *more))
     with pytest.raises(JobError, match="5 keys: 1 are missing"):
         sparkvlm.write(quick(df), df, tmp_path / "out", key="id")
 
@@ -129,6 +129,7 @@ def test_two_jobs_on_one_output(spark, tmp_path, monkeypatch, same_machine):
         if not second:
             if not same_machine:  # which has other locks
                 monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+                monkeypatch.setattr("socket.gethostname", lambda: "another")
             (thread := threading.Thread(target=run)).start()
             thread.join()
 

@@ -1,0 +1,84 @@
+"""Exports an output's Parquet parts as one CSV or JSON Lines file."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import itertools
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from sparkvlm.bundles.bundle import FileEntry
+from sparkvlm.cli.output import EXPORT, OutputPath, sort_key
+from sparkvlm.jobs import storage
+from sparkvlm.jobs.claim import machine_lock
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def export(output: OutputPath, keep_edits: bool) -> Path | None:
+    """Return the copy that was kept of a file which someone has changed since the last export."""
+    path, partial, record = Path(output.path), Path(output.parts, EXPORT), Path(output.parts, f"{EXPORT}.sha256")
+    with machine_lock(str(partial.parent.resolve()), output.path):
+        _write(output, partial)
+        new, old = _hash(partial), _hash(path) if path.is_file() else None
+        known = [None, new, *(record.read_text(encoding="ascii").split() if record.exists() else ())]
+        if copy := _free_name(path) if keep_edits and old not in known else None:
+            shutil.copy2(path, copy)
+        # Both hashes at first, since a kill may leave either file in place.
+        record.write_text(f"{old}\n{new}\n", encoding="ascii")
+        partial.replace(path)
+        record.write_text(f"{new}\n", encoding="ascii")
+    return copy
+
+
+def _write(output: OutputPath, path: Path) -> None:
+    as_csv, header = output.text_format == "csv", ""
+    # A nameless database is a temporary file, which sorts more than memory holds.
+    with contextlib.closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE lines (path, row_id, page, line)")
+        for batch in output.results():
+            table = pa.Table.from_batches([batch])
+            table, header = (table.flatten(), _csv_line(table.flatten().column_names)) if as_csv else (table, "")
+            lines = (
+                (*sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
+                for row in storage.rows_of(table)
+            )
+            database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", lines)
+        # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
+        with path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
+            file.write(header)
+            file.writelines(line for (line,) in database.execute("SELECT line FROM lines ORDER BY path, row_id, page"))
+
+
+def _hash(path: Path) -> str:
+    return FileEntry.of(path).sha256
+
+
+def _free_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}.edited-{number}{path.suffix}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell, values))
+    return line.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, (dict, list)):
+        return _json(value)
+    if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))):
+        return f"'{value}"  # or a spreadsheet would run it
+    return value

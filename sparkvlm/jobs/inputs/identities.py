@@ -1,0 +1,74 @@
+"""How the rows of a folder, of archives and of a list are recognised under another key."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sparkvlm.images import archives, sources
+from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.inputs.listed import ListedSplit
+from sparkvlm.jobs.inputs.table import Identity, Row, Split
+
+FORMER_ID = "_former_id"  # the one that format 2 gave a list's row, which took in its URL's signature
+_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss"}
+
+
+def real_path(path: str | None) -> str | None:
+    """One spelling for all the ways to name a file. None for an image that has no name."""
+    if not path or path == sources.INLINE:
+        return None
+    if sources.is_uri(path):
+        return re.sub(r"^\w+", lambda scheme: _SCHEMES.get(scheme[0], scheme[0]), path)
+    return os.path.realpath(path) if os.path.isabs(path) and "\0" not in path else path
+
+
+@dataclass(frozen=True)
+class FileIdentity(Identity):
+    """A file is known by where its path leads. Its size and time would not do, since other files can share them."""
+
+    splits: Sequence[ListedSplit]
+    key: str = "path"
+
+    @functools.cached_property
+    def _keys(self) -> set[int]:
+        return {hash(row[self.key]) for split in self.splits for row in split.listed()}
+
+    def has(self, key: str) -> bool:
+        return hash(key) in self._keys
+
+    def rows(self, is_new: Callable[[str], bool], access: sources.Access) -> Iterator[Row]:
+        return (row for split in self.splits for row in split.listed() if is_new(row[self.key]))
+
+    def marks(self, row: Row) -> Sequence[Hashable]:
+        return [real_path(row["path"])]
+
+
+@dataclass(frozen=True)
+class ListIdentity(FileIdentity):
+    cells: Sequence[str] = ()
+
+    def marks(self, row: Row) -> Sequence[Hashable]:
+        image = self.image(row)
+        return [row.get(FORMER_ID) or row[self.key], *[(image, *map(row.get, self.cells))] * bool(image)]
+
+    def image(self, row: Row) -> Hashable | None:
+        return real_path(row["path"])
+
+
+@dataclass(frozen=True)
+class ArchiveIdentity(Identity):
+    splits: dict[str, Split]  # by the archive's path
+
+    def has(self, key: str) -> bool:
+        return any(archive in self.splits for archive, _ in archives.ways_to_split(key))
+
+    def rows(self, is_new: Callable[[str], bool], access: sources.Access) -> Iterator[Row]:
+        keys = (pair for split in self.splits.values() for pair in split.keys("path", access))
+        return ({"path": key, VERSION: version} for key, version in keys if is_new(key))
+
+    def marks(self, row: Row) -> Sequence[Hashable]:
+        return [real_path(row["path"])]
