@@ -45,7 +45,7 @@ def spark(tmp_path_factory):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.session.timeZone": "UTC",
-        "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
+        "spark.sql.warehouse.dir": tmp_path_factory.mktemp("my warehouse"),
     }
     session = sparkvlm.start(memory="1G", master="local[2]", params=settings)
     yield session

@@ -20,6 +20,7 @@ from sparkvlm.core import hardware
 from sparkvlm.core.declaration import takes_options
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
+from sparkvlm.core.piece import Cell
 from sparkvlm.core.protocols import Backend
 from sparkvlm.core.request import Request, Result, images_of
 from sparkvlm.core.serving import Serving
@@ -55,6 +56,8 @@ class Model:
     def generate(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Answer the requests lazily and in order."""
         _check_rows(requests, "generate")
+        if hasattr(requests, "dtype"):  # a frame's column
+            requests = (Cell(item) if isinstance(item, str) else item for item in cast(Iterable[Any], requests))
         return self._answer(requests, Options(**options))
 
     @takes_options(*EMBEDDING)

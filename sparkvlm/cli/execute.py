@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.cli.export import export
+from sparkvlm.cli.export import export, unrecorded_export
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.cli.summary import SHOWN, say, summarise
@@ -58,6 +58,7 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
     if skipped := plan.table.skipped:
         more = [f"and {len(skipped) - 2 * SHOWN} more"] if len(skipped) > 2 * SHOWN else []
         say(f"Skipped {len(skipped)}:", *skipped[: 2 * SHOWN], *more, err=True)
+    known = None if plan.overwrite else unrecorded_export(output)
     try:
         with tempfile.NamedTemporaryFile() as tally, output.file_set_aside():
             if obstacle:
@@ -66,17 +67,17 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
             else:
                 stats = _on_spark(plan, output, Path(tally.name), {**session, "connect": remote})
     except BudgetSpent as stopped:
-        if stopped.stats.rows > stopped.stats.errors:
-            _export(plan, output)
+        if stopped.stats._written:
+            _export(plan, output, known)
         raise
     if not sources.is_uri(output.parts) and not os.path.isdir(output.parts):
         raise ValueError(f"The cluster wrote {output.parts} where this machine cannot see it. Use a shared path.")
-    _export(plan, output)
+    _export(plan, output, known)
     summarise(plan, output, stats)
 
 
-def _export(plan: Plan, output: OutputPath) -> None:
-    if output.text_format and (copy := export(output, keep_edits=not plan.overwrite)):
+def _export(plan: Plan, output: OutputPath, known: str | None) -> None:
+    if output.text_format and (copy := export(output, not plan.overwrite, known)):
         say(f"{output.path} is not as it was last exported, so that version is kept as {copy}.", err=True)
 
 

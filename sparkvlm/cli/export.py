@@ -7,8 +7,10 @@ import csv
 import io
 import itertools
 import json
+import os
 import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,13 +24,22 @@ from sparkvlm.jobs.claim import machine_lock
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def export(output: OutputPath, keep_edits: bool) -> Path | None:
+def unrecorded_export(output: OutputPath) -> str | None:
+    """The hash that an unedited file would have now, where an earlier release exported it and recorded none."""
+    if not output.text_format or _record(output).exists() or not os.path.isfile(output.path):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        _write(output, path := Path(folder, EXPORT))
+        return _hash(path)
+
+
+def export(output: OutputPath, keep_edits: bool, unrecorded: str | None) -> Path | None:
     """Return the copy that was kept of a file which someone has changed since the last export."""
-    path, partial, record = Path(output.path), Path(output.parts, EXPORT), Path(output.parts, f"{EXPORT}.sha256")
+    path, partial, record = Path(output.path), Path(output.parts, EXPORT), _record(output)
     with machine_lock(str(partial.parent.resolve()), output.path):
         _write(output, partial)
         new, old = _hash(partial), _hash(path) if path.is_file() else None
-        known = [None, new, *(record.read_text(encoding="ascii").split() if record.exists() else ())]
+        known = [None, new, unrecorded, *(record.read_text(encoding="ascii").split() if record.exists() else ())]
         if copy := _free_name(path) if keep_edits and old not in known else None:
             shutil.copy2(path, copy)
         # Both hashes at first, since a kill may leave either file in place.
@@ -55,6 +66,10 @@ def _write(output: OutputPath, path: Path) -> None:
         with path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
             file.write(header)
             file.writelines(line for (line,) in database.execute("SELECT line FROM lines ORDER BY path, row_id, page"))
+
+
+def _record(output: OutputPath) -> Path:
+    return Path(output.parts, f"{EXPORT}.sha256")
 
 
 def _hash(path: Path) -> str:

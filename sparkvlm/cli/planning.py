@@ -11,6 +11,7 @@ from sparkvlm.backends.parser.spec import ParserSpec
 from sparkvlm.cli.flags import DEFAULTS, given_options
 from sparkvlm.cli.models import shared_out
 from sparkvlm.cli.output import OutputPath
+from sparkvlm.core.declaration import SpeltDefault
 from sparkvlm.core.options import EmbeddingOptions, Options, Parsing, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
@@ -20,6 +21,7 @@ from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import RowAdapter
+from sparkvlm.questions.frames import Frame
 
 _ACCESS = ("allowed_roots", "allowed_hosts")
 _JOB_FLAGS = ("overwrite", "prune", "max_prune", "append", "redo", "max_error_rate", "rows_per_step", "sample")
@@ -45,7 +47,7 @@ def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any
     choices = chosen and _column(table, chosen, "--choices-col")
     spec.check(checked, bool(chosen))
     return Plan(
-        *(table, spec, _as_stamped(spec, {**given, **reading}), adapter, reading),
+        *(table, spec, _as_stamped(spec, {**given, **reading}, bool(chosen)), adapter, reading),
         fields=[(name, "json" if name in table.json_columns else "string") for name in fields],
         choices_column=choices,
         parts=output.parts,
@@ -55,10 +57,14 @@ def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any
     )
 
 
-def _as_stamped(spec: Spec, given: dict[str, Any]) -> dict[str, Any]:
+def _as_stamped(spec: Spec, given: dict[str, Any], row_choices: bool) -> dict[str, Any]:
     declared = {**Options.declared(), **(Parsing.declared() if isinstance(spec, ParserSpec) else {})}
     # `pages` is there whether or not its flag was passed.
-    return {name: value if name == "pages" else declared[name].stamped(value) for name, value in given.items()}
+    stamped = {name: value if name == "pages" else declared[name].stamped(value) for name, value in given.items()}
+    # Choices and schemas have default prompts of their own.
+    if given.get("prompt") == Frame.default and not (row_choices or given.keys() & {"choices", "output_schema"}):
+        stamped["prompt"] = SpeltDefault(Frame.default)
+    return stamped
 
 
 def _reading(table: Table, given: dict[str, Any]) -> dict[str, Any]:

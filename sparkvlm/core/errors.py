@@ -5,6 +5,11 @@ TRANSIENT_ERRORS = (
     *("access_denied", "file_not_found", "not_allowed", "read_failed", "server_error", "timeout", "unreachable"),
     *("over_budget", "request_rejected"),
 )
+# Those, and the faults of a model or a machine. The same input need not meet them again, so they say nothing of it.
+CHANCE_ERRORS = (
+    *TRANSIENT_ERRORS,
+    *("malformed_reply", "http_error", "render_timeout", "missing_font", "row_too_large", "overflow", "worker_died"),
+)
 # Faults of one question, which the row's other questions need not share.
 QUESTION_ERRORS = (
     *("empty_prompt", "bad_prompt", "missing_value", "placeholder_mismatch", "prompt_too_long", "bad_choices"),

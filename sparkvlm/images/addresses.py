@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from sparkvlm.images import formats
 from sparkvlm.images.sources import is_web, origin_of
@@ -28,18 +29,19 @@ _HASH = re.compile(r"#[0-9a-f]{8}$")
 
 
 class Addresses:
-    """The references in one list or table.
+    """The references in one list or table, each with its row's other cells.
 
-    URLs that differ only in a parameter that may or may not be a signature are taken for different files.
+    Where URLs differ only in a parameter that may or may not be a signature, they are taken for different files,
+    unless they name one by its number, and their rows differ in other cells.
     """
 
-    def __init__(self, references: Iterable[str | None] = ()) -> None:
+    def __init__(self, rows: Iterable[tuple[Any, ...]] = ()) -> None:
         first: dict[int, int] = {}
         self._shared = set()
-        for url in (item for item in references if item and "?" in item and is_web(item)):
-            loose, strict = hash(_unsigned(url, True)), hash(_unsigned(url, False))
-            if first.setdefault(loose, strict) != strict:
-                self._shared.add(loose)
+        for url, *cells in (row for row in rows if "?" in row[0] and is_web(row[0])):
+            loose, strict = _unsigned(url, True), hash(_unsigned(url, False))
+            if first.setdefault(hash((loose, *(cells if _is_numbered(loose) else ()))), strict) != strict:
+                self._shared.add(hash(loose))
 
     def unsigned(self, reference: str) -> str:
         """The same for each signing of a URL. It may still hold secrets. Any other reference stays as it is."""
@@ -70,7 +72,7 @@ def _unsigned(url: str, loosely: bool) -> str:
     parts = _query(url)
     names = [part.partition("=")[0] for part in parts]
     is_azure = {"sig", "sv"} <= set(names)
-    kinds = [_SIGNATURE, *[_MAYBE_SIGNATURE] * (is_azure or (loosely and _names_a_file(url, parts)))]
+    kinds = [_SIGNATURE, *[_MAYBE_SIGNATURE] * (is_azure or (loosely and _names_a_file(url)))]
     if not any(kind.fullmatch(name) for kind in kinds for name in names):
         return url
     kept = [
@@ -79,8 +81,17 @@ def _unsigned(url: str, loosely: bool) -> str:
     return url.partition("?")[0] + ("?" + "&".join(kept) if kept else "")
 
 
-def _names_a_file(url: str, parts: Iterable[str]) -> bool:
-    """Unlike `/download?token=…`, where the token does."""
-    name = url.partition("?")[0].partition("//")[2].partition("/")[2].rpartition("/")[2]
-    has_id = any(_PLAIN.fullmatch(part) and re.match(r"[\w-]*(id|file|name|sku)=", part.lower()) for part in parts)
-    return has_id or formats.is_named_as_image(name) or any(map(str.isdigit, name))
+def _names_a_file(url: str) -> bool:
+    """Unlike `/download_v2?token=…`, where the token does."""
+    return formats.is_named_as_image(_name(url)) or _is_numbered(url)
+
+
+def _is_numbered(url: str) -> bool:
+    has_id = any(
+        _PLAIN.fullmatch(part) and re.match(r"[\w-]*(id|file|name|sku)=", part.lower()) for part in _query(url)
+    )
+    return has_id or bool(re.search(r"^\d+(\.|$)|\d{4}|[\da-f]{8}", _name(url)))
+
+
+def _name(url: str) -> str:
+    return url.partition("?")[0].partition("//")[2].partition("/")[2].rpartition("/")[2]

@@ -42,6 +42,10 @@ def sniff(data: bytes) -> str | None:
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
 
 
+def is_html(data: bytes) -> bool:
+    return not sniff(data) and bool(_HTML.search(data[:_HEAD]))
+
+
 def is_named_as_image(path: str) -> bool:
     return path.lower().endswith(EXTENSIONS) and not is_companion(path)
 
@@ -56,7 +60,7 @@ def identify(data: bytes) -> str:
         raise RowError("empty_image", "The image has no bytes: its file is empty, or Spark could not decode it.")
     if name := sniff(data):
         return name
-    if _HTML.search(data[:_HEAD]):
+    if is_html(data):
         raise RowError(
             "html_page",
             "This is an HTML page, not an image: probably an error or login page. Fetch it again.",

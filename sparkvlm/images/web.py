@@ -17,7 +17,7 @@ from urllib3.util import Url
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.version import __version__
-from sparkvlm.images import connections
+from sparkvlm.images import connections, formats
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
 
@@ -59,7 +59,7 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
                     response = _get(urllib3.util.parse_url(url), hosts, deadline)
                     if not (location := response.get_redirect_location()):
                         _check_status(response)
-                        return _body(response, limits)
+                        return _unless_a_page(_body(response, limits))
             finally:
                 if response:
                     if not response.closed:  # what is left unread would spoil the connection for the next row
@@ -164,6 +164,14 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
         raise error
     if status != 200:
         raise RowError("http_error", f"HTTP {status}. Check the link.")
+
+
+def _unless_a_page(data: bytes) -> bytes:
+    """A server that is being mended, or wants a login, may say so with the status 200."""
+    if formats.is_html(data):
+        problem = "The server sent a web page, such as a maintenance or login page. Try again, or correct the link."
+        raise RowError("server_error", problem)
+    return data
 
 
 def _body(response: urllib3.BaseHTTPResponse, limits: Limits) -> bytes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from sparkvlm.core.errors import ERROR_KINDS
-from sparkvlm.images.addresses import shown
 from sparkvlm.jobs.columns import STATE
 from sparkvlm.jobs.job import MAX_PRUNE, Job, Overlap
 
@@ -41,11 +40,11 @@ def check_folder(output: str, names: Iterable[str]) -> None:
 
 def check_overlap(job: Job, output: str, overlap: Overlap, input_is_empty: bool = False) -> None:
     keys, gone, most = overlap.keys, overlap.gone, 1 if job.max_prune is None else job.max_prune
-    if not gone:
+    if not (gone or overlap.clashing):
         return
 
     def examples() -> str:
-        return ", ".join(map(shown, overlap.examples()))
+        return ", ".join(overlap.examples())
 
     if job.prune and input_is_empty:
         raise ValueError(
@@ -58,7 +57,15 @@ def check_overlap(job: Job, output: str, overlap: Overlap, input_is_empty: bool 
             f"the maxPrune of {most:.0%}, so nothing was changed. Check that the whole input is mounted and listed. "
             "If those keys are really gone, raise maxPrune (--max-prune), up to 1."
         )
-    if job.needs_overlap and gone == keys and not (job.prune and most == 1):
+    if job.prune and most == 1:
+        return
+    if overlap.clashing and (not job.needs_overlap or gone + overlap.clashing == keys):
+        raise ValueError(
+            f"{output} was made from another list or table, and {overlap.clashing:,} of its row_ids stand for other "
+            f"rows in this one, such as {examples()}. Nothing was changed. To have the rows of both, pass a folder "
+            "that holds both tables, or a list with whole paths. To replace the old ones, pass --prune --max-prune 1."
+        )
+    if job.needs_overlap and gone == keys:
         raise ValueError(
             f"None of the {keys:,} keys of {output} is in the input any more, such as {examples()}. If the same "
             "images have other names now, this run would answer them all again and double the table, so nothing was "

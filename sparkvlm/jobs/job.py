@@ -24,6 +24,7 @@ class Overlap:
     keys: int = 0
     gone: int = 0
     examples: Callable[[], Sequence[str]] = tuple
+    clashing: int = 0  # keys of another list's or table's rows, which this one has for different rows
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Job:
     needs_overlap: bool = False  # whether an input with none of the output's keys is taken for a mistake
     replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not know of
     migrate_keys: Callable[[], None] | None = None  # brings format 1's keys up to date
-    recognise: Callable[[], Renaming] | None = None
+    recognise: Callable[[bool], Renaming] | None = None  # it is told whether the input is another list or table
     budget: Budget = field(default_factory=Budget)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +21,7 @@ from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
 from sparkvlm.jobs.migration import migrate_keys
-from sparkvlm.jobs.recognition import renaming
+from sparkvlm.jobs.recognition import Recognition
 from sparkvlm.jobs.rows import RowAdapter
 from sparkvlm.jobs.stamp import Checkpoint, Stamp
 
@@ -70,7 +70,8 @@ class Plan:
         settings.update(self.spec.stamped())
         checkpoints = Checkpoint.all_of(self.spec, bundle_of)
         table = self.table
-        return Stamp(checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key])
+        stamp = Stamp(checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key])
+        return replace(stamp, source=table.location)
 
     def job(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Job:
         return Job(
@@ -86,7 +87,7 @@ class Plan:
             max_prune=self.max_prune,
             needs_overlap=not self.append,
             replaces_file=self.replaces_file,
-            recognise=functools.partial(renaming, self.parts, self.table, self.schema, self.reader.access),
+            recognise=Recognition(self.parts, self.table, self.schema, self.reader.access, self.append),
             migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
         )
 

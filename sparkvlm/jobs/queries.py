@@ -7,16 +7,18 @@ row of the output:
     page                   what tells a key's rows apart, if anything does
     file                   where the row lies
     micros                 when it was answered, or 0
-    state, kind, tokens    its `sparkvlm_state`, `error_kind` and `prompt_tokens`
+    state, kind            its `sparkvlm_state` and `error_kind`
+    filled                 a bit for each answer that it has; a row that failed can have those of some questions
     redo                   1 if the user picked it, or 0
 """
 
-from sparkvlm.core.errors import TRANSIENT_ERRORS
+from sparkvlm.core.errors import CHANCE_ERRORS, TRANSIENT_ERRORS
 from sparkvlm.jobs.columns import DONE, RETRY
 from sparkvlm.jobs.versions import EDITED, NOTE, UNSEEN
 
 # Why a key is to be answered. AGAIN is for one that had a transient error.
 NEW, CHANGED, REDO, AGAIN = "new", "changed", "redo", "again"
+BITS = 63  # of `filled`
 
 
 def _less_note(version: str) -> str:
@@ -36,13 +38,12 @@ RANKED = """
 # The input, with `_job_reason`, which is null for a key that is done, and with `_job_last_version`, the output's.
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
 REASONS = f"""
-    SELECT i.*, NULLIF(o._job_version, '{EDITED}') AS _job_last_version, CASE
+    SELECT i.*, CASE WHEN o._job_version NOT LIKE '{EDITED}%' THEN o._job_version END AS _job_last_version, CASE
         WHEN o._job_key IS NULL THEN '{NEW}'
-        WHEN o._job_version = '{EDITED}' THEN '{CHANGED}'
+        WHEN o._job_version LIKE '{EDITED}%' THEN '{CHANGED}'
         WHEN CASE WHEN i._job_version LIKE '%{UNSEEN}'
             THEN INSTR(o._job_version, REPLACE(i._job_version, '{UNSEEN}', '')) <> 1
             ELSE {_less_note("o._job_version")} <> {_less_note("i._job_version")}
-                AND i._job_version <> {_less_note("i._job_version")} || '{NOTE}' || o._job_version
             END THEN '{CHANGED}'
         WHEN o.redo = 1 THEN '{REDO}'
         WHEN o.again = 1 THEN '{AGAIN}'
@@ -75,21 +76,23 @@ SURVEY = f"""
 """
 
 # The keys whose old rows stay, and whose new ones are dropped. `{input}` has a line for each of a step's new rows,
-# with `_job_reason`, `page`, `kind` and `tokens`. `{redoing}` is 1 under `redo`, and otherwise 0.
+# with `_job_reason`, `page`, `kind` and `filled`. `{redoing}` is 1 under `redo`, and otherwise 0.
 #
-# A key that was done stays after a transient error. Beyond that, no error takes the place of a page's answer, or
-# of the answers that a failed row has to some of its questions, which its tokens show. The one exception is a
-# lasting error of an input that has changed, since the old answer is then about something else.
+# A key that was done stays after a transient error. Beyond that, no error takes the place of a page's or a
+# question's answer. The one exception is a changed input that is itself at fault, since the old answer is then
+# about something else.
 KEPT = f"""
     SELECT DISTINCT n._job_key FROM (
-        SELECT *, MAX(CASE WHEN kind IN {TRANSIENT_ERRORS} THEN 1 ELSE 0 END) OVER (PARTITION BY _job_key) AS transient
+        SELECT *,
+            MAX(CASE WHEN kind IN {TRANSIENT_ERRORS} THEN 1 ELSE 0 END) OVER (PARTITION BY _job_key) AS transient,
+            MAX(CASE WHEN kind IN {CHANCE_ERRORS} THEN 1 ELSE 0 END) OVER (PARTITION BY _job_key) AS by_chance
         FROM {{input}}
     ) n JOIN {{output}} o ON n._job_key = o._job_key
     WHERE n.kind IS NOT NULL AND (
         (n.transient = 1 AND o.state = '{DONE}') OR (
-            (n.transient = 1 OR {{redoing}} = 1 OR n._job_reason <> '{CHANGED}')
+            (n.by_chance = 1 OR {{redoing}} = 1 OR n._job_reason <> '{CHANGED}')
             AND COALESCE(o.page = n.page, TRUE)
-            AND (o.kind IS NULL OR o.tokens > n.tokens OR (o.tokens > 0 AND n.kind IN {TRANSIENT_ERRORS}))
+            AND (o.kind IS NULL OR (o.filled & n.filled) <> o.filled)
         )
     )
 """

@@ -71,13 +71,15 @@ class Stamp:
     input: object = None  # which columns the command reads
     key: Sequence[str] = ()
     expressions: Expressions | None = None
+    source: str | None = None  # the command's list or table. It may change from run to run.
 
     def __str__(self) -> str:
         model = _hash([item.manifest.content for item in self.checkpoints])
         columns = f" columns={self._columns}" if self._columns else ""
+        source = f" source={_hash(self.source)}" if self.source else ""
         return (
             f"v{FORMAT_VERSION} model={model} prompt={_hash(self.prompts)} settings={_hash(self.settings)} "
-            f"input={_hash(self.input)} key={self._key}{columns} "
+            f"input={_hash(self.input)} key={self._key}{columns}{source} "
             f"checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
         )
 
@@ -89,6 +91,11 @@ class Stamp:
     def _columns(self) -> str | None:
         found = self.expressions
         return f"{_hash(found.operators)}:{found.dialect}:{_hash(found.texts)}" if found else None
+
+    def has_other_source(self, found: Iterable[str | None]) -> bool:
+        """Whether it is known that no row with those stamps came from this run's list or table."""
+        sources = {_fields((text or "").split(_AMENDS)[0]).get("source") for text in found}
+        return sources.isdisjoint([None, _hash(self.source)])
 
     def matches(self, text: str, name: str) -> bool:
         return not self._changes(text, name)
@@ -199,7 +206,7 @@ def _hash(value: object, keep_defaults: bool = False) -> str:
         if isinstance(item, dict):
             return {key: plain(v) for key, v in item.items() if keep_defaults or not isinstance(v, SpeltDefault)}
         if isinstance(item, (list, tuple)):
-            return list(map(plain, item))
+            return [None if isinstance(v, SpeltDefault) and not keep_defaults else plain(v) for v in item]
         return item.value if isinstance(item, SpeltDefault) else item
 
     return hashlib.sha256(json.dumps(plain(value), sort_keys=True, default=str).encode()).hexdigest()[:10]

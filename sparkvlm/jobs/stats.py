@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from sparkvlm.core.errors import CHANCE_ERRORS
+
 _FAIR_SAMPLE = 20
 
 
@@ -52,6 +54,7 @@ class JobStats:
     _keys: int = field(default=0, repr=False, compare=False)  # those answered; a document's key has several rows
     _unsampled: int = field(default=0, repr=False, compare=False)  # the keys that a sample left for later
     _example: str | None = field(default=None, repr=False, compare=False)  # of the errors
+    _written: bool = field(default=False, repr=False, compare=False)  # whether the run has changed the output
 
     @property
     def rows_per_second(self) -> float:
@@ -90,7 +93,7 @@ def added(stats: JobStats, tallies: Sequence[Tally], kept: int) -> JobStats:
 class ErrorWatch:
     """Judges each fair sample as it completes, so that a job which goes bad halfway is stopped too.
 
-    Its methods return why the job should stop, or None.
+    `step` and `end` return why the job should stop, or None.
     """
 
     def __init__(self, max_rate: float | None) -> None:
@@ -105,6 +108,13 @@ class ErrorWatch:
             return None
         sample, self._sample = self._sample, []
         return self._problem(sample)
+
+    def succeeded(self) -> bool:
+        """Whether the steps so far have answers, and few enough errors that are not their input's, however small."""
+        rows = sum(tally.rows for tally in self._all)
+        unlucky = sum(tally.rows for tally in self._all if tally.error_kind in CHANCE_ERRORS)
+        answered = any(tally.error_kind is None for tally in self._all)
+        return answered and (self._max_rate is None or unlucky <= self._max_rate * rows)
 
     def end(self, output: Sequence[Tally]) -> str | None:
         """Judge the whole output. Rows that were tried again count here too, if the run answered none at all."""

@@ -46,7 +46,7 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
                 job.migrate_keys()
             renamed = 0
             if job.recognise and found:
-                check_overlap(job, name, (renaming := job.recognise()).overlap)
+                check_overlap(job, name, (renaming := job.recognise(job.stamp.has_other_source(found))).overlap)
                 renamed = renaming.apply()
             with runner.stage(job.overwrite) as work:
                 check_overlap(job, name, work.overlap, not work.keys)
@@ -74,7 +74,7 @@ class _Loop:
         self._workers_checked = False
         self._spent = self._spent_at_start = spent
         self._has_old_rows = has_old_rows  # that are yet to be overwritten
-        self._waiting: list[Answers] = []  # steps that had no answer to overwrite them with
+        self._waiting: list[Answers] = []  # steps with too few answers to overwrite them with
 
     def run(self, stats: JobStats, progress: Callable[[JobStats], object] | None) -> JobStats:
         job, runner, work, pace, started = self._job, self._runner, self._work, self._pace, self._now()
@@ -100,8 +100,10 @@ class _Loop:
             after, left = step.last, left - step.keys
             self._keep_to_budget(stats, work.pending - unsampled - left, left)
         if self._waiting:
-            example = self._waiting[0].tallies[0].example
-            raise TooManyErrors(f"Every row failed, so {runner.name} was not overwritten. One said: {example}")
+            raise TooManyErrors(
+                f"{stats.errors} of {stats.rows} rows failed, so {runner.name} was not overwritten. "
+                f"One said: {stats._example}"
+            )
         pruned = work.overlap.gone if job.prune else 0
         if pruned:
             runner.prune()
@@ -119,10 +121,10 @@ class _Loop:
         """Return how many keys kept their old rows."""
         if not self._has_old_rows:
             return answers.commit(False)
-        if all(tally.error_kind for tally in answers.tallies):
-            self._waiting.append(answers)
+        self._waiting.append(answers)
+        if not self._watch.succeeded():
             return 0
-        answers.commit(True)
+        self._waiting.pop().commit(True)
         self._has_old_rows = False
         while self._waiting:
             self._waiting.pop().commit(False)
@@ -133,7 +135,7 @@ class _Loop:
         budget, unpaid = self._job.budget.less(self._spent), stats.errors_by_kind.get("over_budget", 0)
         if unpaid or (left and min(budget.requests, budget.tokens) <= 0):
             state = (
-                "was not overwritten, since no row got an answer."
+                "was not overwritten, since too few rows got an answer. Raise the budget, or lower rowsPerStep."
                 if self._has_old_rows
                 else f"still lacks the answers of {left + unpaid:,} rows. Resume to go on."
             )
@@ -141,7 +143,7 @@ class _Loop:
                 f"The budget is spent, after {self._spent.requests:,} requests and {self._spent.tokens:,} tokens. "
                 f"{self._runner.name} {state} "
                 "A row's questions, and a document's pages, must all fit in one worker's share of one run.",
-                self._pace.timed(stats),
+                replace(self._pace.timed(stats), _written=bool(stats.rows) and not self._has_old_rows),
             )
         affordable = done * budget.times(Usage(stats.served_requests, stats.served_tokens))
         self._pace.keys = int(min(self._pace.keys, affordable + 1))

@@ -2,8 +2,12 @@
 
 # Ends an input row's version when its file could not be seen. Only the part before it is compared.
 UNSEEN = " (file not seen)"
-# What follows it is not compared. That is a hash of the row's image, by which the row is recognised in another
-# file; or the version that format 2 gave the same row, which counts as current too.
+# What follows it is a hash of the row's image. It is not compared, and tells the row when its key has changed.
 NOTE = " #sparkvlm:"
-# The version of an output row whose cells were edited in the input, until it is answered again.
+# Begins the version of an output row whose cells were edited in the input, until it is answered again.
 EDITED = "(edited)"
+
+
+def edited_version(version: str | None) -> str:
+    """The first word can depend on the cells, and the others tell the image."""
+    return " ".join([EDITED, *(version or "").split(" ")[1:]])

@@ -160,6 +160,9 @@ def test_a_huge_text_beside_an_image_is_refused_unread(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "read", None)
     with pytest.raises(ValueError, match=r"a\.zip/a\.txt is over 8 MiB"):
         table_of(str(path), None, None)
+    files = {f"{at}.{kind}": bytes(8 * 2**20 * (kind == "txt")) for at in range(5) for kind in ("jpg", "txt")}
+    with pytest.raises(ValueError, match="over ten times its size"):
+        table_of(str(pack(tmp_path / "b.zip", files)), None, None)
 
 
 def test_ranges_and_archives_beside_loose_images(tmp_path):

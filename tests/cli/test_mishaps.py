@@ -48,8 +48,9 @@ def test_a_redo_on_a_budget(server, job, tmp_path):
     assert (sorted(found.answer), list(found.finish_reason).count("stop")) == (list(range(30)), 5)
 
 
-def test_changed_files_during_an_outage(server, job, tmp_path):
-    reply, server.reply = server.reply, lambda _: error(503)
+@pytest.mark.parametrize("fault", [error(503), completion("")])
+def test_changed_files_during_an_outage(server, job, tmp_path, fault):
+    reply, server.reply = server.reply, lambda _: fault
     for number in 0, 1:
         (tmp_path / "in" / f"{number:02}.png").write_bytes(FILES[40 + number])
     said = invoke(*job, "--resume", ok=False)
@@ -67,13 +68,38 @@ def test_a_file_that_is_now_damaged_has_no_answer(job, tmp_path):
     assert [row["error_kind"] for row in written(tmp_path / "out.csv.parts")] == ["not_an_image", *[None] * 29]
 
 
-def test_a_failed_question_keeps_the_others_answers(server, tmp_path):
-    questions = json.dumps({"what": "What?", "who": "Who?"})
-    flags = ["run", photos(tmp_path / "in", [0]), *server.flags, "--questions", questions, "--no-spark", "--resume"]
-    for down, right in ("Who?", [None]), ("?", [None]), ("Nothing", ["Who?"]):
-        server.reply = lambda seen, down=down: error(500) if down in seen.text else seen.text
-        invoke(*flags, "-o", tmp_path / "out", ok=right != [None])
-        assert [[row["what"], row["who"]] for row in written(tmp_path / "out")] == [["What?", *right]]
+@pytest.mark.parametrize("mode", [pytest.param("spark", marks=pytest.mark.only_on(4)), "in_process"], indirect=True)
+def test_a_failed_question_keeps_the_others_answers(server, tmp_path, mode):
+    questions, refusal = json.dumps({"what": "What?", "who": "Who?"}), completion(None, refusal="No.")
+    flags = ["run", photos(tmp_path / "in", [0]), *server.flags, "--questions", questions, *mode, "--resume"]
+    for faults, more, right in [
+        ({"Who?": error(500)}, [], [None, "server_error"]),
+        ({"What?": completion(""), "Who?": refusal}, [], [None, "server_error"]),
+        ({"Who?": refusal}, [], [None, "refused"]),
+        ({"What?": refusal}, ["--redo", "refused"], [None, "refused"]),
+        ({}, ["--redo", "refused"], ["Who?", None]),
+    ]:
+        server.reply = lambda seen, faults=faults: faults.get(seen.text, seen.text)
+        invoke(*flags, *more, "-o", tmp_path / "out", ok=not faults)
+        assert [[row["what"], row["who"], row["error_kind"]] for row in written(tmp_path / "out")] == [
+            ["What?", *right]
+        ]
+
+
+def test_an_overwrite_on_too_small_a_budget(server, job, tmp_path):
+    before = contents(tmp_path)
+    assert "not overwritten" in invoke(*job, "--overwrite", "--request-budget", 5, ok=False)
+    assert contents(tmp_path) == before
+
+
+def test_a_maintenance_page_in_place_of_an_image_is_tried_again(server, tmp_path):
+    bodies = iter([b"<html>Back soon</html>", FILES[3]])
+    with serving(lambda _: (200, {}, next(bodies))) as (url, _):
+        (tmp_path / "a.csv").write_text(f"url\n{url}/a.png\n")
+        flags = ["run", tmp_path / "a.csv", *server.flags, "--allow-host", "127.0.0.1", "--no-spark", "--resume"]
+        assert "server_error: 1" in invoke(*flags, "-o", tmp_path / "out", ok=False)
+        invoke(*flags, "-o", tmp_path / "out")
+    assert numbers(tmp_path / "out") == [3]
 
 
 @pytest.mark.parametrize("status", [401, 500])
@@ -120,8 +146,9 @@ def test_pruning_has_a_brake(server, tmp_path):
 
 
 def test_a_default_that_is_spelt_out_is_the_same_job(tmp_path):
-    flags = ["run", photos(tmp_path / "in", [0]), *SHORT[:4], "--choices", "a,b", "--no-spark", "--resume", "-o"]
+    flags = ["run", photos(tmp_path / "in", [0]), *SHORT[:4], "--no-spark", "--resume", "-o"]
     spelt = ["--max-new-tokens", 200, "--resolution", 150, "--image-detail", "auto", "--pages", "each"]
+    spelt += ["--prompt", "Describe this image."]
     for name, first, second in ("a", [], spelt), ("b", spelt, []):
         invoke(*flags, tmp_path / name, *first)
         assert "0 row(s) in" in invoke(*flags, tmp_path / name, *second)
@@ -199,6 +226,12 @@ def test_a_cell_is_text_unless_raw_is_asked_for(tmp_path):
         assert [(row["answer"], row["prompt_tokens"]) for row in written(tmp_path / name)] == [
             (right.text.strip(), right.prompt_tokens)
         ]
+
+
+def test_a_frames_column_is_text():
+    cell, model = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n", tiny("qwen2vl")
+    (found,) = model.generate(pd.Series([cell]), max_new_tokens=1)
+    assert found.prompt_tokens == model.count_tokens(cell, prompt_format="chat") > model.count_tokens(cell)
 
 
 def test_the_limit_on_bytes_is_for_the_file_and_not_its_rendered_pages(tmp_path):

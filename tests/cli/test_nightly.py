@@ -52,16 +52,16 @@ def test_a_new_partition_with_the_same_file_name(table, request, tmp_path):
 
 
 def test_a_table_that_is_written_again(tmp_path):
-    """Rows of bytes are all redone, since any may have moved. Of rows of paths, only those that changed."""
+    """Only the rows that changed are redone."""
     files = images(3)
     for at, data in enumerate(files):
         (tmp_path / f"{at}.png").write_bytes(data)
-    for name, cells, redone in ("content", files, 2), ("path", ["0.png", "1.png", "2.png"], 1):
+    for name, cells in ("content", files), ("path", ["0.png", "1.png", "2.png"]):
         flags = ["run", tmp_path / "in.parquet", *SHORT, "--no-spark", "-o", tmp_path / f"by_{name}", "--resume"]
         pd.DataFrame({name: cells[:2]}).to_parquet(tmp_path / "in.parquet")
         invoke(*flags)
         pd.DataFrame({name: cells[::2]}).to_parquet(tmp_path / "in.parquet")
-        assert f"\n{redone} row(s) in" in invoke(*flags)
+        assert "\n1 row(s) in" in invoke(*flags)
         assert [row["answer"] for row in written(tmp_path / f"by_{name}", "row_id")] == list(map(answer, files[::2]))
 
 

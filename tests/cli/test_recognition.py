@@ -1,5 +1,6 @@
 """The same images under other names are neither paid for nor written twice."""
 
+import base64
 import os
 import shutil
 from urllib.parse import parse_qs, urlsplit
@@ -10,6 +11,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import sparkvlm
+from sparkvlm.jobs import storage
 from tests.cli.helpers import invoke, written
 from tests.cli.served import FILES, contents, numbering, numbers, photos
 from tests.cli.test_archives import pack
@@ -115,7 +117,9 @@ def test_urls_that_are_signed_again(night, url, tmp_path, name, link, shown):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
-@pytest.mark.parametrize("link", ["download?token={}", "preview.png?token={}", "show?key={}"])
+@pytest.mark.parametrize(
+    "link", ["download_v2?token={}", "scan2026.png?token={}", "preview.png?token={}", "show?key={}"]
+)
 def test_a_query_that_names_the_image_is_no_signature(night, url, tmp_path, name, link):
     for some in [40, 41], [42, 40, 41]:
         frame = pd.DataFrame({"url": [f"{url}/{link.format(at)}" for at in some]})
@@ -123,6 +127,78 @@ def test_a_query_that_names_the_image_is_no_signature(night, url, tmp_path, name
         night(tmp_path / name)
     paths = {row["path"] for row in written(tmp_path / "out")}
     assert (numbers(tmp_path / "out"), len(paths), "=" in str(paths)) == ([40, 41, 42], 3, False)
+
+
+def test_one_image_whose_rows_are_signed_apart(night, url, tmp_path):
+    for day in range(2):
+        rows = [f"{url}/{at // 2}.png?token={day}-{at},Question {at}?\n" for at in range(3)]
+        (tmp_path / "a.csv").write_text("url,prompt\n" + "".join(rows))
+        assert (night(tmp_path / "a.csv"), numbers(tmp_path / "out")) == (0 if day else 3, [0, 0, 1])
+
+
+@pytest.mark.parametrize("column", ["content", "path"])
+def test_rows_that_change_their_places(night, server, tmp_path, column, monkeypatch):
+    photos(tmp_path, range(9))
+    replace_file = storage.replace_file
+
+    def watched(*args):
+        replace_file(*args)
+        ids = [row["row_id"] for row in written(tmp_path / "out")]
+        assert len(set(ids)) == len(ids)
+
+    def laid_out(*parts):
+        shutil.rmtree(table := tmp_path / "t.parquet", ignore_errors=True)
+        table.mkdir()
+        for at, some in enumerate(parts):
+            cells = [FILES[n] if column == "content" else f"0{n}.png" for n in some]
+            pd.DataFrame({column: cells}).to_parquet(table / f"{at}.parquet")
+        return table
+
+    def placed():
+        return [(row["row_id"].partition(".")[0], row["answer"]) for row in written(tmp_path / "out", "row_id")]
+
+    monkeypatch.setattr(storage, "replace_file", watched)
+    assert night(laid_out([0, 1], [2, 3]), "--rows-per-step", 1) == 4
+    assert night(laid_out([3, 2], [1, 0])) == 0
+    assert placed() == [("0", "3"), ("0", "2"), ("1", "1"), ("1", "0")]
+    # A deleted row stays until it is pruned, though another has its place.
+    assert (night(laid_out([2], [1, 0])), numbers(tmp_path / "out")) == (0, [0, 1, 2, 3])
+    server.reply = lambda _: error(500)
+    assert night(laid_out([8, 2, 1, 0]), "--prune", ok=False) == 1
+    assert placed() == [("0", None), ("0", "2"), ("0", "1"), ("0", "0")]
+
+
+def test_another_days_list_about_the_same_images(night, tmp_path):
+    photos(tmp_path, range(2))
+    for day in "mon", "tue":
+        (tmp_path / f"{day}.csv").write_text(f"path,prompt\n00.png,{day}?\n01.png,{day}?\n")
+    night(tmp_path / "mon.csv")
+    assert night(tmp_path / "tue.csv", ok=False) == 0 and "None of the 2 keys" in night.said
+    assert (night(tmp_path / "tue.csv", "--append"), numbers(tmp_path / "out")) == (2, [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "{}.parquet"])
+def test_another_days_folder_with_the_same_names(night, tmp_path, name):
+    for at, day in enumerate(["mon", "tue"]):
+        (tmp_path / day).mkdir()
+        (tmp_path / day / "a.png").write_bytes(FILES[at])
+        frame = pd.DataFrame({"path": ["a.png"]})
+        (frame.to_csv if name == "a.csv" else frame.to_parquet)(tmp_path / day / name.format(day), index=False)
+    night(tmp_path / "mon" / name.format("mon"))
+    before, tuesday = contents(tmp_path / "out"), tmp_path / "tue" / name.format("tue")
+    assert (night(tuesday, ok=False), contents(tmp_path / "out")) == (0, before)
+    night(tuesday, "--append", ok=name == "{}.parquet")
+    assert numbers(tmp_path / "out") == ([0, 1] if name == "{}.parquet" else [0])
+    # A folder that was only moved is the same input.
+    moved = (tmp_path / "mon").rename(tmp_path / "archive")
+    assert night(moved / name.format("mon")) == 0
+
+
+def test_an_edited_row_of_an_inline_image(night, tmp_path):
+    for note in "a", "b":
+        (tmp_path / "a.csv").write_text(f"image,note\n{base64.b64encode(FILES[4]).decode()},{note}\n")
+        night(tmp_path / "a.csv")
+    assert [(row["answer"], row["note"]) for row in written(tmp_path / "out")] == [("4", "b")]
 
 
 def test_an_edited_row_replaces_its_old_one(night, server, url, tmp_path):
@@ -144,6 +220,7 @@ def test_an_edited_row_replaces_its_old_one(night, server, url, tmp_path):
     assert notes() == [("0", "b"), ("1", "b"), ("2", "x"), ("2", "y"), ("2", "z")]
 
 
+@pytest.mark.skipif(not hasattr(pa, "binary_view"), reason="this pyarrow cannot read the files that deltalake rewrites")
 def test_a_delta_table_is_read_as_it_stands(night, tmp_path):
     table, shops = tmp_path / "my table", ["a b", "c/d", None, "a b", "a b"]
     write_deltalake(table, pa.table({"content": FILES[10:12], "n": [0, 1], "shop": shops[:2]}), partition_by="shop")

@@ -20,7 +20,7 @@ def test_the_commands_output_with_an_amended_row(tmp_path):
         os.truncate(path := tmp_path / "in" / os.path.basename(row["path"]), size)
         os.utime(path, ns=(time, time))
     assert "3 row(s) in" in invoke(*flags)
-    kept = [{**row, "confidence": None} for row in before]
+    kept = [{**row, "confidence": None, "path": row["path"].replace(jobs.ROOT, str(tmp_path))} for row in before]
     assert [row for row in written(out) if row in kept] == kept
     assert any(" amends " in row["sparkvlm_run"] for row in before)
 

@@ -148,7 +148,7 @@ def test_a_run_that_answers_none_of_the_rows_that_it_tries_again(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("keys", "failing", "said"), [(5, 5, "Every row failed"), (30, 20, "20 of 30"), (0, 0, "empty")]
+    ("keys", "failing", "said"), [(5, 5, "5 of 5"), (19, 18, "18 of 19"), (30, 20, "20 of 30"), (0, 0, "empty")]
 )
 def test_an_output_is_overwritten_only_by_a_step_that_succeeds(tmp_path, keys, failing, said):
     runner = Counting(tmp_path, keys, kind=lambda key: "timeout" if key < failing else None)
@@ -171,7 +171,7 @@ def test_failed_steps_wait_for_the_one_that_overwrites(tmp_path):
 )
 def test_the_brake_on_pruning(tmp_path, keys, gone, most, allowed):
     runner = Counting(tmp_path, 1)
-    runner.overlap = Overlap(keys, gone, lambda: ["a.jpg", "https://h/b.jpg?Signature=secret"])
+    runner.overlap = Overlap(keys, gone, lambda: ["a.jpg", "https://h/b.jpg"])
     refusal = pytest.raises(ValueError, match=rf"remove {gone} of the {keys} keys .* a\.jpg, https://h/b\.jpg\. That")
     with contextlib.nullcontext() if allowed else refusal:
         assert run(runner, prune=True, max_prune=most).pruned == gone

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.prefetch import map_ahead
@@ -59,7 +60,7 @@ class _Archive(Split):
         with sources.open_file(self.location, access) as file:
             members = archives.members(self._shown, file)
             samples = _samples(members)
-            texts = self._texts(members, samples)
+            texts = self._texts(members, samples, file)
             for sample in samples:
                 cells = {key: texts.get(item) for key, item in sample.sidecars.items()}
                 yield {
@@ -75,7 +76,7 @@ class _Archive(Split):
             with sources.open_file(self.location, access) as file:
                 members = archives.members(self._shown, file)
                 samples = _samples(members)
-                texts = self._texts(members, samples)
+                texts = self._texts(members, samples, file)
         except OSError as error:
             raise ValueError(f"{self._shown} cannot be read ({error.strerror or error}). Check the file.") from None
         images = [sample.image for sample in samples]
@@ -99,7 +100,7 @@ class _Archive(Split):
             data = archives.read(member, self.limits) if archives.is_compressed(self.location) else None
         return image_struct(data, f"{self.location}/{member.name}", member.offset)
 
-    def _texts(self, members: Sequence[Member], samples: Sequence[_Sample]) -> dict[Member, str]:
+    def _texts(self, members: Sequence[Member], samples: Sequence[_Sample], file: IO[bytes]) -> dict[Member, str]:
         """Of the sidecars that can be read."""
         wanted, texts = {item for sample in samples for item in sample.sidecars.values()}, {}
         if large := next((item for item in wanted if item.size > _SIDECAR_BYTES), None):
@@ -107,8 +108,15 @@ class _Archive(Split):
                 f"{self._shown}/{large.name} is over 8 MiB, the limit for a text beside an image, which becomes a "
                 "cell. Shorten it, or give it another extension."
             )
-        if sum(item.size for item in wanted) > _ALL_SIDECAR_BYTES:
+        if (total := sum(item.size for item in wanted)) > _ALL_SIDECAR_BYTES:
             raise ValueError(f"The texts beside the images in {self._shown} are over 1 GiB. Split the archive.")
+        place, size = file.tell(), file.seek(0, os.SEEK_END)
+        if total > max(4 * _SIDECAR_BYTES, 10 * size):
+            raise ValueError(
+                f"The texts beside the images in {self._shown} unpack to over 32 MiB, and over ten times its size. "
+                "Shorten them, or give them another extension."
+            )
+        file.seek(place)
         # In the archive's order, since a compressed one starts over at each step back.
         for item in filter(wanted.__contains__, members):
             with contextlib.suppress(RowError, UnicodeDecodeError):

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from sparkvlm.images import archives, sources
 from sparkvlm.jobs.columns import VERSION
-from sparkvlm.jobs.inputs.listed import ListedSplit
-from sparkvlm.jobs.inputs.table import Identity, Row, Split
+from sparkvlm.jobs.inputs.listed import ListedSplit, versioned, with_lookups
+from sparkvlm.jobs.inputs.table import FORMER, Identity, Row, Split
+from sparkvlm.jobs.versions import NOTE
 
-FORMER_ID = "_former_id"  # the one that format 2 gave a list's row, which took in its URL's signature
 _SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss"}
 
 
@@ -51,12 +51,23 @@ class FileIdentity(Identity):
 class ListIdentity(FileIdentity):
     cells: Sequence[str] = ()
 
+    @functools.cached_property
+    def _paths(self) -> set[int]:
+        return {hash((row[self.key], row["path"])) for split in self.splits for row in split.listed()}
+
+    def holds(self, row: Row, is_other_source: bool) -> bool:
+        return hash((row[self.key], row["path"])) in self._paths
+
+    def rows(self, is_new: Callable[[str], bool], access: sources.Access) -> Iterator[Row]:
+        return with_lookups(functools.partial(versioned, access), super().rows(is_new, access))
+
     def marks(self, row: Row) -> Sequence[Hashable]:
-        image = self.image(row)
-        return [row.get(FORMER_ID) or row[self.key], *[(image, *map(row.get, self.cells))] * bool(image)]
+        """An id holds the path as it is written. In a list that lies elsewhere, that can be another file."""
+        image, row_id = self.image(row), row.get(FORMER) or row[self.key]
+        return [(row_id, row[VERSION]), *[(image, *map(row.get, self.cells))] * bool(image)]
 
     def image(self, row: Row) -> Hashable | None:
-        return real_path(row["path"])
+        return real_path(row["path"]) or (row[VERSION] or "").partition(NOTE)[2] or None
 
 
 @dataclass(frozen=True)

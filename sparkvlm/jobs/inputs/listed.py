@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -26,11 +27,11 @@ class ListedSplit(Split):
         return pickle.loads(zlib.decompress(self.packed))
 
     def rows(self, access: sources.Access) -> Iterator[Row]:
-        def versioned(row: Row) -> Row:
-            version = row.get(VERSION) or sources.version_of(row[IMAGE], access) or None
-            return {PROMPT: None, **row, VERSION: version}
+        return with_lookups(functools.partial(versioned, access), self.listed())
 
-        return with_lookups(versioned, self.listed())
+
+def versioned(access: sources.Access, row: Row) -> Row:
+    return {PROMPT: None, **row, VERSION: row.get(VERSION) or sources.version_of(row[IMAGE], access) or None}
 
 
 def with_lookups(look_up: Callable[[Row], Row], rows: Iterable[Row]) -> Iterator[Row]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import csv
-import hashlib
 import io
 import json
 import re
@@ -16,10 +15,13 @@ from typing import Any
 from sparkvlm.images import sources
 from sparkvlm.images.addresses import Addresses
 from sparkvlm.images.redaction import redact
+from sparkvlm.jobs.claim import digest
+from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs import headers
-from sparkvlm.jobs.inputs.identities import FORMER_ID, ListIdentity
+from sparkvlm.jobs.inputs.identities import ListIdentity, real_path
 from sparkvlm.jobs.inputs.listed import listed_splits
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table, any_documents
+from sparkvlm.jobs.inputs.table import FORMER, IMAGE, PROMPT, Table, any_documents
+from sparkvlm.jobs.versions import NOTE
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _TITLE_ROWS = 10  # how far down the header may be
@@ -40,14 +42,15 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
     image = headers.require(names, image_col, headers.PATH_NAMES, "--image-col")
     prompt = headers.prompt_column(names, prompt_col)
     others = headers.output_names(name for name in names if name != image)
-    addresses = Addresses((record.get(image) or "").strip() for record in records)
+    addresses = Addresses(((item.get(image) or "").strip(), *map(item.get, others.values())) for item in records)
     rows, seen, formerly_seen = [], Counter[str](), Counter[str]()
     for record in records:
         reference = (record.get(image) or "").strip()
         cells, unsigned = {shown: record.get(name) for shown, name in others.items()}, addresses.unsigned(reference)
         shown = addresses.shown(reference) if sources.is_web(reference) else listed_path(reference, path)
         row = {**cells, "row_id": _row_id(unsigned, cells, seen), "path": shown, IMAGE: reference}
-        row.update({} if unsigned == reference else {FORMER_ID: _row_id(reference, cells, formerly_seen)})
+        row.update({} if unsigned == reference else {FORMER: _row_id(reference, cells, formerly_seen)})
+        row.update({VERSION: f"inline{NOTE}{digest(reference)}"} if shown == sources.INLINE else {})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
     splits = listed_splits(rows)
     return Table(
@@ -57,6 +60,7 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         splits,
         ListIdentity(splits, "row_id", list(others)),
         sources=[headers.plain(image), prompt and headers.plain(prompt)],
+        location=real_path(str(path.absolute())),
         roots=[str(path.absolute().parent)],
         has_documents=any_documents(re.split("[?#]", row["path"] or "")[0] for row in rows),
     )
@@ -64,9 +68,8 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
 
 def _row_id(reference: str, cells: dict[str, Any], seen: Counter[str]) -> str:
     """By content, so that a list can be sorted or added to between a run and its resumption."""
-    digest = hashlib.sha256(json.dumps([reference, cells], sort_keys=True).encode()).hexdigest()[:16]
-    seen[digest] += 1
-    return f"{digest}-{seen[digest]}"
+    seen[content := digest(json.dumps([reference, cells], sort_keys=True))] += 1
+    return f"{content}-{seen[content]}"
 
 
 def listed_path(reference: str, listing: Path) -> str:

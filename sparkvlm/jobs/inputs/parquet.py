@@ -11,6 +11,7 @@ from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import formats, sources
 from sparkvlm.images.reader import is_image_struct
 from sparkvlm.jobs.inputs import headers
+from sparkvlm.jobs.inputs.identities import real_path
 from sparkvlm.jobs.inputs.parquet_ids import IdMigration
 from sparkvlm.jobs.inputs.parquet_rows import ParquetIdentity
 from sparkvlm.jobs.inputs.row_groups import Layout, first_cells, splits_of
@@ -29,6 +30,11 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     kind = schema.field(name).type
     if (image_type := _image_type(kind)) is None:
         raise ValueError(f"The column {name!r} is {kind}, which holds no images. Name another with --image-col.")
+    if found.stored_names and "struct" in str(kind):
+        raise ValueError(
+            f"The Delta table maps its columns' names, so the command cannot read the struct {name!r}. "
+            "Read it with Spark, and pass the DataFrame to sparkvlm.write."
+        )
     beside = [n for n in names if n != name and _is_plain(schema.field(n).type)]
     path_name = name if image_type == "string" else headers.find(beside, None, headers.PATH_NAMES)
     prompt = headers.prompt_column(names, prompt_col)
@@ -57,6 +63,7 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
         sources=[name, prompt],
         image_type=image_type,
         json_columns=[shown for shown, source in layout.others.items() if source in lists],
+        location=real_path(sources.uri_prefix(location) if remote else location),
         roots=[] if remote else [os.path.dirname(location), *filter(os.path.isdir, [location])],
         has_documents=image_type != "pixels",
         migration=IdMigration(layout, splits, texts),

@@ -17,7 +17,7 @@ from sparkvlm.images.addresses import Addresses
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.listed import with_lookups
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, image_struct
+from sparkvlm.jobs.inputs.table import FORMER, IMAGE, PROMPT, Row, Split, image_struct
 from sparkvlm.jobs.inputs.table_formats import DataFile
 from sparkvlm.jobs.storage import open_location
 from sparkvlm.jobs.versions import NOTE, UNSEEN
@@ -71,34 +71,34 @@ class RowGroups(Split):
             return super().keys(key, access)
         return ((row_id, self.file.version) for row_id in self.ids())
 
-    def rows(self, access: sources.Access) -> Iterator[Row]:
-        versioned = functools.partial(self._versioned, self._addresses(), access)
-        return with_lookups(versioned, self.cells()) if self.lacks_bytes else map(versioned, self.cells())
+    def rows(self, access: sources.Access, look: bool = True) -> Iterator[Row]:
+        """Without `look`, a version leaves out those of the files that the row names."""
+        versioned = functools.partial(self._versioned, self._addresses(), access if look else None)
+        return with_lookups(versioned, self.cells()) if self.lacks_bytes and look else map(versioned, self.cells())
 
-    def _versioned(self, addresses: Addresses, access: sources.Access, row: Row) -> Row:
+    def _versioned(self, addresses: Addresses, access: sources.Access | None, row: Row) -> Row:
         """A table of paths may be written anew each night, and only its changed rows are redone."""
-        image, path = row[IMAGE], row["path"]
-        versions = [sources.version_of(file, access) for file in _files_named(image, self.layout)]
+        image, path, more = row[IMAGE], row["path"], {}
+        versions = [sources.version_of(file, access) for file in _files_named(image, self.layout)] if access else []
 
         def of_cells(reference: str | None) -> str:
             cells = {**row, IMAGE: reference, "path": path and sources.origin_of(path), VERSION: None}
             return digest(json.dumps(cells))
 
         if self.layout.names_files:
-            unsigned = image and addresses.unsigned(image)
-            own, note = of_cells(unsigned), None if unsigned == image else of_cells(image)
+            own, note = of_cells(unsigned := image and addresses.unsigned(image)), None
+            more = {FORMER: of_cells(image)} if access and unsigned != image else {}
         else:
             own, note = row[VERSION], _content_hash(image, addresses)
         version = own + UNSEEN if None in versions else " ".join(filter(None, [own, *versions]))
         version += NOTE + note if note and None not in versions else ""
-        return {**row, "path": path and addresses.shown(path), VERSION: version}
+        return {**row, **more, "path": path and addresses.shown(path), VERSION: version}
 
     def _addresses(self) -> Addresses:
-        if not self.lacks_bytes:
-            return Addresses()
-        column = self.layout.image
-        images = (_in_shape(cells.get(column), self.layout.image_type) for cells in self._read({column}))
-        return Addresses(file for image in images for file in _files_named(image, self.layout))
+        rows, others = self.cells() if self.lacks_bytes else (), self.layout.others
+        return Addresses(
+            (file, *map(row.get, others)) for row in rows for file in _files_named(row[IMAGE], self.layout)
+        )
 
     def cells(self, images: bool = True) -> Iterator[Row]:
         """The rows with their file's version, and with their `path` as it is written."""

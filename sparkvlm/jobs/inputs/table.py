@@ -13,6 +13,8 @@ from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import VERSION
 
 IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
+FORMER = "_former"  # a list row's id, or a table row's hash, as format 2 had it. That took in a URL's signature.
+DISPLACED = "~"  # in the key of an output's row, once another row has taken its place in a Parquet file
 Row = Mapping[str, Any]
 # From a row written in format 1 to its key now, or to None if it could be any of several.
 KeyMigration = Callable[[Row], str | None]
@@ -39,6 +41,10 @@ class Identity(ABC):
     @abstractmethod
     def has(self, key: str) -> bool:
         """False only if the input has no such key. It reads nothing."""
+
+    def holds(self, row: Row, is_other_source: bool) -> bool:
+        """Whether the key of an output's row surely still stands for it. It has only its key, `path` and VERSION."""
+        return self.has(row["path"])
 
     @abstractmethod
     def rows(self, is_new: Callable[[str], bool], access: Access) -> Iterator[Row]:
@@ -68,6 +74,7 @@ class Table:
     # Or "binary"; "struct" or "structs" for `image_struct` or a list of them; "pixels" for Spark's image struct.
     image_type: str = "string"
     json_columns: Sequence[str] = ()  # those whose text is a JSON array
+    location: str | None = None  # of a list or a table, to which its rows' ids are relative
     roots: Sequence[str] = ()  # where the rows' paths may be read
     skipped: Sequence[str] = ()
     unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete

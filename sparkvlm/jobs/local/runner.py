@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -36,9 +37,9 @@ _TABLES = """
     CREATE TABLE listed (_job_key TEXT PRIMARY KEY, _job_version TEXT, split INTEGER);
     CREATE TABLE work (position INTEGER, _job_key TEXT, cells BLOB);
     CREATE INDEX by_position ON work (position, _job_key);
-    CREATE TABLE output (_job_key TEXT, _job_version, page, micros, tokens, kind, error, state, redo, file, number);
+    CREATE TABLE output (_job_key TEXT, _job_version, page, micros, kind, error, filled, state, redo, file, number);
     CREATE INDEX output_by_key ON output (_job_key);
-    CREATE TABLE step (_job_key TEXT, page, kind, error, tokens, output_tokens, requests, served_tokens);
+    CREATE TABLE step (_job_key TEXT, page, kind, error, tokens, output_tokens, requests, served_tokens, filled);
 """
 _REVIEWED = queries.REVIEWED.format(input="input", output="output")
 
@@ -192,8 +193,8 @@ class LocalRunner:
         files = {state: f"{folder}/{state}" for state in (DONE, RETRY) if sink.count(f"{folder}/{state}")}
         self.claim.check()
         if clear:
-            sink.clear()
-        if homes:
+            sink.overwrite(files)
+        elif homes:
             rows, key = {state: sink.read(file) for state, file in files.items()}, self._plan.table.key
             sink.replace({state: new.filter(pc.invert(pc.is_in(new[key], kept))) for state, new in rows.items()}, homes)
         else:
@@ -215,23 +216,34 @@ class LocalRunner:
     def _read_step(self, folder: str) -> None:
         served = [name for name in USAGE if name in self._plan.spec.columns]
         names = [self._plan.table.key, PAGE, "error_kind", "error", "prompt_tokens", "output_tokens", *served]
-        insert = f"INSERT INTO step VALUES (?, ?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'})"
+        insert = f"INSERT INTO step VALUES (?, ?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'}, ?)"
         self._database.execute("DELETE FROM step")
         for state in DONE, RETRY:
-            for batch in self._sink.batches(f"{folder}/{state}", names):
+            for batch in self._batches(f"{folder}/{state}", names):
                 self._database.executemany(insert, _tuples(batch))
+
+    def _batches(self, file: str, names: list[str]) -> Iterator[pa.Table]:
+        """Those columns, and then `filled` as jobs/queries.py has it."""
+        questions = list(
+            {item.question: item.name for item in reversed(self._plan.adapter.outputs) if item.question}.values()
+        )
+        for batch in self._sink.batches(file, [*names, *questions]):
+            filled = np.zeros(len(batch), np.int64)
+            for at, name in enumerate(questions):
+                filled |= np.array(batch[name].is_valid(), np.int64) << (at % queries.BITS)
+            yield batch.select(names).append_column("filled", pa.array(filled))
 
     def _read_output(self) -> None:
         self._database.execute("DELETE FROM output")
         kinds = self._plan.redo
-        names = [self._plan.table.key, VERSION, PAGE, TIME, "prompt_tokens", "error_kind", "error", "finish_reason"]
+        names = [self._plan.table.key, VERSION, PAGE, TIME, "error_kind", "error", "finish_reason"]
         for file in self._sink.files():
             state, numbers = state_of(file), itertools.count()
-            for batch in self._sink.batches(file, names):
+            for batch in self._batches(file, names):
                 batch = batch.set_column(names.index(TIME), TIME, batch[TIME].cast(pa.int64()).fill_null(0))
                 lines = (
-                    (*cells, kind, error, state, kind in kinds or ("cut_off" in kinds and reason == "length"))
-                    for *cells, kind, error, reason in _tuples(batch)
+                    (*cells, kind, error, filled, state, kind in kinds or ("cut_off" in kinds and reason == "length"))
+                    for *cells, kind, error, reason, filled in _tuples(batch)
                 )
                 self._database.executemany(
                     "INSERT INTO output VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

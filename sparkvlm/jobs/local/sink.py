@@ -100,9 +100,10 @@ class LocalSink:
         kept = ~np.isin(np.arange(len(rows)), list(dropped))
         storage.replace_file(self._store, self.folder.path(file), rows.filter(pa.array(kept)))
 
-    def clear(self) -> None:
-        for folder in self._path.glob(f"{STATE}=*"):
-            self.folder.delete(folder.name)
+    def overwrite(self, files: Mapping[str, str]) -> None:
+        """With a new file for each state."""
+        added = [self._staged(self.read(file), _new_file(state)) for state, file in files.items()]
+        journal.commit([journal.Move(None, file) for file in self.files()], added, self.folder)
 
     def _staged(self, table: pa.Table, target: str) -> journal.Move:
         if not len(table):

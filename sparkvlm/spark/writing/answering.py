@@ -74,6 +74,7 @@ def work_of(
         lambda rows, tasks: written_of(answering.transform(rows, key, tasks)),
         written_of(answered).schema,
         page=answering.page if answering.page in added else None,
+        version=version,
         specs=answering.specs,
         has_foreign_code=answering.has_foreign_code,
         required=[name for name in added if name in df.columns and not name.endswith(DETAILS)],

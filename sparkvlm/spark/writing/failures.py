@@ -6,15 +6,17 @@ import base64
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, BinaryType, StringType, StructField, StructType
+from pyspark.sql.types import ArrayType, BinaryType, DataType, StringType, StructField, StructType
 
 from sparkvlm.core.errors import EndpointError, RowError, WorkerDied
 from sparkvlm.core.outcome import OUTCOME
 from sparkvlm.core.request import failure
 from sparkvlm.images.picture import harmless_image
+from sparkvlm.jobs.queries import BITS
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.outcome import outcome_of_annotations
 
@@ -75,3 +77,19 @@ def cut_short(output: DataFrame) -> Column:
     reasons = [outcome_of_annotations(A.column(name))["finish_reason"] for name in annotations]
     own = [F.col("finish_reason").cast("string")] if "finish_reason" in output.columns else []
     return F.array_contains(F.array(F.lit(""), *own, *reasons), "length")
+
+
+def filled(answers: Sequence[StructField]) -> Column:
+    """A bit for each of those columns that has a value, and for each field of a call's result."""
+
+    def tests(column: Column, kind: DataType) -> list[Column]:
+        if A.is_annotation(kind, A.DOCUMENT):
+            return [F.exists(column, lambda item: F.try_element_at(item["metadata"], F.lit("error")).isNull())]
+        is_result = isinstance(kind, StructType) and "error_kind" in kind.names
+        return (
+            [column[name].isNotNull() for name in cast(StructType, kind).names] if is_result else [column.isNotNull()]
+        )
+
+    found = [test for item in answers for test in tests(A.column(item.name), item.dataType)]
+    bits = F.array(*(F.when(test, 1 << (at % BITS)).otherwise(0).cast("long") for at, test in enumerate(found)))
+    return F.aggregate(bits, F.lit(0).cast("long"), lambda every, bit: every.bitwiseOR(bit))

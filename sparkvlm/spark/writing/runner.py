@@ -17,6 +17,7 @@ from sparkvlm.backends.handles import Spec
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.usage import Usage
+from sparkvlm.images.addresses import shown
 from sparkvlm.jobs import journal, queries, steps
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.columns import BOOKKEEPING, DONE, RETRY, STAMP, STATE, TIME, VERSION, check_same_columns
@@ -47,6 +48,7 @@ class Work:
     schema: StructType  # of what that returns
     page: str | None = None  # the column that tells a key's rows apart
     has_foreign_code: bool = False  # which may drop or multiply rows
+    version: Sequence[str] = ()
     required: Sequence[str] = ()  # columns that an existing output must have
     sample: int | None = None  # how many of the pending keys are to be answered, if not all
     specs: Sequence[Spec] = ()  # of the models that answer
@@ -123,7 +125,7 @@ class SparkRunner:
         work, kinds = self._work, {item.name: item.dataType for item in self._schema}
         others = [name for name in work.kept if name not in work.key and isinstance(kinds[name], AtomicType)]
         others = [name for name in others if not isinstance(kinds[name], BinaryType)]
-        if not others:
+        if not others or others[0] in work.version:  # a longer key would begin with that column
             return
         done = self._target.table(self._schema).where(F.col(STATE) == DONE)
         rows = done.select(key_of(work.key), F.struct(*map(A.column, others)).alias("others")).distinct()
@@ -159,7 +161,7 @@ class SparkRunner:
 
     def _gone_keys(self) -> list[str]:
         keys = self._reviewed().where("gone = 1").select(f"{KEY}.*").distinct().limit(EXAMPLES).collect()
-        return ["/".join(map(str, key)) for key in keys]
+        return ["/".join(shown(str(cell)) for cell in key) for key in keys]
 
     def start(self, stamp: str, resuming: bool) -> Usage:
         return self._work.start(stamp, resuming)
@@ -200,7 +202,9 @@ class SparkRunner:
                 keys = self._keep(f"kept{micros}", self._kept_keys(rows))
                 new, kept = rows.join(keys, KEY, "left_anti"), keys.count()
             if not replaces:
-                self._sink.append(self._with_bookkeeping(new, stamp, micros), count, clear)
+                (self._sink.overwrite if clear else self._sink.append)(
+                    self._with_bookkeeping(new, stamp, micros), count
+                )
             elif kept < step.keys:
                 self._sink.replace(self._with_bookkeeping(new, stamp, micros), count)
             self._scratch.drop(name)
@@ -209,7 +213,7 @@ class SparkRunner:
         return Answers(tallies, commit)
 
     def _kept_keys(self, rows: DataFrame) -> DataFrame:
-        cells = (F.col("error_kind").alias("kind"), F.col("prompt_tokens").alias("tokens"))
+        cells = (F.col("error_kind").alias("kind"), self._filled())
         lines, redoing = rows.select(KEY, REASON, self._page(), *cells), bool(self._kinds) or self._redo is not None
         return self._query(queries.KEPT, lines, self._output()[1], redoing=int(redoing))
 
@@ -277,6 +281,12 @@ class SparkRunner:
     def _reviewed(self) -> DataFrame:
         return self._query(queries.REVIEWED, self._staged.keys, self._output()[1])
 
+    def _filled(self) -> Column:
+        work = self._work
+        return failures.filled([item for item in work.schema if item.name not in (*work.kept, work.page)]).alias(
+            "filled"
+        )
+
     def _page(self) -> Column:
         return (A.column(self._work.page) if self._work.page else F.lit(0)).alias("page")
 
@@ -298,7 +308,7 @@ class SparkRunner:
             F.coalesce(F.unix_micros(TIME), F.lit(0)).alias("micros"),
             F.col(STATE).alias("state"),
             F.col("error_kind").alias("kind"),
-            F.col("prompt_tokens").alias("tokens"),
+            self._filled(),
             F.when(picked, 1).otherwise(0).alias("redo"),
             F.struct(*map(A.column, table.columns)).alias("_job_row"),
         )

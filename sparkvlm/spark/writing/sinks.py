@@ -7,7 +7,7 @@ import hashlib
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -34,11 +34,14 @@ class Sink(ABC):
     ) -> None:
         self._target, self._keys, self._schema, self._check_claim = target, keys, schema, check_claim
 
-    def append(self, rows: DataFrame, count: int, clear: bool = False) -> None:
+    def append(self, rows: DataFrame, count: int, mode: str = "append") -> None:
         """A key's rows, such as a document's pages, go to one file, and so appear together."""
         self._check_claim()
         rows = rows.repartition(1 + count // _ROWS_A_FILE, *map(A.column, self._keys))
-        (self._target.overwrite if clear else self._target.write)(rows)
+        self._target.write(rows, mode)
+
+    def overwrite(self, rows: DataFrame, count: int) -> None:
+        self.append(rows, count, "overwrite")
 
     @abstractmethod
     def replace(self, rows: DataFrame, count: int) -> None:
@@ -58,6 +61,16 @@ class Sink(ABC):
 
 class FileSink(Sink):
     """Plain files have no transactions. A key's new rows go into the file that has its old ones, by the journal."""
+
+    def overwrite(self, rows: DataFrame, count: int) -> None:
+        if not self._target.is_path:  # the catalogue must learn its new columns
+            super().overwrite(rows, count)
+            return
+        if not (files := list(map(quote, files_under(self._target.spark, self._target.name)))):
+            self.append(rows, count)  # what it replaces is an exported file
+            return
+        rows = rows.select("*", key_of(self._keys), F.lit(None).cast("string").alias(FILE))
+        self._rewrite(files, rows, 1 + count // _ROWS_A_FILE)
 
     def replace(self, rows: DataFrame, count: int) -> None:
         rows, table = rows.select("*", key_of(self._keys)), self._table()
@@ -92,24 +105,27 @@ class FileSink(Sink):
 
     def _rewrite(self, files: Sequence[str], rows: DataFrame, new_files: int = 1) -> None:
         """Give each of the files the rows whose FILE it is. The rows without one go to new files."""
-        target, root = self._target, self._target.location
+        if not files:
+            raise JobError(
+                f"The rows of {self._target.name} have gone. Check that nothing else changes it, and resume."
+            )
+        target = self._target
+        places = {hashlib.md5(file.encode(), usedforsecurity=False).hexdigest(): unquote(file) for file in files}
+        root = unquote(files[0]).rsplit("/", 2)[0]
         new_place = F.concat_ws("-", STATE, F.pmod(F.xxhash64(KEY), F.lit(new_files)))
         placed = rows.withColumn(_PLACE, F.coalesce(F.md5(FILE), new_place)).drop(KEY, FILE, STATE)
         self._check_claim()
-        target.write_files(placed.repartition(_PLACE), _PLACE, f"{root}/{journal.FOLDER}")
+        target.write_files(placed.repartition(_PLACE), _PLACE, folder := f"{root}/{journal.FOLDER}/new")
         staged: dict[str, str] = {}
-        for path in files_under(target.spark, f"{root}/{journal.FOLDER}"):
-            if staged.setdefault(path.split("/")[-2].partition("=")[2], _tail(path, 3)) != _tail(path, 3):
+        for source in (_tail(path, 4) for path in files_under(target.spark, folder)):
+            if staged.setdefault(source.split("/")[-2].partition("=")[2], source) != source:
                 raise JobError(f"Spark split a file of {target.name} in two, so nothing was changed. Use Delta.")
-            root = path.rpartition(f"/{journal.FOLDER}/")[0]
-        places = {hashlib.md5(file.encode(), usedforsecurity=False).hexdigest(): unquote(file) for file in files}
         # A file is deleted only if it is known to have no rows left, and never because its successor was not seen.
         if (emptied := list(places.keys() - staged.keys())) and not placed.where(F.col(_PLACE).isin(emptied)).isEmpty():
             raise JobError(f"Some new files of {target.name} cannot be seen, so nothing was changed. Resume.")
         rewritten = [journal.Move(staged.pop(place, None), _tail(file, 2)) for place, file in places.items()]
         added = [journal.Move(source, _new_file(place, source)) for place, source in staged.items()]
         target.add_partitions({place.partition("-")[0] for place in staged})
-        root = next((file.rsplit("/", 2)[0] for file in places.values()), root)
         self._check_claim()
         files_of(target.spark).in_folder(root, functools.partial(journal.commit, rewritten, added))
         target.refresh()

@@ -7,6 +7,7 @@ import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
@@ -97,13 +98,6 @@ class Target:
                 stack.enter_context(changed_setting(self.spark, _ATTEMPT, attempt))
             writer.saveAsTable(self.name)
 
-    def overwrite(self, rows: DataFrame) -> None:
-        if not self._is_folder:
-            self.write(rows, "overwrite")
-            return
-        self._clear_folder()  # since Spark's own way would take the scratch space too
-        self.write(rows)
-
     def write_files(self, rows: DataFrame, by: str, folder: str) -> None:
         """Files of the output's kind, in a folder for each value of that column."""
         kind = "parquet" if self.is_path else self._described()["Provider"].lower()
@@ -138,16 +132,13 @@ class Target:
     def holds_plain_files(self) -> bool:
         return self._is_folder if self.is_path else self._described()["Provider"].lower() in _FILE_FORMATS
 
-    @property
-    def location(self) -> str:
-        """The folder of an output that holds plain files."""
-        return self.name.rstrip("/") if self.is_path else self._described()["Location"]
-
     def unfinished_commit(self) -> list[str]:
         """The files that a killed job left in the journal."""
-        exists = self.is_path or self.spark.catalog.tableExists(self.name)
-        folder = f"{self.location}/{journal.FOLDER}" if exists and self.holds_plain_files() else ""
-        return files_under(self.spark, folder) if folder and files_of(self.spark).names(folder) else []
+        roots = {self.name.rstrip("/")} if self._is_folder else set()
+        if not self.is_path and self.spark.catalog.tableExists(self.name) and self.holds_plain_files():
+            roots = {location := self._described()["Location"], unquote(location)}  # Spark 3.5 escapes it
+        folders = (f"{root}/{journal.FOLDER}" for root in roots)
+        return [path for name in folders if files_of(self.spark).names(name) for path in files_under(self.spark, name)]
 
     def check_contents(self) -> None:
         """Spark would add our files to those of any folder."""
