@@ -13,15 +13,9 @@ import pytest
 
 from sparkvlm import Request
 from tests.cli.helpers import SHORT, invoke, written
-from tests.cli.served import FILES, contents, number_of, numbering, numbers, photos
+from tests.cli.served import FILES, contents, number_of, numbers, photos
 from tests.mock_server import MODEL, chat_server, completion, error, is_warm, tinted
 from tests.support import checkpoint, child_environment, document, one, serving, tiny
-
-
-@pytest.fixture
-def server():
-    with numbering() as made:
-        yield made
 
 
 @pytest.fixture

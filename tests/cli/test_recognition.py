@@ -13,16 +13,10 @@ from deltalake import DeltaTable, write_deltalake
 import sparkvlm
 from sparkvlm.jobs import storage
 from tests.cli.helpers import invoke, written
-from tests.cli.served import FILES, contents, numbering, numbers, photos
+from tests.cli.served import FILES, contents, numbers, photos
 from tests.cli.test_archives import pack
 from tests.mock_server import error
 from tests.support import serving
-
-
-@pytest.fixture
-def server():
-    with numbering() as made:
-        yield made
 
 
 @pytest.fixture

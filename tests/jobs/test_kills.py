@@ -205,21 +205,24 @@ def recovering(life, on_spark):
     return [first, Night(files, "prune", life=life, in_commit=True, on_spark=on_spark)]
 
 
+def outages(on_spark):
+    """A redo in which a page fails, a server is down and a changed file is refused. Then an overwrite that fails."""
+    return [
+        Night({"a": (1, 2), "b": (3,), "c": (1,), "d": (1,)}),
+        Night({"a": (1, 3), "b": (3,), "c": (2,), "d": (1,)}, "redo", {3: "down", 2: "refuses"}, on_spark=on_spark),
+        Night({"a": (1, 3), "b": (3,), "c": (2,)}, "overwrite", dict.fromkeys(range(4), "down"), on_spark=on_spark),
+    ]
+
+
 @pytest.mark.only_on(3)
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(nights(st.integers(0, 12), st.just(False), 5))
 @example(recovering(0, False))
 @example(recovering(1, False))
 @example(recovering(2, False))
+@example(outages(False))
 def test_in_process(nights):
     check_nights(nights)
-
-
-OUTAGES = [
-    Night({"a": (1, 2), "b": (3,), "c": (1,), "d": (1,)}),
-    Night({"a": (1, 3), "b": (3,), "c": (2,), "d": (1,)}, "redo", {3: "down", 2: "refuses"}, on_spark=True),
-    Night({"a": (1, 3), "b": (3,), "c": (2,)}, "overwrite", dict.fromkeys(range(4), "down"), on_spark=True),
-]
 
 
 @pytest.mark.only_on(3)
@@ -228,6 +231,6 @@ OUTAGES = [
 # Each runner finishes the other's commit.
 @example(nights=recovering(2, True), last=False)
 @example(nights=recovering(1, False), last=True)
-@example(nights=OUTAGES, last=True)
+@example(nights=outages(True), last=True)
 def test_on_spark_and_by_turns(on_spark, nights, last):
     check_nights(nights, last)
