@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
@@ -38,7 +39,7 @@ class Addresses:
     def __init__(self, rows: Iterable[tuple[Any, ...]] = ()) -> None:
         first: dict[int, int] = {}
         self._shared = set()
-        for url, *cells in (row for row in rows if "?" in row[0] and is_web(row[0])):
+        for url, *cells in (row for row in rows if _may_be_signed(row[0])):
             loose, strict = _unsigned(url, True), hash(_unsigned(url, False))
             if first.setdefault(hash((loose, *(cells if _is_numbered(loose) else ()))), strict) != strict:
                 self._shared.add(hash(loose))
@@ -68,11 +69,16 @@ def _query(url: str) -> list[str]:
     return list(filter(None, url.partition("#")[0].partition("?")[2].split("&")))
 
 
+def _may_be_signed(reference: str) -> bool:
+    return is_web(reference) and bool(re.search(rf"[?&]({_MAYBE_SIGNATURE.pattern})(=|&|$)", reference, re.IGNORECASE))
+
+
+@functools.lru_cache(maxsize=64)  # a row asks several times
 def _unsigned(url: str, loosely: bool) -> str:
     parts = _query(url)
     names = [part.partition("=")[0] for part in parts]
     is_azure = {"sig", "sv"} <= set(names)
-    kinds = [_SIGNATURE, *[_MAYBE_SIGNATURE] * (is_azure or (loosely and _names_a_file(url)))]
+    kinds = [_SIGNATURE, *[_MAYBE_SIGNATURE] * (is_azure or (loosely and _may_be_signed(url) and _names_a_file(url)))]
     if not any(kind.fullmatch(name) for kind in kinds for name in names):
         return url
     kept = [
