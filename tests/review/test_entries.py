@@ -1,3 +1,4 @@
+import hashlib
 import math
 
 import pytest
@@ -53,6 +54,6 @@ def test_a_url_finds_the_picture_and_is_shown_without_its_key():
     entry = Entry.of({**HALF, "url": "https://example.com/a.png?key=secret"})
     assert (entry.image, entry.name, entry.details) == (
         "https://example.com/a.png?key=secret",
-        "https://example.com/a.png",
+        "https://example.com/a.png#" + hashlib.sha256(b"key=secret").hexdigest()[:8],
         {},
     )
