@@ -13,7 +13,7 @@ from sparkvlm.core.usage import Usage
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerContext:
     """A worker's place in its job."""
 
     index: int = 0
@@ -24,7 +24,7 @@ class Seat:
 class Handle(Protocol):
     """It is small, and it pickles."""
 
-    def backend(self, seat: Seat) -> Backend: ...
+    def backend(self, seat: WorkerContext) -> Backend: ...
 
     def info(self, result: Result) -> ModelInfo:
         """Of the model that gave that result."""
@@ -48,7 +48,7 @@ class Spec(Protocol):
     def fields(self, row_choices: bool) -> list[str]:
         """The columns that it reads beside those of the call's prompts."""
 
-    def stamped(self) -> dict[str, Any]:
+    def for_fingerprint(self) -> dict[str, Any]:
         """Its own settings that change answers."""
 
     def takes(self, option: str) -> bool:

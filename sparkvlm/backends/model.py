@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from sparkvlm.backends.embedder.backend import EmbedderBackend
-from sparkvlm.backends.endpoint.limits import Share
+from sparkvlm.backends.endpoint.limits import WorkerQuota
 from sparkvlm.backends.endpoint.spec import EndpointSpec
 from sparkvlm.backends.generator.backend import GeneratorBackend
 from sparkvlm.backends.local import info_of, runtime_for
@@ -122,7 +122,7 @@ def connect(url: str, model: str, **options: Any) -> Model:
     The limits and the budget hold for all calls on the returned model together.
     """
     spec = EndpointSpec.of(url, model, Serving(**options))
-    return Model._of(spec.backend(Share.of(spec.serving)))
+    return Model._of(spec.backend(WorkerQuota.of(spec.serving)))
 
 
 def _check_rows(requests: object, method: str) -> None:

@@ -53,7 +53,7 @@ class ModelSpec:
     def fields(self, row_choices: bool) -> list[str]:
         return []
 
-    def stamped(self) -> dict[str, Any]:
+    def for_fingerprint(self) -> dict[str, Any]:
         return {}
 
     def takes(self, option: str) -> bool:

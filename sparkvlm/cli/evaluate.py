@@ -25,7 +25,7 @@ def label_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
 def evaluate(results: str, labels: str, key: Sequence[str], date_order: str | None, as_json: bool) -> None:
     """Count how many answers in OUTPUT are right, and how that changes with their confidence."""
-    from sparkvlm.cli.summary import say
+    from sparkvlm.cli.messages import say
     from sparkvlm.jobs import evaluation
 
     found = evaluation.evaluate(results, labels, key=key, date_order=date_order)

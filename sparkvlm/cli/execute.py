@@ -10,44 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.cli.export import export, unrecorded_export
 from sparkvlm.cli.java import why_no_spark
+from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
-from sparkvlm.cli.summary import SHOWN, say, summarise
+from sparkvlm.cli.progress import ProgressBar
+from sparkvlm.cli.summary import SHOWN, summarise
 from sparkvlm.images import sources
 from sparkvlm.jobs import cascade, steps
 from sparkvlm.jobs.local.runner import LocalRunner
 from sparkvlm.jobs.plan import Fitting, Plan
 from sparkvlm.jobs.stats import BudgetSpent, JobStats
-
-
-class _Bar(Progress):
-    """Workers on this machine add a byte to the tally file for each row that they finish."""
-
-    def __init__(self, total: int, tally: Path) -> None:
-        self._tally: Path | None = None
-        self._rows = total
-        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-        super().__init__(*columns, console=Console(stderr=True), refresh_per_second=2)
-        self._task = self.add_task("Answering", total=total)
-        self._tally = tally
-
-    def reach(self, rows: float) -> None:
-        rows = max(rows, self.tasks[0].completed)
-        self.update(self._task, completed=rows, total=max(rows, self._rows))  # a document has several rows
-
-    def show(self, stats: JobStats) -> None:
-        self.reach(stats.rows + stats.skipped)
-
-    def get_renderable(self) -> Any:
-        if self._tally:
-            self.reach(self._tally.stat().st_size)
-        return super().get_renderable()
 
 
 def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: bool) -> None:
@@ -83,7 +58,7 @@ def _export(plan: Plan, output: OutputPath, known: str | None) -> None:
 
 def _in_process(plan: Plan, output: OutputPath, tally: Path) -> JobStats:
     job = plan.job(ModelSpec.bundle)  # converts now, so that its progress bar is not under ours
-    with _Bar(plan.table.count, tally) as bar:
+    with ProgressBar(plan.table.count, tally) as bar:
         return steps.run(job, LocalRunner(_tallying(plan, tally), _fitting(output, ModelSpec.bundle)), bar.show)
 
 
@@ -94,7 +69,7 @@ def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, An
 
     with command.session(**session) as spark:
         job = plan.job(bundle_of := functools.partial(bundle_for, spark))
-        with _Bar(plan.table.count, tally) as bar:
+        with ProgressBar(plan.table.count, tally) as bar:
             plan = _tallying(plan, tally) if is_local(spark) else plan
             return steps.run(job, command.runner(spark, plan, _fitting(output, bundle_of)), bar.show)
 

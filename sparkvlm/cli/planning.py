@@ -60,7 +60,9 @@ def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any
 def _as_stamped(spec: Spec, given: dict[str, Any], row_choices: bool) -> dict[str, Any]:
     declared = {**Options.declared(), **(Parsing.declared() if isinstance(spec, ParserSpec) else {})}
     # `pages` is there whether or not its flag was passed.
-    stamped = {name: value if name == "pages" else declared[name].stamped(value) for name, value in given.items()}
+    stamped = {
+        name: value if name == "pages" else declared[name].for_fingerprint(value) for name, value in given.items()
+    }
     # Choices and schemas have default prompts of their own.
     if given.get("prompt") == Frame.default and not (row_choices or given.keys() & {"choices", "output_schema"}):
         stamped["prompt"] = SpeltDefault(Frame.default)

@@ -18,10 +18,10 @@ from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.claim import digest
-from sparkvlm.jobs.columns import STAMP
+from sparkvlm.jobs.columns import FINGERPRINT
+from sparkvlm.jobs.fingerprint import is_format_1
 from sparkvlm.jobs.inputs.table import IMAGE
 from sparkvlm.jobs.rows import sources_in
-from sparkvlm.jobs.stamp import is_format_1
 from sparkvlm.review import page
 from sparkvlm.review.entries import Entry
 
@@ -108,7 +108,9 @@ def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str |
     places: dict[Any, list[int]] = {}
     for place, (row, _) in enumerate(keyed):
         key = row.get(table.key)
-        if key and table.migration and (STAMP not in row or is_format_1(row[STAMP])):  # an exported file has no stamps
+        if (
+            key and table.migration and (FINGERPRINT not in row or is_format_1(row[FINGERPRINT]))
+        ):  # an exported file has no fingerprints
             key = table.migration(row) or key
         places.setdefault(key, []).append(place)
     for row in (row for split in table.splits for row in split.rows(reader.access)):

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from sparkvlm.backends.cascade.backend import FIRST, SECOND
+from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath, sort_key
 from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.jobs import storage
@@ -128,9 +129,3 @@ def _line(plan: Plan, row: dict[str, Any]) -> str:
 
 def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def say(heading: str, *lines: str, err: bool = False) -> None:
-    """File names and answers may hold control characters, which a terminal would obey."""
-    shown = ("".join(char if char.isprintable() else "?" for char in line) for line in (heading, *lines))
-    click.echo("\n  ".join(shown), err=err)

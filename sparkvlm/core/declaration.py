@@ -1,4 +1,4 @@
-"""Declares an option once. Its keyword, Param, flag, validation and place in the resume stamp come from that."""
+"""Declares an option once. Its keyword, Param, flag, validation and place in the resume fingerprint come from that."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _AS_KEYWORD: Any = object()
 
 @dataclass(frozen=True)
 class SpeltDefault:
-    """A value that was given, and is what its option means when it is left out. A stamp leaves it out too."""
+    """A value that was given, and is what its option means when it is left out. A fingerprint leaves it out too."""
 
     value: Any
 
@@ -34,7 +34,7 @@ class Option:
     choices: Sequence[str]
     least: int | None
     rule: tuple[str, Callable[[Any], bool]] | None
-    stamp: str | None
+    fingerprint: str | None
     unset: Any
 
     @property
@@ -42,8 +42,8 @@ class Option:
         """The annotation, less its None."""
         return self.annotation.removesuffix(" | None")
 
-    def stamped(self, value: Any) -> Any:
-        """The value as a stamp holds it."""
+    def for_fingerprint(self, value: Any) -> Any:
+        """The value as a fingerprint holds it."""
         is_default = value in (self.default, self.unset) or (self.default == () and value == [])
         return SpeltDefault(value) if is_default else value
 
@@ -68,15 +68,15 @@ def option(
     choices: Sequence[str] = (),
     least: int | None = None,
     rule: tuple[str, Callable[[Any], bool]] | None = None,
-    stamp: str | None = "settings",
+    fingerprint: str | None = "settings",
     unset: Any = None,
 ) -> Any:
     """A field of an `OptionGroup`.
 
     `param` and `flag` are names, or True for the keyword's own name in camelCase or kebab-case, or False for none.
-    `rule` is what a value must be, in words and as a test. `stamp` is the part of the resume stamp that the option
-    counts in, "prompt" or "settings", or None if it changes only how a job runs. `unset` is the value that a default
-    of None stands for.
+    `rule` is what a value must be, in words and as a test. `fingerprint` is the part of the run's fingerprint that
+    the option counts in: "prompt", "settings", or None if it changes only how a job runs. `unset` is the value that
+    a default of None stands for.
     """
     about = {
         "default": default,
@@ -87,7 +87,7 @@ def option(
         "choices": choices,
         "least": least,
         "rule": rule,
-        "stamp": stamp,
+        "fingerprint": fingerprint,
         "unset": unset,
     }
     if isinstance(default, dict):
@@ -119,12 +119,12 @@ class OptionGroup:
             if name not in known and getattr(self, name) not in (item.default, [])
         ]
 
-    def stamped(self, part: str) -> dict[str, Any]:
-        """The options in that part of the stamp, where they are not at their default."""
+    def for_fingerprint(self, part: str) -> dict[str, Any]:
+        """The options in that part of the fingerprint, where they are not at their default."""
         return {
-            name: item.stamped(value)
+            name: item.for_fingerprint(value)
             for name, item in self.declared().items()
-            if item.stamp == part and (value := getattr(self, name)) != item.default
+            if item.fingerprint == part and (value := getattr(self, name)) != item.default
         }
 
 

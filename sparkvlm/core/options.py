@@ -34,14 +34,14 @@ def _are_templates(value: Any) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Loading(OptionGroup):
-    """How a model is loaded. The stamp records the precision with the model."""
+    """How a model is loaded. The fingerprint records the precision with the model."""
 
-    engine: str = option("auto", "The runtime", choices=("auto", *ENGINES), flag=True, stamp=None)
+    engine: str = option("auto", "The runtime", choices=("auto", *ENGINES), flag=True, fingerprint=None)
     precision: str = option(
-        "auto", "fp32 gives the publisher's answers", choices=("auto", *PRECISIONS), flag=True, stamp=None
+        "auto", "fp32 gives the publisher's answers", choices=("auto", *PRECISIONS), flag=True, fingerprint=None
     )
-    device: str = option("cpu", "Where the model runs", choices=DEVICES, flag=True, stamp=None)
-    threads: int | None = option(None, "Threads for each worker; by default spark.task.cpus", least=1, stamp=None)
+    device: str = option("cpu", "Where the model runs", choices=DEVICES, flag=True, fingerprint=None)
+    threads: int | None = option(None, "Threads for each worker; by default spark.task.cpus", least=1, fingerprint=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +52,12 @@ class TextLimit(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class Prompting(TextLimit):
     prompt: str | None = option(
-        None, "The prompt for rows that have none; {name} is filled from a column", flag="--prompt -p", stamp="prompt"
+        None,
+        "The prompt for rows that have none; {name} is filled from a column",
+        flag="--prompt -p",
+        fingerprint="prompt",
     )
-    system_prompt: str | None = option(None, "The chat's system message", flag=True, stamp="prompt")
+    system_prompt: str | None = option(None, "The chat's system message", flag=True, fingerprint="prompt")
     prompt_format: str = option("auto", "Plain text (chat) or markup (raw)", choices=("auto", "chat", "raw"), flag=True)
     max_input_length: int | None = option(None, "A longer prompt, in tokens, is an error", least=1)
 
@@ -95,7 +98,7 @@ class Sampling(OptionGroup):
     )
     keep_special_tokens: bool = option(False, "Leave special tokens, such as DocTags, in the answer", flag=True)
     multibyte: bool = option(
-        False, "Check several guessed bytes in each step; the answer is the same", param=False, stamp=None
+        False, "Check several guessed bytes in each step; the answer is the same", param=False, fingerprint=None
     )
 
     @property
@@ -108,8 +111,8 @@ class Sampling(OptionGroup):
             return _NEW_TOKENS if self.max_length is None else math.inf
         return self.max_new_tokens
 
-    def stamped(self, part: str) -> dict[str, Any]:
-        found = super().stamped(part)
+    def for_fingerprint(self, part: str) -> dict[str, Any]:
+        found = super().for_fingerprint(part)
         if self.max_length is not None and "max_new_tokens" in found:  # unset, it would then mean no limit
             found["max_new_tokens"] = self.max_new_tokens
         return found
@@ -122,7 +125,7 @@ class Choosing(OptionGroup):
     )
     multi_label: bool = option(False, "The answer is every choice that applies, perhaps none", flag=True)
     questions: Mapping[str, Any] = option(
-        {}, "Names to prompts, each giving a column", param_default=None, flag=True, stamp="prompt"
+        {}, "Names to prompts, each giving a column", param_default=None, flag=True, fingerprint="prompt"
     )
 
 
@@ -182,16 +185,21 @@ class Images(Viewing):
 @dataclass(frozen=True, kw_only=True)
 class Reading(OptionGroup):
     allowed_roots: Sequence[str] | None = option(
-        None, "Folders and URIs that a table's paths may lie under", flag="--allow-root", stamp=None
+        None, "Folders and URIs that a table's paths may lie under", flag="--allow-root", fingerprint=None
     )
     allowed_hosts: Sequence[str] = option(
-        (), "Hosts that a table's URLs may name", param_default=None, flag="--allow-host", stamp=None
+        (), "Hosts that a table's URLs may name", param_default=None, flag="--allow-host", fingerprint=None
     )
     fetch_timeout: float = option(
-        30.0, "Seconds for each attempt at a URL", rule=POSITIVE, param_default=None, flag=True, stamp=None
+        30.0, "Seconds for each attempt at a URL", rule=POSITIVE, param_default=None, flag=True, fingerprint=None
     )
     fetch_retries: int = option(
-        2, "Further attempts after a transient fault", rule=_NOT_NEGATIVE, param_default=None, flag=True, stamp=None
+        2,
+        "Further attempts after a transient fault",
+        rule=_NOT_NEGATIVE,
+        param_default=None,
+        flag=True,
+        fingerprint=None,
     )
     pages: str = option(
         "single", "What becomes of a document's pages", choices=("single", "each", "together"), flag=True
@@ -199,7 +207,7 @@ class Reading(OptionGroup):
     page_range: str | None = option(None, "The pages to read, such as 1-3,7,10-", flag=True)
     resolution: int = option(150, "Dots an inch, for PDFs", rule=POSITIVE, param_default=None, flag=True)
     render_timeout: float = option(
-        30.0, "Seconds for each page of a PDF", rule=POSITIVE, param_default=None, flag=True, stamp=None
+        30.0, "Seconds for each page of a PDF", rule=POSITIVE, param_default=None, flag=True, fingerprint=None
     )
     max_image_bytes: int = option(256 << 20, "A larger file is refused", least=1, param_default=None, flag=True)
     max_pages: int = option(2000, "A longer document is refused", least=1, param_default=None, flag=True)
@@ -208,18 +216,18 @@ class Reading(OptionGroup):
 @dataclass(frozen=True, kw_only=True)
 class Batching(OptionGroup):
     batch_size: int | None = option(
-        None, "The most rows run together; automatic unless set", least=1, flag=True, stamp=None
+        None, "The most rows run together; automatic unless set", least=1, flag=True, fingerprint=None
     )
-    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), stamp=None)
+    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), fingerprint=None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resources(Batching):
     kv_cache_bytes: int = option(
-        1 << 30, "The KV cache's budget in each worker", least=1, param_default=None, stamp=None
+        1 << 30, "The KV cache's budget in each worker", least=1, param_default=None, fingerprint=None
     )
     reuse_bytes: int = option(
-        256 << 20, "Memory for image features and shared prefixes", least=0, param_default=None, stamp=None
+        256 << 20, "Memory for image features and shared prefixes", least=0, param_default=None, fingerprint=None
     )
 
 

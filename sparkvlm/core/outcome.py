@@ -32,7 +32,7 @@ def _output_tokens(result: Result) -> int:
 FINISH_REASONS = ("error", "length", "loop", "stop")  # the worst first
 # What an answer may have beside its value, each a column. Where the user has one of that name, ours gets a prefix.
 DETAILS = ("confidence", "scores", "labels", "field_confidence", "field_text", "field_reason")
-YIELDED = "sparkvlm_"
+COLLISION_PREFIX = "sparkvlm_"
 OUTCOME = {
     "finish_reason": OutcomeField("string", lambda result: result.finish_reason, "worst"),
     "logprob": OutcomeField("double", _least_logprob),

@@ -59,18 +59,28 @@ def checked_body(body: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Serving(OptionGroup):
-    api_key_env: str | None = option(None, "The environment variable that holds the key", flag=True, stamp=None)
-    api_key_file: str | None = option(None, "The file that holds the key: a mounted secret", flag=True, stamp=None)
+    api_key_env: str | None = option(None, "The environment variable that holds the key", flag=True, fingerprint=None)
+    api_key_file: str | None = option(
+        None, "The file that holds the key: a mounted secret", flag=True, fingerprint=None
+    )
     max_concurrency: int | None = option(
-        None, "The most requests in flight, in all; by default 32, or one a worker", least=1, flag=True, stamp=None
+        None,
+        "The most requests in flight, in all; by default 32, or one a worker",
+        least=1,
+        flag=True,
+        fingerprint=None,
     )
     requests_per_minute: float | None = option(
-        None, "The most requests a minute, in all", rule=POSITIVE, flag=True, stamp=None
+        None, "The most requests a minute, in all", rule=POSITIVE, flag=True, fingerprint=None
     )
-    request_budget: int | None = option(None, "Stop after this many requests", least=1, flag=True, stamp=None)
-    token_budget: int | None = option(None, "Stop after this many tokens, in and out", least=1, flag=True, stamp=None)
-    request_timeout: float = option(120.0, "Seconds to wait for a reply", rule=POSITIVE, flag=True, stamp=None)
-    request_retries: int = option(5, "Further attempts when the server is busy or down", least=0, flag=True, stamp=None)
+    request_budget: int | None = option(None, "Stop after this many requests", least=1, flag=True, fingerprint=None)
+    token_budget: int | None = option(
+        None, "Stop after this many tokens, in and out", least=1, flag=True, fingerprint=None
+    )
+    request_timeout: float = option(120.0, "Seconds to wait for a reply", rule=POSITIVE, flag=True, fingerprint=None)
+    request_retries: int = option(
+        5, "Further attempts when the server is busy or down", least=0, flag=True, fingerprint=None
+    )
     max_image_side: int = option(1536, "An image is shrunk to this many pixels on its longer side", least=1, flag=True)
     extra_body: Mapping[str, Any] = option(
         {}, "Further fields for each request; a null removes one", param_default=None, flag=True

@@ -19,7 +19,7 @@ FIRST_WAVE = 8
 
 
 @dataclass(frozen=True)
-class Job(Generic[T]):
+class SequenceGroup(Generic[T]):
     """A row that needs `slots` cache slots of `capacity` entries each."""
 
     slots: int
@@ -28,21 +28,21 @@ class Job(Generic[T]):
     failed: Callable[[RowError], T]
 
     @staticmethod
-    def done(result: T) -> Job[T]:
+    def done(result: T) -> SequenceGroup[T]:
         """A row that needs no decoding, only its place in the order."""
 
         def start(slots: list[int]) -> Steps[T]:
             yield from ()
             return result
 
-        return Job(0, 0, start, lambda _: result)
+        return SequenceGroup(0, 0, start, lambda _: result)
 
 
 @dataclass(eq=False)
 class _Row(Generic[T]):
     slots: list[int]
     # Emptied when the row finishes, so that its images are not held while it waits to be delivered.
-    work: tuple[Job[T], Steps[T]] | None
+    work: tuple[SequenceGroup[T], Steps[T]] | None
     feeds: list[Feed] = field(default_factory=list)
     result: list[T] = field(default_factory=list)
 
@@ -58,9 +58,9 @@ class Scheduler(Generic[T]):
         self._running: list[_Row[T]] = []
         self._undelivered: deque[_Row[T]] = deque()
 
-    def run(self, jobs: Iterable[Job[T]]) -> Iterator[T]:
-        jobs = iter(jobs)
-        waiting: Job[T] | None = None
+    def run(self, groups: Iterable[SequenceGroup[T]]) -> Iterator[T]:
+        groups = iter(groups)
+        waiting: SequenceGroup[T] | None = None
         while True:
             while self._undelivered and self._undelivered[0].result:
                 yield self._undelivered.popleft().result[0]
@@ -68,7 +68,7 @@ class Scheduler(Generic[T]):
             prefilling = [row for row in self._running if row.prefilling]
             held = len(self._first_wave) == FIRST_WAVE and any(row.work for row in self._first_wave)
             if not prefilling and not held and len(self._undelivered) < _MAX_UNDELIVERED:
-                waiting = waiting or next(jobs, None)
+                waiting = waiting or next(groups, None)
                 if waiting and self._admit(waiting):
                     waiting = None
                     continue
@@ -76,11 +76,11 @@ class Scheduler(Generic[T]):
                 return
             self._step(prefilling or list(self._running))
 
-    def _admit(self, job: Job[T]) -> bool:
-        slots = self._batch.reserve(job.slots, job.capacity) if job.slots else []
+    def _admit(self, group: SequenceGroup[T]) -> bool:
+        slots = self._batch.reserve(group.slots, group.capacity) if group.slots else []
         if slots is None:
             return False
-        row = _Row(slots, (job, job.start(slots)))
+        row = _Row(slots, (group, group.start(slots)))
         self._undelivered.append(row)
         self._running.append(row)
         self._advance(row, None)
@@ -95,14 +95,14 @@ class Scheduler(Generic[T]):
 
     def _advance(self, row: _Row[T], logits: list[Array] | None) -> None:
         assert row.work is not None
-        job, steps = row.work
+        group, steps = row.work
         try:
             row.feeds = next(steps) if logits is None else steps.send(logits)
             return
         except StopIteration as stop:
             row.result.append(stop.value)
         except RowError as error:  # any other error is the engine's, and ends the run
-            row.result.append(job.failed(error))
+            row.result.append(group.failed(error))
         row.work, row.feeds = None, []
         self._running.remove(row)
         for slot in row.slots:

@@ -60,7 +60,7 @@ class Document:
         self._digest = hashlib.sha256(data).digest()
         self._pdf = Pdf(data, self._digest, limits.seconds)
         self._format = formats.identify(data)
-        with formats.blaming(data):
+        with formats.translate_decode_errors(data):
             self._frames = tiff.places(data) if self._format == "TIFF" else []
         if self._format == "PDF":
             self.pages = paging.select(self._pdf.page_count())

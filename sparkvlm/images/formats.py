@@ -82,7 +82,7 @@ def open_header(data: bytes, name: str) -> ImageFile.ImageFile:
 
 
 @contextlib.contextmanager
-def blaming(data: bytes) -> Iterator[None]:
+def translate_decode_errors(data: bytes) -> Iterator[None]:
     """Turn whatever a decoder raises on these bytes into the row's error."""
     try:
         yield

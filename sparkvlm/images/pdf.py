@@ -76,7 +76,7 @@ def _with_file(digest: bytes, data: bytes | None, use: Callable[..., T], argumen
     if digest not in _held:
         raise _NotHeld
     # Opened for each use: PDFium keeps what it has decoded for as long as the document is open.
-    with formats.blaming(_held[digest]):
+    with formats.translate_decode_errors(_held[digest]):
         try:
             pdf = pypdfium2.PdfDocument(_held[digest])
         except pypdfium2.PdfiumError as error:

@@ -98,7 +98,7 @@ class Picture:
 
 def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
     def opened(use: Callable[[Image.Image], T]) -> T:
-        with formats.blaming(data):
+        with formats.translate_decode_errors(data):
             try:
                 return use(formats.open_header(data, name))
             except (OSError, SyntaxError, ValueError, struct.error) as error:
@@ -128,7 +128,7 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
 
 
 def from_tiff(data: bytes, digest: bytes, limits: Limits, place: Place) -> Picture:
-    with formats.blaming(data):
+    with formats.translate_decode_errors(data):
         page = TiffPage(data, place)
         _check(page.size, limits)
         _check(page.square_size, limits)
@@ -145,7 +145,7 @@ def from_tiff(data: bytes, digest: bytes, limits: Limits, place: Place) -> Pictu
             return None
 
     def decode(_: Size | None) -> Image.Image:
-        with formats.blaming(data), room_for(*size, "RGB"):
+        with formats.translate_decode_errors(data), room_for(*size, "RGB"):
             if not page.is_plain or (image := by_pillow()) is None:
                 with room_for(*page.size, "RGBA", page.pixel_bytes):
                     image = _upright(to_rgb(page.decode(), page.profile), page.orientation)
@@ -155,7 +155,7 @@ def from_tiff(data: bytes, digest: bytes, limits: Limits, place: Place) -> Pictu
 
 
 def from_image(image: Image.Image, limits: Limits) -> Picture:
-    with formats.blaming(b""), _room_for(image):
+    with formats.translate_decode_errors(b""), _room_for(image):
         _check(image.size, limits)
         # A picture that the caller has already converted keeps its colours.
         rgb = to_rgb(image, image.info.get("icc_profile") if image.format else None)

@@ -13,13 +13,13 @@ from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs import storage
+from sparkvlm.jobs.fingerprint import is_amending
 from sparkvlm.jobs.local.worker import Worker
 from sparkvlm.jobs.plan import Plan
-from sparkvlm.jobs.stamp import is_amending
 from sparkvlm.review.fitting import Fit, Sample, fit
 
 SUFFIX = ".cascade.json"
-_JOB = "job"  # in the stored fit: the stamp of the job that it was made for
+_JOB = "job"  # in the stored fit: the fingerprint of the job that it was made for
 
 
 def fitted(
@@ -27,19 +27,19 @@ def fitted(
     output: str,
     tell: Callable[[str], object],
     plan: Plan,
-    stamp: str,
+    fingerprint: str,
     resuming: bool,
 ) -> tuple[Plan, Usage]:
     """With its first three arguments given, it is a `Fitting`. The job holds its claim on the output by then."""
     if not isinstance(spec := plan.spec, CascadeSpec):
         return plan, Usage()
-    (store, path), found, amending = storage.open_location(output), None, is_amending(stamp)
+    (store, path), found, amending = storage.open_location(output), None, is_amending(fingerprint)
     path, size, spent = path.rstrip("/") + SUFFIX, spec.agreement.sample_size, Usage()
     if resuming and not amending:
         with contextlib.suppress(FileNotFoundError), store.open_input_stream(path) as file:
             stored = json.loads(file.read())
             # A fit from before format 3 names no job, and is taken to be this output's.
-            if plan.stamp(bundle_of).matches(stored.get(_JOB, stamp), output):
+            if plan.fingerprint(bundle_of).matches(stored.get(_JOB, fingerprint), output):
                 found = Fit.parse(stored, path)
     # One that had too few rows is made again when there are more.
     if found is None or (found.routing.cutoff is None and found.summary.sample_rows < min(size, plan.table.count)):
@@ -47,7 +47,7 @@ def fitted(
         spent = Usage(found.summary.served_requests, found.summary.served_tokens)
         if not amending:  # otherwise the other rows are still those of the stored fit
             with store.open_output_stream(f"{path}.partial") as file:
-                file.write(json.dumps({**found.stored(), _JOB: stamp}).encode())
+                file.write(json.dumps({**found.stored(), _JOB: fingerprint}).encode())
             store.move(f"{path}.partial", path)
     tell(str(found.summary))
     return replace(plan, spec=replace(spec, routing=found.routing)), spent

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sparkvlm.core.options import Options
-from sparkvlm.core.outcome import DETAILS, OPTIONAL, OUTCOME, PAGE_COLUMNS, USAGE, YIELDED, OutcomeField
+from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OPTIONAL, OUTCOME, PAGE_COLUMNS, USAGE, OutcomeField
 from sparkvlm.core.request import Result
 from sparkvlm.questions.field import SparkType
 from sparkvlm.questions.question import questions_in
 from sparkvlm.questions.schemas import typed
 
 # A job's bookkeeping. The state partitions the output.
-STAMP, VERSION, TIME, STATE = "sparkvlm_run", "sparkvlm_version", "sparkvlm_time", "sparkvlm_state"
-BOOKKEEPING = {STAMP: "string", VERSION: "string", TIME: "timestamp", STATE: "string"}
+FINGERPRINT, VERSION, TIME, STATE = "sparkvlm_run", "sparkvlm_version", "sparkvlm_time", "sparkvlm_state"
+BOOKKEEPING = {FINGERPRINT: "string", VERSION: "string", TIME: "timestamp", STATE: "string"}
 DONE, RETRY = "done", "retry"
 PAGE = "page"  # in the command's output
 
@@ -46,7 +46,7 @@ class OutputColumn:
     holds: str  # "value", or a key of _READERS or PAGE_COLUMNS
     question: str | None = None
     field: str | None = None  # of the parsed answer
-    yields: bool = False  # whether it makes way for a user's column of its name
+    rename_on_collision: bool = False  # whether it makes way for a user's column of its name
 
     def value(self, result: Result) -> Any:
         result = result if self.question is None else result.answers.get(self.question, result)
@@ -90,12 +90,14 @@ def _optional(names: Sequence[str]) -> list[tuple[str, OutcomeField]]:
 
 
 def _of_page(names: Sequence[str]) -> list[OutputColumn]:
-    return [OutputColumn(name, PAGE_COLUMNS[name], name, yields=True) for name in names if name in PAGE_COLUMNS]
+    return [
+        OutputColumn(name, PAGE_COLUMNS[name], name, rename_on_collision=True) for name in names if name in PAGE_COLUMNS
+    ]
 
 
 def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColumn]:
     if options.embeds:
-        return [OutputColumn(f"{prefix}embedding", _VECTOR, "embedding", yields=True)]
+        return [OutputColumn(f"{prefix}embedding", _VECTOR, "embedding", rename_on_collision=True)]
     outputs = []
     for question in questions_in(options):
         name, many = question.name, question.options.multi_label
@@ -103,28 +105,30 @@ def _typed(options: Options, row_choices: bool, prefix: str) -> list[OutputColum
         if question.schema:
             outputs.append(OutputColumn(name or f"{prefix}parsed", question.schema.kind, "value", name))
         elif many:
-            outputs.append(OutputColumn(name or f"{prefix}labels", _LABELS, "labels", name, yields=not name))
+            outputs.append(
+                OutputColumn(name or f"{prefix}labels", _LABELS, "labels", name, rename_on_collision=not name)
+            )
         elif name:
             outputs.append(OutputColumn(name, "string", "answer", name))
         choosing = bool(question.options.choices or row_choices)
         details = {"scores": _NUMBERS} if choosing else _FIELD_DETAILS if question.schema else {}
         for holds, kind in {"confidence": "double", **details}.items():
-            outputs.append(OutputColumn(start + holds, kind, holds, name, yields=not choosing))
+            outputs.append(OutputColumn(start + holds, kind, holds, name, rename_on_collision=not choosing))
     return outputs
 
 
 def _settled(outputs: Sequence[OutputColumn], taken: Sequence[str]) -> list[OutputColumn]:
     """Columns that yield go last, so that the others keep their places too."""
-    settled = [item for item in outputs if not item.yields]
+    settled = [item for item in outputs if not item.rename_on_collision]
     _check_free([item.name for item in settled], taken)
-    for item in (item for item in outputs if item.yields):
+    for item in (item for item in outputs if item.rename_on_collision):
         settled.append(replace(item, name=free_name(item.name, [*taken, *(other.name for other in settled)])))
     return settled
 
 
 def free_name(name: str, taken: Sequence[str]) -> str:
     while name.lower() in map(str.lower, taken):
-        name = YIELDED + name
+        name = COLLISION_PREFIX + name
     return name
 
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.usage import Budget, Usage
 from sparkvlm.jobs.claim import Claim
-from sparkvlm.jobs.stamp import Stamp
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.stats import Tally
 
 MAX_PRUNE = 0.2
@@ -37,7 +37,7 @@ class Renaming:
 
 @dataclass(frozen=True)
 class Job:
-    stamp: Stamp
+    fingerprint: RunFingerprint
     resume: bool = False
     overwrite: bool = False
     prune: bool = False
@@ -110,7 +110,7 @@ class Runner(Protocol):
 
     def has_rows(self) -> bool: ...
 
-    def stamps(self) -> Collection[str | None]:
+    def fingerprints(self) -> Collection[str | None]:
         """Those in the output. It is not called when that is to be overwritten."""
 
     def check_columns(self, amending: bool, key_is_recorded: bool) -> None:
@@ -119,7 +119,7 @@ class Runner(Protocol):
     def stage(self, overwrite: bool) -> AbstractContextManager[WorkList]:
         """Read the input, and hold a copy of the pending rows. With `overwrite`, all are pending."""
 
-    def start(self, stamp: str, resuming: bool) -> Usage:
+    def start(self, fingerprint: str, resuming: bool) -> Usage:
         """Make ready to answer, and return what that took. `resuming` says that the output has rows to build on."""
 
     def prepare(self) -> int:
@@ -127,7 +127,7 @@ class Runner(Protocol):
 
     def next_step(self, after: int, keys: int) -> Step: ...
 
-    def answer(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
+    def answer(self, step: Step, fingerprint: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
         """Answer the step's keys, or else give each that error. Raises WorkerDied.
 
         `spent` is what the job has spent so far.

@@ -15,7 +15,7 @@ from sparkvlm.images.addresses import shown
 from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.inputs import headers, lists
 from sparkvlm.jobs.outputs import Row, rows_in
-from sparkvlm.questions.cells import spell
+from sparkvlm.questions.cells import cell_to_text
 
 _IDS = ("rowid", "id", "key")
 
@@ -114,7 +114,7 @@ class Labels:
 
 
 def _text(column: str, cell: Any) -> str:
-    text = (spell(cell) or "").strip()
+    text = (cell_to_text(cell) or "").strip()
     if column == PAGE:
         return text.removesuffix(".0") or "1"
     if headers.plain(column) not in headers.PATH_NAMES:

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from sparkvlm.jobs import storage
-from sparkvlm.jobs.columns import PAGE, STAMP
+from sparkvlm.jobs.columns import FINGERPRINT, PAGE
+from sparkvlm.jobs.fingerprint import is_format_1
 from sparkvlm.jobs.inputs.table import Table
-from sparkvlm.jobs.stamp import is_format_1
 
 
 def migrate_keys(parts: str, table: Table, schema: pa.Schema) -> None:
@@ -38,6 +38,10 @@ def _keys(store: fs.FileSystem, path: str, table: Table) -> Iterator[tuple[str, 
     """Each row's key as it stands, its key now, and its page."""
     assert table.migration is not None
     with store.open_input_file(path) as source:
-        for batch in pq.ParquetFile(source).iter_batches(columns=[*table.columns, PAGE, STAMP]):
+        for batch in pq.ParquetFile(source).iter_batches(columns=[*table.columns, PAGE, FINGERPRINT]):
             for row in batch.to_pylist():
-                yield row[table.key], table.migration(row) if is_format_1(row[STAMP]) else row[table.key], row[PAGE]
+                yield (
+                    row[table.key],
+                    table.migration(row) if is_format_1(row[FINGERPRINT]) else row[table.key],
+                    row[PAGE],
+                )

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparkvlm.backends.endpoint.spec import endpoints_in, least_budget
+from sparkvlm.backends.endpoint.spec import endpoints_in, identities, least_budget
 from sparkvlm.backends.handles import Spec
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.bundle import Bundle
@@ -18,19 +18,19 @@ from sparkvlm.core.usage import Usage
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
 from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
 from sparkvlm.jobs.migration import migrate_keys
 from sparkvlm.jobs.recognition import Recognition
 from sparkvlm.jobs.rows import RowAdapter
-from sparkvlm.jobs.stamp import Checkpoint, Stamp
 
 
 @dataclass(frozen=True)
 class Plan:
     table: Table
     spec: Spec
-    given: Mapping[str, Any]  # the options that flags set, as a stamp holds them
+    given: Mapping[str, Any]  # the options that flags set, as a fingerprint holds them
     adapter: RowAdapter
     reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the adapter's
     fields: Sequence[tuple[str, str]]  # for each of the prompt's, its column and that column's type
@@ -62,20 +62,22 @@ class Plan:
         }
         return pa.schema({name: arrow_type(kind) for name, kind in types.items()})
 
-    def stamp(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Stamp:
+    def fingerprint(self, bundle_of: Callable[[ModelSpec], Bundle]) -> RunFingerprint:
         declared = Options.declared()
-        settings = {name: value for name, value in self.given.items() if declared[name].stamp == "settings"}
-        prompts = [self.given.get(name) for name, item in declared.items() if item.stamp == "prompt"]
+        settings = {name: value for name, value in self.given.items() if declared[name].fingerprint == "settings"}
+        prompts = [self.given.get(name) for name, item in declared.items() if item.fingerprint == "prompt"]
         settings.update({"embeds": True} if self.adapter.embeds else {})
-        settings.update(self.spec.stamped())
-        checkpoints = Checkpoint.all_of(self.spec, bundle_of)
+        settings.update(self.spec.for_fingerprint())
+        checkpoints = identities(self.spec, bundle_of)
         table = self.table
-        stamp = Stamp(checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key])
-        return replace(stamp, source=table.location)
+        fingerprint = RunFingerprint(
+            checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key]
+        )
+        return replace(fingerprint, source=table.location)
 
     def job(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Job:
         return Job(
-            self.stamp(bundle_of),
+            self.fingerprint(bundle_of),
             resume=not self.overwrite,
             overwrite=self.overwrite,
             prune=self.prune,

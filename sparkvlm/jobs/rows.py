@@ -18,7 +18,7 @@ from sparkvlm.core.request import Request, Result
 from sparkvlm.images.picture import Pixels
 from sparkvlm.jobs.columns import OutputColumn
 from sparkvlm.questions import templates
-from sparkvlm.questions.cells import spell
+from sparkvlm.questions.cells import cell_to_text
 from sparkvlm.questions.choices import choices_in
 from sparkvlm.questions.question import fields_in
 
@@ -63,7 +63,7 @@ class RowAdapter:
         model, fields, options = functools.cache(load), self.fields, self.options
 
         def asked(row: InputRow) -> tuple[list[Request], list[Request]]:
-            values = dict(zip(fields, map(spell, row.values), strict=True))
+            values = dict(zip(fields, map(cell_to_text, row.values), strict=True))
             choices = choices_in(row.choices, self.keywords.get("choices")) if self.row_choices else None
             requests = [
                 replace(item, prompt=self._own_text(item, values), values=values, choices=choices)

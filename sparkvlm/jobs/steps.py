@@ -9,10 +9,10 @@ from dataclasses import replace
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import JobError, machine_lock
+from sparkvlm.jobs.fingerprint import is_amending, is_format_1, records_key
 from sparkvlm.jobs.guards import check_overlap
 from sparkvlm.jobs.job import Answers, Job, Runner, Step, WorkList
 from sparkvlm.jobs.pace import Pace
-from sparkvlm.jobs.stamp import is_amending, is_format_1, records_key
 from sparkvlm.jobs.stats import BudgetSpent, ErrorWatch, JobStats, TooManyErrors, added
 
 _LAST_POSITION = 2**63 - 1
@@ -30,7 +30,7 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
         if runner.is_interrupted():
             with runner.claim.held():
                 runner.recover()
-        found = () if job.overwrite else runner.stamps()
+        found = () if job.overwrite else runner.fingerprints()
         if found and not job.resume:
             raise ValueError(
                 f"{name} exists already. Pass resume=True to continue it, or overwrite=True to replace it."
@@ -38,24 +38,24 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
         has_old_rows = job.overwrite and (job.replaces_file or runner.has_rows())
         if has_old_rows and job.sample:
             raise ValueError(f"--overwrite with --sample would replace all of {name} by a sample. Write it elsewhere.")
-        stamp = job.stamp.for_output(found, name, job.redo)
+        fingerprint = job.fingerprint.for_output(found, name, job.redo)
         if found:
-            runner.check_columns(is_amending(stamp), any(map(records_key, found)))
+            runner.check_columns(is_amending(fingerprint), any(map(records_key, found)))
         with runner.claim.held():
             if job.migrate_keys and any(map(is_format_1, found)):
                 job.migrate_keys()
             renamed = 0
             if job.recognise and found:
-                check_overlap(job, name, (renaming := job.recognise(job.stamp.has_other_source(found))).overlap)
+                check_overlap(job, name, (renaming := job.recognise(job.fingerprint.has_other_source(found))).overlap)
                 renamed = renaming.apply()
             with runner.stage(job.overwrite) as work:
                 check_overlap(job, name, work.overlap, not work.keys)
                 if has_old_rows and not work.keys:
                     raise ValueError(f"The input is empty, so {name} is not overwritten. Check the input's path.")
-                spent = runner.start(stamp, bool(found)) if work.pending else Usage()
+                spent = runner.start(fingerprint, bool(found)) if work.pending else Usage()
                 runner.claim.check()
                 stats = JobStats(skipped=work.keys - work.pending, versioned=runner.prepare(), renamed=renamed)
-                return _Loop(job, runner, stamp, work, pace, spent, has_old_rows).run(stats, progress)
+                return _Loop(job, runner, fingerprint, work, pace, spent, has_old_rows).run(stats, progress)
 
 
 def lost_rows(step: Step, found: int) -> JobError:
@@ -67,9 +67,9 @@ def lost_rows(step: Step, found: int) -> JobError:
 
 class _Loop:
     def __init__(
-        self, job: Job, runner: Runner, stamp: str, work: WorkList, pace: Pace, spent: Usage, has_old_rows: bool
+        self, job: Job, runner: Runner, fingerprint: str, work: WorkList, pace: Pace, spent: Usage, has_old_rows: bool
     ) -> None:
-        self._job, self._runner, self._stamp, self._work, self._pace = job, runner, stamp, work, pace
+        self._job, self._runner, self._fingerprint, self._work, self._pace = job, runner, fingerprint, work, pace
         self._micros, self._watch = work.newest, ErrorWatch(job.max_error_rate)
         self._workers_checked = False
         self._spent = self._spent_at_start = spent
@@ -151,7 +151,7 @@ class _Loop:
     def _isolating(self, step: Step, again: bool = False) -> Iterator[Answers]:
         """Answer a step. If a worker dies, halve it until the row at fault is alone."""
         try:
-            answers = self._runner.answer(step, self._stamp, self._now(), None, self._spent)
+            answers = self._runner.answer(step, self._fingerprint, self._now(), None, self._spent)
         except WorkerDied:
             pass
         else:
@@ -166,7 +166,7 @@ class _Loop:
             if first.last < step.last:
                 yield from self._isolating(Step(first.last, step.last, step.keys - first.keys))
         elif again:
-            yield self._runner.answer(step, self._stamp, self._now(), _DIED, self._spent)
+            yield self._runner.answer(step, self._fingerprint, self._now(), _DIED, self._spent)
         else:  # once could be chance
             yield from self._isolating(step, again=True)
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 
-def spell(value: object) -> str | None:
+def cell_to_text(value: object) -> str | None:
     """None is a missing value. So is NaN, which pandas writes for one."""
     if value is None or isinstance(value, str):
         return value
@@ -26,7 +26,7 @@ def spell(value: object) -> str | None:
         text = moment.isoformat(" ")
         return text.rstrip("0") if "." in text else text
     if isinstance(value, (list, tuple, np.ndarray)):
-        return f"[{', '.join('null' if item is None else spell(item) or '' for item in value)}]"
+        return f"[{', '.join('null' if item is None else cell_to_text(item) or '' for item in value)}]"
     return str(value)
 
 

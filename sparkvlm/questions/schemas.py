@@ -141,7 +141,7 @@ def _from_spark(kind: SparkType) -> dict[str, Any]:
         digits, places = int(sized[1] or 10), int(sized[2] or 0)
         if not (places <= digits and 1 <= digits <= 38):
             raise ValueError(f"The output schema's type {name} is not valid. A decimal has at most 38 digits in all.")
-        limit = 10 ** min(digits - places, 15)  # as format 1 has it in saved stages and stamps
+        limit = 10 ** min(digits - places, 15)  # as format 1 has it in saved stages and fingerprints
         bounds = {"exclusiveMinimum": -limit, "exclusiveMaximum": limit, "multipleOf": float(f"1e-{places}")}
         return {"type": "number", **bounds, _EXACT: f"decimal({digits},{places})"}
     raise ValueError(

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkvlm.core.outcome import DETAILS, OUTCOME, PAGE_COLUMNS, YIELDED
+from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OUTCOME, PAGE_COLUMNS
 
 Row = Mapping[str, Any]
 SOLE = "answer"  # the name of an answer that has none
@@ -95,7 +95,7 @@ def _add_flat(found: Found, cells: dict[str, Any], name: str) -> None:
     found.outcomes += [outcome] if outcome else []
     if SOLE in cells and not is_annotations(cells[SOLE]):
         found.answers += _answers(cells, "", name, cells.pop(SOLE), outcome)
-    for start in (key.removeprefix(YIELDED).removesuffix("_confidence") for key in list(cells)):
+    for start in (key.removeprefix(COLLISION_PREFIX).removesuffix("_confidence") for key in list(cells)):
         if start in cells and _is_confidence(cells.get(_ours(cells, f"{start}_confidence"), "")):
             found.answers += _answers(cells, f"{start}_", start, cells.pop(start), {})
 
@@ -126,8 +126,8 @@ def _answers(cells: dict[str, Any], prefix: str, question: str, value: Any, outc
 
 
 def _ours(cells: Row, name: str) -> str:
-    while YIELDED + name in cells:
-        name = YIELDED + name
+    while COLLISION_PREFIX + name in cells:
+        name = COLLISION_PREFIX + name
     return name
 
 

@@ -1,4 +1,4 @@
-"""One declaration gives an option's keyword, Param, flag, check and place in the stamp."""
+"""One declaration gives an option's keyword, Param, flag, check and place in the fingerprint."""
 
 import inspect
 import pydoc
@@ -24,7 +24,7 @@ STAGES = [*(getattr(annotator, name) for name in annotator.__all__), base.ImageA
 @dataclass(frozen=True, kw_only=True)
 class Extra(OptionGroup):
     loop_limit: "int" = option(3, "Repeats before a stop", least=1, flag=True)
-    log_level: "str" = option("low", "How much is said", choices=("low", "high"), stamp=None)
+    log_level: "str" = option("low", "How much is said", choices=("low", "high"), fingerprint=None)
 
 
 def test_a_new_option_needs_no_other_edit():
@@ -34,7 +34,7 @@ def test_a_new_option_needs_no_other_edit():
     stage = Stage(logLevel="HIGH").setLoopLimit(5)
     assert stage._gather("option") == {"loop_limit": 5, "log_level": "high"}
     assert (Stage().getLoopLimit(), stage._result_params("settings")) == (3, {"loopLimit": 5})
-    assert Extra(loop_limit=5, log_level="high").stamped("settings") == {"loop_limit": 5}
+    assert Extra(loop_limit=5, log_level="high").for_fingerprint("settings") == {"loop_limit": 5}
     flag = _flag(Extra.declared()["loop_limit"])
     assert (flag.opts, flag.type.name) == (["--loop-limit"], "integer")
     with pytest.raises(ValueError, match="loop_limit must be a whole number, 1 or more"):

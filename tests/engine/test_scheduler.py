@@ -7,7 +7,7 @@ from sparkvlm.core.decoding import CacheRule, CacheShape, Feed
 from sparkvlm.core.errors import RowError
 from sparkvlm.engine.reuse import LruCache
 from sparkvlm.engine.sampling import Rules, Sampler
-from sparkvlm.engine.scheduler import Job, Scheduler
+from sparkvlm.engine.scheduler import Scheduler, SequenceGroup
 from sparkvlm.engine.search import decode
 from sparkvlm.engine.sequence import Cache, Sequence
 
@@ -29,7 +29,7 @@ class FakeBatch:
         return [feed.inputs["embeds"][-feed.keep :] for feed in feeds]
 
 
-def job(name, steps, fault=None):
+def group(name, steps, fault=None):
     def start(slots):
         for _ in range(steps):
             (logits,) = yield [Feed(slots[0], 0, {"embeds": [name]})]
@@ -38,27 +38,27 @@ def job(name, steps, fault=None):
             raise fault
         return name
 
-    return Job(1, 1, start, lambda error: error.kind)
+    return SequenceGroup(1, 1, start, lambda error: error.kind)
 
 
 def test_rows_take_over_slots_and_come_back_in_order():
     batch = FakeBatch(2)
-    assert list(Scheduler(batch).run(map(job, "abcd", [6, 2, 2, 2]))) == list("abcd")
+    assert list(Scheduler(batch).run(map(group, "abcd", [6, 2, 2, 2]))) == list("abcd")
     assert batch.steps == [2] * 6
     assert len(batch.free) == 2
 
 
 def test_a_rows_fault_is_data_and_the_engines_is_not():
-    jobs = [job("a", 2), job("b", 1, RowError("bad", "")), Job.done("c"), job("d", 1)]
-    assert list(Scheduler(FakeBatch(2)).run(jobs)) == ["a", "bad", "c", "d"]
+    groups = [group("a", 2), group("b", 1, RowError("bad", "")), SequenceGroup.done("c"), group("d", 1)]
+    assert list(Scheduler(FakeBatch(2)).run(groups)) == ["a", "bad", "c", "d"]
     with pytest.raises(OSError, match="engine"):
-        list(Scheduler(FakeBatch(2)).run([job("a", 1, OSError("engine"))]))
+        list(Scheduler(FakeBatch(2)).run([group("a", 1, OSError("engine"))]))
 
 
 def test_an_endless_input_is_read_only_so_far():
     counter = itertools.count()
-    jobs = itertools.chain([job("slow", 5)], map(Job.done, counter))
-    assert next(Scheduler(FakeBatch(2)).run(jobs)) == "slow"
+    groups = itertools.chain([group("slow", 5)], map(SequenceGroup.done, counter))
+    assert next(Scheduler(FakeBatch(2)).run(groups)) == "slow"
     assert next(counter) < 2000
 
 
@@ -78,7 +78,7 @@ def test_right_guesses_save_steps(guess, steps):
     def start(slots):
         return (yield from decode(sequence, (yield from sequence.prefill()), Rules(12), Sampler(), 20, guess))
 
-    (outcome,) = Scheduler(batch).run([Job(1, 1, start, None)])
+    (outcome,) = Scheduler(batch).run([SequenceGroup(1, 1, start, None)])
     assert (outcome.token_ids, len(batch.steps)) == (list(range(1, 13)), steps)
 
 
@@ -98,7 +98,7 @@ def test_the_first_answers_do_not_wait_for_a_full_batch():
         yield [Feed(slots[0], 0, {"embeds": [0]})]
 
     started, batch = [], FakeBatch(32)
-    results = Scheduler(batch).run([Job(1, 1, long_prompt, None)] * 40)
+    results = Scheduler(batch).run([SequenceGroup(1, 1, long_prompt, None)] * 40)
     assert len(list(itertools.islice(results, 6))) == 6
     assert len(started) == 8
     assert (len(list(results)), batch.steps[-1]) == (34, 32)

@@ -10,7 +10,7 @@ import pytest
 import sparkvlm
 from sparkvlm.bundles.bundle import FileEntry
 from sparkvlm.bundles.source import Source
-from sparkvlm.jobs.stamp import METHOD
+from sparkvlm.jobs.fingerprint import METHOD
 from tests.cli.helpers import answer, invoke, written
 from tests.jobs import half_written as jobs
 from tests.spark.helpers import images
@@ -142,7 +142,7 @@ def test_after_a_later_release_reconverts_and_changes_its_method(old_bundle_is_c
     flags = ["run", *jobs.listed(tmp_path, True), "--no-spark", "-o", out, "--resume"]
     invoke(*flags)
     monkeypatch.setattr("sparkvlm.bundles.convert.CONVERTER_REVISION", 2)
-    monkeypatch.setattr("sparkvlm.jobs.stamp.METHOD", METHOD + 1)
+    monkeypatch.setattr("sparkvlm.jobs.fingerprint.METHOD", METHOD + 1)
     if not old_bundle_is_cached:
         monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "empty"))
     with (tmp_path / "in" / "list.csv").open("a") as file:

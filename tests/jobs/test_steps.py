@@ -12,9 +12,9 @@ from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs import pace, steps
 from sparkvlm.jobs.claim import Claim, JobError
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.job import Answers, Audit, Job, Overlap, Step, WorkList
 from sparkvlm.jobs.local.sink import LocalScratch
-from sparkvlm.jobs.stamp import Stamp
 from sparkvlm.jobs.stats import Tally
 
 
@@ -40,14 +40,14 @@ class Counting:
     def has_rows(self):
         return bool(self.rows)
 
-    def stamps(self):
+    def fingerprints(self):
         return ()
 
     def stage(self, overwrite):
         self.clock += 7
         return contextlib.nullcontext(WorkList(self.keys, self.keys, 0, self.overlap))
 
-    def start(self, stamp, resuming):
+    def start(self, fingerprint, resuming):
         return Usage()
 
     def prepare(self):
@@ -56,7 +56,7 @@ class Counting:
     def next_step(self, after, keys):
         return Step(after, after + keys, keys)
 
-    def answer(self, step, stamp, micros, error, spent):
+    def answer(self, step, fingerprint, micros, error, spent):
         keys = range(step.after + 1, min(step.last + 1, self.keys))
         if not error and self.deadly & set(keys):
             raise WorkerDied
@@ -84,7 +84,7 @@ def run(runner, **settings):
     with pytest.MonkeyPatch.context() as patch:
         for module in steps, pace:
             patch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: runner.clock, time_ns=lambda: 0))
-        return steps.run(Job(Stamp([], [], []), **settings), runner)
+        return steps.run(Job(RunFingerprint([], [], []), **settings), runner)
 
 
 def test_steps_grow_to_ten_minutes_and_the_start_is_told_apart(tmp_path):
@@ -161,7 +161,11 @@ def test_an_output_is_overwritten_only_by_a_step_that_succeeds(tmp_path, keys, f
 def test_failed_steps_wait_for_the_one_that_overwrites(tmp_path):
     runner = Counting(tmp_path, 5, kind=lambda key: "not_an_image" if key < 2 else None)
     runner.rows, seen = ["old"], []
-    steps.run(Job(Stamp([], [], []), overwrite=True, rows_per_step=1), runner, lambda _: seen.append(len(runner.rows)))
+    steps.run(
+        Job(RunFingerprint([], [], []), overwrite=True, rows_per_step=1),
+        runner,
+        lambda _: seen.append(len(runner.rows)),
+    )
     assert (seen, sorted(key for key, _ in runner.rows)) == ([1, 1, 3, 4, 5], [0, 1, 2, 3, 4])
 
 

@@ -72,11 +72,11 @@ def check_fingerprints(spark):
         prompts += [lambda text=text: F.expr(text) for text in ("if(n > 1, 'A', 'B')", "if(n < 1, 'A', 'B')")]
         prompts.append(lambda: F.transform("tags", lambda tag: F.upper(tag))[0])
 
-    def stamp(prompt, **options):
+    def fingerprint(prompt, **options):
         column = functions.generate("content", prompt, MODEL, url="http://127.0.0.1:9/v1", **options)
-        return ColumnAnswering([column], df, ["n"]).stamp(["n"])
+        return ColumnAnswering([column], df, ["n"]).fingerprint(["n"])
 
-    texts = [str(stamp(make())) for make in prompts]
+    texts = [str(fingerprint(make())) for make in prompts]
     for at, make in enumerate(prompts):
-        again = stamp(make(), max_new_tokens=200, stop_strings=[])
+        again = fingerprint(make(), max_new_tokens=200, stop_strings=[])
         assert [place for place, text in enumerate(texts) if again.matches(text, "out")] == [at]

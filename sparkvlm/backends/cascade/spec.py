@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparkvlm.backends.cascade.backend import FIRST, CascadeBackend, Routing, Tier
-from sparkvlm.backends.handles import Handle, Seat, Spec
+from sparkvlm.backends.handles import Handle, Spec, WorkerContext
 from sparkvlm.core.declaration import OptionGroup, option
 from sparkvlm.core.options import Options, VectorOptions
 from sparkvlm.core.outcome import ANSWERED_BY
@@ -26,7 +26,7 @@ class Agreement(OptionGroup):
         0.95, "The share of rows on which a cascade is to agree with its second model", rule=_SHARE, flag=True
     )
     failure_probability: float = option(0.05, "The chance that it falls short", rule=_SHARE, flag=True)
-    sample_size: int = option(500, "The rows that a cascade is fitted on", least=1, flag="--fit-rows", stamp=None)
+    sample_size: int = option(500, "The rows that a cascade is fitted on", least=1, flag="--fit-rows", fingerprint=None)
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,17 @@ class CascadeSpec:
     def fields(self, row_choices: bool) -> list[str]:
         return fields_in(self.first_options, row_choices)
 
-    def stamped(self) -> dict[str, Any]:
+    def for_fingerprint(self) -> dict[str, Any]:
         """Not the cut-off: a cascade that is fitted again to the same target may add to an output."""
-        first = {**self.first_options.stamped("prompt"), **self.first_options.stamped("settings")}
-        return {"cascade": [first, self.first.stamped(), self.second.stamped(), self.agreement.stamped("settings")]}
+        first = {**self.first_options.for_fingerprint("prompt"), **self.first_options.for_fingerprint("settings")}
+        return {
+            "cascade": [
+                first,
+                self.first.for_fingerprint(),
+                self.second.for_fingerprint(),
+                self.agreement.for_fingerprint("settings"),
+            ]
+        }
 
     def takes(self, option: str) -> bool:
         return self.second.takes(option)
@@ -91,7 +98,7 @@ class CascadeHandle:
     first_options: Options
     routing: Routing | None
 
-    def backend(self, seat: Seat) -> CascadeBackend:
+    def backend(self, seat: WorkerContext) -> CascadeBackend:
         first, second = (
             Tier(functools.cache(functools.partial(handle.backend, seat)), embeds) for handle, embeds in self.tiers
         )

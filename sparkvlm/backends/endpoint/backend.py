@@ -58,7 +58,7 @@ class EndpointBackend:
 
     def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
         self._verify()
-        questions, threads, stopped = questions_in(options), self._client.share.concurrency, threading.Event()
+        questions, threads, stopped = questions_in(options), self._client.quota.concurrency, threading.Event()
         rows = map_ahead(functools.partial(self._read, Reader.of(vars(options)), options), requests, FETCHES_AT_ONCE)
         asks = ((row, question) for row in rows for question in questions)
         try:

@@ -17,7 +17,7 @@ from typing import Any
 
 from sparkvlm.backends.endpoint.asking import text_of
 from sparkvlm.backends.endpoint.faults import Transient, fault_of
-from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, Share
+from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.core.errors import EndpointError, RowError
 from sparkvlm.core.serving import Serving
@@ -39,10 +39,10 @@ class Exchange:
 
 
 class Client:
-    def __init__(self, url: str, model: str, serving: Serving, share: Share) -> None:
+    def __init__(self, url: str, model: str, serving: Serving, quota: WorkerQuota) -> None:
         import openai  # slow to import
 
-        self._url, self._model, self._serving, self.share = url, model, serving, share
+        self._url, self._model, self._serving, self.quota = url, model, serving, quota
         key = self._key = _read_key(serving)
 
         def sign(request: Any) -> None:
@@ -56,8 +56,8 @@ class Client:
         timeout = openai.Timeout(serving.request_timeout, connect=min(_CONNECT_SECONDS, serving.request_timeout))
         self._openai = openai.OpenAI(base_url=url, api_key="unused", timeout=timeout, max_retries=0, http_client=http)
         weakref.finalize(self, http.close)
-        self._slots = threading.Semaphore(share.concurrency)
-        self._pacer, self._allowance, self._breaker = Pacer(share), Allowance(share.budget), CircuitBreaker()
+        self._slots = threading.Semaphore(quota.concurrency)
+        self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
         self._left_out: set[str] = set()
         self._fatal: str | None = None
 
@@ -113,7 +113,7 @@ class Client:
             if isinstance(reply.error, Transient):
                 raise reply.error
             self._breaker.note(None)
-            if not (cost.tokens or reply.error) and self.share.budget.tokens < math.inf:
+            if not (cost.tokens or reply.error) and self.quota.budget.tokens < math.inf:
                 raise EndpointError(f"{self._url} reports no usage, so token_budget cannot hold. Use request_budget.")
             return reply
         except EndpointError as error:

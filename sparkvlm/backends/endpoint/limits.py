@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
-from sparkvlm.backends.handles import Seat
+from sparkvlm.backends.handles import WorkerContext
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.serving import Serving
 from sparkvlm.core.usage import Budget, Usage
@@ -20,14 +20,14 @@ _FAILURES_OF_AN_OUTAGE = 8  # requests in a row, each after all its retries
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerQuota:
     concurrency: int
     interval: float  # seconds from one request's start to the next
     delay: float  # before the first, since the worker's last task may have only just sent one
     budget: Budget
 
     @classmethod
-    def of(cls, serving: Serving, workers: int = 1, seat: Seat | None = None) -> Share:
+    def of(cls, serving: Serving, workers: int = 1, seat: WorkerContext | None = None) -> WorkerQuota:
         index, spent = (seat.index, seat.spent) if seat else (0, None)
         left = serving.budget.less(spent or Usage())
 
@@ -45,9 +45,9 @@ class Share:
 class Pacer:
     """Spaces requests evenly, and holds them all back when the server asks for a pause."""
 
-    def __init__(self, share: Share) -> None:
-        self._interval, self._turn = share.interval, threading.Lock()
-        self._next, self._paused_until = time.monotonic() + share.delay, 0.0
+    def __init__(self, quota: WorkerQuota) -> None:
+        self._interval, self._turn = quota.interval, threading.Lock()
+        self._next, self._paused_until = time.monotonic() + quota.delay, 0.0
 
     @property
     def pause_left(self) -> float:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from sparkvlm.backends.endpoint.backend import EndpointBackend, check_options
 from sparkvlm.backends.endpoint.client import Client
-from sparkvlm.backends.endpoint.limits import Share
-from sparkvlm.backends.handles import Handle, Seat, Spec
+from sparkvlm.backends.endpoint.limits import WorkerQuota
+from sparkvlm.backends.handles import Handle, Spec, WorkerContext
+from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.core.options import SERVED, Options
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.protocols import ModelInfo
@@ -44,8 +45,8 @@ class EndpointSpec:
     def fields(self, row_choices: bool) -> list[str]:
         return []
 
-    def stamped(self) -> dict[str, Any]:
-        return self.serving.stamped("settings")
+    def for_fingerprint(self) -> dict[str, Any]:
+        return self.serving.for_fingerprint("settings")
 
     def takes(self, option: str) -> bool:
         return option in SERVED
@@ -57,12 +58,12 @@ class EndpointSpec:
     def handle(self, local: Callable[[Any], Handle], workers: int) -> Handle:
         return EndpointHandle(self, workers)
 
-    def backend(self, share: Share) -> EndpointBackend:
-        return EndpointBackend(self.info, self.serving, Client(self.url, self.model, self.serving, share))
+    def backend(self, quota: WorkerQuota) -> EndpointBackend:
+        return EndpointBackend(self.info, self.serving, Client(self.url, self.model, self.serving, quota))
 
     def verify(self) -> None:
         """Raises EndpointError if the key or the model's name is seen to be wrong. It asks the model nothing."""
-        Client(self.url, self.model, self.serving, Share.of(self.serving)).verify()
+        Client(self.url, self.model, self.serving, WorkerQuota.of(self.serving)).verify()
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class EndpointHandle:
     spec: EndpointSpec
     workers: int
 
-    def backend(self, seat: Seat) -> EndpointBackend:
-        return self.spec.backend(Share.of(self.spec.serving, self.workers, seat))
+    def backend(self, seat: WorkerContext) -> EndpointBackend:
+        return self.spec.backend(WorkerQuota.of(self.spec.serving, self.workers, seat))
 
     def info(self, result: Result) -> ModelInfo:
         return self.spec.info
@@ -84,3 +85,12 @@ def endpoints_in(*specs: Spec) -> list[EndpointSpec]:
 def least_budget(endpoints: Iterable[EndpointSpec]) -> Budget:
     budgets = [Budget(), *(item.serving.budget for item in endpoints)]
     return Budget(min(item.requests for item in budgets), min(item.tokens for item in budgets))
+
+
+def identities(spec: Spec, bundle_of: Callable[[Any], Any]) -> list[ModelIdentity]:
+    return [
+        ModelIdentity.by_name(part.model)
+        if isinstance(part, EndpointSpec)
+        else ModelIdentity(bundle_of(part).manifest, cast(Any, part).source.revision)
+        for part in spec.parts
+    ]

@@ -1,4 +1,4 @@
-"""One question of a `generate` call: makes each row's job for it, and that job's result."""
+"""One question of a `generate` call: makes each row's group for it, and that group's result."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sparkvlm.backends.generator.checks import grammar_of
 from sparkvlm.backends.generator.choices import choosing
 from sparkvlm.backends.generator.context import RowContext
-from sparkvlm.backends.generator.dialogue import Dialogue, Layout, Method, Priors
+from sparkvlm.backends.generator.dialogue import Dialogue, Method, Priors, PromptLayout
 from sparkvlm.backends.generator.fields import ByField, asks_by_field
 from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import RowPrompts, check_length
@@ -20,7 +20,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Request, Result, failure
 from sparkvlm.engine.beams import beam_search
 from sparkvlm.engine.protocols import Outcome, Steps
-from sparkvlm.engine.scheduler import Job
+from sparkvlm.engine.scheduler import SequenceGroup
 from sparkvlm.engine.sequence import Cache, Sequence
 from sparkvlm.images.picture import Picture
 from sparkvlm.questions.loops import is_looping
@@ -33,8 +33,8 @@ from sparkvlm.questions.wording import choices_for
 
 @dataclass(frozen=True)
 class Prepared:
-    job: Job[Result]
-    context: RowContext | None = None  # if the job will run the model
+    group: SequenceGroup[Result]
+    context: RowContext | None = None  # if the group will run the model
 
 
 def method_for(prompts: RowPrompts, question: Question) -> Method | None:
@@ -57,23 +57,23 @@ class Answerer:
         length, prompts = 0, RowPrompts(self._family, request, pictures, self._options)
         try:
             method = method_for(prompts, self._question)
-            layout = Layout(prompts, method) if method else None
+            layout = PromptLayout(prompts, method) if method else None
             prompt = layout.prompt if layout else prompts.build()
             length = layout.length if layout else len(prompt.token_ids)
             check_length(self._family, prompt, length, self._options)
             context = RowContext(self._loaded, prompt)
             if method and layout:
-                job = self._in_turns(prompts, context, method, layout)
+                group = self._in_turns(prompts, context, method, layout)
             elif self._writer.rules(length).max_new_tokens > 0:
-                job = self._decoding(context, prompts.is_raw)
+                group = self._decoding(context, prompts.is_raw)
             else:
-                return Prepared(Job.done(self._result(context, Outcome([], "length"), prompts.is_raw)))
-            self._check_memory(job)
+                return Prepared(SequenceGroup.done(self._result(context, Outcome([], "length"), prompts.is_raw)))
+            self._check_memory(group)
         except RowError as error:
-            return Prepared(Job.done(failure(error, length)))
-        return Prepared(job, context)
+            return Prepared(SequenceGroup.done(failure(error, length)))
+        return Prepared(group, context)
 
-    def _decoding(self, context: RowContext, raw: bool) -> Job[Result]:
+    def _decoding(self, context: RowContext, raw: bool) -> SequenceGroup[Result]:
         length, writer = len(context.token_ids), self._writer
         rules = writer.rules(length)
 
@@ -87,9 +87,11 @@ class Answerer:
             return self._result(context, outcome, raw)
 
         capacity = self._family.cache_rule.capacity(length + rules.max_new_tokens)
-        return Job(self._options.num_beams, capacity, start, lambda error: failure(error, length))
+        return SequenceGroup(self._options.num_beams, capacity, start, lambda error: failure(error, length))
 
-    def _in_turns(self, prompts: RowPrompts, context: RowContext, method: Method, layout: Layout) -> Job[Result]:
+    def _in_turns(
+        self, prompts: RowPrompts, context: RowContext, method: Method, layout: PromptLayout
+    ) -> SequenceGroup[Result]:
         if method.least_tokens > self._writer.rules(layout.length).max_new_tokens:
             raise cut_off()
         if prompts.choices and layout.longest > self._family.context_length:
@@ -102,11 +104,11 @@ class Answerer:
             yield from dialogue.open(context, layout.trunk, layout.needs_spare)
             return replace((yield from method.run(dialogue)), prompt_tokens=layout.length)
 
-        return Job(layout.slots, layout.capacity, start, lambda error: failure(error, layout.length))
+        return SequenceGroup(layout.slots, layout.capacity, start, lambda error: failure(error, layout.length))
 
-    def _check_memory(self, job: Job[Result]) -> None:
+    def _check_memory(self, group: SequenceGroup[Result]) -> None:
         """A row over the budget runs alone, if it can run at all."""
-        needed = job.slots * job.capacity * self._family.cache_shape.bytes_per_token
+        needed = group.slots * group.capacity * self._family.cache_shape.bytes_per_token
         if needed > self._options.kv_cache_bytes and not self._loaded.on_gpu and needed > hardware.free_memory():
             raise RowError(
                 "row_too_large",

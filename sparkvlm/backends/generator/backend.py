@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from sparkvlm.backends.generator.answering import Answerer, Prepared, method_for
 from sparkvlm.backends.generator.checks import check_options
-from sparkvlm.backends.generator.dialogue import Layout
+from sparkvlm.backends.generator.dialogue import PromptLayout
 from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.bundles.bundle import Bundle
@@ -15,7 +15,7 @@ from sparkvlm.core.options import Options
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.core.protocols import ModelInfo
 from sparkvlm.core.request import Request, Result, failure, images_of
-from sparkvlm.engine.scheduler import Job, Scheduler
+from sparkvlm.engine.scheduler import Scheduler, SequenceGroup
 from sparkvlm.engine.sequence import Cache
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.reader import Reader
@@ -51,12 +51,12 @@ class GeneratorBackend:
                 check_request(request, options)
                 pictures = reader.row_pictures(images_of(request), options.max_images)
             except RowError as error:
-                return [Prepared(Job.done(failure(error)))] * len(answerers)
+                return [Prepared(SequenceGroup.done(failure(error)))] * len(answerers)
             return [answerer.prepare(request, pictures) for answerer in answerers]
 
         rows = map_ahead(prepare, requests, FETCHES_AT_ONCE)
         rows = map_ahead(_decode_ahead, _first_sightings(rows), _DECODED_AHEAD)
-        results = Scheduler[Result](batch).run(prepared.job for row in rows for prepared in row)
+        results = Scheduler[Result](batch).run(prepared.group for row in rows for prepared in row)
         return map(list, zip(*[results] * len(answerers), strict=True))
 
     def count_tokens(self, request: Request, options: Options) -> int:
@@ -65,7 +65,7 @@ class GeneratorBackend:
         for question in questions_in(options):
             prompts = RowPrompts(self.loaded.family, request, pictures, question.options)
             method = method_for(prompts, question)
-            total += Layout(prompts, method).length if method else len(prompts.build().token_ids)
+            total += PromptLayout(prompts, method).length if method else len(prompts.build().token_ids)
         return total
 
 
@@ -86,5 +86,5 @@ def _decode_ahead(flagged: tuple[list[Prepared], bool]) -> list[Prepared]:
         if new:
             next(item.context for item in row if item.context).decode_ahead()
     except RowError as error:
-        return [Prepared(Job.done(item.job.failed(error))) for item in row]
+        return [Prepared(SequenceGroup.done(item.group.failed(error))) for item in row]
     return row

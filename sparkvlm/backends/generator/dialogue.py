@@ -51,7 +51,7 @@ class Method(Protocol):
     def run(self, dialogue: Dialogue) -> Steps[Result]: ...
 
 
-class Layout:
+class PromptLayout:
     """What a method's prompts share, and how much of the cache they take."""
 
     def __init__(self, prompts: RowPrompts, method: Method) -> None:

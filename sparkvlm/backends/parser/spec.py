@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sparkvlm.backends.handles import Handle, Seat, Spec
+from sparkvlm.backends.handles import Handle, Spec, WorkerContext
 from sparkvlm.backends.parser.backend import ParserBackend, model_options
 from sparkvlm.backends.parser.markdown import check_installed
 from sparkvlm.backends.spec import ModelSpec
@@ -35,8 +35,8 @@ class ParserSpec:
     def fields(self, row_choices: bool) -> list[str]:
         return []
 
-    def stamped(self) -> dict[str, Any]:
-        return {"parsing": self.parsing.stamped("settings")}
+    def for_fingerprint(self) -> dict[str, Any]:
+        return {"parsing": self.parsing.for_fingerprint("settings")}
 
     def takes(self, option: str) -> bool:
         return self.model.takes(option)
@@ -59,7 +59,7 @@ class ParserHandle:
     model: Handle
     parsing: Parsing
 
-    def backend(self, seat: Seat) -> ParserBackend:
+    def backend(self, seat: WorkerContext) -> ParserBackend:
         load = functools.cache(functools.partial(self.model.backend, seat))
         return ParserBackend(self.info(Result()), load, self.parsing)
 

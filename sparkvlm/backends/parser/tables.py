@@ -23,18 +23,18 @@ _MARGINS = (0.01, 0.02, 0.035)
 
 
 @dataclass(frozen=True)
-class Table:
+class CheckedTable:
     element: str
     confidence: float
 
 
 def checked(
     element: str, page: Result, printed: Sequence[Word], ask: Callable[[Sequence[Box]], Sequence[Result]]
-) -> Table:
+) -> CheckedTable:
     """`printed` is the page's own text, if it has any that can be trusted. Without it, readings judge each other."""
     box, (head, cells, _) = doctags.box_of(element), _parts(element)
     printed = [word for word in printed if box and box.holds(word.box)]
-    first = Table(element, _agreement(cells, printed) if printed else _likelihood(head, page))
+    first = CheckedTable(element, _agreement(cells, printed) if printed else _likelihood(head, page))
     if first.confidence >= (1 if printed else _SURE) or box is None:
         return first
     readings = [cells]
@@ -51,7 +51,7 @@ def checked(
         for at, own in enumerate(words)
     ]
     best = scores.index(max(scores))
-    return Table(element.replace(head + cells, head + readings[best], 1), scores[best])
+    return CheckedTable(element.replace(head + cells, head + readings[best], 1), scores[best])
 
 
 def _parts(element: str) -> Sequence[str]:

@@ -14,7 +14,7 @@ from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.identities import real_path
 from sparkvlm.jobs.inputs.parquet_ids import IdMigration
 from sparkvlm.jobs.inputs.parquet_rows import ParquetIdentity
-from sparkvlm.jobs.inputs.row_groups import Layout, first_cells, splits_of
+from sparkvlm.jobs.inputs.row_groups import ColumnRoles, first_cells, splits_of
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.inputs.table_formats import Snapshot, snapshot
 
@@ -40,7 +40,7 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     prompt = headers.prompt_column(names, prompt_col)
     lists = [n for n in names if _is_list_of_text(schema.field(n).type)]
     plain = [n for n in names if n not in (name, path_name) and (n in lists or _is_plain(schema.field(n).type))]
-    layout = Layout(
+    layout = ColumnRoles(
         location,
         image=name,
         image_type=image_type,

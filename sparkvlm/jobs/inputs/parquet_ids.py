@@ -9,15 +9,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sparkvlm.images.sources import origin_of
-from sparkvlm.jobs.inputs.row_groups import Layout, RowGroups
+from sparkvlm.jobs.inputs.row_groups import ColumnRoles, RowGroups
 from sparkvlm.jobs.inputs.table import Row
-from sparkvlm.questions.cells import spell
+from sparkvlm.questions.cells import cell_to_text
 
 
 class IdMigration:
     """Format 1 could name a file by only the end of its path. The row's partition and its text cells tell the rest."""
 
-    def __init__(self, layout: Layout, splits: Sequence[RowGroups], text_columns: Sequence[str]) -> None:
+    def __init__(self, layout: ColumnRoles, splits: Sequence[RowGroups], text_columns: Sequence[str]) -> None:
         self._layout, self._text_columns = layout, text_columns
         self._splits: dict[str, dict[str, list[RowGroups]]] = defaultdict(lambda: defaultdict(list))
         for split in splits:
@@ -63,6 +63,6 @@ class IdMigration:
 def _same(value: object, text: str | None) -> bool:
     """Spark and Arrow read a folder such as `price=1.50` as different types."""
     try:
-        return spell(value) == text or float(str(value)) == float(str(text))
+        return cell_to_text(value) == text or float(str(value)) == float(str(text))
     except ValueError:
         return False

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from sparkvlm.images.sources import INLINE, Access, is_uri
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.identities import real_path
-from sparkvlm.jobs.inputs.row_groups import Layout, RowGroups
+from sparkvlm.jobs.inputs.row_groups import ColumnRoles, RowGroups
 from sparkvlm.jobs.inputs.table import DISPLACED, FORMER, IMAGE, Identity, Row
 from sparkvlm.jobs.versions import EDITED, NOTE
 
@@ -19,7 +19,7 @@ from sparkvlm.jobs.versions import EDITED, NOTE
 class ParquetIdentity(Identity):
     """A version's first word is that of the row's Parquet file or, in a table of paths, a hash of its id and cells."""
 
-    def __init__(self, layout: Layout, splits: Sequence[RowGroups]) -> None:
+    def __init__(self, layout: ColumnRoles, splits: Sequence[RowGroups]) -> None:
         self._layout, self._splits = layout, defaultdict[str, list[RowGroups]](list)
         for split in splits:
             self._splits[split.file.name].append(split)

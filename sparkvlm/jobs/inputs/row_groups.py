@@ -21,14 +21,14 @@ from sparkvlm.jobs.inputs.table import FORMER, IMAGE, PROMPT, Row, Split, image_
 from sparkvlm.jobs.inputs.table_formats import DataFile
 from sparkvlm.jobs.storage import open_location
 from sparkvlm.jobs.versions import NOTE, UNSEEN
-from sparkvlm.questions.cells import spell
+from sparkvlm.questions.cells import cell_to_text
 
 _BATCH_ROWS = 16
 _SPLIT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     location: str
     image: str
     image_type: str  # as a `Table` has it
@@ -52,7 +52,7 @@ class _File:
 
 @dataclass(frozen=True)
 class RowGroups(Split):
-    layout: Layout
+    layout: ColumnRoles
     file: _File
     groups: Sequence[int]
     indices: range  # of their rows in the file
@@ -111,10 +111,10 @@ class RowGroups(Split):
             image = cells.get(layout.image)
             yield {
                 "row_id": f"{self.file.name}:{index}",
-                "path": spell(cells.get(layout.path) if layout.path else _own_path(image)),
+                "path": cell_to_text(cells.get(layout.path) if layout.path else _own_path(image)),
                 **{shown: _text(cells.get(source)) for shown, source in layout.others.items()},
                 IMAGE: _in_shape(image, layout.image_type),
-                PROMPT: spell(cells.get(layout.prompt or "")),
+                PROMPT: cell_to_text(cells.get(layout.prompt or "")),
                 VERSION: self.file.version,
             }
 
@@ -137,7 +137,7 @@ class RowGroups(Split):
                     }
 
 
-def splits_of(layout: Layout, data: DataFile) -> list[RowGroups]:
+def splits_of(layout: ColumnRoles, data: DataFile) -> list[RowGroups]:
     store, root = open_location(layout.location)
     with store.open_input_file(data.path) as source:
         metadata, info = pq.read_metadata(source), store.get_file_info(data.path)
@@ -178,7 +178,7 @@ def _opened(source: pa.NativeFile) -> pq.ParquetFile:
     return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
-def _lacks_bytes(layout: Layout, metadata: pq.FileMetaData, groups: Sequence[int]) -> bool:
+def _lacks_bytes(layout: ColumnRoles, metadata: pq.FileMetaData, groups: Sequence[int]) -> bool:
     if layout.image_type not in ("struct", "structs"):
         return layout.names_files
     schema = metadata.schema
@@ -218,7 +218,7 @@ def _in_shape(image: Any, image_type: str) -> Any:
     return image_struct(None, image) if isinstance(image, str) else image_struct(image, None)
 
 
-def _files_named(image: Any, layout: Layout) -> list[str]:
+def _files_named(image: Any, layout: ColumnRoles) -> list[str]:
     if layout.names_files:
         return [image or ""]
     if layout.image_type not in ("struct", "structs"):
@@ -228,4 +228,6 @@ def _files_named(image: Any, layout: Layout) -> list[str]:
 
 
 def _text(value: object) -> str | None:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")) if isinstance(value, list) else spell(value)
+    return (
+        json.dumps(value, ensure_ascii=False, separators=(",", ":")) if isinstance(value, list) else cell_to_text(value)
+    )

@@ -24,7 +24,7 @@ from sparkvlm.core.process import ChildProcess
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs import journal, queries, steps
 from sparkvlm.jobs.claim import SCRATCH, Claim, JobError, digest
-from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.columns import DONE, FINGERPRINT, PAGE, RETRY, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.guards import check_folder
 from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
 from sparkvlm.jobs.local.database import private_database
@@ -71,9 +71,9 @@ class LocalRunner:
         except pa.ArrowInvalid:  # a damaged output can still be overwritten
             return True
 
-    def stamps(self) -> Collection[str | None]:
-        batches = (batch for file in self._sink.files() for batch in self._sink.batches(file, [STAMP]))
-        return {stamp for batch in batches for stamp in batch[STAMP].unique().to_pylist()}
+    def fingerprints(self) -> Collection[str | None]:
+        batches = (batch for file in self._sink.files() for batch in self._sink.batches(file, [FINGERPRINT]))
+        return {fingerprint for batch in batches for fingerprint in batch[FINGERPRINT].unique().to_pylist()}
 
     def check_columns(self, amending: bool, key_is_recorded: bool) -> None:
         def types(schema: pa.Schema) -> dict[str, str]:
@@ -128,8 +128,8 @@ class LocalRunner:
         query = f"SELECT DISTINCT _job_key FROM ({_REVIEWED}) WHERE gone = 1 LIMIT {EXAMPLES}"
         return [key for (key,) in self._database.execute(query)]
 
-    def start(self, stamp: str, resuming: bool) -> Usage:
-        plan, spent = self._fitting(self._plan, stamp, resuming)
+    def start(self, fingerprint: str, resuming: bool) -> Usage:
+        plan, spent = self._fitting(self._plan, fingerprint, resuming)
         self._worker = Worker.of(plan)
         return spent
 
@@ -160,14 +160,14 @@ class LocalRunner:
         query = "SELECT MAX(position), COUNT(*) FROM (SELECT position FROM work WHERE position > ? ORDER BY 1 LIMIT ?)"
         return Step(after, *self._database.execute(query, (after, keys)).fetchone())
 
-    def answer(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
+    def answer(self, step: Step, fingerprint: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
         folder = f"{SCRATCH}/{self.claim.name(f'step{micros}')}"
         (path := Path(self.name) / folder).mkdir()
         query = "SELECT cells FROM work WHERE position > ? AND position <= ? ORDER BY position"
         try:
             with contextlib.closing(self._database.execute(query, (step.after, step.last))) as found:
                 rows = (pickle.loads(cells) for (cells,) in found)
-                self._child.call(replace(self._worker, spent=spent).write, rows, stamp, micros, error, path)
+                self._child.call(replace(self._worker, spent=spent).write, rows, fingerprint, micros, error, path)
         except MemoryError as exhausted:
             raise WorkerDied(str(exhausted)) from exhausted
         self._read_step(folder)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm.backends.handles import Handle, Seat
+from sparkvlm.backends.handles import Handle, WorkerContext
 from sparkvlm.backends.local import info_of
 from sparkvlm.backends.model import Model
 from sparkvlm.backends.spec import ModelSpec
@@ -29,7 +29,7 @@ from sparkvlm.images.picture import harmless_image
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.claim import digest
-from sparkvlm.jobs.columns import DONE, PAGE, RETRY, STAMP, TIME, VERSION
+from sparkvlm.jobs.columns import DONE, FINGERPRINT, PAGE, RETRY, TIME, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
@@ -58,7 +58,7 @@ class _LocalHandle:
     engine: str
     device: str
 
-    def backend(self, seat: Seat) -> Backend:
+    def backend(self, seat: WorkerContext) -> Backend:
         if (key := self.bundle.manifest.digest) not in _models:
             _models[key] = Model(self.bundle, self.engine, self.device, hardware.cores())
         return _models[key]._backend
@@ -86,7 +86,7 @@ class Worker:
         reader, fields, choices = plan.reader if table.has_files else None, plan.fields, plan.choices_column
         return cls(handle, plan.adapter, reader, table.key, table.columns, fields, choices, plan.schema)
 
-    def write(self, staged: Iterator[Row], stamp: str, micros: int, error: RowError | None, folder: Path) -> None:
+    def write(self, staged: Iterator[Row], fingerprint: str, micros: int, error: RowError | None, folder: Path) -> None:
         """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
         rows = self._failed(staged, error) if error else self._answered(staged)
         waiting: dict[str, list[Row]] = {DONE: [], RETRY: []}
@@ -100,7 +100,7 @@ class Worker:
                         some.clear()
 
             for _, group in itertools.groupby(rows, lambda row: row[self.key]):
-                of_key = [{**row, STAMP: stamp, TIME: micros} for row in group]
+                of_key = [{**row, FINGERPRINT: fingerprint, TIME: micros} for row in group]
                 waiting[RETRY if any(row["error_kind"] in TRANSIENT_ERRORS for row in of_key) else DONE] += of_key
                 flush(_GROUP_ROWS)
             flush(1)
@@ -179,4 +179,4 @@ class Worker:
                 yield row, None, [page.source for page in rendered]
 
     def _model(self) -> Model:
-        return Model._of(self.handle.backend(Seat(spent=self.spent)))
+        return Model._of(self.handle.backend(WorkerContext(spent=self.spent)))

@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType
 
-from sparkvlm.backends.handles import Handle, Seat, Spec
+from sparkvlm.backends.handles import Handle, Spec, WorkerContext
 from sparkvlm.backends.local import info_of
 from sparkvlm.backends.model import Model
 from sparkvlm.backends.spec import ModelSpec
@@ -80,7 +80,7 @@ class ModelHandle:
     def info(self, result: Result) -> ModelInfo:
         return info_of(self.shipment.manifest, self.engine, self.device)
 
-    def backend(self, seat: Seat) -> Backend:
+    def backend(self, seat: WorkerContext) -> Backend:
         """Load it, unless this process has already."""
         context = TaskContext.get()
         threads = self.threads or (max(1, int(context.cpus())) if context else hardware.cores())

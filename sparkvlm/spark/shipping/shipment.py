@@ -33,7 +33,7 @@ _sent: weakref.WeakKeyDictionary[Any, dict[str, list[Any]]] = weakref.WeakKeyDic
 @dataclass(frozen=True, kw_only=True)
 class Shipping(OptionGroup):
     model_shipping: str = option(
-        "auto", "Whether the model is sent to the executors", choices=("auto", "always", "never"), stamp=None
+        "auto", "Whether the model is sent to the executors", choices=("auto", "always", "never"), fingerprint=None
     )
 
 

@@ -48,8 +48,8 @@ class Wiring(HasSettings):
     inputCols = Setting("The one annotation column to read", _one_column)
     outputCol = Setting("The annotation column to write", string)
     whenCol = Setting("A boolean column; a row where it is false or null is not asked, and gets no answer", string)
-    lazyAnnotator = Setting("Whether LightPipeline skips this stage", boolean, False, stamp=None)
-    numPartitions = Setting("Repartition the table into this many tasks first", integer, stamp=None)
+    lazyAnnotator = Setting("Whether LightPipeline skips this stage", boolean, False, fingerprint=None)
+    numPartitions = Setting("Repartition the table into this many tasks first", integer, fingerprint=None)
 
 
 class Annotator(Wiring, Stage):

@@ -87,7 +87,7 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
         return self._shared("modelShipping", "auto") or "auto"
 
     def _result_params(self, part: str) -> dict[str, Any]:
-        own = self._spec().stamped() if part == "settings" else {}
+        own = self._spec().for_fingerprint() if part == "settings" else {}
         return {**self.second._result_params(part), **super()._result_params(part), **own}
 
     def _shared(self, name: str, default: Any = None) -> Any:

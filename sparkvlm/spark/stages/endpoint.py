@@ -17,8 +17,8 @@ class EndpointTransformer(Annotator, public="sparkvlm.annotator", options=(Servi
 
     _reads = (A.IMAGE, A.DOCUMENT)
 
-    url = Setting("The server's address, which usually ends in /v1", checked_url, stamp=None)
-    model = Setting("The name that the server has for the model", string, stamp=None)
+    url = Setting("The server's address, which usually ends in /v1", checked_url, fingerprint=None)
+    model = Setting("The name that the server has for the model", string, fingerprint=None)
     choicesCol = Setting("An array column with each row's own choices", string)
 
     def _spec(self) -> EndpointSpec:

@@ -69,7 +69,7 @@ _CONVERTERS = {
 class Setting(Param):
     """`option` is the keyword it becomes; `image_key` the preprocessor config key that it overrides.
 
-    `stamp` is as for an option.
+    `fingerprint` is as for an option.
     """
 
     refused = False
@@ -82,13 +82,13 @@ class Setting(Param):
         default: Any = None,
         option: str = "",
         image_key: str = "",
-        stamp: str | None = "settings",
+        fingerprint: str | None = "settings",
     ) -> None:
         super().__init__(Params._dummy(), "", doc, convert)
         self.default = default
         self.option = option
         self.image_key = image_key
-        self.stamp = stamp
+        self.fingerprint = fingerprint
 
     @classmethod
     def of(cls, option: Option, default: Any = None) -> Setting:
@@ -96,13 +96,19 @@ class Setting(Param):
             one_of(*option.choices) if option.choices else _CONVERTERS.get(option.name) or _CONVERTERS[option.kind]
         )
         default = option.param_default if default is None else default
-        made = cls(option.doc, convert, list(default) if default == () else default, option.name, stamp=option.stamp)
+        made = cls(
+            option.doc,
+            convert,
+            list(default) if default == () else default,
+            option.name,
+            fingerprint=option.fingerprint,
+        )
         made.declared = option
         return made
 
-    def stamped(self, value: Any) -> Any:
+    def for_fingerprint(self, value: Any) -> Any:
         """A Param without a default of its own has its option's."""
-        return self.declared.stamped(value) if self.declared and self.default is None else value
+        return self.declared.for_fingerprint(value) if self.declared and self.default is None else value
 
     @property
     def annotation(self) -> str:
@@ -183,11 +189,11 @@ class HasSettings(Params):
         return {names[option]: value for option, value in options.items()}
 
     def _result_params(self, part: str) -> dict[str, Any]:
-        """The Params in that part of the stamp, where not at their default: a new Param then changes nothing."""
+        """The Params in that part of the fingerprint, where not at their default: a new Param then changes nothing."""
         return {
-            item.name: item.stamped(self._value(item.name))
+            item.name: item.for_fingerprint(self._value(item.name))
             for item in self._settings()
-            if item.stamp == part and self._value(item.name) != self._defaultParamMap.get(item)
+            if item.fingerprint == part and self._value(item.name) != self._defaultParamMap.get(item)
         }
 
     def _gather(self, role: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a run's stamp holds of the Spark columns that a call reads."""
+"""What a run's fingerprint holds of the Spark columns that a call reads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from sparkvlm.jobs.stamp import Expressions
+from sparkvlm.jobs.fingerprint import Expressions
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import is_connect
 

@@ -14,8 +14,9 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
-from sparkvlm.backends.endpoint.spec import EndpointSpec, endpoints_in
+from sparkvlm.backends.endpoint.spec import EndpointSpec, endpoints_in, identities
 from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.backends.spec import ModelSpec
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.declaration import OptionGroup, option, takes_options
@@ -24,8 +25,8 @@ from sparkvlm.core.request import Request
 from sparkvlm.core.serving import Serving
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import flat_outputs
+from sparkvlm.jobs.fingerprint import Expressions
 from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
-from sparkvlm.jobs.stamp import Checkpoint, Expressions
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from sparkvlm.questions.question import plain_keywords
 from sparkvlm.spark import annotations as A
@@ -58,7 +59,7 @@ class Call:
 
     spec: Spec = field(repr=False)
     workers: int | None  # that share an endpoint
-    checkpoints: list[Checkpoint]
+    checkpoints: list[ModelIdentity]
     prompts: dict[str, Any]
     settings: dict[str, Any]
     expressions: Expressions
@@ -171,16 +172,16 @@ def _prepare(
     call = Call(
         spec,
         sharing.workers if endpoints_in(spec) else None,
-        Checkpoint.all_of(spec, functools.partial(deploy.bundle_for, spark)),
-        {**checked.stamped("prompt"), "column": words(prompt)},
+        identities(spec, functools.partial(deploy.bundle_for, spark)),
+        {**checked.for_fingerprint("prompt"), "column": words(prompt)},
         {
-            **checked.stamped("settings"),
-            **spec.stamped(),
+            **checked.for_fingerprint("settings"),
+            **spec.for_fingerprint(),
             "columns": [words(image), words(choices)],
             **({"embeds": True} if embeds else {}),
         },
         expressions_of(spark, [image, prompt, choices]),
-        [item.name for item in adapter.outputs if item.yields],
+        [item.name for item in adapter.outputs if item.rename_on_collision],
     )
     task, name = Task(handle, adapter, sharing=sharing), digest(repr((call, endpoints_in(spec))))
     _calls[name], marked = call, task.returns

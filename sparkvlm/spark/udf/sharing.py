@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from sparkvlm.backends.endpoint.spec import EndpointSpec, endpoints_in, least_budget
-from sparkvlm.backends.handles import Seat, Spec
+from sparkvlm.backends.handles import Spec, WorkerContext
 from sparkvlm.core.errors import EndpointError
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import digest
@@ -49,9 +49,9 @@ class Sharing:
         limited = any(item.max_concurrency or item.requests_per_minute for item in held)
         return cls(workers, _setting(spec), bool(_setting(spec) or (limited and workers != slots)))
 
-    def seat(self, broadcasts: Sequence[Any]) -> Seat:
+    def seat(self, broadcasts: Sequence[Any]) -> WorkerContext:
         if (context := TaskContext.get()) is None:
-            return Seat(attachments=broadcasts)
+            return WorkerContext(attachments=broadcasts)
         if self.is_strict and context.partitionId() >= self.workers:
             raise EndpointError(
                 f"The endpoint's limits are shared among {self.workers} tasks, and the table has more partitions. "
@@ -60,11 +60,11 @@ class Sharing:
         spent = context.getLocalProperty(self.setting) if self.setting else None
         if self.is_strict and self.setting and not spent:
             raise EndpointError("A column cannot tell how many shares of a budget it takes. Use it in sparkvlm.write.")
-        return Seat(context.partitionId(), Usage(*json.loads(spent)) if spent else None, broadcasts)
+        return WorkerContext(context.partitionId(), Usage(*json.loads(spent)) if spent else None, broadcasts)
 
 
 @contextlib.contextmanager
-def telling_tasks(spark: SparkSession, specs: Sequence[Spec], spent: Usage) -> Iterator[None]:
+def publish_usage(spark: SparkSession, specs: Sequence[Spec], spent: Usage) -> Iterator[None]:
     """Spark hands a session's settings to each task. That reaches a column too, which cannot be built anew."""
     with contextlib.ExitStack() as stack:
         for name in set(filter(None, map(_setting, specs))):

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from sparkvlm.backends.handles import Spec
 from sparkvlm.core.outcome import DETAILS
 from sparkvlm.jobs.columns import BOOKKEEPING
-from sparkvlm.jobs.stamp import Stamp
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.outcome import MERGED, merged_for, outcome_of_all
 from sparkvlm.spark.writing.runner import Work
@@ -41,7 +41,7 @@ class Answering(Protocol):
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         """Add the answers, and their outcome by `with_outcome`."""
 
-    def stamp(self, kept: Sequence[str]) -> Stamp: ...
+    def fingerprint(self, kept: Sequence[str]) -> RunFingerprint: ...
 
 
 def work_of(

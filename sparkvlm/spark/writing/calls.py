@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkvlm.backends.handles import Spec
 from sparkvlm.jobs.columns import free_name
-from sparkvlm.jobs.stamp import Expressions, Stamp
+from sparkvlm.jobs.fingerprint import Expressions, RunFingerprint
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.function import Call, call_of
 from sparkvlm.spark.writing.answering import with_outcome
@@ -47,14 +47,14 @@ class _Calls:
         workers = [call.workers for call in self._calls.values() if call.workers]
         return rows.repartition(min(workers)) if workers else rows
 
-    def stamp(self, kept: Sequence[str]) -> Stamp:
+    def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
         calls = self._calls.values()
         settings = [call.settings for call in calls]
         checkpoints = [item for call in calls for item in call.checkpoints]
         found = [call.expressions for call in calls]
         texts, operators = ([item for one in found for item in getattr(one, name)] for name in ("texts", "operators"))
-        stamp = Stamp(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
-        return replace(stamp, expressions=Expressions(found[0].dialect, texts, operators))
+        fingerprint = RunFingerprint(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
+        return replace(fingerprint, expressions=Expressions(found[0].dialect, texts, operators))
 
     @property
     def _names(self) -> list[str]:

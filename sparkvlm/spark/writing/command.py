@@ -67,8 +67,8 @@ class _Answering:
         self._sharing = Sharing.of_column(spark, plan.spec, plan.partitions) if self._served else Sharing()
         self._deployed = deploy.deploy(spark, plan.spec, workers=self._sharing.workers)
 
-    def start(self, fitting: Fitting, stamp: str, resuming: bool) -> Usage:
-        fitted, spent = fitting(self._plan, stamp, resuming)
+    def start(self, fitting: Fitting, fingerprint: str, resuming: bool) -> Usage:
+        fitted, spent = fitting(self._plan, fingerprint, resuming)
         if fitted is not self._plan:
             self._deployed = deploy.deploy(self._spark, fitted.spec, workers=self._sharing.workers)
         return spent

@@ -8,7 +8,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from sparkvlm.jobs.stamp import Checkpoint, Stamp
+from sparkvlm.backends.endpoint.spec import identities
+from sparkvlm.backends.identity import ModelIdentity
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping import deploy
 from sparkvlm.spark.stages.annotator import Annotator
@@ -39,18 +41,18 @@ class PipelineAnswering:
                 rows = with_outcome(rows, [outcome_of_annotations(annotations, merged_for(self.specs))])
         return rows
 
-    def stamp(self, kept: Sequence[str]) -> Stamp:
-        checkpoints, prompts, settings = list[Checkpoint](), [], []
+    def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
+        checkpoints, prompts, settings = list[ModelIdentity](), [], []
         for stage in self._stages:
             if isinstance(stage, Stage):
                 values = stage._result_params("settings")
             else:
                 values = {param.name: value for param, value in stage.extractParamMap().items()}
             if isinstance(stage, Annotator):
-                checkpoints += Checkpoint.all_of(stage._spec(), functools.partial(deploy.bundle_for, self._spark))
+                checkpoints += identities(stage._spec(), functools.partial(deploy.bundle_for, self._spark))
                 prompts.append(stage._result_params("prompt"))
             settings.append([type(stage).__name__, values])
-        return Stamp(checkpoints, prompts, [settings, kept])
+        return RunFingerprint(checkpoints, prompts, [settings, kept])
 
 
 def spread_pages(rows: DataFrame, key: Sequence[str], page: str, tasks: int) -> DataFrame:

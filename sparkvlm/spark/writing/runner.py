@@ -20,7 +20,7 @@ from sparkvlm.core.usage import Usage
 from sparkvlm.images.addresses import shown
 from sparkvlm.jobs import journal, queries, steps
 from sparkvlm.jobs.claim import Claim
-from sparkvlm.jobs.columns import BOOKKEEPING, DONE, RETRY, STAMP, STATE, TIME, VERSION, check_same_columns
+from sparkvlm.jobs.columns import BOOKKEEPING, DONE, FINGERPRINT, RETRY, STATE, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
 from sparkvlm.jobs.stats import Tally
 from sparkvlm.spark import annotations as A
@@ -52,7 +52,7 @@ class Work:
     required: Sequence[str] = ()  # columns that an existing output must have
     sample: int | None = None  # how many of the pending keys are to be answered, if not all
     specs: Sequence[Spec] = ()  # of the models that answer
-    start: Callable[[str, bool], Usage] = lambda stamp, resuming: Usage()  # as `Runner.start`
+    start: Callable[[str, bool], Usage] = lambda fingerprint, resuming: Usage()  # as `Runner.start`
 
 
 class SparkRunner:
@@ -83,7 +83,7 @@ class SparkRunner:
         if (existing := self._target.read()) is None:
             if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
                 self._target.prepare(self._schema, False)
-        elif STAMP not in existing.columns:
+        elif FINGERPRINT not in existing.columns:
             raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
 
     def is_interrupted(self) -> bool:
@@ -97,11 +97,11 @@ class SparkRunner:
     def has_rows(self) -> bool:
         return (existing := self._target.read()) is not None and not existing.isEmpty()
 
-    def stamps(self) -> Collection[str | None]:
+    def fingerprints(self) -> Collection[str | None]:
         if (existing := self._target.read()) is None:
             return ()
         latest = F.coalesce(F.max(F.unix_micros(TIME)), F.lit(0))
-        found = dict(map(tuple, self._target.table(self._schema).groupBy(STAMP).agg(latest).collect()))
+        found = dict(map(tuple, self._target.table(self._schema).groupBy(FINGERPRINT).agg(latest).collect()))
         self._newest = int(max(found.values())) if found else None
         # An empty output may change its schema.
         self._unused = not found and _types(existing.schema) != _types(self._schema)
@@ -163,8 +163,8 @@ class SparkRunner:
         keys = self._reviewed().where("gone = 1").select(f"{KEY}.*").distinct().limit(EXAMPLES).collect()
         return ["/".join(shown(str(cell)) for cell in key) for key in keys]
 
-    def start(self, stamp: str, resuming: bool) -> Usage:
-        return self._work.start(stamp, resuming)
+    def start(self, fingerprint: str, resuming: bool) -> Usage:
+        return self._work.start(fingerprint, resuming)
 
     def prepare(self) -> int:
         if not (self._overwriting and self.has_rows()):  # otherwise it stays as it is until a step overwrites it
@@ -184,14 +184,14 @@ class SparkRunner:
         last, count = positions.agg(F.max(POSITION), F.count(POSITION)).collect()[0]
         return Step(after, int(last or 0), int(count))
 
-    def answer(self, step: Step, stamp: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
+    def answer(self, step: Step, fingerprint: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
         work, staged = self._work, self._staged_rows(step)
         name = self.claim.name(f"step{micros}")
         if error:
             rows = failures.error_rows(cells_of(staged), work.schema, work.kept, error)
         else:
             tasks = self._slots or 1 + step.keys // _ROWS_A_PARTITION
-            with failures.plain_errors(), sharing.telling_tasks(self._spark, work.specs, spent):
+            with failures.plain_errors(), sharing.publish_usage(self._spark, work.specs, spent):
                 rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
         rows, tallies, replaces = self._verified(step, staged, rows)
         count = sum(tally.rows for tally in tallies)
@@ -203,10 +203,10 @@ class SparkRunner:
                 new, kept = rows.join(keys, KEY, "left_anti"), keys.count()
             if not replaces:
                 (self._sink.overwrite if clear else self._sink.append)(
-                    self._with_bookkeeping(new, stamp, micros), count
+                    self._with_bookkeeping(new, fingerprint, micros), count
                 )
             elif kept < step.keys:
-                self._sink.replace(self._with_bookkeeping(new, stamp, micros), count)
+                self._sink.replace(self._with_bookkeeping(new, fingerprint, micros), count)
             self._scratch.drop(name)
             return int(kept)
 
@@ -217,11 +217,11 @@ class SparkRunner:
         lines, redoing = rows.select(KEY, REASON, self._page(), *cells), bool(self._kinds) or self._redo is not None
         return self._query(queries.KEPT, lines, self._output()[1], redoing=int(redoing))
 
-    def _with_bookkeeping(self, rows: DataFrame, stamp: str, micros: int) -> DataFrame:
+    def _with_bookkeeping(self, rows: DataFrame, fingerprint: str, micros: int) -> DataFrame:
         again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(KEY))
         return rows.select(
             *map(A.column, self._work.schema.names),
-            F.lit(stamp).alias(STAMP),
+            F.lit(fingerprint).alias(FINGERPRINT),
             F.col(KEY_VERSION).alias(VERSION),
             F.timestamp_micros(F.lit(micros)).alias(TIME),
             F.when(again, RETRY).otherwise(DONE).alias(STATE),

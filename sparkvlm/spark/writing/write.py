@@ -70,8 +70,8 @@ def write(
     answering = _answering(pipeline_model, df, kept)
     work = work_of(answering, df, keys, kept, versions)
     runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
-    stamp = replace(answering.stamp(kept), key=keys)
-    job = Job(stamp, resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep, maxPrune)
+    fingerprint = replace(answering.fingerprint(kept), key=keys)
+    job = Job(fingerprint, resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep, maxPrune)
     return steps.run(replace(job, budget=least_budget(endpoints_in(*answering.specs))), runner, progress)
 
 

@@ -6,16 +6,14 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote, unquote
 
-from sparkvlm.backends.endpoint.spec import EndpointSpec
-from sparkvlm.backends.handles import Spec
-from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.bundles import cache
-from sparkvlm.bundles.bundle import Bundle, FileEntry, Manifest
+from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.convert import is_reproducible
 from sparkvlm.core.declaration import SpeltDefault
 from sparkvlm.questions.field import COMMENT
@@ -24,34 +22,6 @@ FORMAT_VERSION = 3
 # Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
 METHOD = 4
 _AMENDS = " amends "
-_REVISION = 12  # characters of it
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    manifest: Manifest
-    revision: str  # as this machine knows the source, which for a folder is not the manifest's
-
-    @classmethod
-    def all_of(cls, spec: Spec, bundle_of: Callable[[ModelSpec], Bundle]) -> list[Checkpoint]:
-        return [
-            cls(bundle_of(part).manifest, part.source.revision)
-            if isinstance(part, ModelSpec)
-            else cls._served(cast(EndpointSpec, part).model)
-            for part in spec.parts
-        ]
-
-    @classmethod
-    def _served(cls, name: str) -> Checkpoint:
-        """It is known by its name alone, so that a job can resume when its server has moved."""
-        return cls(Manifest(name, _hash(name), "served", "", 0, {"name": FileEntry(0, _hash(name))}), _hash(name))
-
-    def __str__(self) -> str:
-        return f"{quote(self.manifest.name)}@{self.manifest.revision[:_REVISION]}:{self.manifest.precision}"
-
-    def is_named(self, revision: str, precision: str) -> bool:
-        known = (self.revision[:_REVISION], self.manifest.revision[:_REVISION])
-        return revision[:_REVISION] in known and precision == self.manifest.precision
 
 
 @dataclass(frozen=True)
@@ -64,23 +34,23 @@ class Expressions:
 
 
 @dataclass(frozen=True)
-class Stamp:
-    checkpoints: Sequence[Checkpoint]
+class RunFingerprint:
+    models: Sequence[ModelIdentity]
     prompts: object
-    settings: object  # those that were set, so that a new option changes no stamp
+    settings: object  # those that were set, so that a new option changes no fingerprint
     input: object = None  # which columns the command reads
     key: Sequence[str] = ()
     expressions: Expressions | None = None
     source: str | None = None  # the command's list or table. It may change from run to run.
 
     def __str__(self) -> str:
-        model = _hash([item.manifest.content for item in self.checkpoints])
+        model = _hash([item.manifest.content for item in self.models])
         columns = f" columns={self._columns}" if self._columns else ""
         source = f" source={_hash(self.source)}" if self.source else ""
         return (
             f"v{FORMAT_VERSION} model={model} prompt={_hash(self.prompts)} settings={_hash(self.settings)} "
             f"input={_hash(self.input)} key={self._key}{columns}{source} "
-            f"checkpoint={','.join(map(str, self.checkpoints))} method={METHOD}"
+            f"checkpoint={','.join(map(str, self.models))} method={METHOD}"
         )
 
     @property
@@ -93,7 +63,7 @@ class Stamp:
         return f"{_hash(found.operators)}:{found.dialect}:{_hash(found.texts)}" if found else None
 
     def has_other_source(self, found: Iterable[str | None]) -> bool:
-        """Whether it is known that no row with those stamps came from this run's list or table."""
+        """Whether it is known that no row with those fingerprints came from this run's list or table."""
         sources = {_fields((text or "").split(_AMENDS)[0]).get("source") for text in found}
         return sources.isdisjoint([None, _hash(self.source)])
 
@@ -101,23 +71,23 @@ class Stamp:
         return not self._changes(text, name)
 
     def for_output(self, found: Iterable[str | None], name: str, amending: bool) -> str:
-        """The text for this run's rows, in an output whose rows have the stamps `found`.
+        """The text for this run's rows, in an output whose rows have the fingerprints `found`.
 
-        A run that is `amending` may differ from them. Its rows then name the stamp that they stand in for too.
+        A run that is `amending` may differ from them. Its rows then name the fingerprint that they stand in for too.
         """
         every = [text.split(_AMENDS) for text in sorted({text or "none" for text in found}, reverse=True)]
-        for stamp in itertools.chain(*every):
-            if stamp.partition(" ")[0] not in (f"v{number + 1}" for number in range(FORMAT_VERSION)):
+        for fingerprint in itertools.chain(*every):
+            if fingerprint.partition(" ")[0] not in (f"v{number + 1}" for number in range(FORMAT_VERSION)):
                 raise ValueError(f"{name} was not written by this release of sparkvlm. Upgrade, or write elsewhere.")
-            if (key := _fields(stamp).get("key", self._key)) != self._key:
+            if (key := _fields(fingerprint).get("key", self._key)) != self._key:
                 raise ValueError(
                     f"{name} was written with the key ({unquote(key)}), and this run's is ({unquote(self._key)}), "
                     "which would merge or double its rows. Use the same key and kind of input, or write elsewhere."
                 )
-        for stamps in every:
-            changes = [self._changes(stamp, name) for stamp in stamps]
+        for fingerprints in every:
+            changes = [self._changes(fingerprint, name) for fingerprint in fingerprints]
             if amending and changes[-1]:
-                return f"{self}{_AMENDS}{stamps[-1]}"
+                return f"{self}{_AMENDS}{fingerprints[-1]}"
             if not all(changes):
                 continue
             raise ValueError(
@@ -126,8 +96,8 @@ class Stamp:
             )
         return str(self)
 
-    def _changes(self, stamp: str, name: str) -> list[str]:
-        found = _fields(stamp)
+    def _changes(self, fingerprint: str, name: str) -> list[str]:
+        found = _fields(fingerprint)
         parts = {"prompt": self.prompts, "settings": self.settings, "input": self.input}
         if found.get("method", "1") == "1":
             parts = _without_comments(parts)
@@ -142,26 +112,26 @@ class Stamp:
         return changes if self._same_model(found, name) else ["model", *changes]
 
     def _same_model(self, found: dict[str, str], name: str) -> bool:
-        if found["model"] in _model_hashes([item.manifest for item in self.checkpoints]):
+        if found["model"] in _model_hashes([item.manifest for item in self.models]):
             return True
         if "checkpoint" not in found:
             return self._same_as_in_format_1(found["model"], name)
         named = [item.rpartition("@")[2].split(":") for item in found["checkpoint"].split(",")]
-        return len(named) == len(self.checkpoints) and all(
-            ours.is_named(*theirs) for ours, theirs in zip(self.checkpoints, named, strict=True)
+        return len(named) == len(self.models) and all(
+            ours.is_named(*theirs) for ours, theirs in zip(self.models, named, strict=True)
         )
 
     def _same_as_in_format_1(self, model: str, name: str) -> bool:
         """Format 1 has only a hash of the converted files, which converting again can change."""
-        for manifests in itertools.product(cache.manifests(), repeat=len(self.checkpoints)):
+        for manifests in itertools.product(cache.manifests(), repeat=len(self.models)):
             if model in _model_hashes(manifests):
-                pairs = zip(self.checkpoints, manifests, strict=True)
+                pairs = zip(self.models, manifests, strict=True)
                 return all(ours.is_named(theirs.revision, theirs.precision) for ours, theirs in pairs)
-        if all(is_reproducible(item.manifest) for item in self.checkpoints):
+        if all(is_reproducible(item.manifest) for item in self.models):
             return False
         warnings.warn(
             f"{name} has rows from an earlier release, whose converted model is no longer in the cache. They are "
-            f"taken to be from {', '.join(item.manifest.name for item in self.checkpoints)}. If they are not, "
+            f"taken to be from {', '.join(item.manifest.name for item in self.models)}. If they are not, "
             "overwrite the output.",
             stacklevel=1,
         )
@@ -180,8 +150,8 @@ def records_key(text: str | None) -> bool:
     return " key=" in (text or "")
 
 
-def _fields(stamp: str) -> dict[str, str]:
-    return dict(part.split("=", 1) for part in stamp.split()[1:])
+def _fields(fingerprint: str) -> dict[str, str]:
+    return dict(part.split("=", 1) for part in fingerprint.split()[1:])
 
 
 def _without_comments(value: Any) -> Any:
