@@ -69,13 +69,13 @@ def on_spark(cascade, table, answers, size):
     print(f"Of {len(rows)} fresh rows, {sent} went up, and {sum(map(agrees, rows))} agree.")
 
 
-def over_splits(spec, rows, size, heads):
+def over_splits(cascade, rows, size, heads):
     """Without `heads`, the fit is told that rows bring their own choices, which leaves zero-shot alone."""
-    found, questions = [], questions_in(spec.first_options)
+    found, questions = [], questions_in(cascade.first_task)
     for seed in range(SPLITS):
         order = random.Random(seed).sample(rows, len(rows))
-        routing = fitting.fit(spec, not heads, size, lambda order=order: order[:size]).routing
-        pairs = [(routing.applied([row[0]._first], questions), row[0]) for row in order[size:]]
+        routing = fitting.fit(cascade, not heads, size, lambda order=order: order[:size]).routing
+        pairs = [(routing.applied([row[0].payload], questions), row[0]) for row in order[size:]]
         kept = [pair for pair in pairs if routing.cutoff is not None and least_confidence(pair[0]) >= routing.cutoff]
         wrong = sum(not fitting._agrees(first[0], second) for first, second in kept)
         found.append((1 - len(kept) / len(pairs), 1 - wrong / len(pairs), bool(routing.heads)))
@@ -83,7 +83,7 @@ def over_splits(spec, rows, size, heads):
     print(
         f"{SPLITS} splits, {'with' if heads else 'without'} heads: sent up {statistics.mean(sent):.1%} "
         f"(at most {max(sent):.1%}), agreement {statistics.mean(agreement):.1%}, below the target in "
-        f"{sum(value < spec.agreement.target_agreement - 1e-9 for value in agreement)}, a head in {sum(used)}."
+        f"{sum(value < cascade.agreement.target_agreement - 1e-9 for value in agreement)}, a head in {sum(used)}."
     )
 
 
@@ -106,10 +106,10 @@ def main():
             on_spark(cascade, table, answers, size)
             model = cascade._unfitted(table)
             rows = model._answered(table)
-        right = sum(fitting._agrees(row[0]._first, row[0]) for row in rows)
+        right = sum(fitting._agrees(row[0].payload, row[0]) for row in rows)
         print(f"The first model alone agrees on {right}.")
-        for heads in [True, False][: 1 + model._spec().first.is_embedder]:
-            over_splits(model._spec(), rows, size, heads)
+        for heads in [True, False][: 1 + model._backend().has_vectors]:
+            over_splits(model._backend(), rows, size, heads)
 
 
 if __name__ == "__main__":

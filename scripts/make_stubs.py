@@ -18,7 +18,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from pyspark.sql import Column, DataFrame, SparkSession
-from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.spark.stages.params import Setting
 """
 # The first that fits: what a stub derives from, and the method that it must then define.

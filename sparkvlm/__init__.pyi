@@ -6,10 +6,10 @@ from typing import Any
 from sparkvlm import annotator as annotator
 from sparkvlm import base as base
 from sparkvlm import functions as functions
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.base import DocumentAssembler as DocumentAssembler
 from sparkvlm.base import Finisher as Finisher
 from sparkvlm.base import ImageAssembler as ImageAssembler
-from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.errors import CheckpointError as CheckpointError
 from sparkvlm.core.errors import EndpointError as EndpointError
 from sparkvlm.core.errors import RowError as RowError
@@ -63,7 +63,7 @@ class Model:
     engine: str
     precision: str
     device: str
-    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = ...) -> None: ...
+    def __init__(self, descriptor: Descriptor) -> None: ...
     def generate(
         self,
         requests: Iterable[Request | str] | Request,
@@ -99,8 +99,8 @@ class Model:
         date_order: str | None = ...,
         output_regex: str | None = ...,
         label_template: str | Sequence[str] = ...,
-        image_detail: str = ...,
         max_image_pixels: int = ...,
+        image_detail: str = ...,
         preprocessor: Mapping[str, Any] = ...,
         max_image_tokens: int | None = ...,
         max_images: int = ...,
@@ -114,8 +114,8 @@ class Model:
         render_timeout: float = ...,
         max_image_bytes: int = ...,
         max_pages: int = ...,
-        batch_size: int | None = ...,
         on_error: str = ...,
+        batch_size: int | None = ...,
         kv_cache_bytes: int = ...,
         reuse_bytes: int = ...,
     ) -> Iterator[Result]:
@@ -125,8 +125,8 @@ class Model:
         requests: Iterable[Request | str] | Request,
         *,
         max_prompt_chars: int = ...,
-        image_detail: str = ...,
         max_image_pixels: int = ...,
+        image_detail: str = ...,
         preprocessor: Mapping[str, Any] = ...,
         allowed_roots: Sequence[str] | None = ...,
         allowed_hosts: Sequence[str] = ...,
@@ -138,8 +138,8 @@ class Model:
         render_timeout: float = ...,
         max_image_bytes: int = ...,
         max_pages: int = ...,
-        batch_size: int | None = ...,
         on_error: str = ...,
+        batch_size: int | None = ...,
     ) -> Iterator[Result]:
         """Give each image or text a unit vector, lazily and in order. A string is a text, and never a path."""
     def count_tokens(
@@ -177,8 +177,8 @@ class Model:
         date_order: str | None = ...,
         output_regex: str | None = ...,
         label_template: str | Sequence[str] = ...,
-        image_detail: str = ...,
         max_image_pixels: int = ...,
+        image_detail: str = ...,
         preprocessor: Mapping[str, Any] = ...,
         max_image_tokens: int | None = ...,
         max_images: int = ...,
@@ -192,8 +192,8 @@ class Model:
         render_timeout: float = ...,
         max_image_bytes: int = ...,
         max_pages: int = ...,
-        batch_size: int | None = ...,
         on_error: str = ...,
+        batch_size: int | None = ...,
         kv_cache_bytes: int = ...,
         reuse_bytes: int = ...,
     ) -> int:

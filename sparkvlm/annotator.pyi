@@ -43,22 +43,22 @@ class AnswerEvaluator(Persistent, Evaluator):
     def _evaluate(self, dataset: DataFrame) -> float: ...
 
 class _Embedder:
-    imageDetail: Setting
-    def getImageDetail(self) -> Any: ...
-    def setImageDetail(self: _S, value: Any | None) -> _S:
-        """How many pixels the model sees"""
     maxImagePixels: Setting
     def getMaxImagePixels(self) -> Any: ...
     def setMaxImagePixels(self: _S, value: int | None) -> _S:
         """A larger image is refused from its header"""
-    batchSize: Setting
-    def getBatchSize(self) -> Any: ...
-    def setBatchSize(self: _S, value: int | None) -> _S:
-        """The most rows run together; automatic unless set"""
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
     onError: Setting
     def getOnError(self) -> Any: ...
     def setOnError(self: _S, value: Any | None) -> _S:
         """Record a row's fault, or fail"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
 
 class _ImageParams:
     doResize: Setting
@@ -256,7 +256,7 @@ class CascadeModel(_Wiring, Annotator):
     summary: CascadeSummary
 
 class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
-    """Turns each row's page into Markdown, tables and elements. For a row a page, set the assembler's pages to each."""
+    """Turns each row's page into Markdown, tables and elements. Set the assembler's pages to 'each' for PDFs."""
     def __init__(
         self,
         *,
@@ -295,14 +295,14 @@ class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
     def getMaxImagePixels(self) -> Any: ...
     def setMaxImagePixels(self: _S, value: int | None) -> _S:
         """A larger image is refused from its header"""
-    batchSize: Setting
-    def getBatchSize(self) -> Any: ...
-    def setBatchSize(self: _S, value: int | None) -> _S:
-        """The most rows run together; automatic unless set"""
     onError: Setting
     def getOnError(self) -> Any: ...
     def setOnError(self: _S, value: Any | None) -> _S:
         """Record a row's fault, or fail"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
     kvCacheBytes: Setting
     def getKvCacheBytes(self) -> Any: ...
     def setKvCacheBytes(self: _S, value: int | None) -> _S:
@@ -480,14 +480,14 @@ class EndpointTransformer(_Wiring, Annotator):
         """Record a row's fault, or fail"""
 
 class _VisionGenerator:
-    imageDetail: Setting
-    def getImageDetail(self) -> Any: ...
-    def setImageDetail(self: _S, value: Any | None) -> _S:
-        """How many pixels the model sees"""
     maxImagePixels: Setting
     def getMaxImagePixels(self) -> Any: ...
     def setMaxImagePixels(self: _S, value: int | None) -> _S:
         """A larger image is refused from its header"""
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
     maxImageTokens: Setting
     def getMaxImageTokens(self) -> Any: ...
     def setMaxImageTokens(self: _S, value: int | None) -> _S:
@@ -610,14 +610,14 @@ class _Generator:
     def getOutputRegex(self) -> Any: ...
     def setOutputRegex(self: _S, value: str | None) -> _S:
         """The whole answer matches this"""
-    batchSize: Setting
-    def getBatchSize(self) -> Any: ...
-    def setBatchSize(self: _S, value: int | None) -> _S:
-        """The most rows run together; automatic unless set"""
     onError: Setting
     def getOnError(self) -> Any: ...
     def setOnError(self: _S, value: Any | None) -> _S:
         """Record a row's fault, or fail"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
     kvCacheBytes: Setting
     def getKvCacheBytes(self) -> Any: ...
     def setKvCacheBytes(self: _S, value: int | None) -> _S:

@@ -11,7 +11,7 @@ from tests.support import ROOT
 PACKAGE = ROOT / "sparkvlm"
 PUBLIC = {"__init__", "__main__", "base", "annotator", "functions"}
 LAYERS = [
-    *("cli", "spark", "jobs", "review", "backends", "questions", "engine"),
+    *("cli", "spark", "jobs", "review", "backends", "tasks", "questions", "engine"),
     *("bundles", "models", "graphs", "runtimes", "images", "core"),
 ]
 # These know less than all that lies below them.

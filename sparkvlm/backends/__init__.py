@@ -1,1 +1,1 @@
-"""Private. `Model`, and the backends that answer for it."""
+"""Private. The backends that answer, their descriptors, and `Model`, which offers them to users."""

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from functools import partial
 
 from sparkvlm.bundles import cache
-from sparkvlm.bundles.bundle import EMBEDDINGS, Bundle, Manifest
+from sparkvlm.bundles.bundle import EMBEDDINGS, Bundle
 from sparkvlm.core import hardware
-from sparkvlm.core.options import Options
-from sparkvlm.core.protocols import ModelInfo
-from sparkvlm.images.reader import check_reading
+from sparkvlm.core.options import Images, Viewing
 from sparkvlm.models.family import BaseFamily, ImageOptions
 from sparkvlm.runtimes import Runtime, open_runtime
 from sparkvlm.runtimes.paired import Paired
@@ -30,24 +29,27 @@ def runtime_for(bundle: Bundle, engine: str, threads: int, gpu: int | None) -> R
     prepared = partial(cache.prepared, bundle)
     # With room on this machine for a second worker, the weights are worth sharing.
     shared = gpu is None and 2 * threads <= hardware.cores()
-    runtime = open_runtime(_main_engine(engine), threads, gpu, prepared if shared else None)
+    runtime = open_runtime(main_engine(engine), threads, gpu, prepared if shared else None)
     return Paired(runtime, partial(open_runtime, "openvino", threads, gpu), prepared) if engine == "auto" else runtime
 
 
-def info_of(manifest: Manifest, engine: str, device: str) -> ModelInfo:
-    return ModelInfo(manifest.name, _main_engine(engine), manifest.precision, device)
+def gpu_index(address: str | None) -> int:
+    """From the address that Spark gave a task. Where Spark does not schedule GPUs, it is the first."""
+    # Some platforms also hide the other GPUs, which renumbers ours.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return 0 if address is None else visible.index(address) if address in visible else int(address)
 
 
-def _main_engine(engine: str) -> str:
+def main_engine(engine: str) -> str:
     return "onnx" if engine == "auto" else engine
 
 
-def image_options(options: Options) -> ImageOptions:
-    return ImageOptions(options.image_detail, options.max_image_tokens, options.preprocessor)
+def image_options(options: Viewing) -> ImageOptions:
+    max_tokens = options.max_image_tokens if isinstance(options, Images) else None
+    return ImageOptions(options.image_detail, max_tokens, options.preprocessor)
 
 
-def check_images(family: BaseFamily, options: Options) -> None:
-    check_reading(options)
+def check_images(family: BaseFamily, options: Viewing) -> None:
     preprocessor = options.preprocessor
     for key, (least, most) in _IMAGE_RANGES.items():
         value = preprocessor.get(key, least)
@@ -63,8 +65,6 @@ def check_images(family: BaseFamily, options: Options) -> None:
             raise ValueError(f"{key} needs three values: red, green and blue.")
     if not all(0 < abs(value) < math.inf for value in preprocessor.get("image_std", ())):
         raise ValueError("image_std divides each colour, so its values are finite and not 0.")
-    if options.max_image_tokens is not None and not family.reads_images:
-        raise ValueError(f"{family.name} reads no images. Remove max_image_tokens.")
 
 
 def _check_memory(bundle: Bundle) -> None:

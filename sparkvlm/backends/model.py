@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from sparkvlm.backends.embedder.backend import EmbedderBackend
-from sparkvlm.backends.endpoint.limits import WorkerQuota
-from sparkvlm.backends.endpoint.spec import EndpointSpec
-from sparkvlm.backends.generator.backend import GeneratorBackend
-from sparkvlm.backends.local import info_of, runtime_for
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.bundles.source import Source
-from sparkvlm.core import hardware
+from sparkvlm.backends import answers, registry
+from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.core.declaration import takes_options
-from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
+from sparkvlm.core.options import Loading, Options
 from sparkvlm.core.piece import Cell
-from sparkvlm.core.protocols import Backend
-from sparkvlm.core.request import Request, Result, images_of
+from sparkvlm.core.request import Request, Result
 from sparkvlm.core.serving import Serving
-from sparkvlm.images.reader import origin_in
-from sparkvlm.models.dual_encoder import DualEncoder
-from sparkvlm.models.family import Family
-from sparkvlm.questions.question import joined
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.task import Task
 
 
 class Model:
@@ -38,19 +27,10 @@ class Model:
     precision: str
     device: str
 
-    def __init__(self, bundle: Bundle, engine: str, device: str, threads: int, gpu: int = 0) -> None:
-        family, info = Source.of(bundle).family(), info_of(bundle.manifest, engine, device)
-        runtime = runtime_for(bundle, engine, threads, None if device == "cpu" else gpu)
-        if isinstance(family, DualEncoder):
-            self._attach(EmbedderBackend(family, bundle, info, runtime, threads))
-        else:
-            self._attach(GeneratorBackend(cast(Family, family), bundle, info, runtime))
-
-    @classmethod
-    def _of(cls, backend: Backend) -> Model:
-        model = cls.__new__(cls)
-        model._attach(backend)
-        return model
+    def __init__(self, descriptor: Descriptor) -> None:
+        self._descriptor = descriptor.deployed(THIS_MACHINE)
+        self._backend = self._descriptor.open(WorkerContext(is_reused=False))
+        vars(self).update(vars(self._descriptor.info()))
 
     @takes_options(Options)
     def generate(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
@@ -58,46 +38,29 @@ class Model:
         _check_rows(requests, "generate")
         if hasattr(requests, "dtype"):  # a frame's column
             requests = (Cell(item) if isinstance(item, str) else item for item in cast(Iterable[Any], requests))
-        return self._answer(requests, Options(**options))
+        return self._answer(requests, self._descriptor.task(options))
 
-    @takes_options(*EMBEDDING)
+    @takes_options(Embed)
     def embed(self, requests: Iterable[Request | str] | Request, **options: Any) -> Iterator[Result]:
         """Give each image or text a unit vector, lazily and in order. A string is a text, and never a path."""
         _check_rows(requests, "embed")
-        return self._answer(requests, EmbeddingOptions(**options))
+        return self._answer(requests, self._descriptor.task(options, Embed))
 
     @takes_options(Options)
     def count_tokens(self, request: Request | str, **options: Any) -> int:
         """Return the prompt's length, images included, without running the model."""
-        checked = Options(**options)
-        self._backend.check(checked, True)
-        return self._backend.count_tokens(_as_request(request, checked), checked)
+        self._descriptor.check(task := self._descriptor.task(options), True)
+        return self._descriptor.count_tokens(self._backend, task.prepared(_as_request(request)), task)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, engine={self.engine!r}, precision={self.precision!r})"
 
-    def _attach(self, backend: Backend) -> None:
-        self._backend = backend
-        vars(self).update(vars(backend.info))
-
-    def _answer(self, requests: Iterable[Request | str] | Request, options: Options) -> Iterator[Result]:
-        items, origins = [requests] if isinstance(requests, Request) else requests, deque[str]()
+    def _answer(self, requests: Iterable[Request | str] | Request, task: Task) -> Iterator[Result]:
+        items = [requests] if isinstance(requests, Request) else requests
+        # The rows of a stream are not known yet, so they may have choices.
         known = isinstance(items, (list, tuple)) and items
-        self._backend.check(options, not known or any(getattr(item, "choices", None) is not None for item in items))
-
-        def named() -> Iterator[Request]:
-            for index, item in enumerate(items):
-                request = _as_request(item, options)
-                origins.append(_origin(request, index))
-                yield request
-
-        def result_of(answers: list[Result]) -> Result:
-            result, origin = joined(options, answers), origins.popleft()
-            if result.error_kind and options.on_error == "fail":
-                raise RowError(result.error_kind, f"{origin}: {result.error}")
-            return result
-
-        return _mapped(result_of, self._backend.answer(named(), options))
+        self._descriptor.check(task, not known or any(getattr(item, "choices", None) is not None for item in items))
+        return answers.answer(self._backend, task, map(_as_request, items))
 
 
 def load(
@@ -111,8 +74,7 @@ def load(
 ) -> Model:
     """Load a Hugging Face id, a checkpoint folder or a bundle, converting it on first use."""
     loading = Loading(engine=engine, precision=precision, device=device, threads=threads)
-    spec = ModelSpec(Source.resolve(name, revision), loading)
-    return Model(spec.bundle(), spec.engine, device, threads or hardware.cores())
+    return Model(registry.resolve(name, loading, revision))
 
 
 @takes_options(Serving)
@@ -121,8 +83,7 @@ def connect(url: str, model: str, **options: Any) -> Model:
 
     The limits and the budget hold for all calls on the returned model together.
     """
-    spec = EndpointSpec.of(url, model, Serving(**options))
-    return Model._of(spec.backend(WorkerQuota.of(spec.serving)))
+    return Model(ServedModel.of(url, model, Serving(**options)))
 
 
 def _check_rows(requests: object, method: str) -> None:
@@ -141,21 +102,9 @@ def _check_rows(requests: object, method: str) -> None:
     raise TypeError(f"{method} takes a list of rows, not a {type(requests).__name__}. Call {right}.")
 
 
-def _mapped(function: Callable[[list[Result]], Result], answers: Iterator[list[Result]]) -> Iterator[Result]:
-    try:
-        yield from map(function, answers)
-    finally:
-        del answers  # a traceback would keep it alive, and with it the requests that wait to be sent
-
-
-def _as_request(item: Request | str, options: Options) -> Request:
+def _as_request(item: Request | str) -> Request:
     if not isinstance(item, (Request, str)):
         raise TypeError(
             f"Pass sparkvlm.Request objects or strings, not {type(item).__name__}. An image is Request(None, [image])."
         )
-    request = Request(item) if isinstance(item, str) else item
-    return replace(request, prompt=None) if options.questions else request
-
-
-def _origin(request: Request, index: int) -> str:
-    return request.origin or next(filter(None, map(origin_in, images_of(request))), f"Row {index}")
+    return Request(item) if isinstance(item, str) else item

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import click
 
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.source import Source
+from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.core.options import PRECISIONS, Loading
 
 
@@ -22,7 +21,7 @@ def convert(model: str, precision: str, revision: str | None, output: Path | Non
     """Make a bundle from MODEL, a Hugging Face id or a checkpoint folder, and print where it is."""
     if output and output.exists() and (output.is_file() or any(output.iterdir())):
         raise click.ClickException(f"{output} exists already. Remove it, or choose another --output.")
-    folder = ModelSpec(Source.resolve(model, revision), Loading(precision=precision)).bundle().folder
+    folder = LocalModel.named(model, Loading(precision=precision), revision).bundle().folder
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:

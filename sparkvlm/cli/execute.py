@@ -5,13 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.backends.cluster import THIS_MACHINE, Cluster
 from sparkvlm.cli.export import export, unrecorded_export
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.messages import say
@@ -57,26 +55,27 @@ def _export(plan: Plan, output: OutputPath, known: str | None) -> None:
 
 
 def _in_process(plan: Plan, output: OutputPath, tally: Path) -> JobStats:
-    job = plan.job(ModelSpec.bundle)  # converts now, so that its progress bar is not under ours
+    job = plan.job(THIS_MACHINE)  # converts now, so that its progress bar is not under ours
     with ProgressBar(plan.table.count, tally) as bar:
-        return steps.run(job, LocalRunner(_tallying(plan, tally), _fitting(output, ModelSpec.bundle)), bar.show)
+        return steps.run(job, LocalRunner(_tallying(plan, tally), _fitting(output, THIS_MACHINE)), bar.show)
 
 
 def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, Any]) -> JobStats:
     from sparkvlm.spark.session import is_local
-    from sparkvlm.spark.shipping.deploy import bundle_for
+    from sparkvlm.spark.shipping.cluster import SparkCluster
     from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark:
-        job = plan.job(bundle_of := functools.partial(bundle_for, spark))
+        # It settles the precision. Nothing is sent yet, since a cascade is fitted on this machine.
+        job = plan.job(cluster := SparkCluster(spark, "never"))
         with ProgressBar(plan.table.count, tally) as bar:
             plan = _tallying(plan, tally) if is_local(spark) else plan
-            return steps.run(job, command.runner(spark, plan, _fitting(output, bundle_of)), bar.show)
+            return steps.run(job, command.runner(spark, plan, _fitting(output, cluster)), bar.show)
 
 
-def _fitting(output: OutputPath, bundle_of: Callable[[ModelSpec], Bundle]) -> Fitting:
-    return functools.partial(cascade.fitted, bundle_of, output.path, lambda text: say(*text.splitlines()))
+def _fitting(output: OutputPath, cluster: Cluster) -> Fitting:
+    return functools.partial(cascade.fitted, cluster, output.path, lambda text: say(*text.splitlines()))
 
 
 def _tallying(plan: Plan, tally: Path) -> Plan:
-    return replace(plan, adapter=replace(plan.adapter, tally_file=str(tally)))
+    return replace(plan, config=replace(plan.config, tally_file=str(tally)))

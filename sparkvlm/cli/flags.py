@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from sparkvlm.core.declaration import Option, OptionGroup
-from sparkvlm.core.options import Loading, Options
+from sparkvlm.core.options import Loading
 from sparkvlm.questions.choices import listed
 
 _TYPES = {"int": int, "float": float, "bool": bool}
@@ -77,7 +77,7 @@ def _flag(item: Option) -> click.Option:
     )
 
 
-def given_options(flags: Mapping[str, Any], group: type[OptionGroup] = Options) -> dict[str, Any]:
+def given_options(flags: Mapping[str, Any], group: type[OptionGroup]) -> dict[str, Any]:
     """The group's keywords that the flags set."""
     given = {
         name: value for name in group.declared() if (value := flags.get(name)) not in (None, ()) and value is not False

@@ -2,54 +2,59 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from typing import Any
 
-from sparkvlm.backends.handles import Spec
-from sparkvlm.backends.parser.spec import ParserSpec
-from sparkvlm.cli.flags import DEFAULTS, given_options
-from sparkvlm.cli.models import shared_out
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.cli.flags import DEFAULTS
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.core.declaration import SpeltDefault
-from sparkvlm.core.options import EmbeddingOptions, Options, Parsing, Reading
+from sparkvlm.core.options import Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
-from sparkvlm.jobs import columns
-from sparkvlm.jobs.columns import PAGE
+from sparkvlm.jobs.columns import PAGE, table_columns
+from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.plan import Plan
-from sparkvlm.jobs.rows import RowAdapter
 from sparkvlm.questions.frames import Frame
+from sparkvlm.tasks.task import Task
 
 _ACCESS = ("allowed_roots", "allowed_hosts")
 _JOB_FLAGS = ("overwrite", "prune", "max_prune", "append", "redo", "max_error_rate", "rows_per_step", "sample")
 
 
-def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any], embeds: bool) -> Plan:
+def task_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """The command fetches files and renders pages itself, so the task gets only the limits on their size."""
+    return {name: value for name, value in given.items() if name not in Reading.declared() or name == "max_image_bytes"}
+
+
+def job_config(
+    table: Table, backend: Descriptor, keywords: dict[str, Any], task_type: type[Task] | None, row_choices: bool
+) -> JobConfig:
+    # That limit is on files, and a rendered page can be larger than its PDF.
+    keywords = {**keywords, "max_image_bytes": sys.maxsize}
+    layout = functools.partial(table_columns, [*table.columns, PAGE])
+    return configure(backend, keywords, layout, task_type=task_type, row_choices=row_choices)
+
+
+def make_plan(
+    table: Table, config: JobConfig, given: dict[str, Any], output: OutputPath, flags: dict[str, Any]
+) -> Plan:
+    """`given` are the options that the flags set."""
     if not table.count:
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
     if flags["prune"] and table.unlisted:
         raise ValueError(f"--prune would remove the rows of a folder that could not be read: {table.unlisted[0]}.")
-    given, chosen = given_options(flags), flags["choices_col"]
-    reading = _reading(table, given)
-    # The pages are single images by the time that the model gets them, but no smaller than their limits.
-    keywords = {name: value for name, value in given.items() if name not in reading or name.startswith("max_image_")}
-    spec, keywords = shared_out(spec, keywords)
-    keywords["max_image_bytes"] = sys.maxsize  # it is a limit on files, and a rendered page can be larger than its PDF
-    checked = (EmbeddingOptions if embeds else Options)(**keywords)
-    outputs = columns.flat_outputs(
-        checked, bool(chosen), spread=True, taken=[*table.columns, PAGE], optional=spec.columns
-    )
-    adapter = RowAdapter(keywords, bool(chosen), outputs, embeds=embeds, more_fields=spec.fields(bool(chosen)))
-    fields = [_column(table, field, "The prompt") for field in adapter.fields]
-    choices = chosen and _column(table, chosen, "--choices-col")
-    spec.check(checked, bool(chosen))
+    reading, chosen = _reading(table, given), flags["choices_col"]
+    fields = [_column(table, field, "The prompt") for field in config.fields]
     return Plan(
-        *(table, spec, _as_stamped(spec, {**given, **reading}, bool(chosen)), adapter, reading),
+        *(table, config, _for_fingerprint(config, {**given, **reading}), reading),
         fields=[(name, "json" if name in table.json_columns else "string") for name in fields],
-        choices_column=choices,
+        choices_column=chosen and _column(table, chosen, "--choices-col"),
+        fits_cascade=flags.get("first") is not None,
         parts=output.parts,
         replaces_file=os.path.isfile(output.path),
         partitions=flags["num_partitions"],
@@ -57,16 +62,16 @@ def make_plan(table: Table, spec: Spec, output: OutputPath, flags: dict[str, Any
     )
 
 
-def _as_stamped(spec: Spec, given: dict[str, Any], row_choices: bool) -> dict[str, Any]:
-    declared = {**Options.declared(), **(Parsing.declared() if isinstance(spec, ParserSpec) else {})}
-    # `pages` is there whether or not its flag was passed.
-    stamped = {
+def _for_fingerprint(config: JobConfig, given: dict[str, Any]) -> dict[str, Any]:
+    declared = {**Options.declared(), **config.task.declared()}
+    # `pages` is recorded whether or not its flag was passed.
+    values = {
         name: value if name == "pages" else declared[name].for_fingerprint(value) for name, value in given.items()
     }
     # Choices and schemas have default prompts of their own.
-    if given.get("prompt") == Frame.default and not (row_choices or given.keys() & {"choices", "output_schema"}):
-        stamped["prompt"] = SpeltDefault(Frame.default)
-    return stamped
+    if given.get("prompt") == Frame.default and not (config.row_choices or given.keys() & {"choices", "output_schema"}):
+        values["prompt"] = SpeltDefault(Frame.default)
+    return values
 
 
 def _reading(table: Table, given: dict[str, Any]) -> dict[str, Any]:

@@ -16,12 +16,11 @@ from sparkvlm.cli.evaluate import label_flags
 from sparkvlm.core import hardware
 from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
-from sparkvlm.images.reader import Reader
+from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import FINGERPRINT
 from sparkvlm.jobs.fingerprint import is_format_1
 from sparkvlm.jobs.inputs.table import IMAGE
-from sparkvlm.jobs.rows import sources_in
 from sparkvlm.review import page
 from sparkvlm.review.entries import Entry
 

@@ -9,16 +9,19 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from sparkvlm.backends.cascade.spec import Agreement
-from sparkvlm.backends.handles import Spec
-from sparkvlm.cli.flags import option_flags
-from sparkvlm.cli.models import parser_of, spec_of
-from sparkvlm.core.options import EMBEDDING, Batching, Options, Parsing, Reading
+from sparkvlm.backends.cascade.descriptor import Agreement
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.cli.flags import given_options, option_flags
+from sparkvlm.cli.models import Keywords, model_of, parser_of
+from sparkvlm.core.options import Options
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs import guards
 from sparkvlm.jobs.job import MAX_PRUNE
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.parse import Parse
+from sparkvlm.tasks.task import Task
 
 _JOB_FLAGS = [
     click.argument("source", metavar="INPUT"),
@@ -69,39 +72,39 @@ def run(source: str, output: str, **flags: Any) -> None:
     """Ask about every image in INPUT: a folder, a glob, tar or zip files, a Parquet or Delta table, or a list."""
     if flags["endpoint"] and click.get_current_context().get_parameter_source("model") == ParameterSource.DEFAULT:
         raise click.UsageError("--endpoint needs -m, the name that the server has for its model.")
-    _start(source, output, flags, spec_of, prompted=True)
+    _start(source, output, flags, model_of)
 
 
-@option_flags(*EMBEDDING)
+@option_flags(Embed)
 @click.command()
 @_job_flags(DEFAULT_EMBEDDER)
 def embed(source: str, output: str, **flags: Any) -> None:
     """Write a unit vector for every image in INPUT, which is as for `run`."""
-    _start(source, output, flags, spec_of, embeds=True)
+    _start(source, output, flags, model_of, Embed)
 
 
-@option_flags(Parsing, Reading, Batching)
+@option_flags(Parse)
 @click.command()
 @_job_flags(DEFAULT_PARSER)
 def parse(source: str, output: str, **flags: Any) -> None:
     """Write Markdown, tables and elements for every page of the PDFs and scans in INPUT, which is as for `run`."""
     if flags["pages"] == "together":
         raise click.UsageError("parse writes a row for each page. Remove --pages.")
-    _start(source, output, flags, parser_of)
+    _start(source, output, flags, parser_of, Parse)
 
 
 def _start(
     source: str,
     output: str,
     flags: dict[str, Any],
-    make_spec: Callable[[dict[str, Any]], Spec],
-    prompted: bool = False,
-    embeds: bool = False,
+    backend_of: Callable[[Keywords, Keywords], tuple[Descriptor, Keywords]],
+    task_type: type[Task] | None = None,
 ) -> None:
+    """By default the task is the backend's first."""
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
     from sparkvlm.cli.output import OutputPath
-    from sparkvlm.cli.planning import make_plan
+    from sparkvlm.cli.planning import job_config, make_plan, task_keywords
     from sparkvlm.jobs.inputs.kinds import table_of
 
     flags = {"prompt_col": None, "choices_col": None, **flags}
@@ -117,9 +120,12 @@ def _start(
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
-    spec = make_spec(flags)
-    if spec.is_embedder and flags["prompt_col"]:
+    given = given_options(flags, task_type or Options)
+    backend, keywords = backend_of(flags, task_keywords(given))
+    reads_prompts = task_type is None and backend.reads_prompts
+    if flags["prompt_col"] and not reads_prompts:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
-    prompt_col = (flags["prompt_col"] or None) if prompted and not spec.is_embedder else ""
+    prompt_col = (flags["prompt_col"] or None) if reads_prompts else ""
     table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
-    execute(make_plan(table, spec, target, flags, embeds), target, session, flags["no_spark"])
+    config = job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
+    execute(make_plan(table, config, given, target, flags), target, session, flags["no_spark"])

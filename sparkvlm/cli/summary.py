@@ -27,13 +27,13 @@ SHOWN = 5
 def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
     kinds, reasons, who = Counter[str | None](), Counter[str](), Counter[str]()
     nulls, example = Counter[str](), dict[str, str]()
-    routes, routing = Counter[str](), [item.name for item in plan.adapter.outputs if item.holds == "route"]
-    explaining = [item.name for item in plan.adapter.outputs if item.holds == "field_reason"]
+    routes, routing = Counter[str](), [item.name for item in plan.config.outputs if item.role == "route"]
+    explaining = [item.name for item in plan.config.outputs if item.role == "reason"]
 
     def counted() -> Iterator[dict[str, Any]]:
         for batch in output.results():
             kinds.update(batch["error_kind"].to_pylist())
-            who.update(batch[ANSWERED_BY].to_pylist() if ANSWERED_BY in plan.spec.columns else ())
+            who.update(batch[ANSWERED_BY].to_pylist() if ANSWERED_BY in plan.config.backend.columns else ())
             routes.update(route for name in routing for route in batch[name].to_pylist() if route)
             reasons.update(batch["finish_reason"].to_pylist())
             for row in storage.rows_of(batch):
@@ -50,10 +50,8 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
         say(f"The first model answered {who[FIRST]} row(s), and {who[SECOND]} went to the second.")
     if routes:
         say("Pages by route:", *(f"{route}: {count}" for route, count in routes.most_common()))
-    if reasons["length"] and plan.spec.is_embedder:
-        say(f"{reasons['length']} row(s) had a choice that is too long for the model, and was cut.")
-    elif reasons["length"]:
-        say(f"{reasons['length']} answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off.")
+    if reasons["length"]:
+        say(f"{reasons['length']} {plan.config.task.cut_off_notice}")
     if reasons["loop"]:
         say(f"{reasons['loop']} answer(s) were stopped in a loop.")
     if nulls:
@@ -120,8 +118,8 @@ def _line(plan: Plan, row: dict[str, Any]) -> str:
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])
-        for item in plan.adapter.outputs
-        if item.holds in ("answer", "embedding", "markdown") or (item.question and item.holds in ("value", "labels"))
+        for item in plan.config.outputs
+        if item.role == "answer"
     ]
     text = " ".join((f"ERROR {row['error']}" if row["error"] else "; ".join(answers)).split())
     return f"{name}{page}: {text[:200]}{'...' * (len(text) > 200)}"

@@ -17,7 +17,7 @@ _AS_KEYWORD: Any = object()
 
 @dataclass(frozen=True)
 class SpeltDefault:
-    """A value that was given, and is what its option means when it is left out. A fingerprint leaves it out too."""
+    """An option that was given its default value. A fingerprint treats it as if it had not been given."""
 
     value: Any
 
@@ -39,7 +39,7 @@ class Option:
 
     @property
     def kind(self) -> str:
-        """The annotation, less its None."""
+        """The annotation, without `| None`."""
         return self.annotation.removesuffix(" | None")
 
     def for_fingerprint(self, value: Any) -> Any:
@@ -107,7 +107,7 @@ class OptionGroup:
 
     @classmethod
     def taken_from(cls: type[G], keywords: dict[str, Any]) -> G:
-        """Remove this group's options from the dict."""
+        """Build the group from its options in the dict, which are removed from it."""
         return cls(**{name: keywords.pop(name) for name in cls.declared() if name in keywords})
 
     def set_beyond(self, groups: Iterable[type[OptionGroup]]) -> list[Option]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from sparkvlm.core.declaration import OptionGroup, option
 
@@ -64,7 +64,7 @@ class Prompting(TextLimit):
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling(OptionGroup):
-    """Where a Param's name or default is not the keyword's, it is Spark NLP's."""
+    """A Param's name or default differs from the keyword's only to match Spark NLP."""
 
     max_new_tokens: int | None = option(
         None,
@@ -166,12 +166,16 @@ class Constraints(Choosing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Viewing(OptionGroup):
-    image_detail: str = option(
-        "auto", "How many pixels the model sees", choices=("auto", "reference", "low"), flag=True
-    )
+class PixelLimit(OptionGroup):
     max_image_pixels: int = option(
         300_000_000, "A larger image is refused from its header", least=1, param_default=None, flag=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Viewing(PixelLimit):
+    image_detail: str = option(
+        "auto", "How many pixels the model sees", choices=("auto", "reference", "low"), flag=True
     )
     preprocessor: Mapping[str, Any] = option({}, "Overrides keys of the checkpoint's preprocessor config", param=False)
 
@@ -214,11 +218,15 @@ class Reading(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batching(OptionGroup):
+class ErrorHandling(OptionGroup):
+    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), fingerprint=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching(ErrorHandling):
     batch_size: int | None = option(
         None, "The most rows run together; automatic unless set", least=1, flag=True, fingerprint=None
     )
-    on_error: str = option("record", "Record a row's fault, or fail", choices=("record", "fail"), fingerprint=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,7 +241,7 @@ class Resources(Batching):
 
 @dataclass(frozen=True, kw_only=True)
 class Parsing(OptionGroup):
-    """How pages become Markdown. Its defaults for a model's options suit a page of print."""
+    """How pages become Markdown. It gives three of a model's options defaults that suit a printed page."""
 
     text_layer: str = option(
         "auto", "When a PDF's own text is used in place of the model", choices=("auto", "always", "never"), flag=True
@@ -243,8 +251,7 @@ class Parsing(OptionGroup):
     max_image_pixels: int = _with_default(Viewing, "max_image_pixels", Viewing.max_image_pixels)
 
 
-# What an embedder honours. It refuses every other option.
-EMBEDDING = (TextLimit, Viewing, Reading, Batching)
+# What an embedder honours when it classifies. It refuses every other option.
 CLASSIFYING = (Viewing, Reading, Batching, Choosing, Labelling)
 # What an endpoint honours.
 SERVED = (
@@ -257,9 +264,6 @@ SERVED = (
 @dataclass(frozen=True, kw_only=True)
 class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prompting):
     """The keywords of `Model.generate`, and the rules that hold between them."""
-
-    embeds: ClassVar[bool] = False
-    keeps_vector: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -304,18 +308,6 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
             "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,
         }
         return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
-
-
-class EmbeddingOptions(Options):
-    """Those of `Model.embed`."""
-
-    embeds = True
-
-
-class VectorOptions(Options):
-    """An embedder's choice comes with the image's vector."""
-
-    keeps_vector = True
 
 
 def choices_problem(choices: Sequence[str] | Mapping[str, str]) -> str | None:

@@ -1,11 +1,13 @@
-"""What every answer reports beside its text. Each entry is an output column, and a key of annotation metadata."""
+"""What every result reports about how it went. Each entry is an output column, and a key of annotation metadata."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
+from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.request import Result
 
 
@@ -13,8 +15,7 @@ from sparkvlm.core.request import Result
 class OutcomeField:
     type: str  # Spark's name for it
     read: Callable[[Result], Any]
-    # How `write` makes one value from a row's annotations: "first", "sum" or "worst". None leaves the column out.
-    merge: str | None = None
+    merge: str | None = None  # how a row's several results become one value: "first", "sum" or "worst"
 
 
 def parts_of(result: Result) -> list[Result]:
@@ -30,40 +31,35 @@ def _output_tokens(result: Result) -> int:
 
 
 FINISH_REASONS = ("error", "length", "loop", "stop")  # the worst first
-# What an answer may have beside its value, each a column. Where the user has one of that name, ours gets a prefix.
+# The columns that an answer may have beside its value.
 DETAILS = ("confidence", "scores", "labels", "field_confidence", "field_text", "field_reason")
-COLLISION_PREFIX = "sparkvlm_"
+COLLISION_PREFIX = "sparkvlm_"  # goes before the name of our column where the user has one of that name
 OUTCOME = {
-    "finish_reason": OutcomeField("string", lambda result: result.finish_reason, "worst"),
+    "finish_reason": OutcomeField("string", attrgetter("finish_reason"), "worst"),
     "logprob": OutcomeField("double", _least_logprob),
-    "error": OutcomeField("string", lambda result: result.error, "first"),
-    "error_kind": OutcomeField("string", lambda result: result.error_kind, "first"),
-    "prompt_tokens": OutcomeField("long", lambda result: result.prompt_tokens, "sum"),
+    "error": OutcomeField("string", attrgetter("error"), "first"),
+    "error_kind": OutcomeField("string", attrgetter("error_kind"), "first"),
+    "prompt_tokens": OutcomeField("long", attrgetter("prompt_tokens"), "sum"),
     "output_tokens": OutcomeField("long", _output_tokens, "sum"),
 }
-# These are there only where the job has an endpoint, or a cascade.
-USAGE = {
-    "served_requests": OutcomeField("long", lambda result: result.served_requests, "sum"),
-    "served_tokens": OutcomeField("long", lambda result: result.served_tokens, "sum"),
-}
+USAGE = {name: OutcomeField("long", attrgetter(name), "sum") for name in ("served_requests", "served_tokens")}
 ANSWERED_BY = "answered_by"
-OPTIONAL = {**USAGE, ANSWERED_BY: OutcomeField("string", lambda result: result.answered_by)}
+# An output has these only if its backend's descriptor names them.
+OPTIONAL = {**USAGE, ANSWERED_BY: OutcomeField("string", attrgetter(ANSWERED_BY))}
+# Those that `write` adds as columns, with one value for the whole row.
+MERGED = {name: item for name, item in (OUTCOME | USAGE).items() if item.merge}
 
 
-def _array_of(kind: Any) -> dict[str, Any]:
-    return {"type": "array", "elementType": kind, "containsNull": True}
+def merged(results: Sequence[Result], names: Iterable[str]) -> dict[str, Any]:
+    """One value of each of those fields, for a row that has these results."""
+    # A transient error comes first, or a resume would not try the row again.
+    failed = sorted((item for item in results if item.error), key=lambda item: item.error_kind not in TRANSIENT_ERRORS)
 
+    def value(field: OutcomeField) -> Any:
+        if field.merge == "sum":
+            return sum(map(field.read, results))
+        if field.merge == "worst":
+            return min(map(field.read, results), key=FINISH_REASONS.index, default=None)
+        return field.read(failed[0]) if failed else None
 
-def _boxed(**kinds: Any) -> dict[str, Any]:
-    kinds.update(dict.fromkeys(("left", "top", "right", "bottom"), "double"))
-    fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, kind in kinds.items()]
-    return _array_of({"type": "struct", "fields": fields})
-
-
-# What the parser gives a page in place of an answer, with their types as Spark writes them in JSON.
-PAGE_COLUMNS: dict[str, Any] = {
-    "markdown": "string",
-    "route": "string",
-    "tables": _boxed(caption="string", rows=_array_of(_array_of("string")), confidence="double"),
-    "elements": _boxed(kind="string", text="string"),
-}
+    return {name: value(MERGED[name]) for name in names}

@@ -51,10 +51,7 @@ class Result:
     served_tokens: int = 0
     served_output_tokens: int = 0  # a server gives no `token_ids`
     answered_by: str | None = None  # in a cascade: "first" or "second"
-    _first: Result | None = field(default=None, repr=False)  # while a cascade is fitted, the cheap model's result
-    _page: Mapping[str, Any] | None = field(default=None, repr=False)  # from the parser: a value for each column
-    # Where special tokens are kept: each new token's text and log-probability.
-    _tokens: Sequence[tuple[str, float]] = field(default=(), repr=False, compare=False)
+    payload: Any = field(default=None, repr=False)  # whatever else the task gives, in a type of its own
 
 
 def failure(error: RowError, prompt_tokens: int = 0) -> Result:

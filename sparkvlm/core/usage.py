@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -27,6 +28,29 @@ class Budget:
         return Budget(max(0, self.requests - spent.requests), max(0, self.tokens - spent.tokens))
 
     def times(self, cost: Usage) -> float:
-        """How many times it would pay that cost."""
+        """How many times that cost fits into the budget."""
         pairs = (self.requests, cost.requests), (self.tokens, cost.tokens)
         return min((most / each for most, each in pairs if each), default=math.inf)
+
+
+@dataclass(frozen=True)
+class ServerLimits:
+    """The limits that all of a job's workers share."""
+
+    servers: tuple[str, ...] = ()  # a description of each, with its settings
+    budget: Budget = Budget()
+    max_concurrency: int | None = None
+    has_rate_limit: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.servers)
+
+    @classmethod
+    def strictest(cls, limits: Iterable[ServerLimits]) -> ServerLimits:
+        every = [cls(), *limits]
+        return cls(
+            tuple(server for item in every for server in item.servers),
+            Budget(min(item.budget.requests for item in every), min(item.budget.tokens for item in every)),
+            min((item.max_concurrency for item in every if item.max_concurrency), default=None),
+            any(item.has_rate_limit for item in every),
+        )

@@ -7,10 +7,11 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import Options, Reading
+from sparkvlm.core.options import Reading
 from sparkvlm.images import sources
 from sparkvlm.images.documents import Document, Paging
 from sparkvlm.images.limits import Limits
@@ -95,7 +96,10 @@ def origin_in(source: object) -> str | None:
     return sources.origin_of(os.fspath(path)) if isinstance(path, (str, os.PathLike)) else None
 
 
-def check_reading(options: Options) -> None:
-    Reader.of(vars(options))
-    if options.pages == "each":
-        raise ValueError("pages must be single or together here. ImageAssembler and the command also take each.")
+def sources_in(cell: Any) -> list[object]:
+    """The images in a table's cell: bytes, a reference, Spark's or Hugging Face's image struct, or an array of them."""
+    if isinstance(cell, (list, np.ndarray)):
+        return [source for item in cell for source in sources_in(item)]
+    if isinstance(cell, Mapping) and "data" in cell and cell.get("bytes") is None:
+        return [Pixels.or_file(*(cell.get(key) for key in ("width", "height", "nChannels", "data")))]
+    return [cell]

@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from sparkvlm.backends.endpoint.spec import endpoints_in, identities, least_budget
-from sparkvlm.backends.handles import Spec
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.backends.cluster import Cluster
 from sparkvlm.core.options import Options
 from sparkvlm.core.usage import Usage
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
 from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
+from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
 from sparkvlm.jobs.migration import migrate_keys
 from sparkvlm.jobs.recognition import Recognition
-from sparkvlm.jobs.rows import RowAdapter
 
 
 @dataclass(frozen=True)
 class Plan:
     table: Table
-    spec: Spec
+    config: JobConfig
     given: Mapping[str, Any]  # the options that flags set, as a fingerprint holds them
-    adapter: RowAdapter
-    reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the adapter's
-    fields: Sequence[tuple[str, str]]  # for each of the prompt's, its column and that column's type
+    reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the task's
+    fields: Sequence[tuple[str, str]]  # the column that fills each of the prompt's fields, and its type
     choices_column: str | None
     parts: str  # the folder of Parquet files to write
     overwrite: bool
@@ -46,6 +42,7 @@ class Plan:
     partitions: int | None
     sample: int | None = None
     replaces_file: bool = False
+    fits_cascade: bool = False
 
     @property
     def reader(self) -> Reader:
@@ -57,27 +54,23 @@ class Plan:
         types = {
             **dict.fromkeys(self.table.columns, "string"),
             PAGE: "integer",
-            **{item.name: item.type for item in self.adapter.outputs},
+            **{item.name: item.type for item in self.config.outputs},
             **{name: kind for name, kind in BOOKKEEPING.items() if name != STATE},
         }
         return pa.schema({name: arrow_type(kind) for name, kind in types.items()})
 
-    def fingerprint(self, bundle_of: Callable[[ModelSpec], Bundle]) -> RunFingerprint:
-        declared = Options.declared()
-        settings = {name: value for name, value in self.given.items() if declared[name].fingerprint == "settings"}
+    def fingerprint(self, cluster: Cluster) -> RunFingerprint:
+        config, table = self.config, self.table
+        declared = {**Options.declared(), **config.task.declared()}
+        options = {name: value for name, value in self.given.items() if declared[name].fingerprint == "settings"}
         prompts = [self.given.get(name) for name, item in declared.items() if item.fingerprint == "prompt"]
-        settings.update({"embeds": True} if self.adapter.embeds else {})
-        settings.update(self.spec.for_fingerprint())
-        checkpoints = identities(self.spec, bundle_of)
-        table = self.table
-        fingerprint = RunFingerprint(
-            checkpoints, prompts, [settings, table.columns, self.choices_column], table.sources, [table.key]
-        )
-        return replace(fingerprint, source=table.location)
+        settings = [config.settings(options), table.columns, self.choices_column]
+        models = config.backend.identities(cluster)
+        return RunFingerprint(models, prompts, settings, table.sources, [table.key], source=table.location)
 
-    def job(self, bundle_of: Callable[[ModelSpec], Bundle]) -> Job:
+    def job(self, cluster: Cluster) -> Job:
         return Job(
-            self.fingerprint(bundle_of),
+            self.fingerprint(cluster),
             resume=not self.overwrite,
             overwrite=self.overwrite,
             prune=self.prune,
@@ -85,7 +78,7 @@ class Plan:
             max_error_rate=self.max_error_rate,
             rows_per_step=self.rows_per_step,
             sample=self.sample,
-            budget=least_budget(endpoints_in(self.spec)),
+            budget=self.config.backend.limits.budget,
             max_prune=self.max_prune,
             needs_overlap=not self.append,
             replaces_file=self.replaces_file,

@@ -1,16 +1,12 @@
-"""The questions that one call asks of each row, and their answers joined."""
+"""The questions that one call asks of each row."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sparkvlm.core.errors import QUESTION_ERRORS, TRANSIENT_ERRORS
 from sparkvlm.core.options import Options
-from sparkvlm.core.outcome import FINISH_REASONS
-from sparkvlm.core.request import Result
-from sparkvlm.questions import templates
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.schemas import as_json_schema, read_schema
 
@@ -58,25 +54,6 @@ def questions_in(options: Options) -> list[Question]:
     return questions or [Question.of(None, options)]
 
 
-def check_choices(options: Options, row_choices: bool) -> None:
-    if row_choices and (problem := options.choices_conflict()):
-        raise ValueError(problem)
-    if options.multi_label and not (row_choices or options.choices):
-        raise ValueError(NO_LABELS)
-
-
-def fields_in(options: Options, row_choices: bool) -> list[str]:
-    """The columns that the prompts read."""
-    names = [
-        name
-        for question in questions_in(options)
-        for name in templates.fields(question.options.prompt)
-        if not (name == templates.CHOICES and (question.options.choices or row_choices))
-        and not (name == templates.CHOICE and question.options.multi_label)
-    ]
-    return list(dict.fromkeys(names))
-
-
 def plain_questions(questions: Any) -> dict[str, dict[str, Any]]:
     """Each question as keywords that JSON can hold."""
     if not isinstance(questions, Mapping):
@@ -100,30 +77,3 @@ def plain_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """With schemas as JSON, since an executor may not know a Pydantic class."""
     convert = {"output_schema": as_json_schema, "questions": plain_questions}
     return {key: convert[key](value) if key in convert and value else value for key, value in keywords.items()}
-
-
-def joined(options: Options, results: Sequence[Result]) -> Result:
-    """A row's one result, from its questions' results."""
-    if not options.questions:
-        return results[0]
-    answers = {
-        name: replace(result, error=f"The question {name!r}: {result.error}")
-        if result.error_kind in QUESTION_ERRORS or (result.error and not all(other.error for other in results))
-        else result
-        for name, result in zip(options.questions, results, strict=True)
-    }
-    # A transient error comes first, or a resume would not try the row again.
-    errors = (result for result in answers.values() if result.error)
-    failed = min(errors, key=lambda result: result.error_kind not in TRANSIENT_ERRORS, default=Result())
-    sure = [result.confidence for result in results if result.confidence is not None]
-    return Result(
-        prompt_tokens=sum(result.prompt_tokens for result in results),
-        finish_reason=min((result.finish_reason for result in results), key=FINISH_REASONS.index),
-        error=failed.error,
-        error_kind=failed.error_kind,
-        confidence=None if failed.error else min(sure, default=None),
-        answers=answers,
-        served_requests=sum(result.served_requests for result in results),
-        served_tokens=sum(result.served_tokens for result in results),
-        answered_by=results[0].answered_by,
-    )

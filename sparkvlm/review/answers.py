@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OUTCOME, PAGE_COLUMNS
+from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OUTCOME
+from sparkvlm.tasks.parse import PAGE_COLUMNS
 
 Row = Mapping[str, Any]
 SOLE = "answer"  # the name of an answer that has none

@@ -5,14 +5,13 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from sparkvlm.backends.cascade.backend import Routing, least_confidence
+from sparkvlm.backends.cascade.descriptor import ModelCascade
 from sparkvlm.backends.cascade.head import Head
-from sparkvlm.backends.cascade.spec import CascadeSpec
-from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.outcome import OUTCOME, parts_of
 from sparkvlm.core.request import Result
@@ -24,7 +23,7 @@ FORMAT_VERSION = 1
 _MOST_LOST = 0.05  # of the sample, to transient faults
 _LEAST_TO_TRAIN = 10
 _MORE_BUDGET = "Raise the budget, or lower sampleSize (--fit-rows)."
-Sample = Sequence[Sequence[Result]]  # each row's results, which carry the first model's
+Sample = Sequence[Sequence[Result]]  # each row's results from the second model, with the first's as their payloads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,16 +78,16 @@ class Fit:
         return cls(Routing(summary.cutoff, [Head(**head) for head in stored["heads"]]), summary)
 
 
-def fit(spec: CascadeSpec, row_choices: bool, count: int, ask: Callable[[], Sample]) -> Fit:
+def fit(cascade: ModelCascade, row_choices: bool, count: int, ask: Callable[[], Sample]) -> Fit:
     """`ask` answers the sample, of `count` rows. It is not called if they are too few to be of use."""
-    target, failure = spec.agreement.target_agreement, spec.agreement.failure_probability
+    target, failure = cascade.agreement.target_agreement, cascade.agreement.failure_probability
     needed, asked = least_rows(target, failure), []
     if count >= needed:
-        _check_affordable(spec, count)
+        _check_affordable(cascade, count)
         asked = [row for row in ask() if row]
     results = [result for row in asked for result in row]
     _check_answered(results)
-    # These would go up and so agree, which says nothing of a day on which the first does answer them.
+    # A row that the first model lost by chance would go to the second and so agree, which proves nothing.
     sample = [row for row in asked if not any(_is_lost(first) for result in row for first in _firsts(result))]
     base = CascadeSummary(
         target_agreement=target,
@@ -101,9 +100,9 @@ def fit(spec: CascadeSpec, row_choices: bool, count: int, ask: Callable[[], Samp
         reason = f"The sample has {base.sample_rows} rows, and showing {target:.1%} takes {needed} or more."
         return Fit(Routing(None), replace(base, reason=f"{reason} Fit on more rows, or lower the target."))
     random.Random(0).shuffle(sample)
-    questions, half = questions_in(spec.first_options), len(sample) // 2
+    questions, half = questions_in(cascade.first_task), len(sample) // 2
     tries: list[tuple[Sequence[Head], Sample]] = [((), sample)]
-    if spec.first.is_embedder and not row_choices and half >= max(_LEAST_TO_TRAIN, least_rows(target, failure / 2)):
+    if cascade.has_vectors and not row_choices and half >= max(_LEAST_TO_TRAIN, least_rows(target, failure / 2)):
         failure /= 2  # the better of two is taken, so each gets half
         if heads := _heads([result for row in sample[half:] for result in row], questions):
             tries.append((heads, sample[:half]))
@@ -153,7 +152,7 @@ def _heads(results: Sequence[Result], questions: Sequence[Question]) -> list[Hea
 
 
 def _firsts(result: Result) -> list[Result]:
-    return [cast(Result, part._first) for part in parts_of(result)]
+    return [part.payload for part in parts_of(result)]
 
 
 def _agrees(first: Result, second: Result) -> bool:
@@ -175,9 +174,9 @@ def _is_lost(result: Result) -> bool:
     return result.error_kind in TRANSIENT_ERRORS
 
 
-def _check_affordable(spec: CascadeSpec, count: int) -> None:
-    needed = count * len(questions_in(spec.first_options))
-    if any(item.serving.budget.requests < needed for item in endpoints_in(spec)):
+def _check_affordable(cascade: ModelCascade, count: int) -> None:
+    needed = count * len(questions_in(cascade.first_task))
+    if cascade.limits.budget.requests < needed:
         raise ValueError(f"Fitting the cascade takes {needed:,} requests, more than the budget. {_MORE_BUDGET}")
 
 

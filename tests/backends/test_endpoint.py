@@ -14,9 +14,9 @@ import sparkvlm
 from sparkvlm import Request
 from sparkvlm.backends.endpoint.reading import result_of
 from sparkvlm.backends.endpoint.reply import Reply
-from sparkvlm.core.options import Options
-from sparkvlm.jobs.columns import flat_outputs
+from sparkvlm.jobs.columns import struct_columns
 from sparkvlm.questions.question import questions_in
+from sparkvlm.tasks.questions import Generate
 from tests.mock_server import MODEL, chat_server, completion, error, token
 from tests.support import document, encoded, one, picture
 
@@ -163,14 +163,14 @@ def test_any_reply_gives_typed_columns_or_an_error(said):
 
     from sparkvlm.jobs.arrow_types import arrow_type
 
-    options = Options(output_schema=NESTED)
+    options = Generate(output_schema=NESTED)
     try:
         result = result_of(Reply.of(completion(said)[2], str), questions_in(options)[0], None)
     except sparkvlm.RowError as fault:
         assert fault.kind == "malformed_reply"
         return
     assert list(result.value) == ["shop", "items", "n", "taxes"]
-    for column in flat_outputs(options, False):
+    for column in struct_columns(options, False, ()):
         pa.array([column.value(result)], arrow_type(column.type))
 
 

@@ -11,13 +11,14 @@ import pytest
 
 import sparkvlm
 from sparkvlm.backends.cascade.backend import Routing
-from sparkvlm.backends.cascade.spec import Agreement, CascadeSpec
+from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
+from sparkvlm.backends.cluster import WorkerContext
+from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.backends.endpoint.limits import WorkerQuota
-from sparkvlm.backends.endpoint.spec import EndpointSpec
-from sparkvlm.backends.handles import WorkerContext
 from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.serving import Serving
 from sparkvlm.core.usage import Usage
+from sparkvlm.tasks.questions import Generate
 from tests.mock_server import MODEL, chat_server, completion, error
 from tests.support import one
 
@@ -109,7 +110,9 @@ def test_a_token_budget_needs_a_server_that_counts():
 @pytest.mark.parametrize(("workers", "total"), list(itertools.product([1, 3, 7], [7, 32])))
 def test_the_workers_shares_add_up(workers, total):
     serving = Serving(max_concurrency=total, request_budget=total + 5, requests_per_minute=total)
-    shares = [WorkerQuota.of(serving, workers, WorkerContext(index, Usage(5))) for index in range(workers)]
+    shares = [
+        WorkerQuota.of(serving, WorkerContext(index=index, workers=workers, spent=Usage(5))) for index in range(workers)
+    ]
     assert sum(item.concurrency for item in shares) == sum(item.budget.requests for item in shares) == total
     assert sum(60 / item.interval for item in shares) == pytest.approx(total)
 
@@ -192,8 +195,8 @@ def test_nothing_more_is_sent_once_a_row_has_failed_the_call():
 
 def test_a_cascade_keeps_one_budget_through_a_worker_s_calls():
     with chat_server(lambda _: {"answer": "a"}) as mock:
-        served = EndpointSpec.of(mock.url, MODEL, Serving(request_budget=3))
-        spec = CascadeSpec(served, served, {"choices": ["a"]}, Agreement(), Routing(None))
-        model = sparkvlm.Model._of(spec.handle(None, 1).backend(WorkerContext()))
+        served = ServedModel.of(mock.url, MODEL, Serving(request_budget=3))
+        cascade = ModelCascade(served, served, Generate(choices=["a"]), Agreement(), Routing(None))
+        model = sparkvlm.Model(cascade)
         kinds = [item.error_kind for _ in range(2) for item in model.generate(["Hi"] * 2, choices=["a"])]
     assert (kinds.count("over_budget"), len(mock.seen)) == (1, 3)

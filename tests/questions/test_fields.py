@@ -16,15 +16,15 @@ from PIL import Image
 from sparkvlm import Request
 from sparkvlm.backends.generator.dialogue import Dialogue
 from sparkvlm.backends.generator.writing import Writer
-from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
 from sparkvlm.engine.protocols import Outcome
-from sparkvlm.jobs.columns import flat_outputs
+from sparkvlm.jobs.columns import table_columns
 from sparkvlm.questions.confidence import Written
 from sparkvlm.questions.frames import following
 from sparkvlm.questions.objects import read_object
 from sparkvlm.questions.schemas import read_schema
 from sparkvlm.questions.values import Values
+from sparkvlm.tasks.questions import Generate
 from tests.support import ENGINES, VISION, Recorder, one, picture, tiny
 
 
@@ -91,7 +91,7 @@ def test_a_description_is_the_question(scripted):
 
 def test_a_decimal_column_gets_every_digit(scripted):
     number, options = "12345678901234567890.123456789012345678", {"output_schema": "amount DECIMAL(38,18)"}
-    column = flat_outputs(Options(**options), False, spread=True)[1]
+    column = table_columns((), Generate(**options), False, ())[1]
     assert column.value(scripted({"": number}, **options)) == decimal.Decimal(number)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from sparkvlm import Result
+from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
 from sparkvlm.backends.cascade.head import Head
-from sparkvlm.backends.cascade.spec import Agreement, CascadeSpec
-from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.review.fitting import Fit, fit
@@ -19,9 +19,9 @@ from tests.support import checkpoint
 
 def fitted(pairs, family="qwen2vl", target=0.9, **keywords):
     """Each pair is the first's result, and the second's."""
-    model = ModelSpec(Source.resolve(checkpoint(family)), Loading())
-    spec = CascadeSpec(model, model, keywords or {"choices": ["a", "b"]}, Agreement(target_agreement=target))
-    return fit(spec, False, len(pairs), lambda: [[replace(second, _first=first)] for first, second in pairs])
+    model = LocalModel(Source.resolve(checkpoint(family)), Loading())
+    cascade = ModelCascade.of(model, {}, model, keywords or {"choices": ["a", "b"]}, Agreement(target_agreement=target))
+    return fit(cascade, False, len(pairs), lambda: [[replace(second, payload=first)] for first, second in pairs])
 
 
 def said(text, confidence=None, **more):

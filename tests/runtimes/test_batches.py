@@ -1,12 +1,11 @@
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 import sparkvlm
+from sparkvlm.backends.local import gpu_index
 from sparkvlm.runtimes.ort import runtime
-from sparkvlm.spark.shipping.deploy import task_gpu
 from tests.support import cases, checkpoint
 
 
@@ -38,7 +37,7 @@ def test_an_openvino_without_paged_attention_still_encodes(monkeypatch):
 @pytest.mark.parametrize(("visible", "index"), [("", 3), ("3", 0), ("2,3", 1)])
 def test_the_gpu_comes_from_the_tasks_resources(visible, index, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert task_gpu(SimpleNamespace(resources=lambda: {"gpu": SimpleNamespace(addresses=["3"])})) == index
+    assert gpu_index("3") == index
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import sparkvlm
-from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.graphs.builder import Graph
@@ -61,11 +61,11 @@ def test_a_default_name_gets_a_precision_that_its_device_runs(name, device, prec
     monkeypatch.setattr("sparkvlm.bundles.hub.configs", lambda *_: (name, folder))
     monkeypatch.setattr("sparkvlm.bundles.hub.weights", lambda *_: folder)
     source = Source.resolve(name)
-    assert ModelSpec(source, Loading(device=device)).bundle().manifest.precision == precision
+    assert LocalModel(source, Loading(device=device)).bundle().manifest.precision == precision
     with pytest.raises(ValueError, match="CPU only"):
-        ModelSpec(source, Loading(device="cuda", precision="int4")).bundle()
+        LocalModel(source, Loading(device="cuda", precision="int4")).bundle()
     with pytest.raises(ValueError, match="CPU only"):
-        ModelSpec(replace(source, base=None), Loading(device="cuda")).bundle()
+        LocalModel(replace(source, base=None), Loading(device="cuda")).bundle()
 
 
 def test_an_mlp_may_grow_past_half_precision(tmp_path):

@@ -7,16 +7,14 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from sparkvlm.backends.embedder.checks import check_options
 from sparkvlm.backends.embedder.labels import Classifier
 from sparkvlm.backends.embedder.towers import Towers
 from sparkvlm.backends.local import image_options
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, finite
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import EmbeddingOptions, Options, choices_problem
+from sparkvlm.core.options import Options, choices_problem
 from sparkvlm.core.prefetch import map_ahead
-from sparkvlm.core.protocols import ModelInfo
 from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.picture import Picture
@@ -25,13 +23,15 @@ from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.question import questions_in
 from sparkvlm.runtimes import Runtime
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.questions import Classify, ClassifyWithVector
 
 _CPU_BATCH, _GPU_BATCH = 4, 64
 
 
 @dataclass(frozen=True)
 class _Row:
-    """It has one of the first four, in turn."""
+    """Exactly one of picture, patches, tokens or error is set."""
 
     picture: Picture | None = None
     patches: Array | None = None
@@ -41,21 +41,19 @@ class _Row:
 
 
 class EmbedderBackend:
-    def __init__(self, family: DualEncoder, bundle: Bundle, info: ModelInfo, runtime: Runtime, threads: int) -> None:
-        self.info, self._family, self._threads = info, family, threads
+    def __init__(self, family: DualEncoder, bundle: Bundle, runtime: Runtime, device: str, threads: int) -> None:
+        self._family, self._threads = family, threads
         self.towers = Towers(family, bundle, runtime)
         self._classifier = Classifier(self.towers)
-        self._auto_batch = _CPU_BATCH if info.device == "cpu" else _GPU_BATCH
+        self._auto_batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
 
-    def check(self, options: Options, row_choices: bool) -> None:
-        check_options(self._family, options, row_choices)
-
-    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
-        read = functools.partial(self._read, Reader.of(vars(options)), options)
-        rows = map_ahead(read, requests, FETCHES_AT_ONCE)
-        rows = map_ahead(functools.partial(self._decoded, options), rows, self._threads + 1)
-        answerers = [self._embedding] if options.embeds else [self._chooser(q.options) for q in questions_in(options)]
-        while batch := list(itertools.islice(rows, options.batch_size or self._auto_batch)):
+    def answer(self, requests: Iterable[Request], task: Classify | Embed) -> Iterator[list[Result]]:
+        rows = map_ahead(functools.partial(self._read, task.reader, task), requests, FETCHES_AT_ONCE)
+        rows = map_ahead(functools.partial(self._decoded, task), rows, self._threads + 1)
+        answerers = (
+            [self._embedding] if isinstance(task, Embed) else [self._chooser(q.options) for q in questions_in(task)]
+        )
+        while batch := list(itertools.islice(rows, task.batch_size or self._auto_batch)):
             images = [row.patches for row in batch if row.patches is not None]
             vectors = iter(self.towers.images(images) if images else ())
             for row in batch:
@@ -67,13 +65,13 @@ class EmbedderBackend:
                 except RowError as error:
                     yield [failure(error)] * len(answerers)
                     continue
-                if options.keeps_vector:
+                if isinstance(task, ClassifyWithVector):
                     results = [replace(result, embedding=vector.tolist()) for result in results]
                 yield [replace(results[0], prompt_tokens=self._length(row)), *results[1:]]
 
-    def count_tokens(self, request: Request, options: Options) -> int:
+    def count_tokens(self, request: Request, task: Classify) -> int:
         # Choices add no tokens, so they are left out.
-        row = self._read(Reader.of(vars(options)), EmbeddingOptions(), replace(request, choices=None))
+        row = self._read(task.reader, Embed(), replace(request, choices=None))
         if row.error:
             raise row.error
         return self._length(row)
@@ -81,17 +79,17 @@ class EmbedderBackend:
     def _length(self, row: _Row) -> int:
         return row.tokens.count if row.tokens else self._family.patch_count
 
-    def _read(self, reader: Reader, options: Options, request: Request) -> _Row:
+    def _read(self, reader: Reader, task: Classify | Embed, request: Request) -> _Row:
         try:
             if images := images_of(request):
-                _check_beside_image(request, options)
+                _check_beside_image(request, task)
                 pictures = reader.pictures(images[0])
                 if len(images) > 1 or len(pictures) > 1:
                     raise RowError(
                         "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
                     )
                 return _Row(pictures[0], choices=request.choices)
-            if not (tokens := self._family.tokens(_text_of(request, options))).readable:
+            if not (tokens := self._family.tokens(_text_of(request, task))).readable:
                 # Or every text in that script would get the same vector.
                 problem = "The model's vocabulary lacks most of this text's characters. Translate it, or use SigLIP 2."
                 raise RowError("bad_prompt", problem)
@@ -99,11 +97,11 @@ class EmbedderBackend:
         except RowError as error:
             return _Row(error=error)
 
-    def _decoded(self, options: Options, row: _Row) -> _Row:
+    def _decoded(self, task: Classify | Embed, row: _Row) -> _Row:
         if row.picture is None:
             return row
         try:
-            return _Row(patches=self._family.patches(row.picture, image_options(options)), choices=row.choices)
+            return _Row(patches=self._family.patches(row.picture, image_options(task)), choices=row.choices)
         except RowError as error:
             return _Row(error=error)
 
@@ -124,31 +122,31 @@ class EmbedderBackend:
         return choose
 
 
-def _check_beside_image(request: Request, options: Options) -> None:
+def _check_beside_image(request: Request, task: Classify | Embed) -> None:
     if request.prompt or request.values:
-        remedy = "Embed each by itself" if options.embeds else "Word the choices with label_template"
+        remedy = "Embed each by itself" if isinstance(task, Embed) else "Word the choices with label_template"
         raise RowError("bad_prompt", f"An embedder reads no text beside an image. {remedy}.")
     if request.choices is None:
-        needs_none = options.embeds or options.choices or options.questions
+        needs_none = isinstance(task, Embed) or task.choices or task.questions
         problem = None if needs_none else "The row has no choices. Give it some."
-    elif options.embeds:
+    elif isinstance(task, Embed):
         problem = "Choices have no effect on an embedding. Remove them."
     else:
-        problem = choices_problem(request.choices) or options.choices_conflict()
+        problem = choices_problem(request.choices) or task.choices_conflict()
     if problem:
         raise RowError("bad_choices", problem)
 
 
-def _text_of(request: Request, options: Options) -> str:
+def _text_of(request: Request, task: Classify | Embed) -> str:
     text = request.prompt or ""
-    if not options.embeds:
+    if not isinstance(task, Embed):
         raise RowError("missing_image", "An embedder compares choices with an image, and the row has none. Give one.")
     if not isinstance(text, str) or request.values or request.choices is not None:
         raise RowError("bad_prompt", "A text to embed is a string, with no values or choices beside it.")
-    if len(text) > options.max_prompt_chars:
+    if len(text) > task.max_prompt_chars:
         raise RowError(
             "prompt_too_long",
-            f"The text is over {options.max_prompt_chars:,} characters. Shorten it, or raise maxPromptChars "
+            f"The text is over {task.max_prompt_chars:,} characters. Shorten it, or raise maxPromptChars "
             "(max_prompt_chars).",
         )
     if not text.strip():

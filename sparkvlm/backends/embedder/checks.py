@@ -7,24 +7,22 @@ from collections.abc import Mapping
 
 from sparkvlm.backends.embedder.labels import label_tokens, ties_in
 from sparkvlm.backends.local import check_images
-from sparkvlm.core.options import CLASSIFYING, EMBEDDING, Options
+from sparkvlm.core.options import CLASSIFYING, Options
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.questions.question import questions_in
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.questions import Classify
 
 _GENERATOR = f"use a model that writes text, such as {DEFAULT_MODEL}"
 
 
-def check_options(family: DualEncoder, options: Options, row_choices: bool) -> None:
-    check_images(family, options)
-    size = options.preprocessor.get("size", family.side)
+def check_task(family: DualEncoder, task: Classify | Embed, row_choices: bool) -> None:
+    check_images(family, task)
+    size = task.preprocessor.get("size", family.side)
     if set(size.values() if isinstance(size, Mapping) else [size]) != {family.side}:
         raise ValueError(f"The checkpoint's weights fix size at {family.side}. Remove the setting.")
-    if options.embeds:
-        if refused := options.set_beyond(EMBEDDING):
-            raise ValueError(f"{refused[0].name} has no effect on an embedding. Remove it.")
-        return
-    for question in questions_in(options):
+    for question in questions_in(task) if isinstance(task, Classify) else ():
         if refused := question.options.set_beyond(CLASSIFYING):
             remedy = "Word the choices with label_template" if refused[0].name == "prompt" else "Remove it"
             raise ValueError(
@@ -37,7 +35,7 @@ def check_options(family: DualEncoder, options: Options, row_choices: bool) -> N
 
 
 def _check_labels(family: DualEncoder, options: Options) -> None:
-    """A long list may well have a pair of namesakes, so only a list with nothing to choose between is refused."""
+    """Two choices that read alike to the model get a warning. The list is refused only if all of them do."""
     texts = label_tokens(family, options.choices or (), options.label_templates)
     if problem := next(iter(ties_in(family, texts).values()), None):
         if len(set(texts.values())) == 1:

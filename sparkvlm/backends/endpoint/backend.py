@@ -12,33 +12,16 @@ from sparkvlm.backends.endpoint.client import Client, Exchange
 from sparkvlm.backends.endpoint.reading import result_of
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import SERVED, Options
 from sparkvlm.core.prefetch import map_ahead
-from sparkvlm.core.protocols import ModelInfo
 from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.core.serving import Serving
 from sparkvlm.images.pages import FETCHES_AT_ONCE
-from sparkvlm.images.reader import Reader, check_reading
-from sparkvlm.questions import templates
+from sparkvlm.images.reader import Reader
 from sparkvlm.questions.question import Question, questions_in
 from sparkvlm.questions.wording import check_request, choices_for
+from sparkvlm.tasks.questions import Generate
 
 _WINDOW = 4  # requests held for each in flight, so that one slow reply does not idle the others
-
-
-def check_options(options: Options) -> None:
-    if options.embeds:
-        raise ValueError("An endpoint gives no vectors. Embed with SigLIP or CLIP.")
-    check_reading(options)
-    for asked in (question.options for question in questions_in(options)):
-        if refused := [item.name for item in asked.set_beyond(()) if item.name not in SERVED]:
-            raise ValueError(f"An endpoint takes no {refused[0]}. Remove it; extra_body sets a server's own fields.")
-        if asked.schema_mode == "fields" or (asked.multi_label and templates.CHOICE in templates.fields(asked.prompt)):
-            raise ValueError("An endpoint gets one request a question. Remove schema_mode='fields', or {choice}.")
-        if not asked.do_sample and (asked.temperature not in (0, 1) or asked.top_p < 1):
-            raise ValueError("temperature and top_p are for sampling. Set do_sample (doSample), or remove them.")
-        if asked.most_new_tokens < 1:
-            raise ValueError("An endpoint needs a max_new_tokens (maxOutputLength) of 1 or more.")
 
 
 @dataclass(frozen=True)
@@ -49,17 +32,14 @@ class _Row:
 
 
 class EndpointBackend:
-    def __init__(self, info: ModelInfo, serving: Serving, client: Client) -> None:
-        self.info, self._serving, self._client = info, serving, client
+    def __init__(self, serving: Serving, client: Client) -> None:
+        self._serving, self._client = serving, client
         self._verify = functools.cache(client.verify)
 
-    def check(self, options: Options, row_choices: bool) -> None:
-        check_options(options)
-
-    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
+    def answer(self, requests: Iterable[Request], task: Generate) -> Iterator[list[Result]]:
         self._verify()
-        questions, threads, stopped = questions_in(options), self._client.quota.concurrency, threading.Event()
-        rows = map_ahead(functools.partial(self._read, Reader.of(vars(options)), options), requests, FETCHES_AT_ONCE)
+        questions, threads, stopped = questions_in(task), self._client.quota.concurrency, threading.Event()
+        rows = map_ahead(functools.partial(self._read, task.reader, task), requests, FETCHES_AT_ONCE)
         asks = ((row, question) for row in rows for question in questions)
         try:
             results = map_ahead(lambda ask: self._ask(*ask, stopped), asks, _WINDOW * threads, threads)
@@ -67,13 +47,10 @@ class EndpointBackend:
         finally:
             stopped.set()
 
-    def count_tokens(self, request: Request, options: Options) -> int:
-        raise ValueError("Only the server knows its tokenizer. Ask it, and read the result's prompt_tokens.")
-
-    def _read(self, reader: Reader, options: Options, request: Request) -> _Row:
+    def _read(self, reader: Reader, task: Generate, request: Request) -> _Row:
         try:
-            check_request(request, options)
-            pictures = reader.row_pictures(images_of(request), options.max_images)
+            check_request(request, task)
+            pictures = reader.row_pictures(images_of(request), task.max_images)
             return _Row(replace(request, images=()), [inline(item, self._serving.max_image_side) for item in pictures])
         except RowError as error:
             return _Row(Request(), error=error)

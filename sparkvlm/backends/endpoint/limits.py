@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
-from sparkvlm.backends.handles import WorkerContext
+from sparkvlm.backends.cluster import WorkerContext
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.serving import Serving
 from sparkvlm.core.usage import Budget, Usage
@@ -27,15 +27,15 @@ class WorkerQuota:
     budget: Budget
 
     @classmethod
-    def of(cls, serving: Serving, workers: int = 1, seat: WorkerContext | None = None) -> WorkerQuota:
-        index, spent = (seat.index, seat.spent) if seat else (0, None)
+    def of(cls, serving: Serving, context: WorkerContext) -> WorkerQuota:
+        index, workers, spent = context.index, context.workers, context.spent
         left = serving.budget.less(spent or Usage())
 
         def part(total: float, remainder: bool = True) -> float:
             return total if math.isinf(total) else total // workers + (remainder and index < total % workers)
 
         interval = 60 * workers / (serving.requests_per_minute or math.inf)
-        delay = interval * (1 + index % workers / workers) if seat else 0.0
+        delay = interval * (1 + index % workers / workers) if context.is_reused else 0.0
         concurrency = int(part(serving.max_concurrency or max(_CONCURRENCY, workers)))
         # Outside a job, a later coalesce() may give several partitions one index, and so each the remainder.
         budget = Budget(*(part(total, spent is not None) for total in (left.requests, left.tokens)))

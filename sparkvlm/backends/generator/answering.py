@@ -1,4 +1,4 @@
-"""One question of a `generate` call: makes each row's group for it, and that group's result."""
+"""One question of a `generate` call: makes each row's sequence group for the scheduler, and its result."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from sparkvlm.questions.question import Question
 from sparkvlm.questions.reasons import cut_off
 from sparkvlm.questions.values import Values
 from sparkvlm.questions.wording import choices_for
+from sparkvlm.tasks.questions import GenerateWithLogprobs
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Prepared:
 
 
 def method_for(prompts: RowPrompts, question: Question) -> Method | None:
-    """None is the user's prompt as it stands, and one answer to it."""
+    """Return None if the user's prompt is simply asked as it is, once."""
     if choices := choices_for(prompts.request, question.options):
         return choosing(prompts, choices)
     return ByField(prompts, question.schema) if question.schema and asks_by_field(prompts, question.schema) else None
@@ -131,10 +132,10 @@ class Answerer:
             ends = [answer.text.index(stop) for stop in options.stop_strings if stop in answer.text]
             text = answer.text[: min(ends, default=None)]
             result = replace(result, text=text if raw else text.lstrip(" "), images=list(answer.images))
-            if options.keep_special_tokens:
+            if isinstance(options, GenerateWithLogprobs):
                 pairs = zip(ids, outcome.logprobs, strict=False)
                 tokens = [(self._family.tokenizer.decode([token], True), logprob or 0.0) for token, logprob in pairs]
-                result = replace(result, _tokens=tokens)
+                result = replace(result, payload=tokens)
             return replace(result, confidence=0.0) if reason == "loop" or is_looping(text, reason) else result
         if reason != "stop":
             return replace(failure(cut_off(reason), result.prompt_tokens), token_ids=ids)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import Labelling, Options
 from sparkvlm.engine.grammar import grammar_for
-from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.family import Family
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.objects import grammar_schema
@@ -24,9 +23,7 @@ def schema_grammar(root: Field, family: Family) -> str:
     return grammar_for(grammar_schema(root), None, family.answer_lead)
 
 
-def check_options(family: Family, options: Options) -> None:
-    if options.embeds:
-        raise ValueError(f"{family.name} writes text, and gives no vectors. Use an embedder: {DEFAULT_EMBEDDER}.")
+def check_task(family: Family, options: Options, device: str) -> None:
     for question in questions_in(options):
         grammar_of(question, family)
         if question.options.label_templates != Labelling().label_templates:
@@ -42,3 +39,7 @@ def check_options(family: Family, options: Options) -> None:
     if options.system_prompt and (family.chat is None or options.prompt_format == "raw"):
         raise ValueError("A system prompt needs a chat template. Write it into the raw prompt instead.")
     check_images(family, options)
+    if options.max_image_tokens is not None and not family.reads_images:
+        raise ValueError(f"{family.name} reads no images. Remove max_image_tokens.")
+    if device != "cpu" and (options.num_beams > 1 or family.cache_rule.window):
+        raise ValueError("Beam search and EvaByte rewrite the KV cache, which is not done on a GPU. Use the CPU.")

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+from sparkvlm.backends.descriptor import Backend
 from sparkvlm.backends.parser import doctags, ink, markdown, soundness, tables
 from sparkvlm.backends.parser.ink import Ink
 from sparkvlm.backends.parser.layout import blocks_of, lines_of, with_pictures
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.options import Options, Parsing
 from sparkvlm.core.prefetch import map_ahead, map_grouped
-from sparkvlm.core.protocols import Backend, ModelInfo
 from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, Word
 from sparkvlm.images.picture import Picture
 from sparkvlm.images.reader import Reader
+from sparkvlm.tasks.parse import Parse, ParsedPage
+from sparkvlm.tasks.questions import GenerateWithLogprobs
 
 _PROMPT = "Convert this page to docling."
 _AHEAD = 2
 
 
-def model_options(options: Options, parsing: Parsing) -> Options:
-    own: dict[str, Any] = {name: value for name, value in vars(parsing).items() if name in Options.declared()}
-    return replace(options, **own, prompt=_PROMPT, keep_special_tokens=True, on_loop="stop")
+def model_task(task: Parse) -> GenerateWithLogprobs:
+    shared = {name: value for name, value in vars(task).items() if name in GenerateWithLogprobs.declared()}
+    return GenerateWithLogprobs(**shared, prompt=_PROMPT, keep_special_tokens=True, on_loop="stop")
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,14 @@ class _Unread:
 
 @dataclass(frozen=True)
 class ParserBackend:
-    info: ModelInfo
     load: Callable[[], Backend]  # called only if a page needs the model
-    parsing: Parsing
 
-    def check(self, options: Options, row_choices: bool) -> None:
-        """Its spec has done that, and loading the model just for this would be a waste."""
-
-    def answer(self, requests: Iterable[Request], options: Options) -> Iterator[list[Result]]:
-        reader, asking = Reader.of(vars(options)), model_options(options, self.parsing)
+    def answer(self, requests: Iterable[Request], task: Parse) -> Iterator[list[Result]]:
+        reader, asking = task.reader, model_task(task)
 
         def routed(request: Request) -> tuple[Result | _Unread, list[Request]]:
             try:
-                found = self._without_model(request, reader)
+                found = self._without_model(request, reader, task.text_layer)
             except RowError as error:
                 return failure(error), []
             return found, [Request(None, images_of(request))] if isinstance(found, _Unread) else []
@@ -60,14 +55,11 @@ class ParserBackend:
         for found, sent in map_grouped(lambda some: self.load().answer(some, asking), rows):
             yield [self._read(sent[0][0], found, asking) if isinstance(found, _Unread) else found]
 
-    def count_tokens(self, request: Request, options: Options) -> int:
-        return self.load().count_tokens(request, model_options(options, self.parsing))
-
-    def _without_model(self, request: Request, reader: Reader) -> Result | _Unread:
+    def _without_model(self, request: Request, reader: Reader, mode: str) -> Result | _Unread:
         picture, *more = (picture for source in images_of(request) or [None] for picture in reader.pictures(source))
         if more:
             raise RowError("several_pages", f"The row has {1 + len(more)} pages. Set the assembler's pages to 'each'.")
-        page, mode = picture.reduced(lettering.LONGEST_SIDE), self.parsing.text_layer
+        page = picture.reduced(lettering.LONGEST_SIDE)
         text = None if mode == "never" else picture.own_text(page)
         if text and text.words:
             lines = lines_of(text.words, aspect := page.width / page.height)
@@ -83,7 +75,7 @@ class ParserBackend:
             return _parsed(Result(finish_reason="stop", confidence=1.0), [], "blank")
         return _Unread(picture, marks, text.words if text and soundness.has_true_words(text) else [])
 
-    def _read(self, result: Result, page: _Unread, options: Options) -> Result:
+    def _read(self, result: Result, page: _Unread, task: GenerateWithLogprobs) -> Result:
         if result.error:
             return result
         readings, confidences = [result], []
@@ -95,7 +87,7 @@ class ParserBackend:
                 return []
             spans = (box.within((image.height - 1, image.width - 1)) for box in boxes)
             parts = (image.crop((across.start, down.start, across.stop, down.stop)) for down, across in spans)
-            found = [reading for (reading,) in self.load().answer((Request(None, [part]) for part in parts), options)]
+            found = [reading for (reading,) in self.load().answer((Request(None, [part]) for part in parts), task)]
             readings.extend(found)
             return found
 
@@ -128,5 +120,5 @@ def _has_unread_print(picture: Picture, elements: Sequence[str]) -> bool:
 
 def _parsed(result: Result, elements: Sequence[str], route: str, confidences: Sequence[float] = ()) -> Result:
     """`confidences` are the tables'."""
-    page = markdown.columns_of(elements, confidences)
-    return replace(result, text=page["markdown"], _page={**page, "route": route}, _tokens=())
+    page = ParsedPage(route=route, **markdown.columns_of(elements, confidences))
+    return replace(result, text=page.markdown, payload=page)

@@ -31,7 +31,7 @@ class CheckedTable:
 def checked(
     element: str, page: Result, printed: Sequence[Word], ask: Callable[[Sequence[Box]], Sequence[Result]]
 ) -> CheckedTable:
-    """`printed` is the page's own text, if it has any that can be trusted. Without it, readings judge each other."""
+    """`printed` is the page's own text, if it has any that can be trusted. Without it, the readings are compared."""
     box, (head, cells, _) = doctags.box_of(element), _parts(element)
     printed = [word for word in printed if box and box.holds(word.box)]
     first = CheckedTable(element, _agreement(cells, printed) if printed else _likelihood(head, page))
@@ -65,7 +65,7 @@ def _words(cells: str) -> Counter[str]:
 
 
 def _agreement(cells: str, printed: Sequence[Word]) -> float:
-    """The share of words in common, less that of the figures which are not printed after their left neighbour."""
+    """The share of words in common, times the share of figures that are printed right of their left neighbour."""
     places = defaultdict(list)
     for word in printed:
         for part in _words(word.text):
@@ -88,9 +88,9 @@ def _overlap(first: Counter[str], second: Counter[str]) -> float:
 
 def _likelihood(head: str, page: Result) -> float:
     """The mean probability of the tokens of the cells that follow `head`."""
-    start = "".join(text for text, _ in page._tokens).find(head) + len(head)
+    start = "".join(text for text, _ in page.payload).find(head) + len(head)
     logprobs, at = [], 0
-    for text, logprob in page._tokens:
+    for text, logprob in page.payload:
         if at >= start and text in ("<caption>", "<footnote>", "</otsl>"):
             break
         logprobs += [logprob] * (at >= start)

@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.process import ChildProcess
@@ -84,8 +83,7 @@ class LocalRunner:
 
     @contextlib.contextmanager
     def stage(self, overwrite: bool) -> Iterator[WorkList]:
-        for endpoint in endpoints_in(self._plan.spec):
-            endpoint.verify()
+        self._plan.config.backend.verify()
         self._resume = not overwrite
         with private_database() as self._database, contextlib.closing(self._child):
             self._database.executescript(_TABLES)
@@ -214,7 +212,7 @@ class LocalRunner:
         return Audit(missing, doubled, list(itertools.starmap(Tally, tallies)))
 
     def _read_step(self, folder: str) -> None:
-        served = [name for name in USAGE if name in self._plan.spec.columns]
+        served = [name for name in USAGE if name in self._plan.config.backend.columns]
         names = [self._plan.table.key, PAGE, "error_kind", "error", "prompt_tokens", "output_tokens", *served]
         insert = f"INSERT INTO step VALUES (?, ?, ?, ?, ?, ?, {'?, ?' if served else '0, 0'}, ?)"
         self._database.execute("DELETE FROM step")
@@ -225,7 +223,7 @@ class LocalRunner:
     def _batches(self, file: str, names: list[str]) -> Iterator[pa.Table]:
         """Those columns, and then `filled` as jobs/queries.py has it."""
         questions = list(
-            {item.question: item.name for item in reversed(self._plan.adapter.outputs) if item.question}.values()
+            {item.question: item.name for item in reversed(self._plan.config.outputs) if item.question}.values()
         )
         for batch in self._sink.batches(file, [*names, *questions]):
             filled = np.zeros(len(batch), np.int64)
@@ -259,7 +257,7 @@ def _tuples(batch: pa.Table) -> Iterator[tuple[object, ...]]:
 
 
 def _plain_type(kind: pa.DataType) -> str:
-    """Less what differs between Spark's files and ours: units of time, and the names and nullability of items."""
+    """Without what differs between Spark's files and ours: units of time, and items' names and nullability."""
     if pa.types.is_struct(kind):
         return f"struct<{','.join(f'{item.name}:{_plain_type(item.type)}' for item in kind)}>"
     if pa.types.is_map(kind):

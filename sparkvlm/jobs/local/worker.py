@@ -6,7 +6,7 @@ import contextlib
 import heapq
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,29 +14,22 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm.backends.handles import Handle, WorkerContext
-from sparkvlm.backends.local import info_of
-from sparkvlm.backends.model import Model
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.bundle import Bundle
-from sparkvlm.core import hardware
+from sparkvlm.backends.cluster import THIS_MACHINE, Cluster, WorkerContext
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
-from sparkvlm.core.protocols import Backend, ModelInfo
 from sparkvlm.core.request import Request, Result, failure
 from sparkvlm.core.usage import Usage
 from sparkvlm.images import pages
 from sparkvlm.images.picture import harmless_image
-from sparkvlm.images.reader import Reader
+from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import DONE, FINGERPRINT, PAGE, RETRY, TIME, VERSION
+from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents
 from sparkvlm.jobs.plan import Plan
-from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.questions.cells import from_text
 
 _GROUP_ROWS = 4096
-_models: dict[str, Model] = {}
 
 
 class Place(NamedTuple):
@@ -53,24 +46,8 @@ def _page_count(reader: Reader, source: object) -> int:
 
 
 @dataclass(frozen=True)
-class _LocalHandle:
-    bundle: Bundle
-    engine: str
-    device: str
-
-    def backend(self, seat: WorkerContext) -> Backend:
-        if (key := self.bundle.manifest.digest) not in _models:
-            _models[key] = Model(self.bundle, self.engine, self.device, hardware.cores())
-        return _models[key]._backend
-
-    def info(self, result: Result) -> ModelInfo:
-        return info_of(self.bundle.manifest, self.engine, self.device)
-
-
-@dataclass(frozen=True)
 class Worker:
-    handle: Handle
-    adapter: RowAdapter
+    config: JobConfig  # deployed
     reader: Reader | None  # None for decoded pixels
     key: str
     columns: Sequence[str]
@@ -80,11 +57,10 @@ class Worker:
     spent: Usage = field(default_factory=Usage)
 
     @classmethod
-    def of(cls, plan: Plan, bundle_of: Callable[[ModelSpec], Bundle] = ModelSpec.bundle) -> Worker:
-        table = plan.table
-        handle = plan.spec.handle(lambda spec: _LocalHandle(bundle_of(spec), spec.engine, spec.loading.device), 1)
-        reader, fields, choices = plan.reader if table.has_files else None, plan.fields, plan.choices_column
-        return cls(handle, plan.adapter, reader, table.key, table.columns, fields, choices, plan.schema)
+    def of(cls, plan: Plan, cluster: Cluster = THIS_MACHINE) -> Worker:
+        table, config = plan.table, plan.config.deployed(cluster)
+        reader = plan.reader if table.has_files else None
+        return cls(config, reader, table.key, table.columns, plan.fields, plan.choices_column, plan.schema)
 
     def write(self, staged: Iterator[Row], fingerprint: str, micros: int, error: RowError | None, folder: Path) -> None:
         """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
@@ -106,11 +82,11 @@ class Worker:
             flush(1)
 
     def check(self) -> None:
-        row = InputRow([Request(None, [harmless_image()])], ["a"] * len(self.fields), ["a", "b"])
-        list(replace(self.adapter, tally_file=None).answer(self._model, [row]))
+        request = self.config.request(None, [harmless_image()], ["a"] * len(self.fields), ["a", "b"])
+        list(replace(self.config, tally_file=None).answer(self._context, [(None, [request])]))
 
     def pick(self, table: Table, access: Access, count: int) -> list[Place]:
-        """That many of the output's rows, uniformly. Where there may be documents, their pages must be counted."""
+        """A uniform sample of the rows that the output will have. A document has one for each page."""
         paged = self.reader and self.reader.paging.mode == "each" and table.has_documents
 
         def places(number: int, split: Split) -> Iterator[Place]:
@@ -123,7 +99,7 @@ class Worker:
                 yield from (Place(number, row[self.key], at) for at in range(length))
 
         every = itertools.chain.from_iterable(itertools.starmap(places, enumerate(table.splits)))
-        # By another hash than the job's own order, so that `--sample` shows rows that the fit did not favour.
+        # The job orders its rows by another hash, so `--sample` does not show the rows that the fit saw.
         return heapq.nsmallest(count, every, lambda place: digest(f"fit {place.page} {place.key}"))
 
     def sample(self, table: Table, access: Access, places: Sequence[Place]) -> list[list[Result]]:
@@ -132,28 +108,27 @@ class Worker:
             picked[place.key].append(place.page)
         splits = (table.splits[number] for number in sorted({place.split for place in places}))
         rows = (row for split in splits for row in split.rows(access) if row[self.key] in picked)
-        inputs = (self._input(row, images) for row, _, images in self._images(rows, picked))
-        return [row.results for row in self.adapter.answer(self._model, inputs)]
+        asked = ((None, [self._request(row, images)]) for row, _, images in self._images(rows, picked))
+        return [results for _, results in self.config.answer(self._context, asked)]
+
+    @property
+    def _context(self) -> WorkerContext:
+        return WorkerContext(spent=self.spent)
 
     def _kept(self, row: Row) -> dict[str, Any]:
         return {name: row[name] for name in (*self.columns, VERSION)}
 
     def _failed(self, rows: Iterable[Row], error: RowError) -> Iterator[Row]:
-        return ({**self._kept(row), **self.adapter.answered([], [failure(error)]).columns} for row in rows)
+        return ({**self._kept(row), **self.config.cells([failure(error)])} for row in rows)
 
     def _answered(self, rows: Iterable[Row]) -> Iterator[Row]:
-        in_flight: deque[Row] = deque()
+        found = self._images(rows)
+        asked = (({**self._kept(row), PAGE: page}, [self._request(row, images)]) for row, page, images in found)
+        return ({**kept, **self.config.cells(results)} for kept, results in self.config.answer(self._context, asked))
 
-        def inputs() -> Iterator[InputRow]:
-            for row, page, images in self._images(rows):
-                in_flight.append({**self._kept(row), PAGE: page})
-                yield self._input(row, images)
-
-        return ({**in_flight.popleft(), **row.columns} for row in self.adapter.answer(self._model, inputs()))
-
-    def _input(self, row: Row, images: list[object]) -> InputRow:
-        values = [from_text(row[column], kind) for column, kind in self.fields]
-        return InputRow([Request(row[PROMPT], images)], values, row.get(self.choices_column or ""))
+    def _request(self, row: Row, images: list[object]) -> Request:
+        cells = [from_text(row[column], kind) for column, kind in self.fields]
+        return self.config.request(row[PROMPT], images, cells, row.get(self.choices_column or ""))
 
     def _images(
         self, rows: Iterable[Row], picked: Mapping[str, Sequence[int]] | None = None
@@ -177,6 +152,3 @@ class Worker:
                 yield from ((row, page.number, [page.source]) for page in rendered)
             else:
                 yield row, None, [page.source for page in rendered]
-
-    def _model(self) -> Model:
-        return Model._of(self.handle.backend(WorkerContext(spent=self.spent)))

@@ -44,9 +44,10 @@ class Shipment:
     manifest: Manifest
     folder: str  # the driver's
     is_sent: bool = False
+    span: tuple[int, int] = (0, 0)  # which of a UDF's broadcasts are this bundle's
 
     def open(self, broadcasts: Sequence[Any]) -> Bundle:
-        if broadcasts:
+        if broadcasts := broadcasts[slice(*self.span)]:
             return transfer.receive(self.manifest, map(_read_broadcast, broadcasts))
         if self.is_sent and (artifacts := self._artifacts()):
             return transfer.receive(self.manifest, map(Path.read_bytes, artifacts))

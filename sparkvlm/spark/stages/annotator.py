@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,19 +12,22 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BooleanType
 
-from sparkvlm.backends.endpoint.spec import endpoints_in
-from sparkvlm.backends.handles import Spec
-from sparkvlm.core.options import Options
-from sparkvlm.jobs import columns
-from sparkvlm.jobs.rows import InputRow, RowAdapter
+from sparkvlm.backends.cluster import THIS_MACHINE
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.jobs.columns import stage_columns
+from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.shipping import deploy
+from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.stages.params import HasSettings, Setting, boolean, integer, string, strings
 from sparkvlm.spark.stages.stage import LightRow, Stage
-from sparkvlm.spark.udf import rows
+from sparkvlm.spark.udf import advice, rows
+from sparkvlm.spark.udf.answers import IMAGE_KEYS, OWN_KEYS, AnswerFormat
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
-from sparkvlm.spark.udf.worker import ANSWERS, IMAGE_KEYS, OWN_KEYS, Display, Task
+from sparkvlm.spark.udf.worker import ANSWERS, OUTCOME_PREFIX, Inference
+from sparkvlm.spark.writing.outcome import with_outcome
+from sparkvlm.tasks.questions import Generate
+from sparkvlm.tasks.task import Task
 
 
 def _one_column(value: Any) -> list[str]:
@@ -33,14 +37,14 @@ def _one_column(value: Any) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Call:
+class UdfCall:
     """A table that is ready for the UDF, and all that the UDF takes."""
 
     table: DataFrame
     kind: str
     inputs: Column  # the annotations that are answered
     row: Column
-    task: Task
+    inference: Inference
     broadcasts: list[Any]
 
 
@@ -55,19 +59,30 @@ class Wiring(HasSettings):
 class Annotator(Wiring, Stage):
     outputAnnotatorType = A.DOCUMENT
 
+    _task: ClassVar[type[Task] | None] = None  # by default its backend's first
     _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
     _each_image: ClassVar[bool] = False  # whether a row's images get an answer each, or one together
     _one_image: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
     _tally_file: str | None = None
+    _outcome: Sequence[str] = ()  # the fields of the outcome that `write` wants as columns
+
+    def __init_subclass__(cls, task: type[Task] | None = None, **more: Any) -> None:
+        super().__init_subclass__(**more)
+        if task:
+            cls._task, cls.outputAnnotatorType = task, task.annotation_type
+
+    def _backend(self) -> Descriptor:
+        raise NotImplementedError
 
     def _keywords(self) -> dict[str, Any]:
-        """The Params as `Model.generate`'s keywords."""
-        keywords = {name: value for name, value in self._gather("option").items() if name in Options.declared()}
+        """The Params as the task's options."""
+        declared = (self._task or Generate).declared()
+        keywords = {name: value for name, value in self._gather("option").items() if name in declared}
         # The limit on a file's size is the assembler's.
         return {**keywords, "preprocessor": self._gather("image_key"), "max_image_bytes": sys.maxsize}
 
-    def _display(self) -> Display:
-        return Display()
+    def _answer_format(self) -> AnswerFormat:
+        return AnswerFormat()
 
     def _prefix(self) -> str:
         """What goes before each input text."""
@@ -86,19 +101,19 @@ class Annotator(Wiring, Stage):
     def _shipping(self) -> str:
         return self._value("modelShipping") or "auto"
 
-    def _checked(self, dataset: DataFrame) -> tuple[str, RowAdapter, Column, Column]:
-        """The kind of input, the adapter, the annotations to answer, and the row that crosses to Python."""
+    def _checked(self, dataset: DataFrame) -> tuple[str, JobConfig, Column, Column]:
+        """The kind of input, the configuration, the annotations to answer, and the row that crosses to Python."""
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, {field.name: field.metadata.get("annotatorType") for field in dataset.schema})
-        adapter = self._validated_options([*dataset.columns, output])
-        inputs, row = A.read_as(dataset, name, kind), self._row_values(dataset, adapter.fields)
+        config = self._config([*dataset.columns, output])
+        inputs, row = A.read_as(dataset, name, kind), self._row_values(dataset, config.fields)
         if kind == A.DOCUMENT and not self._answers_empty_texts():
             inputs = F.filter(inputs, lambda item: item["result"] != "")
         if self._value("whenCol"):
             inputs = F.when(wanted := self._wanted(dataset), inputs)  # so that no image is sent for nothing
             row.append(wanted.alias(rows.WANTED))
         asked = rows.images(inputs, self._each_image) if kind == A.IMAGE else rows.texts(inputs, self._prefix())
-        return kind, adapter, inputs, F.struct(asked, *row)
+        return kind, config, inputs, F.struct(asked, *row)
 
     def _wanted(self, dataset: DataFrame) -> Column:
         field = A.find_field(dataset, self._value("whenCol"), self.uid)
@@ -109,24 +124,26 @@ class Annotator(Wiring, Stage):
             )
         return F.coalesce(A.column(field.name), F.lit(False))
 
-    def _call(self, dataset: DataFrame) -> Call:
-        kind, adapter, inputs, row = self._checked(dataset)
-        spark, spec, partitions, sharing = dataset.sparkSession, self._spec(), self._value("numPartitions"), Sharing()
+    def _call(self, dataset: DataFrame) -> UdfCall:
+        kind, config, inputs, row = self._checked(dataset)
+        spark, partitions, sharing = dataset.sparkSession, self._value("numPartitions"), Sharing()
         if kind == A.IMAGE:
-            deploy.warn_of_large_batches(spark)
-        if endpoints_in(spec):
-            sharing, dataset = Sharing.of_table(dataset, spec, partitions)
+            advice.warn_of_large_batches(spark)
+        if limits := config.backend.limits:
+            sharing, dataset = Sharing.of_table(dataset, limits, partitions)
         elif partitions is None:
-            deploy.warn_of_idle_cores(dataset)
+            advice.warn_of_idle_cores(dataset)
         else:
             dataset = dataset.repartition(partitions)
-        handle, broadcasts = deploy.deploy(spark, spec, self._shipping(), sharing.workers)
-        return Call(dataset, kind, inputs, row, Task(handle, adapter, self._display(), sharing), broadcasts)
+        inference = Inference(
+            config.deployed(cluster := SparkCluster(spark, self._shipping())), sharing, self._answer_format()
+        )
+        return UdfCall(dataset, kind, inputs, row, inference, cluster.broadcasts)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         call, output, found = self._call(dataset), self._required("outputCol"), f"_found_{self.uid}"
-        kind, inputs, adapter = call.kind, call.inputs, call.task.adapter
-        dataset = call.table.withColumn(found, remote_udf(call.task, call.task.returns, call.broadcasts)(call.row))
+        kind, inputs, inference = call.kind, call.inputs, call.inference
+        dataset = call.table.withColumn(found, remote_udf(inference, inference.returns, call.broadcasts)(call.row))
         answers = F.col(found)[ANSWERS]
 
         def document(answer: Column, index: Column) -> Column:
@@ -134,7 +151,7 @@ class Annotator(Wiring, Stage):
             given = F.try_element_at(inputs, (index / self._answers_each()).cast("int") + 1)
             if self._inherits(kind):
                 metadata = A.overlay(_inherited(given, kind), metadata)
-            if not adapter.embeds:
+            if self.outputAnnotatorType != A.EMBEDDINGS:
                 return A.document_struct(text, metadata, self.outputAnnotatorType)
             text = F.coalesce(given["result" if kind == A.DOCUMENT else "origin"], text)
             return A.document_struct(text, metadata, self.outputAnnotatorType, answer["embedding"])
@@ -147,33 +164,42 @@ class Annotator(Wiring, Stage):
                 files, lambda data, at: A.image_struct(data, F.lit(""), A.string_map(image=at), F.lit(""))
             )
             dataset = A.with_annotations(dataset, column, A.IMAGE, images)
-        return dataset.withColumns({item.name: F.col(found)[item.name] for item in adapter.outputs}).drop(found)
+        if self._outcome:
+            dataset = with_outcome(dataset, [{name: F.col(found)[OUTCOME_PREFIX + name] for name in self._outcome}])
+        columns = {item.name: F.col(found)[item.name] for item in inference.config.outputs}
+        return dataset.withColumns(columns).drop(found)
 
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, kinds, TypeError)
-        adapter, choices = self._validated_options(), self._choices_column()
-        task = Task(deploy.deploy(None, self._spec())[0], adapter, self._display())
-        cells = [[_light_cell(row, field) for field in (*adapter.fields, choices) if field] for row in table]
+        config, choices, each = self._config(), self._choices_column(), self._answers_each()
+        inference = Inference(config.deployed(THIS_MACHINE), Sharing(), self._answer_format())
         every = kind == A.IMAGE or self._answers_empty_texts()
         inputs = [[item for item in row[name] if every or item.result] for row in table]
-        records = (
-            rows.light_images(row, self._each_image) if kind == A.IMAGE else rows.light_texts(row, self._prefix())
-            for row in inputs
-        )
-        count, each = len(adapter.fields), self._answers_each()
-        asked = (
-            InputRow(rows.input_row(record).requests if self._light_wanted(row) else [], own[:count], *own[count:])
-            for record, own, row in zip(records, cells, table, strict=True)
-        )
-        for row, given, found in zip(table, inputs, task.answer(asked, ()), strict=True):
+        records = [
+            {
+                **(
+                    rows.light_images(given, self._each_image)
+                    if kind == A.IMAGE
+                    else rows.light_texts(given, self._prefix())
+                ),
+                rows.CELLS: [_light_cell(row, field) for field in config.fields],
+                "choices": _light_cell(row, choices) if choices else None,
+                rows.WANTED: self._light_wanted(row),
+            }
+            for row, given in zip(table, inputs, strict=True)
+        ]
+        answered = inference.answer((rows.requests_in(config, record) for record in records), ())
+        for row, given, found in zip(table, inputs, answered, strict=True):
             row[output] = []
             for index, answer in enumerate(found[ANSWERS]):
                 source = given[index // each] if given and self._inherits(kind) else None
                 metadata = _light_inherited(source) if source else {}
                 metadata.update(zip(answer["keys"], answer["values"], strict=True))
                 text = (
-                    getattr(source, "result" if kind == A.DOCUMENT else "origin") if adapter.embeds else answer["text"]
+                    getattr(source, "result" if kind == A.DOCUMENT else "origin")
+                    if self.outputAnnotatorType == A.EMBEDDINGS
+                    else answer["text"]
                 )
                 made = A.document(text, metadata)
                 row[output].append(
@@ -203,28 +229,28 @@ class Annotator(Wiring, Stage):
             )
         return kinds[name]
 
-    def _validated_options(self, taken: Sequence[str] = ()) -> RowAdapter:
-        """Checked, so that no job starts with bad ones. `taken` are the table's columns."""
-        spec, row_choices, embeds = self._spec(), bool(self._choices_column()), self.outputAnnotatorType == A.EMBEDDINGS
-        adapter = RowAdapter(self._keywords(), row_choices, (), self._tally_file, embeds, spec.fields(row_choices))
-        options = adapter.options
-        spec.check(options, row_choices)
+    def _config(self, taken: Sequence[str] = ()) -> JobConfig:
+        """`taken` are the table's columns."""
+        backend, row_choices = self._backend(), bool(self._choices_column())
+        layout = functools.partial(stage_columns, f"{self._required('outputCol')}_", taken)
+        config = configure(
+            backend, self._keywords(), layout, task_type=self._task, row_choices=row_choices, allows_markup=True
+        )
         if self._value("numPartitions") is not None and self._value("numPartitions") < 1:
             raise ValueError("numPartitions must be 1 or more.")
-        outputs = columns.typed_outputs(options, row_choices, f"{self._required('outputCol')}_", taken, spec.columns)
-        return replace(adapter, outputs=outputs, conversations=True)
+        return replace(config, tally_file=self._tally_file)
 
     def _input_columns(self) -> list[str]:
         return [
             *super()._input_columns(),
-            *self._validated_options().fields,
+            *self._config().fields,
             *filter(None, [self._choices_column(), self._value("whenCol")]),
         ]
 
     def _output_columns(self) -> list[str]:
         return [*super()._output_columns(), *filter(None, [self._image_column()])]
 
-    def _row_values(self, dataset: DataFrame, fields: list[str]) -> list[Column]:
+    def _row_values(self, dataset: DataFrame, fields: Sequence[str]) -> list[Column]:
         needed_by = f"The prompt of {self.uid} (write {{{{name}}}} for plain braces)"
         values = [A.column(A.find_field(dataset, name, needed_by).name) for name in fields]
         columns = [rows.cells(values)] if values else []
@@ -239,9 +265,6 @@ class Annotator(Wiring, Stage):
 
     def _answers_each(self) -> int:
         return len(self._keywords().get("questions") or [None])
-
-    def _spec(self) -> Spec:
-        raise NotImplementedError
 
 
 def _inherited(given: Column, kind: str) -> Column:

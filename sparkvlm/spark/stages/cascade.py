@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType
 
-from sparkvlm.backends.cascade.spec import Agreement, CascadeSpec, inheriting
+from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
 from sparkvlm.review.fitting import CascadeSummary, Fit, Sample, fit
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import task_slots
@@ -24,8 +24,8 @@ from sparkvlm.spark.stages.stage import Persistent
 from sparkvlm.spark.udf import sharing
 from sparkvlm.spark.udf.frames import in_series, records
 from sparkvlm.spark.udf.remote import remote_udf
-from sparkvlm.spark.udf.rows import input_row
-from sparkvlm.spark.udf.worker import Task
+from sparkvlm.spark.udf.rows import requests_in
+from sparkvlm.spark.udf.worker import Inference
 from sparkvlm.spark.writing.failures import plain_errors
 
 _PUBLIC = "sparkvlm.annotator"
@@ -59,19 +59,20 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
     @property
     def _reads(self) -> tuple[str, ...]:  # type: ignore[override]
         self._check_made()
-        kinds = (A.IMAGE,) if self.first._spec().is_embedder else self.first._reads
+        kinds = self.first._reads if self.first._backend().reads_prompts else (A.IMAGE,)
         return tuple(kind for kind in self.second._reads if kind in kinds)
 
     @property
     def _each_image(self) -> bool:  # type: ignore[override]
         return self.second._each_image
 
-    def _spec(self) -> CascadeSpec:
+    def _backend(self) -> ModelCascade:
         self._check_made()
-        first = self.first._spec()
-        keywords = inheriting(self.first._keywords(), self._keywords(), first.is_embedder)
-        routing = self._fit.routing if self._fit else None
-        return CascadeSpec(first, self.second._spec(), keywords, self._agreement, routing)
+        first, second = self.first, self.second
+        made = ModelCascade.of(
+            first._backend(), first._keywords(), second._backend(), second._keywords(), self._agreement
+        )
+        return replace(made, routing=self._fit.routing if self._fit else None)
 
     def _keywords(self) -> dict[str, Any]:
         return self.second._keywords()
@@ -87,7 +88,7 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
         return self._shared("modelShipping", "auto") or "auto"
 
     def _result_params(self, part: str) -> dict[str, Any]:
-        own = self._spec().for_fingerprint() if part == "settings" else {}
+        own = self._backend().settings() if part == "settings" else {}
         return {**self.second._result_params(part), **super()._result_params(part), **own}
 
     def _shared(self, name: str, default: Any = None) -> Any:
@@ -118,9 +119,9 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
 
     def _answered(self, sample: DataFrame) -> Sample:
         """Before it is fitted, both of its models answer every row."""
-        sharing.verify(sample.sparkSession, [self._spec()])
+        sharing.verify(sample.sparkSession, [self._backend()])
         call = self._call(sample.repartition(self._value("numPartitions") or task_slots(sample.sparkSession) or 4))
-        work = remote_udf(functools.partial(_results, call.task), BinaryType(), call.broadcasts)
+        work = remote_udf(functools.partial(_results, call.inference), BinaryType(), call.broadcasts)
         with plain_errors():
             return [pickle.loads(row[0]) for row in call.table.select(work(call.row).alias("results")).collect()]
 
@@ -137,12 +138,12 @@ class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,
         size = model._agreement.sample_size
         rows = dataset.where(model._wanted(dataset)) if model._value("whenCol") else dataset
         rows = rows.withColumn(_DRAW, F.rand(self._value("seed")))
-        # The rows with the least draws. Finding where those end needs no image, and holds none.
+        # The sample is the rows with the smallest draws. Finding the largest of those reads no image.
         least = rows.select(_DRAW).orderBy(_DRAW).limit(size + 1)
         count, beyond = least.agg(F.count(_DRAW), F.max(_DRAW)).collect()[0]
         sample = rows.where(F.col(_DRAW) < beyond) if count > size else rows
         ask = functools.partial(model._answered, sample)
-        model._fit = fit(model._spec(), bool(model._choices_column()), min(int(count), size), ask)
+        model._fit = fit(model._backend(), bool(model._choices_column()), min(int(count), size), ask)
         return model
 
     def _unfitted(self, dataset: DataFrame) -> CascadeModel:
@@ -167,7 +168,9 @@ class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,
         self.setParams(**stages)
 
 
-def _results(task: Task, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.Series]:
-    adapter = replace(task.adapter, outputs=())
-    rows = adapter.answer(functools.partial(task.model, broadcasts), map(input_row, records(frames)))
-    return in_series((pickle.dumps(row.results) for row in rows), len)
+def _results(inference: Inference, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.Series]:
+    config = inference.config
+    rows = config.answer(
+        inference.sharing.context(broadcasts), ((None, requests_in(config, row)) for row in records(frames))
+    )
+    return in_series((pickle.dumps(results) for _, results in rows), len)

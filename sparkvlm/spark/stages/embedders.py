@@ -11,7 +11,9 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
 from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting, string
-from sparkvlm.spark.udf.worker import Display
+from sparkvlm.spark.udf.answers import AnswerFormat
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.questions import Classify
 
 _PUBLIC = "sparkvlm.annotator"
 
@@ -22,23 +24,21 @@ class Embedder(ImageParams, LocalAnnotator, options=(Viewing, Batching)):
     _each_image = True
 
 
-class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, options=(Choosing, Labelling)):
+class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, options=(Choosing, Labelling)):
     """Gives each image the nearest of some labels, with SigLIP or CLIP."""
 
-    outputAnnotatorType = A.CATEGORY
     _reads = (A.IMAGE,)
 
     candidateLabels = Setting.of(Choosing.declared()["choices"])
     choicesCol = Setting("An array column with each row's own labels", string)
 
-    def _display(self) -> Display:
-        return Display(label_keys=True)
+    def _answer_format(self) -> AnswerFormat:
+        return AnswerFormat(label_keys=True)
 
 
-class ImageEmbeddings(Embedder, public=_PUBLIC, options=(TextLimit,)):
+class ImageEmbeddings(Embedder, public=_PUBLIC, task=Embed, options=(TextLimit,)):
     """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
 
-    outputAnnotatorType = A.EMBEDDINGS
     _reads = (A.IMAGE, A.DOCUMENT)
 
     def _answers_empty_texts(self) -> bool:
@@ -46,5 +46,5 @@ class ImageEmbeddings(Embedder, public=_PUBLIC, options=(TextLimit,)):
 
     def _column_metadata(self) -> dict[str, Any]:
         """Spark NLP's trainable stages read these."""
-        source = self._model().source
-        return {"dimension": cast(DualEncoder, source.family()).dimension, "ref": source.name}
+        model = self._model()
+        return {"dimension": cast(DualEncoder, model.family).dimension, "ref": model.name}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sparkvlm.backends.endpoint.spec import EndpointSpec
+from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.core.options import SERVED, Options, Reading
 from sparkvlm.core.serving import Serving, checked_url
 from sparkvlm.spark import annotations as A
@@ -21,6 +21,6 @@ class EndpointTransformer(Annotator, public="sparkvlm.annotator", options=(Servi
     model = Setting("The name that the server has for the model", string, fingerprint=None)
     choicesCol = Setting("An array column with each row's own choices", string)
 
-    def _spec(self) -> EndpointSpec:
+    def _backend(self) -> ServedModel:
         serving = Serving.taken_from(self._gather("option"))
-        return EndpointSpec.of(self._required("url"), self._required("model"), serving)
+        return ServedModel.of(self._required("url"), self._required("model"), serving)

@@ -16,7 +16,7 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
 from sparkvlm.spark.stages.local import LocalAnnotator
 from sparkvlm.spark.stages.params import Setting, boolean, integer, refused, string
-from sparkvlm.spark.udf.worker import Display
+from sparkvlm.spark.udf.answers import AnswerFormat
 
 _PUBLIC = "sparkvlm.annotator"
 
@@ -53,7 +53,7 @@ class SmolVLMTransformer(VisionGenerator, public=_PUBLIC):
     paddingConstant = refused("tiles are resized to fit, and never padded")
 
     def _keywords(self) -> dict[str, Any]:
-        family: Any = self._model().source.family()
+        family: Any = self._model().family
         fixed = {
             "numVisionTokens": family.tile_tokens,
             "maxImageSize": family.tile,
@@ -96,8 +96,8 @@ class Phi3Vision(VisionGenerator, public=_PUBLIC):
 
     numCrops = Setting("The most tiles that an image is cut into", integer, image_key="num_crops")
 
-    def _display(self) -> Display:
-        return Display(trimmed=True)
+    def _answer_format(self) -> AnswerFormat:
+        return AnswerFormat(trimmed=True)
 
 
 class EvaByteTransformer(VisionGenerator, public=_PUBLIC):
@@ -133,9 +133,9 @@ class GPT2Transformer(Generator, public=_PUBLIC):
             raise ValueError("With questions, write the task into each question's prompt.")
         return {**keywords, "prompt": self._prefix() + keywords["prompt"]} if "prompt" in keywords else keywords
 
-    def _display(self) -> Display:
+    def _answer_format(self) -> AnswerFormat:
         constraints = ("choices", "choicesCol", "outputSchema", "outputRegex", "questions")
-        return Display(with_prompt=not any(map(self._value, constraints)))
+        return AnswerFormat(with_prompt=not any(map(self._value, constraints)))
 
     def _prefix(self) -> str:
         return self._value("task") + " " if self._value("task") else ""

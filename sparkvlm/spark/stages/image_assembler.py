@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -14,10 +13,9 @@ from sparkvlm.images import pages
 from sparkvlm.images.reader import Reader, is_image_struct
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.listing import missed_by_binary_file
+from sparkvlm.spark.pages import as_sources, with_pages
 from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.stages.stage import LightRow, Stage
-from sparkvlm.spark.udf import loading
-from sparkvlm.spark.udf.remote import remote_udf
 
 _IMAGE_STRUCT = ["string", "int", "int", "int", "int", "binary"]
 _PAGE_PARAMS = ("pages", "pageRange", "resolution", "renderTimeout", "maxPages")
@@ -48,14 +46,12 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         field = A.find_field(dataset, self._required("inputCol"), self.uid)
-        reader, kind, sources = self._reader(), field.dataType, A.column(field.name)
+        reader, kind = self._reader(), field.dataType
+        sources = as_sources(A.column(field.name), isinstance(kind, ArrayType))
         if isinstance(kind, ArrayType):
             kind = kind.elementType
             if reader.paging.mode == "each":
                 raise ValueError("pages='each' needs one document in a row. Explode the array, or use 'together'.")
-            sources = F.coalesce(sources, F.array(F.lit(None)))
-        else:
-            sources = F.array(sources)
         text = F.coalesce(self._optional(dataset, "textCol", "text"), F.lit(""))
         origin = self._optional(dataset, "originCol", "path")
         paged = any(map(self.isSet, (*_PAGE_PARAMS, "maxPagePixels")))
@@ -80,15 +76,11 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
 
     def _load(self, dataset: DataFrame, sources: Column, origin: Column, text: Column, reader: Reader) -> DataFrame:
         name = f"_pages_{self.uid}"
-        locate = remote_udf(functools.partial(loading.locate, reader), loading.PAGES)
-        dataset = dataset.withColumn(name, locate(F.struct(sources.alias("sources"))))
-        if reader.paging.mode == "each":
-            number = self._required("pageCol")
-            if number.lower() in map(str.lower, dataset.columns):
-                raise ValueError(f"The table has a column {number!r} already. Call setPageCol with another name.")
-            # The exploded rows reach the next UDF in order, so the document crosses to it only once.
-            render = remote_udf(functools.partial(loading.render, reader), loading.PAGES)
-            dataset = dataset.withColumn(name, F.explode(name)).withColumn(name, render(F.col(name)))
+        number = self._required("pageCol") if reader.paging.mode == "each" else None
+        if number and number.lower() in map(str.lower, dataset.columns):
+            raise ValueError(f"The table has a column {number!r} already. Call setPageCol with another name.")
+        dataset = with_pages(dataset, name, sources, reader)
+        if number:
             dataset = dataset.withColumn(number, F.col(name)[0]["number"])
 
         def annotation(page: Column, at: Column) -> Column:

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, TypeVar
 
 from pyspark.sql import SparkSession
 
-from sparkvlm.backends.handles import Spec
-from sparkvlm.backends.spec import ModelSpec
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.bundle import Manifest
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.models.family import BaseFamily
-from sparkvlm.spark.shipping import deploy
+from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.shipping.shipment import Shipping
 from sparkvlm.spark.stages import saved_bundle
 from sparkvlm.spark.stages.annotator import Annotator
@@ -63,21 +63,21 @@ class LocalAnnotator(Annotator, options=(Loading, Shipping)):
             raise ValueError(f"{folder} is not a folder on the driver. For a Hugging Face id, call pretrained().")
         return cls.pretrained(folder).setParams(engine="openvino" if use_openvino else None)
 
-    def _spec(self) -> Spec:
+    def _backend(self) -> Descriptor:
         return self._model()
 
-    def _model(self) -> ModelSpec:
+    def _model(self) -> LocalModel:
         if self._source is None:
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
-        return ModelSpec(self._source, Loading.taken_from(self._gather("option")))
+        return LocalModel(self._source, Loading.taken_from(self._gather("option")))
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(deploy.bundle_for(spark, self._model()).manifest)} if self._source else {}
+        return {"bundle": asdict(self._model().bundle(SparkCluster(spark)).manifest)} if self._source else {}
 
     def _save_data(self, spark: SparkSession, path: str) -> None:
         if self._source:
             saved_bundle.save(
-                spark, deploy.bundle_for(spark, self._model()), f"{path}/bundle", self._value("modelShipping")
+                spark, self._model().bundle(SparkCluster(spark)), f"{path}/bundle", self._value("modelShipping")
             )
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:

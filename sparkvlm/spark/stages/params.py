@@ -184,10 +184,6 @@ class HasSettings(Params):
             raise ValueError(f"{type(self).__name__} has no {name}. Call set{name[0].upper()}{name[1:]}(...).")
         return self._value(name)
 
-    def _from_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        names = {item.option: item.name for item in self._settings()}
-        return {names[option]: value for option, value in options.items()}
-
     def _result_params(self, part: str) -> dict[str, Any]:
         """The Params in that part of the fingerprint, where not at their default: a new Param then changes nothing."""
         return {

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from sparkvlm.backends.parser.spec import ParserSpec
+from sparkvlm.backends.parser.descriptor import PageParser
 from sparkvlm.core.options import Parsing, Resources
 from sparkvlm.models import DEFAULT_PARSER
 from sparkvlm.models.smolvlm import SmolVlm
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.local import LocalAnnotator
+from sparkvlm.tasks.parse import Parse
 
 
-class DocumentParser(LocalAnnotator, public="sparkvlm.annotator", options=(Parsing, Resources)):
-    """Turns each row's page into Markdown, tables and elements. For a row a page, set the assembler's pages to each."""
+class DocumentParser(LocalAnnotator, public="sparkvlm.annotator", task=Parse, options=(Parsing, Resources)):
+    """Turns each row's page into Markdown, tables and elements. Set the assembler's pages to 'each' for PDFs."""
 
     _family = SmolVlm
     _default_model = DEFAULT_PARSER
     _reads = (A.IMAGE,)
     _one_image = True
 
-    def _spec(self) -> ParserSpec:
-        return ParserSpec(self._model(), Parsing.taken_from(self._gather("option")))
+    def _backend(self) -> PageParser:
+        return PageParser(self._model())

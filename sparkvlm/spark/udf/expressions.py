@@ -18,12 +18,12 @@ _OF_THE_SESSION = re.compile(r"^ *(plan_id|command|python_ver): .*\n", re.MULTIL
 
 
 def words(column: Any) -> list[str]:
-    """Of an expression, less what differs between Spark's releases or calls: quotes, and its variables' numbers."""
+    """An expression's words, without the quotes and variable numbers that differ between releases or calls."""
     return re.findall(r"\w+", re.sub(r"^Column<|(?<=\b[xyz])_\d+|#\d+", "", _printed(column)).lower())
 
 
 def expressions_of(spark: SparkSession, columns: Sequence[Any]) -> Expressions:
-    """All that `words` leaves out. Each column is a Column, its name, or None."""
+    """The columns' exact texts and operators, which `words` leaves out. Each column is a Column, its name, or None."""
     columns = [A.column(item) if isinstance(item, str) else item for item in columns]
     release = ".".join(spark.version.split(".")[:2])
     return Expressions(

@@ -14,30 +14,32 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
-from sparkvlm.backends.endpoint.spec import EndpointSpec, endpoints_in, identities
-from sparkvlm.backends.handles import Spec
+from sparkvlm.backends import registry
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.backends.identity import ModelIdentity
-from sparkvlm.backends.spec import ModelSpec
-from sparkvlm.bundles.source import Source
 from sparkvlm.core.declaration import OptionGroup, option, takes_options
-from sparkvlm.core.options import EMBEDDING, EmbeddingOptions, Loading, Options
+from sparkvlm.core.options import Loading, Options
 from sparkvlm.core.request import Request
 from sparkvlm.core.serving import Serving
+from sparkvlm.images.reader import sources_in
 from sparkvlm.jobs.claim import digest
-from sparkvlm.jobs.columns import flat_outputs
+from sparkvlm.jobs.columns import struct_columns
+from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.jobs.fingerprint import Expressions
-from sparkvlm.jobs.rows import InputRow, RowAdapter, sources_in
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from sparkvlm.questions.question import plain_keywords
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.shipping import deploy
+from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.shipping.shipment import Shipping
-from sparkvlm.spark.udf import rows
+from sparkvlm.spark.udf import advice, rows
 from sparkvlm.spark.udf.expressions import expressions_of, words
 from sparkvlm.spark.udf.frames import in_frames, records
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
-from sparkvlm.spark.udf.worker import Task
+from sparkvlm.spark.udf.worker import Inference
+from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.task import Task
 
 _CALL = "sparkvlm_call"  # in the metadata of a result's `error`, by which `write` knows the column
 
@@ -54,19 +56,18 @@ class _Server(OptionGroup):
 
 
 @dataclass(frozen=True)
-class Call:
-    """What decides a call's answers."""
+class FunctionCall:
+    """What `write` needs to know about a call: all that decides its answers, and who shares its limits."""
 
-    spec: Spec = field(repr=False)
+    config: JobConfig = field(repr=False)
     workers: int | None  # that share an endpoint
-    checkpoints: list[ModelIdentity]
+    models: list[ModelIdentity]
     prompts: dict[str, Any]
     settings: dict[str, Any]
     expressions: Expressions
-    yielding: list[str]  # the fields that make way for a user's column of their name
 
 
-_calls: dict[str, Call] = {}
+_calls: dict[str, FunctionCall] = {}
 
 
 @takes_options(Options, Loading, _Revision, Shipping, _Server, Serving)
@@ -88,10 +89,10 @@ def generate(
     options["choices"] = choices if row_choices is None else None
     if isinstance(prompt, str):
         options["prompt"], prompt = prompt, None
-    return _column(model, options, image, prompt, row_choices, embeds=False)
+    return _column(model, options, image, prompt, row_choices, None)
 
 
-@takes_options(*EMBEDDING, Loading, _Revision, Shipping)
+@takes_options(Embed, Loading, _Revision, Shipping)
 def embed(
     image: Column | str | None = None,
     text: Column | str | None = None,
@@ -104,21 +105,42 @@ def embed(
     """
     if (image is None) == (text is None):
         raise ValueError("Pass either a column of images, or text= a column of texts. The model is model=.")
-    return _column(model, options, image, A.column(text) if isinstance(text, str) else text, None, embeds=True)
+    return _column(model, options, image, A.column(text) if isinstance(text, str) else text, None, Embed)
 
 
 def _column(
-    model: str | os.PathLike[str], options: dict[str, Any], image: Any, prompt: Any, row_choices: Any, embeds: bool
+    model: str | os.PathLike[str],
+    options: dict[str, Any],
+    image: Any,
+    prompt: Any,
+    choices: Any,
+    task_type: type[Task] | None,
 ) -> Column:
-    task, broadcasts, marked = _prepare(SparkSession.active(), model, options, image, prompt, row_choices, embeds)
-    work, fields = functools.partial(_from_columns, task, image is not None), task.adapter.fields
-    call = remote_udf(work, task.returns, broadcasts, several_arguments=True)(
+    """`image`, `prompt` and `choices` are the columns that were passed, or None."""
+    spark = SparkSession.active()
+    backend, sharing, cluster = _backend_of(spark, model, options)
+    config = _configured(spark, backend, options, task_type, image is not None, choices is not None)
+    if config.task.text_role is None and (prompt is not None or image is None):
+        raise ValueError(f"{os.fspath(model)} reads images alone. Pass a column of images, and no prompt.")
+    inference = Inference(config.deployed(cluster), sharing)
+    call = FunctionCall(
+        config,
+        sharing.workers if backend.limits else None,
+        backend.identities(cluster),
+        {**config.task.for_fingerprint("prompt"), "column": words(prompt)},
+        {**config.settings(config.task.for_fingerprint("settings")), "columns": [words(image), words(choices)]},
+        expressions_of(spark, [image, prompt, choices]),
+    )
+    name, marked = digest(repr((call, backend.limits))), inference.returns
+    _calls[name], marked["error"].metadata = call, {_CALL: name}
+    work = functools.partial(_from_columns, inference, image is not None)
+    result = remote_udf(work, inference.returns, cluster.broadcasts, several_arguments=True)(
         F.lit(None).cast("binary") if image is None else A.column(image) if isinstance(image, str) else image,
         (F.lit(None) if prompt is None else prompt).cast("string"),
-        *([rows.cells([A.column(name) for name in fields])] if fields else []),
-        *([] if row_choices is None else [row_choices.cast("array<string>")]),
+        *([rows.cells([A.column(name) for name in config.fields])] if config.fields else []),
+        *([] if choices is None else [choices.cast("array<string>")]),
     )
-    return call.cast(marked)  # a UDF's own type may have no metadata
+    return result.cast(marked)  # a UDF's own type may have no metadata
 
 
 @takes_options(Options, Loading, _Revision, Shipping, _Server, Serving)
@@ -129,14 +151,15 @@ def register(
 
     With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text.
     """
-    spec, *_ = _spec_of(spark, model, dict(options))
-    embeds = spec.is_embedder and options.get("choices") is None and not options.get("questions")
-    task, broadcasts, _ = _prepare(spark, model, options, "image" if spec.reads_images else None, None, None, embeds)
-    work = functools.partial(_from_sql, task, spec.reads_images, spec.is_embedder)
-    spark.udf.register(name, remote_udf(work, task.returns, broadcasts, several_arguments=True))
+    backend, sharing, cluster = _backend_of(spark, model, options)
+    task_type = next((kind for kind in backend.tasks if kind.is_meant_by(options)), None)
+    config = _configured(spark, backend, options, task_type, backend.reads_images, False)
+    inference = Inference(config.deployed(cluster), sharing)
+    work = functools.partial(_from_sql, inference, backend.reads_images)
+    spark.udf.register(name, remote_udf(work, inference.returns, cluster.broadcasts, several_arguments=True))
 
 
-def call_of(kind: DataType) -> Call | None:
+def call_of(kind: DataType) -> FunctionCall | None:
     """The call that made a column of this type, if one in this process did."""
     return (
         _calls.get(kind["error"].metadata.get(_CALL, ""))
@@ -145,52 +168,24 @@ def call_of(kind: DataType) -> Call | None:
     )
 
 
-def _prepare(
+def _configured(
     spark: SparkSession,
-    model: str | os.PathLike[str],
+    backend: Descriptor,
     options: dict[str, Any],
-    image: Any,
-    prompt: Any,
-    choices: Any,
-    embeds: bool,
-) -> tuple[Task, list[Any], StructType]:
-    """`image`, `prompt` and `choices` are the columns that were passed, or None."""
-    images, row_choices = image is not None, choices is not None
-    spec, sharing, shipping = _spec_of(spark, model, options)
+    task_type: type[Task] | None,
+    has_images: bool,
+    row_choices: bool,
+) -> JobConfig:
     # These paths come from a table, so none is read unless a root allows it.
     keywords = plain_keywords({**options, "allowed_roots": options.get("allowed_roots") or ()})
-    checked = (EmbeddingOptions if embeds else Options)(**keywords)
-    spec.check(checked, row_choices)
-    if spec.is_embedder and not embeds and (prompt is not None or not images):
-        raise ValueError(f"{os.fspath(model)} compares choices with an image. Pass a column of images, and no prompt.")
-    adapter = RowAdapter(
-        keywords, row_choices, flat_outputs(checked, row_choices, optional=spec.columns), embeds=embeds
-    )
-    if images:
-        deploy.warn_of_large_batches(spark)
-    handle, broadcasts = deploy.deploy(spark, spec, shipping, sharing.workers)
-    call = Call(
-        spec,
-        sharing.workers if endpoints_in(spec) else None,
-        identities(spec, functools.partial(deploy.bundle_for, spark)),
-        {**checked.for_fingerprint("prompt"), "column": words(prompt)},
-        {
-            **checked.for_fingerprint("settings"),
-            **spec.for_fingerprint(),
-            "columns": [words(image), words(choices)],
-            **({"embeds": True} if embeds else {}),
-        },
-        expressions_of(spark, [image, prompt, choices]),
-        [item.name for item in adapter.outputs if item.rename_on_collision],
-    )
-    task, name = Task(handle, adapter, sharing=sharing), digest(repr((call, endpoints_in(spec))))
-    _calls[name], marked = call, task.returns
-    marked["error"].metadata = {_CALL: name}
-    return task, broadcasts, marked
+    config = configure(backend, keywords, struct_columns, task_type=task_type, row_choices=row_choices)
+    if has_images:
+        advice.warn_of_large_batches(spark)
+    return config
 
 
-def _spec_of(spark: SparkSession, model: Any, options: dict[str, Any]) -> tuple[Spec, Sharing, str]:
-    """Takes the options that say where the model is out of the dict. The last is how it is shipped."""
+def _backend_of(spark: SparkSession, model: Any, options: dict[str, Any]) -> tuple[Descriptor, Sharing, SparkCluster]:
+    """Removes the options that say where the model is from the dict."""
     local = _Revision.taken_from(options), Loading.taken_from(options), Shipping.taken_from(options)
     server, serving = _Server.taken_from(options), Serving.taken_from(options)
     unused = [
@@ -199,42 +194,46 @@ def _spec_of(spark: SparkSession, model: Any, options: dict[str, Any]) -> tuple[
     if unused:
         kind = "an endpoint. Pass url=" if server.url is None else "a local model. Remove it"
         raise ValueError(f"{unused[0]} is for {kind}.")
+    revision, loading, shipping = local
     if server.url is None:
-        return ModelSpec(Source.resolve(model, local[0].revision), local[1]), Sharing(), local[2].model_shipping
-    spec = EndpointSpec.of(server.url, model, serving)
-    return spec, Sharing.of_column(spark, spec, server.num_workers), "auto"
+        backend = registry.resolve(model, loading, revision.revision)
+    else:
+        backend = ServedModel.of(server.url, model, serving)
+    sharing = Sharing.of_column(spark, backend.limits, server.num_workers)
+    return backend, sharing, SparkCluster(spark, shipping.model_shipping)
 
 
 def _from_columns(
-    task: Task, images: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
+    inference: Inference, has_images: bool, batches: Iterator[tuple[Any, ...]], broadcasts: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
-    has_fields = bool(task.adapter.fields)
+    config = inference.config
 
-    def inputs() -> Iterator[InputRow]:
+    def requests() -> Iterator[list[Request]]:
         for batch in batches:
             for image, prompt, *more in zip(*map(_cells, batch), strict=True):
-                values = rows.values_in(more.pop(0)) if has_fields else ()
-                yield InputRow([Request(prompt, sources_in(image) if images else [])], values, *more)
+                cells = rows.values_in(more.pop(0)) if config.fields else ()
+                yield [config.request(prompt, sources_in(image) if has_images else [], cells, *more)]
 
-    return in_frames(task.answer(inputs(), broadcasts))
+    return in_frames(inference.answer(requests(), broadcasts))
 
 
 def _from_sql(
-    task: Task, images: bool, embedder: bool, batches: Iterator[Any], broadcasts: Sequence[Any]
+    inference: Inference, has_images: bool, batches: Iterator[Any], broadcasts: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
-    names = ["image", "prompt", *task.adapter.fields]
+    config = inference.config
+    names, text_role = ["image", "prompt", *config.fields], config.task.text_role
 
-    def inputs() -> Iterator[InputRow]:
+    def requests() -> Iterator[list[Request]]:
         for batch in batches:
-            if embedder and not isinstance(batch, tuple):
+            if text_role != "prompt" and not isinstance(batch, tuple):
                 batch = (batch, pd.Series([None] * len(batch)))
             if not isinstance(batch, tuple) or len(batch) != len(names):
                 raise ValueError(f"This function takes the arguments ({', '.join(names)}).")
-            for image, prompt, *values in zip(*map(_cells, batch), strict=True):
-                text_alone = not images or (task.adapter.embeds and image is None and prompt is not None)
-                yield InputRow([Request(prompt, [] if text_alone else sources_in(image))], values)
+            for image, text, *cells in zip(*map(_cells, batch), strict=True):
+                is_text_alone = not has_images or (text_role == "input" and image is None and text is not None)
+                yield [config.request(text, [] if is_text_alone else sources_in(image), cells)]
 
-    return in_frames(task.answer(inputs(), broadcasts))
+    return in_frames(inference.answer(requests(), broadcasts))
 
 
 def _cells(column: Any) -> list[Any]:

@@ -1,7 +1,8 @@
-"""How a row crosses to Python: the columns that the JVM sends, and the `InputRow` that they make."""
+"""How a row crosses to Python: the columns that the JVM sends, and the requests that they make."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from pyspark.sql import functions as F
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Request
-from sparkvlm.jobs.rows import InputRow, sources_in
+from sparkvlm.images.reader import sources_in
+from sparkvlm.jobs.config import JobConfig
 from sparkvlm.questions.cells import from_text
 from sparkvlm.spark.udf.frames import Record, items
 
 WANTED = "wanted"
+CELLS = "cells"  # in place of `values`, in a row that has not come from the JVM
 _EACH, _NO_ORIGIN = "each_image", "A row with no origin"
 
 
@@ -53,7 +56,7 @@ def cells(columns: Sequence[Column]) -> Column:
 
 
 def typed_cells(pairs: Sequence[tuple[Column, Column]]) -> Column:
-    """Each cell's text, and then its type. As themselves, pandas would change cells to suit their neighbours."""
+    """Each cell's text, and then its type. Sent as they are, pandas would cast cells to suit their neighbours."""
     return F.array(*(part for pair in pairs for part in pair)).alias("values")
 
 
@@ -62,22 +65,22 @@ def values_in(typed: Any) -> list[object]:
     return [from_text(text, kind or "") for text, kind in zip(texts[::2], texts[1::2], strict=True)]
 
 
-def input_row(row: Record) -> InputRow:
-    """`images` get one answer together. `texts` get one each, and so do the images for an embedder."""
+def requests_in(config: JobConfig, row: Record) -> list[Request]:
+    """`images` get one request together. `texts` get one each, and so do the images of `each_image`."""
     if not row.get(WANTED, True):
-        return InputRow([], values_in(row.get("values", ())))
+        return []
+    cells = values_in(row["values"]) if "values" in row else row.get(CELLS, ())
+    request = functools.partial(config.request, cells=cells, choices=row.get("choices"))
     if "texts" in row:
-        requests = [Request(text, origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
-    elif _EACH in row:
-        requests = [Request(None, [_source(item)], origin=item["origin"] or _NO_ORIGIN) for item in items(row[_EACH])]
-        requests = requests or [Request(None, [None], origin=_NO_ORIGIN)]
-    else:
-        found = items(row["images"])
-        prompt = next((image["text"] for image in found if image["text"]), None)
-        origin = next((image["origin"] for image in found if image["origin"]), _NO_ORIGIN)
-        requests = [Request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)]
-    return InputRow(requests, values_in(row.get("values", ())), row.get("choices"))
+        return [request(text, [], origin=f"The text {text[:60]!r}") for text in items(row["texts"])]
+    if _EACH in row:
+        requests = [request(None, [_source(item)], origin=item["origin"] or _NO_ORIGIN) for item in items(row[_EACH])]
+        return requests or [request(None, [None], origin=_NO_ORIGIN)]
+    found = items(row["images"])
+    prompt = row.get("prompt") or next((image["text"] for image in found if image.get("text")), None)
+    origin = next((image["origin"] for image in found if image["origin"]), _NO_ORIGIN)
+    return [request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)]
 
 
 def _source(image: Record) -> object:
-    return RowError(image["error_kind"], image["error"]) if image["error_kind"] else sources_in(image)[0]
+    return RowError(image["error_kind"], image["error"]) if image.get("error_kind") else sources_in(image)[0]

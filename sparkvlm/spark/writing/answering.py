@@ -1,23 +1,22 @@
-"""What `write` was given to answer with, as a job's work: the columns that it reads, and those that it adds."""
+"""Turns the pipeline, columns or function that `write` was given into the work that Spark's runner does."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.core.outcome import DETAILS
 from sparkvlm.jobs.columns import BOOKKEEPING
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.writing.outcome import MERGED, merged_for, outcome_of_all
+from sparkvlm.spark.udf.worker import OUTCOME_PREFIX
+from sparkvlm.spark.writing.outcome import outcome_columns
 from sparkvlm.spark.writing.runner import Work
 from sparkvlm.spark.writing.work_list import FrameInput
-
-_OWN = "_sparkvlm_"  # before the outcome's names, while the input may have columns of those names
 
 
 class Answering(Protocol):
@@ -36,7 +35,7 @@ class Answering(Protocol):
     def has_foreign_code(self) -> bool: ...
 
     @property
-    def specs(self) -> Sequence[Spec]: ...
+    def backends(self) -> Sequence[Descriptor]: ...
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         """Add the answers, and their outcome by `with_outcome`."""
@@ -57,15 +56,17 @@ def work_of(
         item.name
         for item in answered.schema
         if (item.name not in inputs or item.name.lower() in written)
-        and not (item.name.startswith(_OWN) or A.is_annotation(item.dataType, A.IMAGE))
+        and not (item.name.startswith(OUTCOME_PREFIX) or A.is_annotation(item.dataType, A.IMAGE))
     ]
     names = {name.lower() for name in (*kept, *added)}
-    outcome = [name for name in merged_for(answering.specs) if not (name == "finish_reason" and name in names)]
+    outcome = [name for name in outcome_columns(answering.backends) if not (name == "finish_reason" and name in names)]
     if taken := names & {*outcome, *BOOKKEEPING}:
         raise ValueError(f"write adds a column {taken.pop()!r} of its own. Rename yours.")
 
     def written_of(rows: DataFrame) -> DataFrame:
-        return rows.select(*map(A.column, [*kept, *added]), *(F.col(_OWN + name).alias(name) for name in outcome))
+        return rows.select(
+            *map(A.column, [*kept, *added]), *(F.col(OUTCOME_PREFIX + name).alias(name) for name in outcome)
+        )
 
     return Work(
         FrameInput(df, key, version, inputs),
@@ -75,15 +76,7 @@ def work_of(
         written_of(answered).schema,
         page=answering.page if answering.page in added else None,
         version=version,
-        specs=answering.specs,
+        backends=answering.backends,
         has_foreign_code=answering.has_foreign_code,
         required=[name for name in added if name in df.columns and not name.endswith(DETAILS)],
     )
-
-
-def with_outcome(rows: DataFrame, outcomes: Sequence[Mapping[str, Column]]) -> DataFrame:
-    """Merge these with any that the rows have so far."""
-    if _OWN + MERGED[0] in rows.columns:
-        outcomes = [{name: F.col(_OWN + name) for name in outcomes[0]}, *outcomes]
-    merged = outcomes[0] if len(outcomes) == 1 else outcome_of_all(outcomes)
-    return rows.withColumns({_OWN + name: value for name, value in merged.items()})

@@ -1,4 +1,4 @@
-"""The column function as a job's way of answering."""
+"""`write` with calls of the column function, given as columns or made by the user's own function."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ from dataclasses import replace
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.jobs.columns import free_name
 from sparkvlm.jobs.fingerprint import Expressions, RunFingerprint
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.udf.function import Call, call_of
-from sparkvlm.spark.writing.answering import with_outcome
-from sparkvlm.spark.writing.outcome import merged_for
+from sparkvlm.spark.udf.function import FunctionCall, call_of
+from sparkvlm.spark.writing.outcome import outcome_columns, with_outcome
 
 _UNTOUCHED = "sparkvlm_input"  # in a column's metadata, which it loses if something writes over it
 
 
 class _Calls:
     page = None
-    _calls: dict[str, Call]
+    _calls: dict[str, FunctionCall]
 
     def _find_calls(self, added: DataFrame) -> None:
         self._calls = {item.name: call for item in added.schema if (call := call_of(item.dataType))}
@@ -33,27 +32,31 @@ class _Calls:
 
     def _with_outcome(self, rows: DataFrame) -> DataFrame:
         def cell(name: str, field: str) -> Column:
-            return A.column(name)[field] if field in merged_for([self._calls[name].spec]) else F.lit(0).cast("long")
+            return (
+                A.column(name)[field]
+                if field in outcome_columns([self._calls[name].config.backend])
+                else F.lit(0).cast("long")
+            )
 
-        fields = merged_for(self.specs)
+        fields = outcome_columns(self.backends)
         return with_outcome(rows, [{field: cell(name, field) for field in fields} for name in self._calls])
 
     @property
-    def specs(self) -> list[Spec]:
-        return [call.spec for call in self._calls.values()]
+    def backends(self) -> list[Descriptor]:
+        return [call.config.backend for call in self._calls.values()]
 
-    def _shared_out(self, rows: DataFrame) -> DataFrame:
-        """In as many tasks as an endpoint's limits are shared among."""
+    def _partitioned(self, rows: DataFrame) -> DataFrame:
+        """The rows in as many tasks as an endpoint's limits are shared among."""
         workers = [call.workers for call in self._calls.values() if call.workers]
         return rows.repartition(min(workers)) if workers else rows
 
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
         calls = self._calls.values()
         settings = [call.settings for call in calls]
-        checkpoints = [item for call in calls for item in call.checkpoints]
+        models = [item for call in calls for item in call.models]
         found = [call.expressions for call in calls]
         texts, operators = ([item for one in found for item in getattr(one, name)] for name in ("texts", "operators"))
-        fingerprint = RunFingerprint(checkpoints, [call.prompts for call in calls], [settings, self._names, kept])
+        fingerprint = RunFingerprint(models, [call.prompts for call in calls], [settings, self._names, kept])
         return replace(fingerprint, expressions=Expressions(found[0].dialect, texts, operators))
 
     @property
@@ -74,16 +77,17 @@ class ColumnAnswering(_Calls):
         self._find_calls(added)
         self._added = added.columns
         fields = added.select("_result.*").columns if self._spread else added.columns
-        self._fields = [name for name in fields if not (self._spread and name in merged_for(self.specs))]
-        yielding = self._calls["_result"].yielding if self._spread else []
-        self.writes = [free_name(name, kept) if name in yielding else name for name in self._fields]
+        self._fields = [name for name in fields if not (self._spread and name in outcome_columns(self.backends))]
+        outputs = self._calls["_result"].config.outputs if self._spread else []
+        renamable = [column.name for column in outputs if column.rename_on_collision]
+        self.writes = [free_name(name, kept) if name in renamable else name for name in self._fields]
         # Spark does not say what a column reads, but its text names all of it.
         text = " ".join(map(str, columns)).lower()
         self.reads = [name for name in df.columns if name.lower() in text or "*" in text or "..." in text]
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         # A union has its first side's columns, so that one written as `df.content` resolves.
-        rows = self._df.select(*map(A.column, rows.columns)).limit(0).union(self._shared_out(rows))
+        rows = self._df.select(*map(A.column, rows.columns)).limit(0).union(self._partitioned(rows))
         others = [name for name in rows.columns if name.lower() not in map(str.lower, [*self._added, *self.writes])]
         rows = self._with_outcome(rows.select(*map(A.column, others), *self._columns))
         if not self._spread:
@@ -103,4 +107,4 @@ class FunctionAnswering(_Calls):
         self._find_calls(answered.select(*map(A.column, self.writes)))
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
-        return self._with_outcome(self._function(self._shared_out(rows)))
+        return self._with_outcome(self._function(self._partitioned(rows)))

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.endpoint.spec import endpoints_in
 from sparkvlm.core.usage import Usage
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.claim import JobError
@@ -19,14 +18,13 @@ from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
 from sparkvlm.jobs.plan import Fitting, Plan
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark import listing
+from sparkvlm.spark.pages import as_sources, spread_pages, with_pages
 from sparkvlm.spark.session import start
-from sparkvlm.spark.shipping import deploy
-from sparkvlm.spark.stages.image_assembler import ImageAssembler
-from sparkvlm.spark.udf import rows as task_rows
+from sparkvlm.spark.shipping.cluster import SparkCluster
+from sparkvlm.spark.udf import rows as udf_rows
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
-from sparkvlm.spark.udf.worker import Task
-from sparkvlm.spark.writing.pipeline import spread_pages
+from sparkvlm.spark.udf.worker import Inference
 from sparkvlm.spark.writing.runner import SparkRunner, Work
 from sparkvlm.spark.writing.target import Target
 from sparkvlm.spark.writing.work_list import KEY_VERSION, as_cells, cells_of, key_of
@@ -55,7 +53,7 @@ def runner(spark: SparkSession, plan: Plan, fitting: Fitting) -> SparkRunner:
     work = Work(
         *(source, [table.key], table.columns, answering.transform, schema, PAGE),
         sample=plan.sample,
-        specs=[plan.spec],
+        backends=[plan.config.backend],
         start=functools.partial(answering.start, fitting),
     )
     return SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.partitions, plan.redo)
@@ -63,34 +61,42 @@ def runner(spark: SparkSession, plan: Plan, fitting: Fitting) -> SparkRunner:
 
 class _Answering:
     def __init__(self, spark: SparkSession, plan: Plan) -> None:
-        self._spark, self._plan, self._served = spark, plan, bool(endpoints_in(plan.spec))
-        self._sharing = Sharing.of_column(spark, plan.spec, plan.partitions) if self._served else Sharing()
-        self._deployed = deploy.deploy(spark, plan.spec, workers=self._sharing.workers)
+        self._spark, self._plan = spark, plan
+        self._sharing = Sharing.of_column(spark, plan.config.backend.limits, plan.partitions)
+        self._deploy(plan)
 
     def start(self, fitting: Fitting, fingerprint: str, resuming: bool) -> Usage:
         fitted, spent = fitting(self._plan, fingerprint, resuming)
         if fitted is not self._plan:
-            self._deployed = deploy.deploy(self._spark, fitted.spec, workers=self._sharing.workers)
+            self._deploy(fitted)
         return spent
 
+    def _deploy(self, plan: Plan) -> None:
+        self._cluster = SparkCluster(self._spark)
+        self._inference = Inference(plan.config.deployed(self._cluster), self._sharing)
+
     def transform(self, rows: DataFrame, tasks: int) -> DataFrame:
-        plan, table, (handle, broadcasts) = self._plan, self._plan.table, self._deployed
-        assembler = ImageAssembler(inputCol=IMAGE, outputCol="_images", textCol=PROMPT, pageCol="_page")
-        assembler.setParams(**assembler._from_options(plan.reading))
-        tasks = self._sharing.workers if self._served else tasks
-        rows = assembler.transform(rows.repartition(tasks) if self._served else rows)
-        if "_page" not in rows.columns:
-            rows = rows.withColumn("_page", F.lit(None).cast("int"))
-        elif table.has_documents:
-            rows = spread_pages(rows, [table.key], "_page", tasks)
-        row = [task_rows.images(F.col("_images"))]
+        plan, inference = self._plan, self._inference
+        if plan.config.backend.limits:
+            rows = rows.repartition(tasks := self._sharing.workers)
+        rows = self._with_images(rows, tasks)
+        row = [F.col("_images").alias("images"), F.col(PROMPT).alias("prompt")]
         if plan.fields:
-            row.append(task_rows.typed_cells([(A.column(name), F.lit(kind)) for name, kind in plan.fields]))
+            row.append(udf_rows.typed_cells([(A.column(name), F.lit(kind)) for name, kind in plan.fields]))
         if plan.choices_column:
             row.append(A.column(plan.choices_column).alias("choices"))
-        task = Task(handle, plan.adapter, sharing=self._sharing)
-        rows = rows.withColumn("_found", remote_udf(task, task.returns, broadcasts)(F.struct(*row)))
-        return rows.select(*map(A.column, table.columns), F.col("_page").alias(PAGE), "_found.*")
+        answer = remote_udf(inference, inference.returns, self._cluster.broadcasts)
+        rows = rows.withColumn("_found", answer(F.struct(*row)))
+        return rows.select(*map(A.column, plan.table.columns), F.col("_page").alias(PAGE), "_found.*")
+
+    def _with_images(self, rows: DataFrame, tasks: int) -> DataFrame:
+        table, reader = self._plan.table, self._plan.reader
+        sources = as_sources(F.col(IMAGE), table.image_type == "structs")
+        rows = with_pages(rows, "_images", sources, reader) if table.has_files else rows.withColumn("_images", sources)
+        if reader.paging.mode != "each":
+            return rows.withColumn("_page", F.lit(None).cast("int"))
+        rows = rows.withColumn("_page", F.col("_images")[0]["number"])
+        return spread_pages(rows, [table.key], "_page", tasks) if table.has_documents else rows
 
 
 @dataclass(frozen=True)

@@ -8,38 +8,43 @@ from collections.abc import Callable, Mapping, Sequence
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.endpoint.spec import endpoints_in
-from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.core.errors import ERROR_KINDS, TRANSIENT_ERRORS
-from sparkvlm.core.outcome import FINISH_REASONS, OUTCOME, USAGE
+from sparkvlm.core.outcome import FINISH_REASONS, MERGED, OUTCOME, USAGE
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.session import is_connect
-
-MERGED = [name for name, item in OUTCOME.items() if item.merge]
-
-
-def merged_for(specs: Sequence[Spec]) -> list[str]:
-    """The outcome's columns in a job that has those models."""
-    return [*MERGED, *(USAGE if endpoints_in(*specs) else ())]
+from sparkvlm.spark.udf.worker import OUTCOME_PREFIX
 
 
-def outcome_of_annotations(annotations: Column, names: Sequence[str] = MERGED) -> dict[str, Column]:
-    def values(key: str) -> Column:
-        return F.transform(annotations, lambda item: F.try_element_at(item["metadata"], F.lit(key)))
-
-    return {name: _merged(name, values) for name in names}
+def outcome_columns(backends: Sequence[Descriptor]) -> list[str]:
+    """The columns that `write` adds in a job that has those backends."""
+    return [name for name in MERGED if name in OUTCOME or any(name in backend.columns for backend in backends)]
 
 
-def outcome_of_all(outcomes: Sequence[Mapping[str, Column]]) -> dict[str, Column]:
+def with_outcome(rows: DataFrame, outcomes: Sequence[Mapping[str, Column]]) -> DataFrame:
+    """Merge these with the outcome that the rows have so far, as `core.outcome.merged` does."""
+    if OUTCOME_PREFIX + "error" in rows.columns:
+        outcomes = [{name: F.col(OUTCOME_PREFIX + name) for name in outcomes[0]}, *outcomes]
+
     def values(key: str) -> Column:
         return F.array(*(outcome[key] for outcome in outcomes))
 
-    return {name: _merged(name, values) for name in outcomes[-1]}
+    merged = outcomes[0] if len(outcomes) == 1 else {name: _merged(name, values) for name in outcomes[0]}
+    return rows.withColumns({OUTCOME_PREFIX + name: value for name, value in merged.items()})
+
+
+def outcome_of_annotations(annotations: Column) -> dict[str, Column]:
+    """For a table that `write` did not make, or made in format 1, where only the annotations hold it."""
+
+    def values(key: str) -> Column:
+        return F.transform(annotations, lambda item: F.try_element_at(item["metadata"], F.lit(key)))
+
+    return {name: _merged(name, values) for name in MERGED}
 
 
 def _merged(name: str, array: Callable[[str], Column]) -> Column:
-    values, field = F.array_compact(array(name)), (OUTCOME | USAGE)[name]
+    values, field = F.array_compact(array(name)), MERGED[name]
     if field.merge == "sum":
         zero = F.lit(0).cast(field.type)
         return F.coalesce(F.aggregate(values, zero, lambda total, value: total + value.cast(field.type)), zero)
@@ -60,7 +65,7 @@ def measure(df: DataFrame, action: Callable[[DataFrame], object], column: str | 
     names = [column] if column else [item.name for item in df.schema if A.is_annotation(item.dataType, A.DOCUMENT)]
     if len(names) != 1:
         raise ValueError(f"Pass the annotator's output column as `column`. The DOCUMENT columns are: {names}.")
-    found, observation = outcome_of_annotations(A.read_as(df, names[0], A.DOCUMENT), [*MERGED, *USAGE]), Observation()
+    found, observation = outcome_of_annotations(A.read_as(df, names[0], A.DOCUMENT)), Observation()
     totals = {
         "rows": F.count(F.lit(1)),
         "errors": F.count(found["error"]),

@@ -12,8 +12,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import AtomicType, BinaryType, StructField, StructType
 
-from sparkvlm.backends.endpoint.spec import endpoints_in
-from sparkvlm.backends.handles import Spec
+from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.usage import Usage
@@ -28,6 +27,7 @@ from sparkvlm.spark.files import files_of
 from sparkvlm.spark.session import task_slots, temporary_view
 from sparkvlm.spark.udf import sharing
 from sparkvlm.spark.writing import failures, work_list
+from sparkvlm.spark.writing.outcome import outcome_columns
 from sparkvlm.spark.writing.sinks import FIRST_VERSION, STALE, FileSink, MergeSink, Sink
 from sparkvlm.spark.writing.target import FILE, Target
 from sparkvlm.spark.writing.work_list import CELLS, KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
@@ -43,7 +43,7 @@ class Work:
     input: Input
     key: Sequence[str]
     kept: Sequence[str]  # the input's columns that are written, the key among them
-    # From some of the input's rows, and a number of tasks, to the output's rows less their bookkeeping.
+    # From some of the input's rows, and a number of tasks, to the output's rows without their bookkeeping.
     transform: Callable[[DataFrame, int], DataFrame]
     schema: StructType  # of what that returns
     page: str | None = None  # the column that tells a key's rows apart
@@ -51,7 +51,7 @@ class Work:
     version: Sequence[str] = ()
     required: Sequence[str] = ()  # columns that an existing output must have
     sample: int | None = None  # how many of the pending keys are to be answered, if not all
-    specs: Sequence[Spec] = ()  # of the models that answer
+    backends: Sequence[Descriptor] = ()
     start: Callable[[str, bool], Usage] = lambda fingerprint, resuming: Usage()  # as `Runner.start`
 
 
@@ -138,7 +138,7 @@ class SparkRunner:
 
     @contextlib.contextmanager
     def stage(self, overwrite: bool) -> Iterator[WorkList]:
-        sharing.verify(self._spark, self._work.specs)
+        sharing.verify(self._spark, self._work.backends)
         self._overwriting = overwrite
         with self._views:
             with_reasons, overlap = None, Overlap()
@@ -191,7 +191,7 @@ class SparkRunner:
             rows = failures.error_rows(cells_of(staged), work.schema, work.kept, error)
         else:
             tasks = self._slots or 1 + step.keys // _ROWS_A_PARTITION
-            with failures.plain_errors(), sharing.publish_usage(self._spark, work.specs, spent):
+            with failures.plain_errors(), sharing.publish_usage(self._spark, work.backends, spent):
                 rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
         rows, tallies, replaces = self._verified(step, staged, rows)
         count = sum(tally.rows for tally in tallies)
@@ -233,7 +233,9 @@ class SparkRunner:
         keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
         joined = staged.select(KEY, KEY_VERSION, REASON).join(keyed, KEY, "left")
         distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
-        served = [F.sum(F.coalesce(name, F.lit(0)) if endpoints_in(*work.specs) else F.lit(0)) for name in USAGE]
+        served = [
+            F.sum(F.coalesce(name, F.lit(0)) if name in outcome_columns(work.backends) else F.lit(0)) for name in USAGE
+        ]
         groups = joined.groupBy("_job_answered", "error_kind", REASON).agg(
             F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct, *served
         )
@@ -293,7 +295,7 @@ class SparkRunner:
     def _output(self) -> tuple[DataFrame, DataFrame]:
         """The output with all of the job's columns, and its lines as jobs/queries.py has them."""
         table, work = self._target.table(self._schema), self._work
-        # Without files to go by, any second row of a page is a copy, unless the job's own code can make one.
+        # A table names no files. Any second row of a page then counts as a copy, unless the user's code can make one.
         place = F.lit(0) if work.has_foreign_code else F.monotonically_increasing_id()
         picked = F.col("error_kind").isin(*self._kinds) if self._kinds else F.lit(False)
         if "cut_off" in self._kinds:

@@ -10,7 +10,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.endpoint.spec import endpoints_in, least_budget
+from sparkvlm.core.usage import ServerLimits
 from sparkvlm.jobs import guards, steps
 from sparkvlm.jobs.job import MAX_PRUNE, Job
 from sparkvlm.jobs.stats import JobStats
@@ -72,7 +72,8 @@ def write(
     runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
     fingerprint = replace(answering.fingerprint(kept), key=keys)
     job = Job(fingerprint, resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep, maxPrune)
-    return steps.run(replace(job, budget=least_budget(endpoints_in(*answering.specs))), runner, progress)
+    limits = ServerLimits.strictest(backend.limits for backend in answering.backends)
+    return steps.run(replace(job, budget=limits.budget), runner, progress)
 
 
 def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:

@@ -15,9 +15,9 @@ from pypdf.annotations import FreeText
 from sparkvlm import Request, Result
 from sparkvlm.backends.parser.backend import ParserBackend
 from sparkvlm.backends.parser.soundness import is_garbled
-from sparkvlm.core.options import Options, Parsing
 from sparkvlm.images.reader import Reader
 from sparkvlm.questions.loops import is_looping
+from sparkvlm.tasks.parse import Parse, ParsedPage
 from tests.pdfs import DUES, PROSE, line, pdf, prose, table, with_scan
 from tests.support import encoded, printed_page
 
@@ -40,13 +40,13 @@ class Script:
             text, logprob = self.texts.pop(0), self.logprobs.pop(0) if self.logprobs else 0.0
             tokens = [(token, logprob) for token in re.split("(<[^<>]*>)", text) if token]
             yield [
-                Result(text=text, finish_reason=self.finish_reason, confidence=0.99, prompt_tokens=5, _tokens=tokens)
+                Result(text=text, finish_reason=self.finish_reason, confidence=0.99, prompt_tokens=5, payload=tokens)
             ]
 
 
 def parse(source, script=None, **settings):
     script = script or Script(f"<doctag><text>{at()}Read by the model</text></doctag>")
-    ((result,),) = ParserBackend(None, lambda: script, Parsing(**settings)).answer([Request(None, [source])], Options())
+    ((result,),) = ParserBackend(lambda: script).answer([Request(None, [source])], Parse(**settings))
     return result
 
 
@@ -69,8 +69,8 @@ def test_a_page_with_sound_text_needs_no_model():
             "```\nif a < b:\n    pay()\n```",
             "Up to 10^3 tonnes",
         ]
-        assert (result._page["route"], result.finish_reason, script.asked) == ("text_layer", "stop", [])
-    heading = result._page["elements"][0]
+        assert (result.payload.route, result.finish_reason, script.asked) == ("text_layer", "stop", [])
+    heading = result.payload.elements[0]
     assert (heading["kind"], heading["text"]) == ("section_header", "Harbour dues")
     assert (heading["left"], heading["bottom"]) == pytest.approx((72 / 612, 1 - 736 / 792), abs=0.006)
 
@@ -99,7 +99,7 @@ def test_the_text_layer_changes_no_value(content, markdown):
 def test_two_columns_of_prose_are_no_table():
     column = ["the boats pay dues by their length", "and by the season of the year, and", "so on."] * 4
     result = parse(pdf(prose(column) + prose([text.upper() for text in column[1:]], x=330)))
-    assert result._page["route"] == "text_layer"
+    assert result.payload.route == "text_layer"
     assert result.text.split() == " ".join([*column, *map(str.upper, column[1:])]).split()
 
 
@@ -108,8 +108,8 @@ def test_a_rotated_and_cropped_page():
         writer.pages[0].rotate(90).cropbox = pypdf.generic.RectangleObject([20, 30, 600, 700])
 
     result = parse(pdf(f"0 1 -1 0 792 0 cm {prose()}", change=change))
-    assert (result._page["route"], result.text) == ("text_layer", PARAGRAPH)
-    assert result._page["elements"][0]["left"] == pytest.approx((72 - 30) / 670, abs=0.004)
+    assert (result.payload.route, result.text) == ("text_layer", PARAGRAPH)
+    assert result.payload.elements[0]["left"] == pytest.approx((72 - 30) / 670, abs=0.004)
 
 
 def add_note(writer):
@@ -140,9 +140,9 @@ UNSOUND = {
 @pytest.mark.parametrize("name", UNSOUND)
 def test_any_other_page_goes_to_the_model_unless_told_not_to(name):
     page = rendered(UNSOUND[name])
-    assert parse(page)._page["route"] == "model"
+    assert parse(page).payload.route == "model"
     forced = parse(page, text_layer="always")
-    assert (forced._page["route"], forced.confidence) == ("text_layer", 0)
+    assert (forced.payload.route, forced.confidence) == ("text_layer", 0)
 
 
 def test_never_and_a_scan_under_always():
@@ -176,7 +176,7 @@ def test_text_that_a_viewer_does_not_show_is_left_out():
 def test_what_a_page_prints_stays_text():
     printed = ["# 5 <script>a</script>", "![x](http://a.test/b) </text><otsl>"]
     result = parse(pdf(line(printed[0]) + line(printed[1], y=600)), text_layer="always")
-    assert [element["text"] for element in result._page["elements"]] == printed
+    assert [element["text"] for element in result.payload.elements] == printed
     assert result.text == "\\# 5 &lt;script&gt;a&lt;/script&gt;\n\n![x]\\(http://a.test/b) &lt;/text&gt;&lt;otsl&gt;"
 
 
@@ -193,7 +193,7 @@ def blank_scan(mark=None):
 def test_a_blank_page_is_empty(text_layer):
     for source in (pdf(""), blank_scan(), Image.new("RGB", (1, 1))):
         result = parse(source, Script(), text_layer=text_layer)
-        assert (result._page, result.error) == ({"markdown": "", "tables": [], "elements": [], "route": "blank"}, None)
+        assert (result.payload, result.error) == (ParsedPage("", "blank", [], []), None)
 
 
 def test_on_a_nearly_blank_page_only_what_lies_on_ink_is_kept():
@@ -204,7 +204,7 @@ def test_on_a_nearly_blank_page_only_what_lies_on_ink_is_kept():
 
 
 def test_a_faint_page_is_not_blank():
-    assert parse(printed_page((600, 800), 16).point(lambda value: 225 + value * 20 // 255))._page["route"] == "model"
+    assert parse(printed_page((600, 800), 16).point(lambda value: 225 + value * 20 // 255)).payload.route == "model"
 
 
 def test_a_reading_that_leaves_print_out_has_no_confidence():
@@ -294,31 +294,31 @@ def test_a_table_is_checked_against_the_pages_own_text():
     page, caption = pdf(prose() + table()), f"<caption>{at()}Dues</caption>"
     right = parse(page, script := Script(otsl(DUES, caption=caption), logprobs=[-1.0]))
     box = {"left": 0.11, "top": 0.216, "right": 0.69, "bottom": 0.336}
-    assert right._page["tables"] == [{"caption": "Dues", "rows": DUES, "confidence": 1, **box}]
+    assert right.payload.tables == [{"caption": "Dues", "rows": DUES, "confidence": 1, **box}]
     mended = parse(page, script := Script(otsl(WRONG, caption=caption), otsl(WRONG), otsl(DUES, (0, 0, 499, 499)), ""))
-    assert (mended._page, mended.prompt_tokens) == (right._page, 20)
+    assert (mended.payload, mended.prompt_tokens) == (right.payload, 20)
     assert script.asked[2].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
     still_wrong = parse(page, Script(otsl(WRONG), *[otsl(WRONG[:2])] * 3))
-    assert [(item["rows"], item["confidence"]) for item in still_wrong._page["tables"]] == [(WRONG, 11 / 13)]
+    assert [(item["rows"], item["confidence"]) for item in still_wrong.payload.tables] == [(WRONG, 11 / 13)]
 
 
 @pytest.mark.parametrize(
     "rows", [[*DUES[:3], ["Cork", "-7.2", "64.90"]], [*DUES[:2], ["Dover", *DUES[3][1:]], ["Cork", *DUES[2][1:]]]]
 )
 def test_a_wrong_sign_or_a_figure_in_the_wrong_row_is_doubted(rows):
-    assert parse(pdf(table()), Script(*[otsl(rows)] * 4))._page["tables"][0]["confidence"] < 0.9
+    assert parse(pdf(table()), Script(*[otsl(rows)] * 4)).payload.tables[0]["confidence"] < 0.9
 
 
 def test_a_table_that_is_cut_off_keeps_its_regular_rows():
     written = f"<otsl>{at()}" + "".join(f"<fcel>{number}<fcel>10.00<nl>" for number in range(70))
-    assert len(parse(SCAN, Script(written, finish_reason="length"))._page["tables"][0]["rows"]) == 70
+    assert len(parse(SCAN, Script(written, finish_reason="length")).payload.tables[0]["rows"]) == 70
 
 
 def test_on_a_scan_a_doubtful_table_is_the_reading_that_the_others_bear_out():
     readings = list(map(otsl, (WRONG, DUES[:3], DUES, [row[:2] for row in DUES])))
-    (sure,) = parse(SCAN, Script(*readings, logprobs=[-0.01]))._page["tables"]
+    (sure,) = parse(SCAN, Script(*readings, logprobs=[-0.01])).payload.tables
     assert (sure["rows"], sure["confidence"]) == (WRONG, pytest.approx(np.exp(-0.01)))
-    (found,) = parse(SCAN, Script(*readings, logprobs=[-0.1]))._page["tables"]
+    (found,) = parse(SCAN, Script(*readings, logprobs=[-0.1])).payload.tables
     assert (found["rows"], found["confidence"]) == (DUES, pytest.approx((11 / 13 + 9 / 12 + 8 / 12) / 3))
 
 
@@ -326,4 +326,4 @@ def test_a_damaged_chunk_is_read_like_a_scan():
     with Image.open(io.BytesIO(rendered(pdf(prose())))) as image:
         for content in (b"[1, [[1]], [], 0]", b"[2, [], [], 0]", b"\xff", b'[1, [["", [0, 0, 1, 1], ""]], [], 0]'):
             (info := PngInfo()).add(b"spTX", content)
-            assert parse(encoded(image, pnginfo=info))._page["route"] == "model"
+            assert parse(encoded(image, pnginfo=info)).payload.route == "model"

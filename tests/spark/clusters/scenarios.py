@@ -446,9 +446,10 @@ def gpu_settings(folder):
     spark = sparkvlm.start(master="local-cluster[1,1,1024]", params={**settings, "spark.worker.resource.gpu.amount": 1})
 
     def index(_):
-        from sparkvlm.spark.shipping.deploy import task_gpu
+        from sparkvlm.backends.local import gpu_index
+        from sparkvlm.spark.udf.sharing import Sharing
 
-        return task_gpu(pyspark.TaskContext.get())
+        return gpu_index(Sharing().context(()).gpu)
 
     assert spark.sparkContext.parallelize([0], 1).map(index).collect() == [5]
     with pytest.raises(Exception, match="CUDA"):

@@ -1,0 +1,19 @@
+"""Finds the backend that a model's name stands for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.backends.local_model import LocalModel
+from sparkvlm.core.options import Loading
+
+ModelName = str | os.PathLike[str]
+# Each takes a name, the options for loading and a revision, and returns None for a name that is not its own.
+# The last takes every name.
+RESOLVERS: list[Callable[[ModelName, Loading, str | None], Descriptor | None]] = [LocalModel.named]
+
+
+def resolve(name: ModelName, loading: Loading, revision: str | None = None) -> Descriptor:
+    return next(filter(None, (resolver(name, loading, revision) for resolver in RESOLVERS)))
