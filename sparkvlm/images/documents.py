@@ -1,4 +1,4 @@
-"""Any file as numbered pages: many for a PDF or a TIFF, one for all else."""
+"""Opens a file as numbered pages. A PDF or a TIFF may have many; any other image has one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Reading
 from sparkvlm.images import formats, tiff
 from sparkvlm.images.limits import Limits
-from sparkvlm.images.memory import room_for
+from sparkvlm.images.memory import CompressedImage, room_for
 from sparkvlm.images.page_text import PageText
 from sparkvlm.images.pdf import Pdf
 from sparkvlm.images.picture import Picture, from_file, from_tiff
@@ -51,6 +51,24 @@ class Paging:
                 raise ValueError(f"A page range counts from 1 and looks like '1-3,7,10-'; got {self.range!r}.")
             spans.append((int(found[1]), last))
         return spans
+
+
+@dataclass(frozen=True)
+class Page:
+    """A rendered page of a PDF or of a multi-page TIFF."""
+
+    image: CompressedImage
+    number: int  # from 1
+    text: PageText | None = None  # its visible words; None if it has no text layer that can be read
+
+    def picture(self, limits: Limits) -> Picture:
+        limits.check_pixels(*self.image.size)
+        return Picture(self.image.size, self._digest, lambda _: self.image.decompress(), lambda _: self.text)
+
+    def _digest(self) -> bytes:
+        """The digest of the page's PNG. It seeds sampling, so it must be the same with and without Spark."""
+        with room_for(*self.image.size, "RGB"):
+            return hashlib.sha256(_png(self.image.decompress(), self.text)).digest() + b"0"
 
 
 class Document:
@@ -94,11 +112,21 @@ class Document:
         digest = self._digest + f"{page}@{scale}".encode()
         return Picture((width, height), digest, render, own_text)
 
-    def encoded(self, page: int) -> bytes:
-        """The page as an image file of its own."""
-        if not self.needs_rendering:
-            return self._data
-        buffer, picture = io.BytesIO(), self.picture(page)
-        text = picture.own_text(image := picture.rgb())
-        image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
-        return buffer.getvalue()
+    def page(self, number: int) -> Page:
+        image, text = self._render(number)
+        return Page(CompressedImage.of(image), number, text)
+
+    def encoded(self, number: int) -> bytes:
+        """The page as Spark stores it: a PNG with the words in a private chunk."""
+        return _png(*self._render(number))
+
+    def _render(self, number: int) -> tuple[Image.Image, PageText | None]:
+        picture = self.picture(number)
+        image = picture.rgb()
+        return image, picture.own_text(image)
+
+
+def _png(image: Image.Image, text: PageText | None) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
+    return buffer.getvalue()

@@ -1,10 +1,11 @@
-"""Keeps a huge picture from taking its worker down."""
+"""Keeps decoded images from running a worker out of memory."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from PIL import Image
 
@@ -14,7 +15,35 @@ from sparkvlm.core.errors import RowError
 _LARGE = 16_000_000  # pixels; a worker that has no room for fewer cannot run a model either
 # At the peak of decoding, turning and converting. Transparency and deep values take further copies.
 _PLAIN_BYTES, _OTHER_BYTES = 9, 14
+_STRIP_ROWS = 128
 _one_at_a_time = threading.RLock()
+
+
+@dataclass(frozen=True)
+class CompressedImage:
+    """RGB pixels, compressed without loss. A decoded page takes 8 MB, and a backend may queue hundreds of pages."""
+
+    size: tuple[int, int]
+    _strips: tuple[bytes, ...] = field(repr=False)  # so that a huge image is never copied whole
+
+    @classmethod
+    def of(cls, image: Image.Image) -> CompressedImage:
+        from imagecodecs import zstd_encode
+
+        width, height = image.size
+        boxes = ((0, top, width, min(top + _STRIP_ROWS, height)) for top in range(0, height, _STRIP_ROWS))
+        with room_for(width, min(_STRIP_ROWS, height), "RGB"):
+            return cls(image.size, tuple(zstd_encode(image.crop(box).tobytes(), 1) for box in boxes))
+
+    def decompress(self) -> Image.Image:
+        from imagecodecs import zstd_decode
+
+        with room_for(*self.size, "RGB"):
+            image = Image.new("RGB", self.size)
+            for index, data in enumerate(map(zstd_decode, self._strips)):
+                strip = Image.frombytes("RGB", (image.width, len(data) // (3 * image.width)), data)
+                image.paste(strip, (0, index * _STRIP_ROWS))
+            return image
 
 
 @contextlib.contextmanager

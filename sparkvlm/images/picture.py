@@ -72,10 +72,15 @@ class Pixels:
 @dataclass(frozen=True)
 class Picture:
     size: Size  # upright
-    digest: bytes  # of the content
+    _digest: bytes | Callable[[], bytes]  # a function, if it is costly to compute
     _decode: Callable[[Size | None], Image.Image]
     # For a page of a PDF, given its decoded picture.
     own_text: Callable[[Image.Image], PageText | None] = lambda _: None
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Identifies the content, for the feature and prefix caches and for seeded sampling."""
+        return self._digest() if callable(self._digest) else self._digest
 
     def rgb(self, shrinking_to: Size | None = None) -> Image.Image:
         """Decode. Given the size it is about to be shrunk to, a large JPEG comes back smaller."""

@@ -13,7 +13,7 @@ from PIL import Image
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Reading
 from sparkvlm.images import sources
-from sparkvlm.images.documents import Document, Paging
+from sparkvlm.images.documents import Document, Page, Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, Pixels, from_image
 
@@ -52,6 +52,8 @@ class Reader:
         return pictures
 
     def pictures(self, source: object) -> list[Picture]:
+        if isinstance(source, Page):
+            return [source.picture(self.limits)]
         if isinstance(source, Pixels):
             source = source.image()
         if isinstance(source, Image.Image):

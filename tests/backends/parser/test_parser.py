@@ -60,7 +60,7 @@ def test_a_page_with_sound_text_needs_no_model():
     content += prose(["• Yachts pay by the night, and ferries and fishing boats pay by the har-", "bour year"], y=630)
     content += line("• Tugs", y=600) + prose(["if a < b:", "    pay()"], y=560, font="code")
     content += line("Up to 10", y=500) + line("3", 118.2, 505, size=8) + line("tonnes", 127, 500)
-    for source in (pdf(content), rendered(pdf(content))):
+    for source in (pdf(content), rendered(pdf(content)), Reader().document(pdf(content)).page(1)):
         result = parse(source, script := Script())
         assert result.text.split("\n\n") == [
             "## Harbour dues",
