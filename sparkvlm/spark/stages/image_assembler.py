@@ -115,7 +115,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
             reader = replace(reader, access=replace(reader.access, roots=None))
         for row, located in zip(table, pages.locate(reader, ([row["#image"]] for row in table)), strict=True):
             row[self._required("outputCol")] = images = []
-            for at, page in enumerate(pages.render(reader, located)):
+            for at, page in enumerate(pages.render(reader, located, as_png=True)):
                 entries = {
                     "image": at,
                     "page": page.number,
