@@ -48,7 +48,7 @@ def locate(reader: Reader, rows: Iterable[Sequence[object]]) -> Iterator[list[Pa
     return map_ahead(lambda row: [page for source in row for page in pages(source)], rows, FETCHES_AT_ONCE)
 
 
-def render(reader: Reader, records: Iterable[PageRecord], as_png: bool = True) -> Iterator[PageRecord]:
+def render(reader: Reader, records: Iterable[PageRecord], as_png: bool = False) -> Iterator[PageRecord]:
     """Render each located page into `page` or, for Spark, into `data` as a PNG. A photo keeps its file as `data`."""
     document: Document | None = None
     for record in records:
