@@ -21,20 +21,20 @@ from sparkvlm.images.limits import Limits
 _COMPRESSED: dict[str, Any] = {".tar.gz": gzip, ".tgz": gzip, ".tar.bz2": bz2, ".tar.xz": lzma}
 SUFFIXES = (".tar", ".zip", *_COMPRESSED)
 _INSIDE = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})/", re.IGNORECASE)
-_DAMAGE = (
+_ARCHIVE_ERRORS = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, gzip.BadGzipFile),
     *(EOFError, NotImplementedError, UnicodeDecodeError),
 )
 _ENCRYPTED, _UTF8 = 0x1, 0x800  # a zip entry's flags
-_UNIX = 3  # the system that made it
-_NAMES: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
+_UNIX = 3  # a zip entry's create_system
+_NAME_ENCODING: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
 
 
 @dataclass(frozen=True)
 class Member:
     name: str
     size: int
-    read: Callable[[], bytes]  # while its archive is open
+    read: Callable[[], bytes]  # works only while the archive is open
     offset: int | None = None  # of its header in a tar, which has no index to find it by
     checksum: int | None = None
 
@@ -44,43 +44,43 @@ def is_archive(path: str) -> bool:
 
 
 def is_compressed(path: str) -> bool:
-    """Whether it can be read only from its start."""
+    """Whether it is a compressed tar, which can be read only from its start."""
     return path.lower().endswith(tuple(_COMPRESSED))
 
 
 def ways_to_split(reference: str) -> Iterator[tuple[str, str]]:
-    """Into what may be an archive, and a name in it."""
+    """Each way to read the reference as (an archive's path, a name inside it)."""
     return ((reference[: found.end() - 1], reference[found.end() :]) for found in _INSIDE.finditer(reference))
 
 
 def members(path: str, file: IO[bytes]) -> list[Member]:
-    """In their order. Where a name was added again, the later one counts when unpacking."""
-    with _blaming(path):
+    """The archive's files, in order. A name may occur twice; unpacking keeps the later one."""
+    with _translate_archive_errors(path):
         return list(_in_zip(file) if path.lower().endswith(".zip") else _in_tar(path, _tar_stream(path, file)))
 
 
 def read_at(path: str, file: IO[bytes], name: str, offset: int, limits: Limits) -> bytes | None:
-    """None if that file's header is not at that place in the tar."""
+    """Read a tar's file by the offset of its header. Return None if that file is not there."""
     try:
         (stream := _tar_stream(path, file)).seek(offset)
-        tar = tarfile.TarFile(fileobj=stream, **_NAMES)
-    except _DAMAGE:
+        tar = tarfile.TarFile(fileobj=stream, **_NAME_ENCODING)
+    except _ARCHIVE_ERRORS:
         return None
     info = tar.next()
-    return read(_tar_member(tar, info), limits) if info and info.isfile() and _plain(info.name) == name else None
+    return read(_tar_member(tar, info), limits) if info and info.isfile() and _relative(info.name) == name else None
 
 
 def read(member: Member, limits: Limits) -> bytes:
     limits.check_bytes(member.size)
-    with _blaming(member.name):
+    with _translate_archive_errors(member.name):
         return member.read()
 
 
 @contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _translate_archive_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except _ARCHIVE_ERRORS as error:
         raise _damaged(name, str(error)) from None
 
 
@@ -88,7 +88,7 @@ def _damaged(name: str, cause: str) -> RowError:
     return RowError("damaged_image", f"{name} is damaged or cut short ({cause}). Copy or fetch the archive again.")
 
 
-def _plain(name: str) -> str:
+def _relative(name: str) -> str:
     return re.sub(r"^(\.?/)+", "", name)
 
 
@@ -98,9 +98,9 @@ def _tar_stream(path: str, file: IO[bytes]) -> IO[bytes]:
 
 
 def _in_tar(path: str, stream: IO[bytes]) -> Iterator[Member]:
-    """tarfile stops in silence at a bad or missing header, and at the first of several tars that were joined."""
+    """List a tar's files. tarfile alone stops silently at a bad or missing header, and between concatenated tars."""
     while True:
-        tar = tarfile.TarFile(fileobj=stream, **_NAMES)
+        tar = tarfile.TarFile(fileobj=stream, **_NAME_ENCODING)
         yield from (_tar_member(tar, info) for info in tar.getmembers() if not (info.isdir() or info.isdev()))
         stream.seek(tar.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -125,7 +125,7 @@ def _tar_member(tar: tarfile.TarFile, info: tarfile.TarInfo) -> Member:
         return file.read()
 
     size = info.size if info.isfile() else file.raw.size if (file := opened()) else 0
-    return Member(_plain(info.name), size, content, offset=info.offset)
+    return Member(_relative(info.name), size, content, offset=info.offset)
 
 
 def _in_zip(file: IO[bytes]) -> Iterator[Member]:
@@ -133,13 +133,13 @@ def _in_zip(file: IO[bytes]) -> Iterator[Member]:
     for info in archive.infolist():
         name = info.filename
         if info.create_system == _UNIX and not info.flag_bits & _UTF8:  # macOS writes UTF-8 without saying so
-            name = info.orig_filename.encode("cp437").decode(**_NAMES)
-        if not (name := _plain(name.replace("\\", "/"))).endswith("/") and name:
+            name = info.orig_filename.encode("cp437").decode(**_NAME_ENCODING)
+        if not (name := _relative(name.replace("\\", "/"))).endswith("/") and name:
             yield Member(name, info.file_size, functools.partial(_unzipped, archive, info), checksum=info.CRC)
 
 
 def _unzipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    # Python bounds the output of no other method, so a header could lie its way past the limit on bytes.
+    # zipfile does not bound the output of other methods, so a false size in a header could bypass the byte limit.
     if info.flag_bits & _ENCRYPTED or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         how = "with a password" if info.flag_bits & _ENCRYPTED else "by a method other than deflate"
         raise RowError("unsupported_image", f"{info.filename} was zipped {how}. Zip it again with the usual settings.")

@@ -1,4 +1,4 @@
-"""JPEG streams that leave out their quantisation and Huffman tables, which are the same in all."""
+"""JPEG streams without their quantisation and Huffman tables, as EvaByte reads and writes them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def encode(image: Image.Image, quality: int, subsampling: str, streamtype: int, 
 
 
 def restore(stream: bytes, quality: int) -> bytes | None:
-    """Put the tables back, so that any viewer opens the picture. Return None if it is no picture."""
+    """Put the tables back, so that any viewer opens the image. Return None if it does not decode."""
     if not stream.startswith(_START):
         return None
     tables = encode(Image.new("RGB", (16, 16)), quality, "4:2:0", _TABLES_ONLY, 0)[len(_START) : -len(_END)]

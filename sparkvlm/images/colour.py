@@ -1,4 +1,4 @@
-"""Any of Pillow's modes as 8-bit sRGB on a white ground."""
+"""Converts an image in any of Pillow's modes to 8-bit sRGB on a white background."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ def to_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         image = image.convert("RGB")
     if alpha is None:
         return image
-    ground = Image.new("RGB", image.size, "white")
-    ground.paste(image, mask=alpha)
-    return ground
+    background = Image.new("RGB", image.size, "white")
+    background.paste(image, mask=alpha)
+    return background
 
 
 def _scale_transparent_colour(image: Image.Image) -> None:
@@ -49,7 +49,7 @@ def _scale_transparent_colour(image: Image.Image) -> None:
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
-    """Scale deep grey, which Pillow's own conversion clips to white."""
+    """Scale 16- or 32-bit grey to 8 bits. Pillow's own conversion would clip it to white."""
     values = np.asarray(image)
     grey = Image.fromarray(to_8_bits(values))
     if "transparency" in image.info:

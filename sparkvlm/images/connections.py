@@ -1,4 +1,4 @@
-"""Connections for fetching: through the environment's proxy, trusting its CA, and cut off at a deadline."""
+"""HTTP connections that use the environment's proxy and CA certificates, and enforce a deadline."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ def credentials(url: Url, kind: str = "basic_auth") -> dict[str, str]:
 
 @contextlib.contextmanager
 def cut_off_after(seconds: float) -> Iterator[None]:
-    """Around one request and its reply. A socket's own timeout starts again with each byte that drips in."""
+    """Limit the total time of one request and its reply. A socket's own timeout restarts with every byte."""
     sockets, is_late = list[socket.socket](), threading.Event()
 
     def cut() -> None:
         is_late.set()
         for item in sockets:
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(item, socket.SHUT_RDWR)  # and not TLS's, which its reader would trip over
+                socket.socket.shutdown(item, socket.SHUT_RDWR)  # SSLSocket.shutdown would break the reading thread
 
     _this_thread.sockets, timer = sockets, threading.Timer(seconds, cut)
     timer.start()
@@ -62,7 +62,7 @@ def cut_off_after(seconds: float) -> Iterator[None]:
     finally:
         timer.cancel()
         timer.join()
-        if is_late.is_set():  # whatever the cut has led to
+        if is_late.is_set():  # replaces whatever error the shutdown caused
             raise TimeoutError from None
 
 

@@ -19,7 +19,7 @@ from sparkvlm.images.page_text import PageText
 from sparkvlm.images.pdf import Pdf
 from sparkvlm.images.picture import Picture, from_file, from_tiff
 
-_POINTS_AN_INCH = 72
+_POINTS_PER_INCH = 72
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,11 @@ class Document:
         self._pdf = Pdf(data, self._digest, limits.seconds)
         self._format = formats.identify(data)
         with formats.translate_decode_errors(data):
-            self._frames = tiff.places(data) if self._format == "TIFF" else []
+            self._frames = tiff.page_locations(data) if self._format == "TIFF" else []
         if self._format == "PDF":
             self.pages = paging.select(self._pdf.page_count())
         else:
-            # A page range is about documents; a photo beside them is always read.
+            # A page range applies only to documents. A photo in the same input is always read.
             self.pages = paging.select(len(self._frames)) if len(self._frames) > 1 else [1]
         limits.check_pages(len(self.pages))
 
@@ -97,7 +97,7 @@ class Document:
             return from_tiff(self._data, digest, self._limits, self._frames[page - 1])
         if self._format != "PDF":
             return from_file(self._data, digest, self._format, self._limits)
-        scale = self._paging.resolution / _POINTS_AN_INCH
+        scale = self._paging.resolution / _POINTS_PER_INCH
         width, height = (math.ceil(side * scale) for side in self._pdf.page_size(page))
         self._limits.check_pixels(width, height)
 

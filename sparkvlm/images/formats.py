@@ -1,4 +1,4 @@
-"""Tells a file's format by its content, and names what is wrong with one that cannot be read."""
+"""Detects a file's format from its content, and turns a decoder's exceptions into row errors."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"),
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *PAGED_EXTENSIONS),
 )
-# How decoders say that a file may be sound, but is beyond them.
+# How decoders report a valid file that they do not support.
 _UNSUPPORTED = re.compile(r"unsupported|not supported|cannot handle|not implemented|no decoding plugin", re.IGNORECASE)
 _HEAD = 1024
 _HTML = re.compile(rb"<(!doctype html|html|head|body|title|script|h1)\b", re.IGNORECASE)
@@ -72,7 +72,7 @@ def identify(data: bytes) -> str:
 
 
 def open_header(data: bytes, name: str) -> ImageFile.ImageFile:
-    """Like `Image.open`, less its process-wide pixel limit: the caller applies ours."""
+    """Like `Image.open`, but without Pillow's process-wide pixel limit. The caller applies ours."""
     if name == "HEIF" and name not in Image.OPEN:
         import pi_heif
 

@@ -1,4 +1,4 @@
-"""Finds lines of print in a picture, without reading them."""
+"""Detects lines of printed text in an image, without reading them."""
 
 from __future__ import annotations
 
@@ -7,23 +7,23 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-LONGEST_SIDE = 2048  # a larger picture is looked at reduced
-_STRIP = 48  # pixels across; so narrow that a page may be a few degrees askew
+LONGEST_SIDE = 2048  # a larger image is shrunk first
+_STRIP = 48  # the width of a vertical strip, in pixels; narrow, so that a page may be a few degrees askew
 _CONTRAST = 70  # grey levels between ink and paper, at the least
-_HEIGHTS = (4, 64)
+_HEIGHTS = (4, 64)  # the range of a line's height, in pixels
 _STROKES = 6  # changes between ink and paper across a strip, on a line's busiest row
-_LEAST_PIECES = 24  # of lines, each a strip wide: about thirty words
+_LEAST_PIECES = 24  # a piece is the part of a line in one strip; this is about thirty words
 
 
 class Print(NamedTuple):
-    height: float  # of its usual line, in pixels
-    length: float  # of all its lines, in those heights
+    height: float  # the median height of a line, in pixels
+    length: float  # the total length of the lines, in line heights
 
 
 def find_print(image: Image.Image) -> Print | None:
-    """None if the picture has few lines of print, or none.
+    """Measure the printed text, or return None if there is little or none.
 
-    A piece of a line is a few rows of sharp strokes, between rows of plain paper.
+    The image is cut into vertical strips. In a strip, text is a few rows of sharp strokes between rows of plain paper.
     """
     factor = -(-max(image.size) // LONGEST_SIDE)
     grey = np.asarray(image.convert("L").reduce(factor))
@@ -34,7 +34,7 @@ def find_print(image: Image.Image) -> Print | None:
     low, high = cells.min(axis=1), cells.max(axis=1)
     spread = high - low
     strokes = np.count_nonzero(np.diff(cells > (low + spread // 2)[:, None]), axis=1)
-    # A ruling or a frame crosses the paper between lines in two changes.
+    # A vertical rule or a frame causes two changes even in the rows between lines.
     inked = (spread >= _CONTRAST // 2) & (strokes > 2)
     inked[::rows] = inked[-1] = False
     starts, stops = (np.flatnonzero(np.diff(inked)) + 1).reshape(-1, 2).T

@@ -1,4 +1,4 @@
-"""Brings samples of any type to 8 bits, so that the picture can be seen."""
+"""Scales samples of any bit depth or type to a visible 8-bit range."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import numpy as np
 
 from sparkvlm.core.decoding import Array
 
-_DEPTHS = (8, 10, 12, 14, 16)  # what sensors and scanners put into a wider sample
-_WHITES = (1, 255, 65535)  # for types that have none of their own
+_DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors and scanners really use of a 16-bit sample
+_WHITES = (1, 255, 65535)  # the usual values of white in float and signed images
 _TAIL = 0.1  # per cent of the samples, at either end, that may be outliers
-_SAMPLES = 1 << 20  # enough to judge by
-_FILLER = 1e30  # beyond it, a float means that there is no data
+_SUBSAMPLE_SIZE = 1 << 20  # enough to estimate the range
+_NO_DATA_ABOVE = 1e30  # a float of this magnitude marks a missing value
 
 
 def to_8_bits(values: Array, bits: int = 0, no_data: float | None = None, fill: bool = True) -> Array:
-    """`bits` is the depth that the file declares. With `fill`, the values need not use all of it."""
+    """`bits` is the depth that the file declares. With `fill`, values that use only part of it are stretched."""
     if values.dtype.kind == "b":
         return values.astype(np.uint8) * 255
     values = np.abs(values) if values.dtype.kind == "c" else values
@@ -22,7 +22,7 @@ def to_8_bits(values: Array, bits: int = 0, no_data: float | None = None, fill: 
     if values.dtype.kind == "u" and (bits <= 8 or not fill):
         low, high = 0.0, 2.0**bits - 1
     else:
-        low, high = _range(_known(values, no_data), bits if values.dtype.kind == "u" else 0)
+        low, high = _range(_valid_samples(values, no_data), bits if values.dtype.kind == "u" else 0)
     with np.errstate(all="ignore"):
         scaled = np.subtract(values, low, dtype=np.float32 if values.itemsize < 4 else np.float64)
         scaled *= 255 / (high - low)
@@ -30,11 +30,11 @@ def to_8_bits(values: Array, bits: int = 0, no_data: float | None = None, fill: 
     return np.nan_to_num(scaled.clip(0, 255, out=scaled), copy=False).astype(np.uint8)
 
 
-def _known(values: Array, no_data: float | None) -> Array:
-    """Some of the samples, less those that stand for none."""
+def _valid_samples(values: Array, no_data: float | None) -> Array:
+    """A subsample of the values, without those that mark missing data."""
     # A stride with no factor in common with the usual widths and numbers of channels.
-    some = values.reshape(-1)[:: 30 * (values.size // (30 * _SAMPLES)) + 1].astype(np.float64)
-    some = some[(np.abs(some) < _FILLER) & (some != no_data)]
+    some = values.reshape(-1)[:: 30 * (values.size // (30 * _SUBSAMPLE_SIZE)) + 1].astype(np.float64)
+    some = some[(np.abs(some) < _NO_DATA_ABOVE) & (some != no_data)]
     if some.size and (least := some.min()) < 0 and (rest := some[some > least]).size:
         low, high = np.percentile(rest, [_TAIL, 100 - _TAIL])
         return rest if rest.min() - least > high - low > 0 else some  # such as -9999
@@ -42,7 +42,7 @@ def _known(values: Array, no_data: float | None) -> Array:
 
 
 def _range(known: Array, unsigned_bits: int) -> tuple[float, float]:
-    """Black and white."""
+    """The values to map to black and to white."""
     if not known.size:
         return 0, 1
     low, high = np.percentile(known, [_TAIL, 100 - _TAIL])

@@ -1,4 +1,4 @@
-"""How much one row may hold. The defaults lie above what people really bring."""
+"""Limits on an input's bytes, pixels, pages and rendering time."""
 
 from __future__ import annotations
 

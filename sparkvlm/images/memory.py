@@ -12,8 +12,8 @@ from PIL import Image
 from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
 
-_LARGE = 16_000_000  # pixels; a worker that has no room for fewer cannot run a model either
-# At the peak of decoding, turning and converting. Transparency and deep values take further copies.
+_LARGE = 16_000_000  # pixels; smaller images are not checked, since any worker that runs a model can decode them
+# Peak bytes per pixel to decode, rotate and convert. Transparency and more than 8 bits take further copies.
 _PLAIN_BYTES, _OTHER_BYTES = 9, 14
 _STRIP_ROWS = 128
 _one_at_a_time = threading.RLock()
@@ -48,9 +48,10 @@ class CompressedImage:
 
 @contextlib.contextmanager
 def room_for(width: int, height: int, mode: str, more_bytes: int = 0) -> Iterator[None]:
-    """Around the decoding of a picture that has passed our fixed limit. It also lifts Pillow's own.
+    """Decode large images one at a time, and raise RowError if one does not fit in memory.
 
-    `more_bytes` is what each pixel takes before it has that mode.
+    The image must have passed `Limits.check_pixels`, since this lifts Pillow's own pixel limit. `more_bytes` is what
+    each pixel takes before it is converted to `mode`.
     """
     if width * height * (1 + more_bytes / _OTHER_BYTES) <= min(_LARGE, Image.MAX_IMAGE_PIXELS or _LARGE):
         yield

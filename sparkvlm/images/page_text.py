@@ -1,4 +1,4 @@
-"""A PDF page's own text. It travels with the page's picture, in a chunk of the PNG that other programs ignore."""
+"""A page's words and their boxes. In Spark they are stored in a private chunk of the page's PNG."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from PIL import Image, PngImagePlugin
 
 from sparkvlm.core.decoding import Array
 
-_CHUNK = b"spTX"  # by its letters' cases, a private one that an editor must drop
+_CHUNK = b"spTX"  # the letters' cases tell an image editor that it is private, and unsafe to copy
 _FORMAT_VERSION = 1
-_VISIBLE = 16  # of 255 levels
+_VISIBLE = 16  # the least contrast, out of 255
 
 
 class Box(NamedTuple):
-    """In shares of the page's width and height, from its top left corner."""
+    """A rectangle, in fractions of the page's width and height from its top left corner."""
 
     left: float
     top: float
@@ -44,7 +44,7 @@ class Box(NamedTuple):
         return _box((self.left - margin, self.top - margin, self.right + margin, self.bottom + margin))
 
     def holds(self, other: Box) -> bool:
-        """Its middle, at least."""
+        """Whether the centre of `other` lies inside this box."""
         return (
             self.left < (other.left + other.right) / 2 < self.right
             and self.top < other.top + other.height / 2 < self.bottom
@@ -57,7 +57,7 @@ class Box(NamedTuple):
         return min(self.bottom, other.bottom) - max(self.top, other.top) > min(self.height, other.height) / 2
 
     def script_after(self, base: Box) -> str:
-        """`^` for a superscript, `_` for a subscript, or nothing."""
+        """`^` if this box is a superscript of `base`, `_` if it is a subscript, and otherwise empty."""
         if self.height >= 0.87 * base.height:
             return ""
         if base.top < self.bottom < base.bottom - 0.25 * base.height:
@@ -65,7 +65,7 @@ class Box(NamedTuple):
         return "_" if self.top < base.bottom < self.bottom - 0.03 * base.height else ""
 
     def within(self, shape: Sequence[int], margin: int = 0) -> tuple[slice, slice]:
-        """Its rows and columns in an array of that shape."""
+        """The rows and columns that the box covers in an array of that shape."""
         rows, columns = (
             slice(max(0, int(start * length) - margin), max(0, int(stop * length) + 1 + margin))
             for start, stop, length in ((self.top, self.bottom, shape[0]), (self.left, self.right, shape[1]))
@@ -81,13 +81,13 @@ class Word(NamedTuple):
 
 def marked_columns(pixels: Array, box: Box) -> Array:
     """For each column of pixels in the box, whether it has more than one colour."""
-    inset = box.height / 8  # clear of the edge of a bar that covers it
+    inset = box.height / 8  # so that the edge of a redaction bar does not count
     area = pixels[box._replace(top=box.top + inset, bottom=box.bottom - inset).within(pixels.shape)]
     return np.ptp(area, axis=0).max(axis=-1) >= _VISIBLE if area.size else np.zeros(0, bool)
 
 
 def joined(parts: Sequence[tuple[str, Box]], between: str) -> str:
-    """With scripts marked, or ten to the third would read as a hundred and three."""
+    """Join letters or words, marking superscripts and subscripts so that 10³ becomes 10^3 and not 103."""
     marks, base = [], parts[0][1]
     for _, box in parts:
         marks.append(box.script_after(base))
@@ -122,7 +122,7 @@ class PageText:
 
     @classmethod
     def in_png(cls, image: Any) -> PageText | None:
-        """None too if the chunk is of another version, or damaged. The page is then read like a scan."""
+        """The stored text, or None if the chunk is missing, damaged or of another version."""
         try:
             version, words, pictures, annotated = json.loads(next(c[1] for c in image.private_chunks if c[0] == _CHUNK))
             words = [Word(str(text), _box(box), str(style)) for text, box, style in words if text != ""]

@@ -1,4 +1,4 @@
-"""PDFium, in a process of its own: nothing else can stop a page that takes too long, or survive one that crashes."""
+"""Runs PDFium in a child process, so that a slow page can be stopped and a crash fails only its row."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from sparkvlm.images.pdf_words import page_text
 
 T = TypeVar("T")
 _renderer, _one_at_a_time = ChildProcess(), threading.Lock()
-_held: dict[bytes, bytes] = {}  # in the child: the last file, so that it crosses once and not for each page
+_cached_file: dict[bytes, bytes] = {}  # in the child: the last file, so that it is not sent again for each page
 
 
-class _NotHeld(Exception):
+class _NotCached(Exception):
     pass
 
 
@@ -40,18 +40,18 @@ class Pdf:
         return Image.frombytes("RGB", *self._call(_render, page, scale))
 
     def text(self, page: int) -> PageText | None:
-        """None if it cannot be read, since the page can then still be looked at."""
+        """The page's text layer, or None if it cannot be read. The page can then still be read as an image."""
         try:
-            return self._call(page_text, page, again=False)
+            return self._call(page_text, page, retry=False)
         except RowError:
             return None
 
-    def _call(self, use: Callable[..., T], *arguments: Any, again: bool = True) -> T:
+    def _call(self, use: Callable[..., T], *arguments: Any, retry: bool = True) -> T:
         try:
             with _one_at_a_time:
                 try:
                     return _renderer.call(_with_file, self._digest, None, use, arguments, timeout=self._seconds)
-                except _NotHeld:
+                except _NotCached:
                     return _renderer.call(_with_file, self._digest, self._data, use, arguments, timeout=self._seconds)
         except TimeoutError:
             raise RowError(
@@ -60,8 +60,8 @@ class Pdf:
                 "renderTimeout (render_timeout).",
             ) from None
         except (WorkerDied, MemoryError):
-            if again:  # once could be chance
-                return self._call(use, *arguments, again=False)
+            if retry:  # one crash may have had another cause
+                return self._call(use, *arguments, retry=False)
             raise RowError(
                 "worker_died", "The PDF crashed its renderer, or ran it out of memory. Simplify or flatten it."
             ) from None
@@ -71,14 +71,14 @@ def _with_file(digest: bytes, data: bytes | None, use: Callable[..., T], argumen
     import pypdfium2
 
     if data is not None:
-        _held.clear()
-        _held[digest] = data
-    if digest not in _held:
-        raise _NotHeld
+        _cached_file.clear()
+        _cached_file[digest] = data
+    if digest not in _cached_file:
+        raise _NotCached
     # Opened for each use: PDFium keeps what it has decoded for as long as the document is open.
-    with formats.translate_decode_errors(_held[digest]):
+    with formats.translate_decode_errors(_cached_file[digest]):
         try:
-            pdf = pypdfium2.PdfDocument(_held[digest])
+            pdf = pypdfium2.PdfDocument(_cached_file[digest])
         except pypdfium2.PdfiumError as error:
             if re.search("password|security", str(error), re.IGNORECASE):
                 raise RowError("encrypted_pdf", "The PDF is encrypted. Save a copy without a password.") from error

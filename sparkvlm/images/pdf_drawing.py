@@ -1,4 +1,4 @@
-"""Draws all that a PDF's page holds, or says what cannot be drawn. It runs in PDFium's process."""
+"""Renders a PDF page, and raises RowError if some of its content cannot be drawn. It runs in PDFium's process."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any
 from PIL import Image
 
 from sparkvlm.core.errors import RowError
-from sparkvlm.images.pdf_words import placer_of
+from sparkvlm.images.pdf_words import box_transform
 
-_MOST_CHARACTERS = 20_000  # looked at on a page
+_MOST_CHARACTERS = 20_000  # checked for missing glyphs on each page
 
 
 def check_form(pdf: Any) -> None:
@@ -28,15 +28,15 @@ def check_form(pdf: Any) -> None:
 def drawn(pdf: Any, number: int, scale: float) -> Image.Image:
     from pypdfium2 import raw
 
-    # Without this, what was typed into a field would not show. Merging PDFs often keeps fields and loses their form.
+    # Otherwise filled-in fields would be blank in a PDF that has lost its AcroForm, as merged PDFs often have.
     pdf.get_formtype = lambda: raw.FORMTYPE_ACRO_FORM
     pdf.init_forms()
     page = pdf[number - 1]
     image = page.render(scale=scale).to_pil().convert("RGB")
-    text, place, rect = page.get_textpage(), placer_of(raw, page), raw.FS_RECTF()
+    text, to_box, rect = page.get_textpage(), box_transform(raw, page), raw.FS_RECTF()
     for at in _without_glyphs(raw, text):
         raw.FPDFText_GetLooseCharBox(text, at, rect)
-        box = place(rect.left, rect.bottom, rect.right, rect.top)
+        box = to_box(rect.left, rect.bottom, rect.right, rect.top)
         if 0 <= min(box) <= max(box) <= 1:
             gap = image.crop([round(side * size) for side, size in zip(box, image.size * 2, strict=True)])
             if min(gap.size) > 0 and gap.getcolors(1):
@@ -45,7 +45,7 @@ def drawn(pdf: Any, number: int, scale: float) -> Image.Image:
 
 
 def _without_glyphs(raw: Any, text: Any) -> Iterator[int]:
-    """Letters that PDFium may have left a gap for. It says the same of fonts that the PDF draws by itself."""
+    """The indices of letters that may lack a glyph. Type 3 fonts are listed too, so the caller checks the pixels."""
     for at in range(min(text.count_chars(), _MOST_CHARACTERS)):
         code = raw.FPDFText_GetUnicode(text, at)
         if not 0xFF < code <= 0x10FFFF or unicodedata.category(chr(code))[0] not in "LN":

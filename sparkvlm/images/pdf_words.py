@@ -13,27 +13,27 @@ from sparkvlm.images.page_text import Box, PageText, Word, joined
 
 _MOST_CHARACTERS = _MOST_OBJECTS = 100_000
 _GRID = 10_000
-_HYPHENS = {0x2: "-", 0xFFFE: "-", 0xAD: "-"}  # PDFium's marks for one at a line's end, and the soft one
+_HYPHENS = {0x2: "-", 0xFFFE: "-", 0xAD: "-"}  # PDFium's codes for a hyphen at a line's end, and the soft hyphen
 _CODE_FONT = re.compile(rb"mono(?!type)|courier|consol|menlo|cmtt|sftt|typewriter", re.IGNORECASE)
 _BOLD_FONT = re.compile(rb"bold|black|demi|-medi$|cmbx|sfbx", re.IGNORECASE)
 _RTL = ("R", "AL")
-Placer = Callable[[float, float, float, float], Box]
+BoxTransform = Callable[[float, float, float, float], Box]
 
 
 def page_text(pdf: Any, number: int) -> PageText | None:
-    """None for a page so crowded that it is a drawing."""
+    """The page's words and pictures, or None if it has so many objects that it must be a drawing."""
     from pypdfium2 import raw
 
     page = pdf[number - 1]
-    text, place = page.get_textpage(), placer_of(raw, page)
+    text, to_box = page.get_textpage(), box_transform(raw, page)
     if text.count_chars() > _MOST_CHARACTERS or raw.FPDFPage_CountObjects(page) > _MOST_OBJECTS:
         return None
-    words = [_word(raw, text, run) for run in _runs(raw, text, place)]
-    return PageText(words, list(_pictures(raw, page, place)), any(_adds_text(raw, page)))
+    words = [_word(raw, text, run) for run in _runs(raw, text, to_box)]
+    return PageText(words, list(_pictures(raw, page, to_box)), any(_adds_text(raw, page)))
 
 
-def placer_of(raw: Any, page: Any) -> Placer:
-    """From the page's own coordinates to the picture's, through its rotation and its crop box."""
+def box_transform(raw: Any, page: Any) -> BoxTransform:
+    """A function from a rectangle in PDF coordinates to a `Box`, given the page's rotation and crop box."""
 
     def mapped(x: float, y: float) -> complex:
         across, down = ctypes.c_int(), ctypes.c_int()
@@ -43,15 +43,15 @@ def placer_of(raw: Any, page: Any) -> Placer:
     origin = mapped(0, 0)
     right, up = (mapped(1000, 0) - origin) / 1000, (mapped(0, 1000) - origin) / 1000
 
-    def place(x0: float, y0: float, x1: float, y1: float) -> Box:
+    def to_box(x0: float, y0: float, x1: float, y1: float) -> Box:
         a, b = origin + x0 * right + y0 * up, origin + x1 * right + y1 * up
         return Box(min(a.real, b.real), min(a.imag, b.imag), max(a.real, b.real), max(a.imag, b.imag))
 
-    return place
+    return to_box
 
 
-def _runs(raw: Any, text: Any, place: Placer) -> Iterator[list[tuple[int, str, Box]]]:
-    """Each word's characters, with their numbers and boxes."""
+def _runs(raw: Any, text: Any, to_box: BoxTransform) -> Iterator[list[tuple[int, str, Box]]]:
+    """Each word's characters, as (index, character, box)."""
     run: list[tuple[int, str, Box]] = []
     rect = raw.FS_RECTF()
     for at in range(text.count_chars()):
@@ -64,7 +64,7 @@ def _runs(raw: Any, text: Any, place: Placer) -> Iterator[list[tuple[int, str, B
             if run and unicodedata.bidirectional(run[-1][1]) == "L" and unicodedata.bidirectional(character) in _RTL:
                 yield run
                 run = []
-            run.append((at, character, place(rect.left, rect.bottom, rect.right, rect.top)))
+            run.append((at, character, to_box(rect.left, rect.bottom, rect.right, rect.top)))
         if run and (character.isspace() or code in (0x2, 0xFFFE)):
             yield run
             run = []
@@ -84,8 +84,8 @@ def _word(raw: Any, text: Any, run: list[tuple[int, str, Box]]) -> Word:
     return Word(whole, _rounded(Box.around([box for _, _, box in run])), style)
 
 
-def _pictures(raw: Any, page: Any, place: Placer) -> Iterator[Box]:
-    """An image inside a form counts as the whole form."""
+def _pictures(raw: Any, page: Any, to_box: BoxTransform) -> Iterator[Box]:
+    """The boxes of the page's images. An image inside a form XObject gets the box of the whole form."""
 
     def has_image(item: Any, depth: int = 8) -> bool:
         kind = raw.FPDFPageObj_GetType(item)
@@ -97,7 +97,7 @@ def _pictures(raw: Any, page: Any, place: Placer) -> Iterator[Box]:
     sides = [ctypes.c_float() for _ in range(4)]
     for item in (raw.FPDFPage_GetObject(page, at) for at in range(raw.FPDFPage_CountObjects(page))):
         if has_image(item) and raw.FPDFPageObj_GetBounds(item, *sides):
-            yield _rounded(place(*(side.value for side in sides)))
+            yield _rounded(to_box(*(side.value for side in sides)))
 
 
 def _adds_text(raw: Any, page: Any) -> Iterator[bool]:

@@ -20,9 +20,9 @@ from sparkvlm.images.colour import to_rgb
 from sparkvlm.images.levels import to_8_bits
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import room_for
-from sparkvlm.images.mending import mended
 from sparkvlm.images.page_text import PageText
-from sparkvlm.images.tiff import Place, TiffPage
+from sparkvlm.images.repair import repaired
+from sparkvlm.images.tiff import PageLocation, TiffPage
 
 T = TypeVar("T")
 Size = tuple[int, int]  # width, height
@@ -52,7 +52,7 @@ class Pixels:
     def or_file(
         cls, width: int | None, height: int | None, channels: int | None, data: bytes | None
     ) -> Pixels | bytes | None:
-        """Nothing in Spark's struct says whether its bytes are pixels or a file, so go by their number."""
+        """Spark's image struct holds either raw pixels or an encoded file. Only the data's length tells which."""
         if (
             data
             and width
@@ -71,10 +71,10 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Picture:
-    size: Size  # upright
+    size: Size  # after EXIF rotation
     _digest: bytes | Callable[[], bytes]  # a function, if it is costly to compute
     _decode: Callable[[Size | None], Image.Image]
-    # For a page of a PDF, given its decoded picture.
+    # Given the decoded image, returns a PDF page's visible text. For any other picture it returns None.
     own_text: Callable[[Image.Image], PageText | None] = lambda _: None
 
     @cached_property
@@ -83,11 +83,11 @@ class Picture:
         return self._digest() if callable(self._digest) else self._digest
 
     def rgb(self, shrinking_to: Size | None = None) -> Image.Image:
-        """Decode. Given the size it is about to be shrunk to, a large JPEG comes back smaller."""
+        """Decode. If the caller will shrink it to `shrinking_to`, a large JPEG may be decoded at a reduced size."""
         return self._decode(shrinking_to)
 
     def reduced(self, longest: int) -> Image.Image:
-        """Decode. A JPEG may come back smaller, but no less than two thirds of that long."""
+        """Decode. A large JPEG may come back smaller, but with a longer side of at least two thirds of `longest`."""
         scale = min(1.0, longest / 3 / max(self.size))
         return self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
 
@@ -107,7 +107,7 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
             try:
                 return use(formats.open_header(data, name))
             except (OSError, SyntaxError, ValueError, struct.error) as error:
-                if isinstance(error, RowError) or (whole := mended(data, name)) is None:
+                if isinstance(error, RowError) or (whole := repaired(data, name)) is None:
                     raise
                 return use(formats.open_header(whole, name))
 
@@ -122,28 +122,28 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
     def decode(shrinking_to: Size | None, image: Image.Image) -> Image.Image:
         if shrinking_to:
             # Twice the target, so that the resize that follows still has detail to filter.
-            image.draft(None, _turned((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
+            image.draft(None, _oriented_size((2 * shrinking_to[0], 2 * shrinking_to[1]), turn))
         with _room_for(image):
-            return _upright(to_rgb(_if_too_dark(image, data), image.info.get("icc_profile")), turn)
+            return _upright(to_rgb(_rescaled_if_dark(image, data), image.info.get("icc_profile")), turn)
 
     def own_text(_: Image.Image) -> PageText | None:
         return opened(PageText.in_png) if name == "PNG" else None
 
-    return Picture(_turned(size, turn), digest, lambda to: opened(partial(decode, to)), own_text)
+    return Picture(_oriented_size(size, turn), digest, lambda to: opened(partial(decode, to)), own_text)
 
 
-def from_tiff(data: bytes, digest: bytes, limits: Limits, place: Place) -> Picture:
+def from_tiff(data: bytes, digest: bytes, limits: Limits, location: PageLocation) -> Picture:
     with formats.translate_decode_errors(data):
-        page = TiffPage(data, place)
+        page = TiffPage(data, location)
         _check(page.size, limits)
         _check(page.square_size, limits)
-        size = _turned(page.square_size, page.orientation if page.orientation in _TO_UPRIGHT else 1)
+        size = _oriented_size(page.square_size, page.orientation if page.orientation in _TO_UPRIGHT else 1)
 
     def by_pillow() -> Image.Image | None:
-        """It knows old kinds of compression and colour that tifffile does not, and turns the page by itself."""
+        """Pillow reads old compressions and colour spaces that tifffile cannot, and applies the orientation."""
         try:
             image = formats.open_header(data, "TIFF")
-            image.seek(place.index)
+            image.seek(location.index)
             _check(image.size, limits)
             return to_rgb(image, page.profile)
         except (OSError, SyntaxError, ValueError, KeyError):
@@ -165,7 +165,7 @@ def from_image(image: Image.Image, limits: Limits) -> Picture:
         # A picture that the caller has already converted keeps its colours.
         rgb = to_rgb(image, image.info.get("icc_profile") if image.format else None)
         rgb = _upright(rgb, _orientation(image))
-        # A copy, since the caller may reuse or close theirs before we come to it.
+        # A copy, since the caller may reuse or close theirs before it is used.
         rgb = rgb.copy() if rgb is image else rgb
         digest = hashlib.sha256(repr(rgb.size).encode() + rgb.tobytes()).digest()
     return Picture(rgb.size, digest, lambda _: rgb)
@@ -182,7 +182,7 @@ def _room_for(image: Image.Image) -> AbstractContextManager[None]:
     return room_for(*image.size, "RGBA" if "transparency" in image.info else image.mode)
 
 
-def _if_too_dark(image: Image.Image, data: bytes) -> Image.Image:
+def _rescaled_if_dark(image: Image.Image, data: bytes) -> Image.Image:
     """Pillow keeps only the high byte of a colour PNG's 16 bits, which is next to nothing if they hold 12."""
     if image.format != "PNG" or data[24:26] != b"\x10\x02" or "transparency" in image.info:
         return image
@@ -207,7 +207,7 @@ def _orientation(image: Image.Image) -> int:
     return value if value in _TO_UPRIGHT else 1
 
 
-def _turned(size: Size, orientation: int) -> Size:
+def _oriented_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation > 4 else size
 
 

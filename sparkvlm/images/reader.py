@@ -28,7 +28,7 @@ class Reader:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Reader:
-        """From keywords of `Model.generate`. Without `allowed_roots`, no path may be read."""
+        """Build one from the keywords of `Model.generate`. Without `allowed_roots`, no path may be read."""
 
         def given(**names: str) -> dict[str, Any]:
             return {field: options[name] for field, name in names.items() if name in options}
@@ -68,7 +68,7 @@ class Reader:
         if isinstance(source, RowError):  # an earlier stage could not get the image
             raise source
         if isinstance(source, Mapping):
-            return self._stored(source)
+            return self._read_struct(source)
         if source is None:
             raise RowError("missing_image", "The image is null. Filter such rows out, or fill the column.")
         if isinstance(source, (str, os.PathLike)):
@@ -77,7 +77,7 @@ class Reader:
             return bytes(source)
         raise RowError("bad_source", f"An image is a path, a URL, bytes or a PIL image, not {type(source).__name__}.")
 
-    def _stored(self, struct: Mapping[str, Any]) -> bytes:
+    def _read_struct(self, struct: Mapping[str, Any]) -> bytes:
         """Hugging Face's datasets store an image as its bytes or, where those are null, its path."""
         if not is_image_struct(struct):
             fields = ", ".join(map(str, struct))

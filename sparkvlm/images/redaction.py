@@ -9,7 +9,7 @@ from sparkvlm.images import formats
 
 _STORE = re.compile(r"(s3[an]?|gc?s|abfss?|hdfs|viewfs)://", re.IGNORECASE)
 _URL = re.compile(r"(?!file:)([a-z][a-z0-9+]+:)?//", re.IGNORECASE)
-# A password that was never escaped may hold any character. A store's has no `@`, and its keys often do.
+# An unescaped password may hold any character. In an object store's URI it has no `@`, though the key often has.
 _USER = re.compile(r"^([^/]*//)(?:[^/?#]*|[^/[]*:(?!\d+[/?#]).*)@", re.DOTALL)
 _STORE_USER = re.compile(r"^(\w+://)(?:[^/]*|[^/]*:(?!\d+/)[^@]*)@")
 
@@ -17,8 +17,8 @@ _STORE_USER = re.compile(r"^(\w+://)(?:[^/]*|[^/]*:(?!\d+/)[^@]*)@")
 def redact(reference: str, is_whole_name: bool = False) -> str:
     """Drop the user and password, and the query and fragment, where signed URLs carry their secret.
 
-    `#` and `?` are ordinary in a key or a file's name, which they end only where a query seems to follow, and never
-    where a listing gave the name (`is_whole_name`).
+    An object's key or a file's name may contain `#` and `?`. It is cut there only if what follows looks like a query,
+    and never if the name came from a directory listing (`is_whole_name`).
     """
     if _URL.match(reference) and not (is_whole_name or _STORE.match(reference)):
         return _before_query(_USER.sub(r"\1", reference))
@@ -35,5 +35,5 @@ def _before_query(reference: str) -> str:
 
 
 def _is_file(reference: str) -> bool:
-    """Such as the `a.jpg?w=100` that wget saves."""
+    """Whether a local file really has this name, such as the `a.jpg?w=100` that wget saves."""
     return reference.startswith("/") and os.path.isfile(reference)

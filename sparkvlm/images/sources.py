@@ -35,7 +35,7 @@ _WEB = re.compile(r"\s*https?://", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Access:
-    """What may be read. `roots` of None allows every local path: the program chose it, not a table."""
+    """What may be read. `roots=None` allows every local path, for paths that come from the program and not a table."""
 
     roots: Sequence[str] | None = ()
     hosts: Sequence[str] = ()
@@ -105,7 +105,7 @@ def read(reference: str, access: Access, limits: Limits, tar_offset: int | None 
 
 
 def _inline(reference: str, whole: bool) -> bytes | None:
-    """Decode a data URI, or bare base64. The latter can look like a path, so it must decode to an image."""
+    """Decode a data URI or bare base64, or return None. Bare base64 can look like a path, so it must hold an image."""
     if header := re.match(r"\s*data:[^,]{0,200},", reference, re.IGNORECASE):
         body = unquote_to_bytes(reference[header.end() :].encode(errors="replace"))
         if not whole or not header[0].lower().endswith(";base64,"):
@@ -138,13 +138,13 @@ def local_path(reference: str) -> str:
 
 
 def path_under(folder: Path, reference: str) -> Path:
-    """A backslash parts folders, as on Windows, unless a file really has it in its name."""
+    """Resolve a path against `folder`. Backslashes are separators, unless a file has one in its name."""
     path = local_path(reference)
     return folder / (path.replace("\\", "/") if "\\" in path and not os.path.lexists(folder / path) else path)
 
 
 def version_of(reference: str, access: Access) -> str | None:
-    """A file's size and time. It is empty for a URL or an inline image, and None for a file that cannot be seen."""
+    """A file's size and modification time. Empty for a URL or an inline image, and None if the file is not found."""
     try:
         if is_web(reference) or is_inline(reference):
             return ""
@@ -237,7 +237,7 @@ def _read_member(archive: str, name: str, offset: int | None, access: Access, li
 def _index(
     archive: str, version: str | None, roots: Sequence[str] | None
 ) -> tuple[dict[str, archives.Member], threading.Lock]:
-    """Its members keep the file open, and share its position."""
+    """An archive's members by name, and a lock for reading them, since they share one open file."""
     found = archives.members(origin_of(archive), open_file(archive, Access(roots)))
     return {member.name: member for member in found}, threading.Lock()
 
@@ -248,12 +248,12 @@ def parent_uri(root: str) -> str:
 
 
 def uri_prefix(root: str) -> str:
-    """How the references under an object-store root begin: the root, less its options."""
+    """The prefix of every reference under an object-store root: the root without its query options."""
     return _split_options(root)[0].rstrip("/") + "/"
 
 
 def _split_options(root: str) -> tuple[str, str]:
-    """Any `?` but the one before `name=value` is part of the path."""
+    """Split a URI into its address and its `?name=value` options. Any other `?` is part of the path."""
     found = re.search(r"\?[\w.-]+=", root)
     return (root[: found.start()], root[found.start() :]) if found else (root, "")
 

@@ -1,4 +1,4 @@
-"""A TIFF's pages, and the samples of those that Pillow cannot read or would misread."""
+"""Lists a TIFF's pages, and decodes those that Pillow cannot read or would misread."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ from sparkvlm.images.levels import to_8_bits
 _MODES = {"MINISWHITE": "L", "MINISBLACK": "L", "PALETTE": "L", "RGB": "RGB", "SEPARATED": "CMYK", "YCBCR": "YCbCr"}
 _JPEG = (6, 7, 33007, 34892)  # compressions whose decoder turns YCbCr into RGB
 _PREMULTIPLIED, _ALPHA = 1, 2  # what an extra sample is
-_SQUARE, _FLATTEST = 1.02, 4.2  # ratios of a pixel's sides; beyond the second, the tags are taken to be wrong
+_MIN_ASPECT, _MAX_ASPECT = 1.02, 4.2  # of a pixel; below, it is square, and above, the resolution tags are wrong
 
 
 @dataclass(frozen=True)
-class Place:
+class PageLocation:
     """Where in the file a page is: a directory, or one of its sub-directories."""
 
     index: int
     sub: int | None = None
 
 
-def places(data: bytes) -> list[Place]:
-    """Thumbnails and masks are no pages."""
+def page_locations(data: bytes) -> list[PageLocation]:
+    """Locate each page. Thumbnails and masks are skipped."""
     file, pages, others = _open(data), [], []
     for index, page in enumerate(file.pages):
-        versions = [(page, Place(index))]
+        versions = [(page, PageLocation(index))]
         if page.is_reduced:
-            versions += [(sub, Place(index, at)) for at, sub in enumerate(page.pages or ())]
-        best, place = max(versions, key=lambda pair: (not pair[0].is_reduced, _area(pair[0])))
-        pages += [] if best.is_reduced or best.is_mask else [place]
-        others.append((_area(best), place))
+            versions += [(sub, PageLocation(index, at)) for at, sub in enumerate(page.pages or ())]
+        best, location = max(versions, key=lambda pair: (not pair[0].is_reduced, _area(pair[0])))
+        pages += [] if best.is_reduced or best.is_mask else [location]
+        others.append((_area(best), location))
     # tifffile stops without complaint where the list of pages breaks off.
     if not others or struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset)[0]:
         raise ValueError("it is truncated")
@@ -45,24 +45,24 @@ def places(data: bytes) -> list[Place]:
 
 
 class TiffPage:
-    def __init__(self, data: bytes, place: Place) -> None:
-        page = _open(data).pages[place.index]
-        self._page = page = page if place.sub is None else page.pages[place.sub]
+    def __init__(self, data: bytes, location: PageLocation) -> None:
+        page = _open(data).pages[location.index]
+        self._page = page = page if location.sub is None else page.pages[location.sub]
         self._length = len(data)
         self.size = int(page.imagewidth), int(page.imagelength)
         self.orientation = int(page.tags.valueof(274, 1))
         self.profile = page.tags.valueof(34675)
-        self.is_plain = place.sub is None and page.sampleformat == 1 and np.max(page.bitspersample) <= 8
+        self.is_plain = location.sub is None and page.sampleformat == 1 and np.max(page.bitspersample) <= 8
         self.pixel_bytes = int(page.samplesperpixel) * (8 + getattr(page.dtype, "itemsize", 8))  # while decoding
         if page.imagedepth > 1:
             raise _unsupported("is a volume")
 
     @property
     def square_size(self) -> tuple[int, int]:
-        """With square pixels. A fax's are often twice as high as wide."""
+        """The size once its pixels are made square. A fax's pixels are often twice as high as wide."""
         across, down = (_ratio(self._page.tags.valueof(tag)) for tag in (282, 283))
         finest, (width, height) = max(across, down), self.size
-        if not _SQUARE * min(across, down) < finest <= _FLATTEST * min(across, down):
+        if not _MIN_ASPECT * min(across, down) < finest <= _MAX_ASPECT * min(across, down):
             return self.size
         return round(width * finest / across), round(height * finest / down)
 
@@ -90,7 +90,7 @@ class TiffPage:
         return with_alpha.convert(f"{image.mode}A")
 
     def _samples(self) -> Array:
-        """As [height, width, samples]."""
+        """The raw samples, as [height, width, samples]."""
         page = self._page
         if any(
             start + count > self._length for start, count in zip(page.dataoffsets, page.databytecounts, strict=True)
@@ -105,7 +105,7 @@ class TiffPage:
 def _open(data: bytes) -> Any:
     import tifffile
 
-    # Microscopes' dialects would have it skip or invent directories.
+    # In these microscopy formats tifffile would skip or invent directories.
     return tifffile.TiffFile(io.BytesIO(data), is_lsm=False, is_ndpi=False, is_scanimage=False)
 
 

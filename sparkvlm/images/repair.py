@@ -1,4 +1,4 @@
-"""Mends files that Pillow refuses though all their pixels are there, as every viewer shows."""
+"""Repairs PNG and JPEG files that Pillow refuses but viewers show, because all their pixels are there."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _COEFFICIENTS = 64  # of a JPEG's block
 _MOST_UNPACKED = 1 << 20  # Pillow's limit for a chunk of metadata
 
 
-def mended(data: bytes, name: str) -> bytes | None:
-    """None if there is nothing to mend, or pixels are missing."""
+def repaired(data: bytes, name: str) -> bytes | None:
+    """The repaired file, or None if there is nothing to repair or pixels are missing."""
     found = _png(data) if name == "PNG" else _jpeg(data) if name == "JPEG" else None
     return None if found == data else found
 
 
 def _png(data: bytes) -> bytes:
-    """Less the optional chunks that are damaged or huge."""
+    """Drop the optional chunks that are damaged or huge."""
     kept, at = [data[:8]], 8
     while at + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, at)
@@ -34,7 +34,7 @@ def _png(data: bytes) -> bytes:
 
 
 def _is_unreadable(kind: bytes, body: bytes) -> bool:
-    """Of all text, only EXIF bears on the picture."""
+    """Whether Pillow may refuse this chunk. Text chunks all count, except EXIF, which affects the picture."""
     title, _, rest = body.partition(b"\0")
     if kind == b"iTXt" or (kind in (b"tEXt", b"zTXt") and title != b"Raw profile type exif"):
         return True
@@ -49,13 +49,13 @@ def _unpacked_size(packed: bytes) -> int:
 
 
 def _jpeg(data: bytes) -> bytes | None:
-    """With its end marker. If pixels are missing, the picture depends on what is put in their place."""
-    data = data.rstrip(b"\0")  # as a download that broke off is often padded
+    """Add the missing end marker. Return None if pixels are missing too: two paddings then give two images."""
+    data = data.rstrip(b"\0")  # an interrupted download is often padded with zeros
     if _lacks_scans(data):
         return None
     pictures = set()
     for filler in (b"\x00", b"\x55"):
-        # The markers are for a file that ends just where its decoder would restart.
+        # The restart markers are for a file that ends exactly where its decoder expects one.
         padding = b"".join(filler * 64 + bytes([0xFF, 0xD0 + number]) for number in range(8))
         image = formats.open_header(data.removesuffix(b"\xff") + padding + filler * 64 + _END, "JPEG")
         with room_for(*image.size, "RGBA"):
@@ -64,7 +64,7 @@ def _jpeg(data: bytes) -> bytes | None:
 
 
 def _lacks_scans(data: bytes) -> bool:
-    """Whether some colour, or in a progressive file some detail, has not been sent to its last bit."""
+    """Whether a scan is missing: a colour component or, in a progressive file, a refinement pass."""
     frames = list(re.finditer(rb"(?s)\xff[\xc0-\xc2]\0.\x08....(.)", data))
     if not frames:
         return True
