@@ -1,4 +1,4 @@
-"""Choices as vectors, and an image's scores against them."""
+"""Zero-shot classification: embeds the choices, and scores an image against them."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.questions import scores
 from sparkvlm.questions.choices import Choices
 
-_KEPT_BYTES = 128 << 20  # 40,000 labels of SigLIP base
-_ANYTHING = "something"  # where a logit alone means nothing, a label applies if it fits better than this
+_CACHE_BYTES = 128 << 20  # 40,000 labels of SigLIP base
+_BASELINE_LABEL = "something"  # for a model with no `label_bias`, a label applies if it scores above this one
 
 
 def label_tokens(family: DualEncoder, choices: Choices, templates: Sequence[str]) -> dict[str, tuple[Tokens, ...]]:
-    """A description stands in for its choice, which may be a code that means nothing to the model."""
+    """Tokenise each choice in each template. Its description is used if it has one, since it may be just a code."""
     descriptions = choices if isinstance(choices, Mapping) else {}
     texts = {name: (descriptions.get(name) or "").strip() or name.strip() for name in choices}
     return {name: tuple(family.tokens(form.replace("{}", text)) for form in templates) for name, text in texts.items()}
 
 
 def ties_in(family: DualEncoder, texts: Mapping[str, tuple[Tokens, ...]]) -> dict[str, str]:
-    """A message for each choice that differs from another only in what the tokenizer drops."""
+    """An error message for each choice that has the same tokens as another."""
     seen: dict[tuple[Tokens, ...], str] = {}
     ties = {}
     for name, some in texts.items():
@@ -48,12 +48,12 @@ class LabelSet:
 
 
 class Classifier:
-    """Keeps each label's vector for as long as the model is loaded."""
+    """Scores images against labels, and caches the labels' vectors."""
 
     def __init__(self, towers: Towers) -> None:
         self._towers = towers
         self._vectors: LruCache[Array] = LruCache()
-        self._vectors.limit(_KEPT_BYTES)
+        self._vectors.limit(_CACHE_BYTES)
 
     def labels(self, choices: Choices, templates: Sequence[str]) -> LabelSet:
         texts = label_tokens(self._towers.family, choices, templates)
@@ -66,7 +66,7 @@ class Classifier:
         if multi_label:
             bias = self._towers.family.label_bias
             if bias is None:
-                bias = -self._towers.logits(image, self.labels([_ANYTHING], templates).vectors)[0]
+                bias = -self._towers.logits(image, self.labels([_BASELINE_LABEL], templates).vectors)[0]
             result = scores.applying({name: scores.sigmoid(logit + bias) for name, logit in logits.items()})
         else:
             result = scores.picked(logits, labels.names)

@@ -1,4 +1,4 @@
-"""A dual encoder's bundle, open in a runtime. Each tower is loaded when it is first needed."""
+"""A dual encoder's image and text towers. Each is loaded when it is first needed."""
 
 from __future__ import annotations
 

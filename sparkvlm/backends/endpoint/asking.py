@@ -1,4 +1,4 @@
-"""From a row and a question to the body of a chat request."""
+"""Builds the body of a chat completion request from a row and a question."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from sparkvlm.questions.question import Question
 from sparkvlm.questions.wording import EMPTY_PROMPT, framed
 
 ANSWER = "answer"  # the one key of a reply that picks among choices
-_RIVALS = 5  # the most that every server gives
+_TOP_LOGPROBS = 5  # the highest value that all servers accept
 _SHAPE = ("type", "properties", "required", "additionalProperties", "items", "enum", "const", "title", "description")
 # A server tokenises its chat template and our text together, so these would end a turn or stand for an image.
 _MARKER = re.compile(
@@ -34,7 +34,7 @@ _MARKER = re.compile(
 
 
 def inline(picture: Picture, side: int) -> str:
-    """Always encoded anew, so that it is upright, and its metadata stays here."""
+    """The image as a JPEG data URI. It is always re-encoded, so that it is upright and no metadata is sent."""
     scale = min(1.0, side / max(picture.size))
     size = max(1, round(picture.size[0] * scale)), max(1, round(picture.size[1] * scale))
     buffer, image = io.BytesIO(), picture.rgb(size).resize(size, Image.Resampling.LANCZOS)
@@ -55,7 +55,7 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
         schema = portable(question.schema, False)
         frame = frames.to_schema(json.dumps(schema, ensure_ascii=False))
     parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}} for url in images]
-    text = _plain(framed(request, options, frame, bool(images), False))
+    text = _escaped(framed(request, options, frame, bool(images), False))
     if not text.strip():
         raise RowError("empty_prompt", EMPTY_PROMPT)
     system = [{"role": "system", "content": options.system_prompt}] if options.system_prompt else []
@@ -64,7 +64,7 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
         "messages": [*system, user],
         "response_format": schema and _response_format(schema),
         "logprobs": True,
-        "top_logprobs": _RIVALS if choices and not options.multi_label else None,
+        "top_logprobs": _TOP_LOGPROBS if choices and not options.multi_label else None,
         **_sampling(options),
     }
 
@@ -75,7 +75,7 @@ def text_of(body: dict[str, Any]) -> str:
 
 
 def portable(item: Field, nullable: bool) -> dict[str, Any]:
-    """The part of a schema that every server can hold a model to. We check the other rules afterwards.
+    """The subset of a schema that every server can enforce. The other rules are checked on the reply.
 
     Every field may be null, since a model that must give a value invents one.
     """
@@ -105,7 +105,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
 
 def _response_format(schema: dict[str, Any]) -> dict[str, Any]:
     text = json.dumps(schema)
-    strict = '"additionalProperties": {' not in text and '"anyOf": [' not in text  # OpenAI's mode has no maps
+    strict = '"additionalProperties": {' not in text and '"anyOf": [' not in text  # OpenAI's strict mode has no maps
     return {"type": "json_schema", "json_schema": {"name": ANSWER, "schema": schema, "strict": strict}}
 
 
@@ -119,6 +119,6 @@ def _sampling(options: Options) -> dict[str, Any]:
     }
 
 
-def _plain(pieces: Sequence[Piece]) -> str:
-    """With a zero-width space inside each marker."""
+def _escaped(pieces: Sequence[Piece]) -> str:
+    """Join the pieces, and break up anything that looks like a special token with a zero-width space."""
     return _MARKER.sub("\\g<0>\u200b", "".join(piece.text for piece in pieces)).encode(errors="replace").decode()

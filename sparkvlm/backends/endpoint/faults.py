@@ -1,4 +1,4 @@
-"""What a server's error means: the row's fault, a transient one, or the job's."""
+"""Classifies a server's HTTP errors as the row's fault, transient, or fatal to the job."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ import urllib3
 
 from sparkvlm.core.errors import EndpointError, RowError
 
-# Servers share no codes for these, so they are known by their words.
+# Servers have no common error codes for these, so their messages are matched.
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long|maximum allowed length",
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content[ _](filter|policy|management)|guardrail|moderation", re.IGNORECASE)
 _NO_MODEL = re.compile(r"model\b.{0,200}\b(not found|does not exist)|(invalid|unknown) model|model_not_found", re.I)
-_SHOWN = 300  # characters of what a server said
+_SHOWN = 300  # characters of a server's message
 
 
 class Transient(RowError):
     """A fault that a retry may fix."""
 
-    pause: float | None = None  # what the server asked for
-    is_outage = True  # not something that one row can cause
+    pause: float | None = None  # seconds, from the Retry-After header
+    is_outage = True  # False if a single row could have caused it
 
 
 def fault_of(status: int, headers: Mapping[str, str], body: str, where: str, sent: str) -> Exception:
-    """`sent` is the prompt. A server may repeat it, and its words must not be taken for the server's."""
+    """The exception for an HTTP error. `sent` is the prompt, which is ignored where the server echoes it."""
     said = f"HTTP {status} from {where}: {_message(body)}"
     for line in (line for line in sent.splitlines() if " " in line.strip()):
         body = body.replace(line, "").replace(json.dumps(line)[1:-1], "")
-    # A 5xx that speaks of the context is no overlong prompt: llama.cpp says so when its slots together fill it.
+    # A 5xx that mentions the context is transient too: llama.cpp sends one when concurrent requests fill it.
     if status in (408, 409, 429) or status >= 500:
         error = Transient("server_error", f"The server is busy or failing. Try again later. {said}")
         error.is_outage = status != 500

@@ -1,4 +1,4 @@
-"""From a reply to a result. A server may ignore the format that it was sent, so each answer is checked."""
+"""Turns a server's reply into a result. A server may ignore the requested format, so each answer is checked."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _chosen(reply: Reply, result: Result, choices: Choices, many: bool) -> Resul
         raise _malformed(reply, "is not among the choices")
     start, stop = next(item[1:3] for item in members_of(reply.text, reply.text.index("{")) if item[0] == ANSWER)
     if many:
-        # The labels' own tokens only: logprobs are from before the grammar, which forces the rest on the model.
+        # Count only the labels' tokens. The JSON around them is forced, but its logprobs are from before the mask.
         spans = [(begin + 1, end - 1) for _, begin, end, _ in members_of(reply.text, start)] or [(start, stop)]
         sure = min(reply.written.confidence(*span, True) for span in spans) if reply.tokens else None
         labels = sorted(set(names))
@@ -65,54 +65,55 @@ def _chosen(reply: Reply, result: Result, choices: Choices, many: bool) -> Resul
     if not reply.tokens:
         return replace(result, text=names[0])
     lead = reply.text[:start].encode()
-    texts = {name: lead + _spelt(name) for name in choices} | {names[0]: reply.text[:stop].encode()}
+    texts = {name: lead + _as_json(name) for name in choices} | {names[0]: reply.text[:stop].encode()}
     scores = _scores(reply.tokens, texts, names[0], len(lead) + 1)
     return replace(result, text=names[0], scores=scores, confidence=scores[names[0]])
 
 
 @functools.lru_cache(1 << 14)
-def _spelt(choice: str) -> bytes:
+def _as_json(choice: str) -> bytes:
     return json.dumps(choice, ensure_ascii=False).encode(errors="replace")
 
 
 def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start: int) -> dict[str, float]:
-    """Follow the reply from byte `start`, where its choice begins. At each token, some choices part from it.
+    """Estimate each choice's probability from the reply's top logprobs, from byte `start` where the choice begins.
 
-    They share the probability of the rival that leads to them. What the server does not list is shared by the choices
-    that no rival leads to. A rival that leads to no choice is left out, as the server's grammar left it out.
+    Each token eliminates the choices that do not continue with it. They share the probability of the alternative token
+    that leads to them, or the unlisted remainder if none does. An alternative that leads to no choice is ignored, since
+    the server's grammar masked it.
     """
-    scores, running, mass, said = dict.fromkeys(texts, 0.0), list(texts), 1.0, b""
+    scores, candidates, mass, said = dict.fromkeys(texts, 0.0), list(texts), 1.0, b""
 
     def led_to(text: bytes) -> list[str]:
-        return [name for name in running if texts[name][: len(text)] == text[: len(texts[name])]]
+        return [name for name in candidates if texts[name][: len(text)] == text[: len(texts[name])]]
 
     for token in tokens:
         before, said = said, said + token.data
-        if len(said) <= start or len(staying := led_to(said)) == len(running):
+        if len(said) <= start or len(staying := led_to(said)) == len(candidates):
             continue
-        listed = {item.data: math.exp(item.logprob) for item in (*token.rivals, token)}
-        weights, parting = dict.fromkeys(running, 0.0), set(running) - set(staying)
+        listed = {item.data: math.exp(item.logprob) for item in (*token.top_logprobs, token)}
+        weights, eliminated = dict.fromkeys(candidates, 0.0), set(candidates) - set(staying)
         for data, probability in listed.items():
             names = led_to(before + data) if len(before + data) > start and data else []
             weights.update({name: weights[name] + probability / len(names) for name in names})
-        unlisted = [name for name in parting if not weights[name]]
+        unlisted = [name for name in eliminated if not weights[name]]
         weights.update({name: max(0.0, 1 - sum(listed.values())) / len(unlisted) for name in unlisted})
         if total := sum(weights.values()):
-            scores.update({name: mass * weights[name] / total for name in parting})
+            scores.update({name: mass * weights[name] / total for name in eliminated})
             mass *= sum(weights[name] for name in staying) / total
-        running = staying
+        candidates = staying
     return {**scores, chosen: min(1.0, mass)}
 
 
 def _object_in(reply: Reply) -> dict[str, Any]:
-    def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             raise ValueError
         return found
 
     try:
         # `int` refuses NaN and Infinity, which are not JSON.
-        return json.loads(_FENCED.fullmatch(reply.text)[1], object_pairs_hook=once, parse_constant=int)  # type: ignore[index]
+        return json.loads(_FENCED.fullmatch(reply.text)[1], object_pairs_hook=no_duplicates, parse_constant=int)  # type: ignore[index]
     except (TypeError, ValueError, RecursionError):
         raise _malformed(reply, "is not one JSON object") from None
 

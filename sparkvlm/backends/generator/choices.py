@@ -1,4 +1,4 @@
-"""The ways to put a row's choices to the model. None depends on the order in which they are listed."""
+"""Methods of scoring a row's choices with a generative model. None depends on the order of the choices."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ def choosing(prompts: RowPrompts, choices: Choices) -> Method:
     if prompts.options.multi_label:
         return MultiLabel(prompts, choices)
     if prompts.is_raw or prompts.has_field(templates.CHOICES) or len(choices) == 1:
-        return OwnWords(prompts, choices)
+        return Continuation(prompts, choices)
     return Lettered(prompts, choices)
 
 
-class OwnWords:
-    """The prompt is the user's alone, and a choice is as likely as a reply that begins with it."""
+class Continuation:
+    """Leaves the user's prompt unchanged, and scores each choice by the probability that the reply starts with it."""
 
     needs_priors = False
 
@@ -55,10 +55,11 @@ class OwnWords:
 
 
 class Lettered:
-    """Small chat models pick well from a short lettered list, and name things well but with a taste for short words.
+    """Asks a multiple-choice question, which small chat models answer well only if the list is short.
 
-    So a long list is ranked by how much the image raises each name's probability, as a short answer and then in a
-    sentence. The best get a yes-or-no question each, and meet in short lists.
+    A longer list is narrowed first. Choices are ranked by how much the image raises the probability of their name, as a
+    short answer and then in a sentence. The best get a yes-or-no question each, and are then compared in short lettered
+    lists.
     """
 
     least_tokens = 1
@@ -72,7 +73,7 @@ class Lettered:
             return
         descriptions = choices if isinstance(choices, Mapping) else {}
         self._texts = {name: [text for text in (name, descriptions.get(name)) if text] for name in self._names}
-        self._brief = self._namings(self._names, capitalised)
+        self._brief = self._answer_tokens(self._names, capitalised)
         longest = heapq.nlargest(_GROUP, self._names, lambda name: sum(map(len, self._brief[name])))
         most = max(len(tokens) for some in self._brief.values() for tokens in some)
         self.probes = [
@@ -83,48 +84,51 @@ class Lettered:
 
     def run(self, dialogue: Dialogue) -> Steps[Result]:
         logits = yield from self.logits(dialogue)
-        return _chosen(logits, list(self._shown), self._spelt)
+        return _chosen(logits, list(self._shown), self._spellings_used)
 
     def logits(self, dialogue: Dialogue) -> Steps[dict[str, float]]:
-        self._spelt: dict[str, Outcome] = {}
+        self._spellings_used: dict[str, Outcome] = {}
         if not self.needs_priors:
             return (yield from self._compared(dialogue, dict.fromkeys(self._names, 0.0), 1.0))
-        named, weight = (yield from self._named(dialogue, frames.open_question(self._question), self._brief)), 1.0
+        named, weight = (yield from self._name_scores(dialogue, frames.open_question(self._question), self._brief)), 1.0
         if dialogue.prompts.pictures:
-            sentences = self._namings(sorted(ranked(named)[:_LONGLIST]), frames.in_a_sentence)
-            again = yield from self._named(dialogue, frames.as_asked(self._question), sentences)
-            named, weight = _below({name: (named[name] + again[name]) / 2 for name in again}, named), _LETTER_WEIGHT
-        shortlist, heats = {name: named[name] for name in ranked(named)[:_SHORTLIST]}, {}
+            sentences = self._answer_tokens(sorted(ranked(named)[:_LONGLIST]), frames.in_a_sentence)
+            again = yield from self._name_scores(dialogue, frames.as_asked(self._question), sentences)
+            named = _with_eliminated({name: (named[name] + again[name]) / 2 for name in again}, named)
+            weight = _LETTER_WEIGHT
+        shortlist, semifinal = {name: named[name] for name in ranked(named)[:_SHORTLIST]}, {}
         for name in sorted(shortlist) if dialogue.prompts.pictures else ():
             odds = yield from dialogue.odds_of_yes(frames.confirming(self._question, self._shown[name]))
             shortlist[name] += _YES_WEIGHT * odds
         for group in ranked(shortlist)[0::2], ranked(shortlist)[1::2]:
-            heats.update((yield from self._compared(dialogue, {name: shortlist[name] for name in group}, weight)))
-        finalists = {name: shortlist[name] for name in ranked(heats)[:_FINALISTS]}
+            semifinal.update((yield from self._compared(dialogue, {name: shortlist[name] for name in group}, weight)))
+        finalists = {name: shortlist[name] for name in ranked(semifinal)[:_FINALISTS]}
         final = yield from self._compared(dialogue, finalists, weight)
-        return _below(_below(final, heats), named)
+        return _with_eliminated(_with_eliminated(final, semifinal), named)
 
-    def _namings(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[Tokens]]:
+    def _answer_tokens(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[Tokens]]:
         return {name: [tokens_of(self._family, form(text)) for text in self._texts[name]] for name in names}
 
-    def _named(self, dialogue: Dialogue, frame: Frame, namings: Mapping[str, list[Tokens]]) -> Steps[dict[str, float]]:
-        answers = dict.fromkeys(tokens for some in namings.values() for tokens in some)
+    def _name_scores(
+        self, dialogue: Dialogue, frame: Frame, by_name: Mapping[str, list[Tokens]]
+    ) -> Steps[dict[str, float]]:
+        answers = dict.fromkeys(tokens for some in by_name.values() for tokens in some)
         seen = yield from dialogue.logprobs(frame, answers)
         if dialogue.prompts.pictures:
             priors = yield from dialogue.priors(frame, answers)
             raised = {tokens: seen[tokens] - _PRIOR_WEIGHT * priors[tokens] for tokens in answers}
         else:
             raised = {tokens: seen[tokens] / len(tokens) for tokens in answers}
-        return {name: _NAMING_WEIGHT * max(map(raised.__getitem__, some)) for name, some in namings.items()}
+        return {name: _NAMING_WEIGHT * max(map(raised.__getitem__, some)) for name, some in by_name.items()}
 
     def _compared(self, dialogue: Dialogue, start: Mapping[str, float], weight: float) -> Steps[dict[str, float]]:
-        """Add each choice's logprob in a lettered list. Models favour some letters, which asking both ways cancels."""
+        """Add each choice's logprob in a lettered list. Asking in both orders cancels a bias towards some letters."""
         logits = dict(start)
         for order in sorted(start), sorted(start, reverse=True):
             scores = yield from dialogue.scores(self._frame(order), self._letters(order))
             total = log_total(np.array(list(scores.values())))
             logits = {name: logits[name] + weight * (scores[name] - total) / 2 for name in logits}
-        self._spelt.update(dialogue.spelt)
+        self._spellings_used.update(dialogue.spelt)
         return logits
 
     def _frame(self, order: Sequence[str]) -> Frame:
@@ -146,7 +150,7 @@ class MultiLabel:
         if prompts.is_raw and prompts.family.chat and not self._own:
             raise RowError("bad_prompt", "With multi_label, a raw prompt asks about one choice. Put {choice} in it.")
         longest = max(self._shown.values(), key=lambda text: (len(tokens_of(prompts.family, text)), text))
-        # Two that differ at once keep every choice out of the shared prefill.
+        # "a" and "0" differ in their first token, which ends the shared prefix before the choice.
         self.probes = [
             Probe(self._frame(text), len(tokens_of(prompts.family, "yes")) + 4) for text in (longest, "a", "0")
         ]
@@ -171,7 +175,7 @@ def _chosen(logits: Mapping[str, float], names: Sequence[str], spelt: Mapping[st
     return replace(result, token_ids=list(spelt[result.text].token_ids), logprob=spelt[result.text].logprob)
 
 
-def _below(winners: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:
-    """Those that dropped out are as far below the weakest winner as they were when they did."""
+def _with_eliminated(winners: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:
+    """Add the eliminated choices to `winners`, each as far below the weakest winner as it was in `earlier`."""
     shift = min(winners.values()) - min(earlier[name] for name in winners)
     return {name: winners.get(name, logit + shift) for name, logit in earlier.items()}

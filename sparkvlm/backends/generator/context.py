@@ -13,7 +13,7 @@ from sparkvlm.core.decoding import SHORT_FEED, Array, Tensors
 from sparkvlm.engine.sequence import PREFILL_SLICE
 from sparkvlm.models.family import Prompt
 
-_TEXT_BOUNDARY = 64  # a feed of this many tokens already runs near full speed
+_TEXT_BOUNDARY = 64  # a prefill chunk of this many tokens already runs near full speed
 
 
 class RowContext:
@@ -35,7 +35,7 @@ class RowContext:
 
     @cached_property
     def prefix_boundaries(self) -> list[int]:
-        """Where other rows are likely to part from this one: before the first image, and after each."""
+        """Where other rows' prompts are likely to diverge from this one: before the first image, and after each."""
         spans = self.prompt.image_spans or [(int(slots[0]), int(slots[-1]) + 1) for slots in self._slots]
         length = len(self.token_ids)
         text = spans[0][0] if spans else length
@@ -44,7 +44,7 @@ class RowContext:
         return sorted(boundary for boundary in boundaries if SHORT_FEED < boundary < length)
 
     def decode_ahead(self) -> None:
-        """Get the first image's pixels ready. Later ones wait their turn, so that a long document fits."""
+        """Preprocess the first image now. Later ones are done on demand, so that a long document fits in memory."""
         if self.prompt.images and self._loaded.features.get(self.prompt.images[0].key) is None:
             self._views[0] = self.prompt.images[0].views()
 

@@ -1,4 +1,4 @@
-"""All that one question asks of one row, in turns, on one prefill of the row's images."""
+"""Runs the several prompts that one question needs for one row, on a single prefill of the row's images."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ from sparkvlm.questions.frames import Frame
 
 Spellings = abc.Mapping[Tokens, str]  # ways to write each answer
 _PRIOR_BYTES = 16 << 20
-_SLACK = 8  # a prompt that is made on the way can join its words into a few more tokens than its probe did
+_SLACK = 8  # tokens; a prompt that is built later may tokenise a little longer than its probe
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A turn that is known beforehand, or that is as long as any which is not."""
+    """A prompt that a method will ask, or a stand-in at least as long. Probes size the row's KV cache in advance."""
 
     frame: Frame
     answer_tokens: int
@@ -46,13 +46,13 @@ class Method(Protocol):
 
     @property
     def least_tokens(self) -> int:
-        """The lowest length limit under which it can answer."""
+        """The smallest max_new_tokens with which this method can answer."""
 
     def run(self, dialogue: Dialogue) -> Steps[Result]: ...
 
 
 class PromptLayout:
-    """What a method's prompts share, and how much of the cache they take."""
+    """The prefix that a method's prompts share (`trunk`), and the KV cache slots and capacity that they need."""
 
     def __init__(self, prompts: RowPrompts, method: Method) -> None:
         built = [prompts.build(probe.frame) for probe in method.probes]
@@ -75,7 +75,7 @@ class Priors:
     def __init__(self) -> None:
         self.known: LruCache[dict[Tokens, float]] = LruCache()
         self.known.limit(_PRIOR_BYTES)
-        self.awaited: set[abc.Hashable] = set()  # those that some row is working out
+        self.awaited: set[abc.Hashable] = set()  # the keys that another row is computing now
 
 
 class Dialogue:
@@ -84,7 +84,7 @@ class Dialogue:
     ) -> None:
         self.prompts, self.writer = prompts, writer
         self._loaded, self._cache, self._slots, self._priors = loaded, cache, list(slots), priors
-        self.spelt: dict[str, Outcome] = {}  # each answer's likeliest spelling, in the last turn that was scored
+        self.spelt: dict[str, Outcome] = {}  # each answer's likeliest spelling in the last call of `scores`
 
     def open(self, context: RowContext, trunk: int, spare: bool) -> Steps[None]:
         sequences = [Sequence(self._cache, self._slots.pop(), context) for _ in range(1 + spare)]
@@ -96,9 +96,9 @@ class Dialogue:
         return (yield from answer_logprobs(self.branches, prompt, answers, self._loaded.family.vocab_size))
 
     def scores(self, frame: Frame, spellings: Spellings) -> Steps[dict[str, float]]:
-        """For each answer, the log of the probability that the reply begins with it, and not with a longer one.
+        """For each answer, the log probability that the reply starts with it and not with a longer answer.
 
-        They are relative to the likeliest spelling.
+        The scores are relative to that of the likeliest spelling.
         """
         logprobs = yield from self.logprobs(frame, spellings)
         masses, totals = own_masses(logprobs), dict.fromkeys(spellings.values(), 0.0)
@@ -111,17 +111,17 @@ class Dialogue:
         return {meant: math.log(max(total, sys.float_info.min)) for meant, total in totals.items()}
 
     def odds_of_yes(self, frame: Frame) -> Steps[float]:
-        """As a logit."""
+        """The logit of "yes" against "no"."""
         scores = yield from self.scores(frame, spelled(self._loaded.family, {"yes": "yes", "no": "no"}))
         return scores["yes"] - scores["no"]
 
     def priors(self, frame: Frame, answers: abc.Collection[Tokens]) -> Steps[dict[Tokens, float]]:
-        """The logprobs with the images left out. Rows with the same prompt and answers share them."""
+        """The answers' logprobs with the images left out. They are cached for rows with the same prompt and answers."""
         blind, known, awaited = self.prompts.without_images(), self._priors.known, self._priors.awaited
         prompt = blind.build(frame)
         key = (tuple(prompt.token_ids), tuple(answers))
         while key in awaited:
-            yield []  # sit a step out
+            yield []  # skip a scheduler step
         if (found := known.get(key)) is not None:
             return found
         awaited.add(key)
@@ -140,7 +140,7 @@ def tokens_of(family: Family, answer: str) -> Tokens:
 
 
 def spelled(family: Family, meanings: abc.Mapping[str, str]) -> dict[Tokens, str]:
-    """Each answer as written and, since models begin a reply with a capital, also so."""
+    """Map each answer's tokens to its meaning: as written, and capitalised as a model starts a reply."""
     spellings = {tokens_of(family, text): meant for text, meant in meanings.items()}
     if len(spellings) < len(meanings):
         raise RowError("bad_choices", "Two of the choices are the same to this model's tokenizer. Remove one.")

@@ -1,4 +1,4 @@
-"""Answers a schema field by field. The fields that no short answer can give are then written as one object."""
+"""Fills a schema with one short question for each field. Nested fields are then generated as one JSON object."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from sparkvlm.questions.reasons import ABSENT, CUT_OFF, UNREADABLE, NoValue, cut
 from sparkvlm.questions.scores import probabilities, ranked, sigmoid
 from sparkvlm.questions.values import Values, checked
 
-_SHORT_ANSWER = 64  # tokens; a date or a number that takes more is none
-# Logits of a yes to "Is it there?". Between the two, a value counts as absent only if it is also unsure.
+_SHORT_ANSWER = 64  # tokens; a longer answer is not a date or a number
+# Two thresholds on the logit of "Is it there?". Between them, a value is absent if its confidence is below _UNSURE.
 _NOT_THERE, _THERE, _UNSURE = -1.0, 1.0, 0.35
 _YES_OR_NO_TOKENS = 8
 
@@ -120,8 +120,8 @@ class ByField:
         said = outcome.token_ids[: len(outcome.token_ids) - (outcome.finish_reason == "stop")]
         decode = self._prompts.family.tokenizer.decode
         text = values.text[name] = decode(said).strip()
-        carrying = outcome.logprobs[: len(said) - (len(said) > 1 and decode(said[-1:]) == ".")]
-        sure = values.confidence[name] = confidence_of(carrying or outcome.logprobs, _is_exact(item))
+        value_logprobs = outcome.logprobs[: len(said) - (len(said) > 1 and decode(said[-1:]) == ".")]
+        sure = values.confidence[name] = confidence_of(value_logprobs or outcome.logprobs, _is_exact(item))
         if frame := self._presence(item):
             there = yield from self._dialogue.odds_of_yes(frame)
             if there < _NOT_THERE or (there < _THERE and sure < _UNSURE):
@@ -168,7 +168,7 @@ def _is_exact(item: Field) -> bool:
 
 
 def _options(item: Field) -> dict[str, Any]:
-    """An enum's values, by how each is shown."""
+    """An enum's values, keyed by the text that the model is shown for each."""
     values = [*item.options, *[None] * item.nullable]
     return {
         "none of these"

@@ -1,4 +1,4 @@
-"""A bundle, open in a runtime, with the work that its rows can share."""
+"""A generative model loaded in a runtime, with its caches of image features and prompt prefixes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class LoadedModel:
     def __init__(self, family: Family, bundle: Bundle, runtime: Runtime, device: str) -> None:
         self.family = family
         self.on_gpu = device != "cpu"
-        self._copies_cache = device != "gpu"  # there, its layout is the plugin's own
+        self._copies_cache = device != "gpu"  # OpenVINO's GPU plugin has a KV cache layout of its own
         self.embeddings = bundle.embeddings()
         self.tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
         self.decoder = runtime.decoder(bundle.folder / DECODER, self.family.cache_shape)
@@ -30,7 +30,7 @@ class LoadedModel:
         self.prefixes.limit(most_bytes - most_bytes // 4 if self._copies_cache else 0)
 
     def encode(self, views: Sequence[Tensors]) -> list[Array]:
-        """One image's. A tile that has been seen, in it or in another, is not encoded again."""
+        """Run the vision tower on one image's tiles. A tile that was seen before, in any image, is reused."""
         assert self.tower is not None
         if len(views) == 1:
             return [self.tower(views[0])]

@@ -1,4 +1,4 @@
-"""From a request to its token ids and image plans. No pixels are decoded that the ids do not need."""
+"""Turns a request into token ids and image plans. Pixels are decoded only if the token count depends on them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from sparkvlm.questions.wording import EMPTY_PROMPT, framed
 
 @dataclass(frozen=True)
 class RowPrompts:
-    """One row's prompt for one question, in any frame."""
+    """Builds one row's prompt for one question, with any `Frame` of instructions around it."""
 
     family: Family
     request: Request
@@ -40,7 +40,7 @@ class RowPrompts:
 
     @property
     def _is_data(self) -> bool:
-        """Whether the row's own text is known not to be a whole conversation."""
+        """Whether the row's own text is plain text, even if it starts like chat markup."""
         own, options = self.request.prompt, self.options
         return bool(own and options.prompt_format != "raw" and (isinstance(own, Cell) or options.system_prompt))
 

@@ -1,4 +1,4 @@
-"""The model writing an answer token by token: its rules, its sampler and its grammar."""
+"""Sets up token-by-token generation from the options: the stopping rules, the sampler and the grammar."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from sparkvlm.engine.sequence import Sequence
 from sparkvlm.questions.confidence import Written
 from sparkvlm.questions.loops import is_looping
 
-_LOOP_CHECK = 4  # tokens between two looks
+_LOOP_CHECK_INTERVAL = 4  # tokens
 
 
 class Writer:
@@ -43,7 +43,7 @@ class Writer:
         )
 
     def constraint(self, grammar: str) -> Constraint:
-        """At the grammar's start."""
+        """The grammar's cached constraint, in its initial state. Copy it before advancing it."""
         if grammar not in self._constraints:
             is_json = self._options.output_schema is not None
             self._constraints[grammar] = Constraint(self._loaded.vocabulary, grammar, self.stop_ids, is_json)
@@ -65,7 +65,7 @@ class Writer:
             return Sampler()
         seed = None
         if options.seed is not None:
-            # From the row's content and not its place, which changes with batches and partitions.
+            # Seed from the row's content, since its position changes with batches and partitions.
             digest = hashlib.sha256(f"{options.seed}:".encode() + context.fingerprint.tobytes()).digest()
             seed = int.from_bytes(digest, "little")
         return Sampler(np.random.default_rng(seed), options.temperature, options.top_k, options.top_p)
@@ -75,7 +75,7 @@ class Writer:
         return any(stop in text for stop in self._options.stop_strings)
 
     def _is_looping(self, produced: abc.Sequence[int]) -> bool:
-        return len(produced) % _LOOP_CHECK == 0 and is_looping(self._text(produced))
+        return len(produced) % _LOOP_CHECK_INTERVAL == 0 and is_looping(self._text(produced))
 
     def _text(self, produced: abc.Sequence[int]) -> str:
         return self._family.tokenizer.decode(produced, self._options.keep_special_tokens)

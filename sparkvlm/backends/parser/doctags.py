@@ -1,4 +1,4 @@
-"""Mends a model's DocTags, so that docling-core, which drops what it does not expect, keeps every word."""
+"""Repairs a model's DocTags. docling-core drops any markup that it does not expect, along with its words."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sparkvlm.backends.parser.markdown import LESS_THAN, LOCATIONS, known_tags
 from sparkvlm.images.page_text import Box
 from sparkvlm.questions.loops import without_loop
 
-_PLACES = re.compile(r"<loc_(\d{1,9})>" * 4)
+_BOX_TAGS = re.compile(r"<loc_(\d{1,9})>" * 4)
 _TAG = re.compile(r"(</?[\w#+ -]{1,40}>)")
 _NUMBERED = re.compile(r"</?(loc|key|value|link|rec)_\d+>|<_[^<>]+_>")
 _TEXTS = {
@@ -26,13 +26,13 @@ _WRAPPERS = re.compile(r"</?(?:doctag|form|group|inline|key_value_region|documen
 
 
 def elements_in(doctags: str, finish_reason: str) -> list[str]:
-    """The page's outermost elements, each closed and none twice."""
+    """Split DocTags into top-level elements, closing open tags and dropping duplicates."""
     if finish_reason != "stop":
         doctags = re.sub(r"</?\w*$", "", without_loop(doctags))
     doctags = _AS_TABLE.sub(r"<otsl>\2\3</otsl>", doctags)
     doctags = _WRAPPERS.sub("", _AS_TEXT.sub(r"\1text>", doctags))
-    elements = list(map(_with_sound_cells, _balanced(_parts(_PLACES.sub(_upright, doctags)))))
-    # Two with the same text in the same box are one.
+    elements = list(map(_with_fixed_cells, _balanced(_parts(_BOX_TAGS.sub(_normalised_box, doctags)))))
+    # Elements with the same text and the same box are duplicates.
     placed = {element if "<loc_" in element else at: element for at, element in enumerate(elements)}
     return list(placed.values())
 
@@ -47,15 +47,15 @@ def elements_of(blocks: Iterable[Block]) -> list[str]:
 
 
 def boxes_in(element: str) -> list[Box]:
-    return [Box(*(int(side) / LOCATIONS for side in sides)) for sides in _PLACES.findall(element)]
+    return [Box(*(int(side) / LOCATIONS for side in sides)) for sides in _BOX_TAGS.findall(element)]
 
 
 def box_of(element: str) -> Box | None:
     return next(iter(boxes_in(element)), None)
 
 
-def _with_sound_cells(element: str) -> str:
-    """A cell's tag must agree with whether it has text."""
+def _with_fixed_cells(element: str) -> str:
+    """Make each table cell's tag, full or empty, agree with whether the cell has text."""
     if not element.startswith("<otsl>"):
         return element
     element = re.sub(r"<(?:[elux]cel)>(?=\s*[^<\s])", "<fcel>", element)
@@ -63,8 +63,8 @@ def _with_sound_cells(element: str) -> str:
     return re.sub(r"<(?:fcel|[cr]hed|srow)>(?=\s*<)", "<ecel>", element)
 
 
-def _upright(places: re.Match[str]) -> str:
-    """A box whose corners are swapped, or that has no area, could not be cut out."""
+def _normalised_box(places: re.Match[str]) -> str:
+    """Order a box's corners and give it some area, so that it can be cropped from the page."""
     sides = [min(int(side), LOCATIONS - 1) for side in places.groups()]
     (left, right), (top, bottom) = sorted(sides[::2]), sorted(sides[1::2])
     return "".join(f"<loc_{side}>" for side in (left, top, max(right, left + 1), max(bottom, top + 1)))
@@ -77,7 +77,7 @@ def _parts(doctags: str) -> Iterator[str]:
 
 
 def _name(part: str) -> str | None:
-    """Of the element that the part opens or closes."""
+    """The name of the element that this tag opens or closes, or None if it is no such tag."""
     name = part.strip("</>")
     return name if part[0] == "<" and name in _TEXTS | _LISTS | _FLOATS else None
 

@@ -1,4 +1,4 @@
-"""Finds a table in a page's own words, by how they line up."""
+"""Detects a table in a page's text layer, from how the words line up."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sparkvlm.backends.parser.layout import Line, is_marker
 from sparkvlm.images.page_text import Box
 
 _CELL_WORDS = 4
-_CHANNEL = 0.3  # line heights; a little more than a space
+_MIN_GUTTER = 0.3  # line heights; a little more than a space
 
 
 def has_table(lines: Sequence[Line], aspect: float) -> bool:
@@ -23,7 +23,7 @@ def has_table(lines: Sequence[Line], aspect: float) -> bool:
     return (
         _has_cells(rows)
         or any(itertools.starmap(_are_short_and_stacked, itertools.pairwise(rows)))
-        or any(_share_channels(three, aspect) for three in threes)
+        or any(_share_gutters(three, aspect) for three in threes)
     )
 
 
@@ -41,7 +41,7 @@ def _has_cells(rows: Sequence[Sequence[Line]]) -> bool:
 
 
 def _are_short_and_stacked(upper: Sequence[Line], lower: Sequence[Line]) -> bool:
-    """Two rows make a table if they have figures and only short pieces, and one's piece is under the other's."""
+    """Whether two close rows look like a table: only short pieces, one above another, and digits in the lower row."""
     lines = [*upper, *lower]
     if len(lines) < 3 or any(len(line.words) > _CELL_WORDS for line in lines):
         return False
@@ -50,17 +50,17 @@ def _are_short_and_stacked(upper: Sequence[Line], lower: Sequence[Line]) -> bool
     return near and stacked and any(character.isdecimal() for line in lower for character in line.text)
 
 
-def _share_channels(rows: Sequence[Sequence[Line]], aspect: float) -> bool:
+def _share_gutters(rows: Sequence[Sequence[Line]], aspect: float) -> bool:
     """Whether most gaps between words run straight down through the rows, as in a table with tight cells."""
     boxes = [sorted(word.box for line in row for word in line.words if not is_marker(word)) for row in rows]
     if min(map(len, boxes)) < 3:
         return False
-    every, channels = sorted(itertools.chain(*boxes)), 0
-    right, least = every[0].right, _CHANNEL * rows[0][0].size / aspect
+    every, gutters = sorted(itertools.chain(*boxes)), 0
+    right, least = every[0].right, _MIN_GUTTER * rows[0][0].size / aspect
     for box in every[1:]:
-        channels += box.left - right >= least and all(_spans(row, right) for row in boxes)
+        gutters += box.left - right >= least and all(_spans(row, right) for row in boxes)
         right = max(right, box.right)
-    return channels >= 2 and 2 * channels >= max(map(len, boxes))
+    return gutters >= 2 and 2 * gutters >= max(map(len, boxes))
 
 
 def _spans(row: Sequence[Box], place: float) -> bool:

@@ -1,4 +1,4 @@
-"""Where a page is marked."""
+"""Finds what is drawn on a page from its pixels: blank areas, table rules, bullets and checkboxes."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box
 
-# An edge differs by this many times the noise of the plainest paper, and by between these many of 255 levels.
+# An edge needs a contrast of _ABOVE_NOISE times the paper's noise, clipped to the range _CONTRAST (out of 255).
 _ABOVE_NOISE, _CONTRAST = 5, (8, 28)
 _SPECK = 3  # cells; the smallest letter touches more
 _SPARSE = 0.003  # of the cells; about five words
-_RULE = 0.05  # of the page's width, at the least
-_THICKEST, _TALLEST_ROW = 0.007, 0.08  # of its height; lines that part sections are further apart
+_RULE = 0.05  # the shortest table rule, as a fraction of the page's width
+_THICKEST, _TALLEST_ROW = 0.007, 0.08  # of the page's height; rules between sections are further apart than rows
 
 
 @dataclass(frozen=True)
 class Ink:
-    cells: Array  # true where there is an edge
+    cells: Array  # a coarse grid over the page, true where there is an edge
 
     @classmethod
     def of(cls, page: Image.Image) -> Ink:
@@ -63,9 +63,9 @@ def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
 
 
 def has_rulings(rest: Image.Image) -> bool:
-    """Whether three level lines have the same ends, as in a table. A shaded row has two."""
+    """Whether three horizontal rules have the same ends, as in a table. A shaded row gives only two."""
     steps = np.abs(np.diff(np.asarray(rest, np.int16), axis=0)) >= 12
-    # Upright lines cross the level ones, and must not break them.
+    # Close the gaps where vertical rules cross the horizontal ones.
     steps = np.pad(np.logical_or.reduce([np.roll(steps, step, 1) for step in range(-3, 4)]), ((0, 0), (1, 1)))
     rows, ends = (found.reshape(-1, 2) for found in np.nonzero(np.diff(steps, axis=1)))
     long = ends[:, 1] - ends[:, 0] >= _RULE * rest.width
@@ -80,7 +80,7 @@ def has_rulings(rest: Image.Image) -> bool:
 
 
 def mark_before(rest: Image.Image, line: Box, size: float) -> str | None:
-    """What is drawn just left of a line: a "bullet", or a "box" to tick."""
+    """What is drawn just left of a line: a "bullet", a "box" (a checkbox), or None."""
     side, right = size * rest.height, line.left * rest.width - 1
     area = np.asarray(
         rest.crop(

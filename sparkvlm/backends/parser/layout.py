@@ -1,4 +1,4 @@
-"""From a page's own words to lines, and from those to headings, paragraphs, list items and code."""
+"""Groups a page's words into lines, and the lines into headings, paragraphs, list items and code."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\(?(\d{1,3}|[a-z])[.)]")
 _JOINED_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc]")  # ligatures, and Arabic letters' shapes
 MOST_LINES = 1500
 _NARROWEST = 0.18  # of the page, for a column of prose; narrower lines are an address or a list
-_GAP = 1.2  # line heights; words are never so far apart
+_GAP = 1.2  # in line heights; a wider gap between two words starts a new `Line`
 _SMALLEST_PICTURE = 0.001  # of the page; bullets and rules may be images too
 
 
@@ -44,7 +44,7 @@ class Line:
 
     @property
     def is_item(self) -> bool:
-        """Whether it starts with a bullet. A dash before a figure is its sign."""
+        """Whether the line starts with a bullet. A dash before a digit is a minus sign."""
         first, *rest = (word.text for word in self.words)
         return bool(_BULLET.fullmatch(first) and rest and not (first in "-\u2013" and rest[0][0].isdecimal()))
 
@@ -80,7 +80,7 @@ def lines_of(words: Sequence[Word], aspect: float) -> list[Line]:
 
 
 def _top_first(drawn: list[Line]) -> list[Line]:
-    """A file may draw its text in any order. Each line moves up to before the first that lies under it."""
+    """A PDF may draw its text in any order. Move each line in front of the first line that lies below it."""
     lines: list[Line] = []
     for line in drawn if len(drawn) <= MOST_LINES else ():
         middle = line.box.top + line.box.height / 2
@@ -104,7 +104,7 @@ def blocks_of(lines: Sequence[Line], aspect: float) -> Iterator[Block]:
 
 
 def with_pictures(text: Iterable[Block], pictures: Iterable[Box]) -> list[Block]:
-    """Each picture goes before the first block that lies under it."""
+    """Insert each picture before the first block that lies below it."""
     blocks = list(text)
     for place in (box for box in pictures if box.area > _SMALLEST_PICTURE):
         boxes = enumerate(block.box for block in blocks)
@@ -124,7 +124,7 @@ def _continues(group: Sequence[Line], line: Line, pitch: float, aspect: float) -
         return False
     if is_marker(line.words[0]) and (last.text[-1] in ".:;" or is_marker(group[0].words[0])):
         return False
-    # Had the paragraph gone on, this line's first word would have fitted on the last.
+    # If this line's first word would have fitted on the previous line, the paragraph ended there.
     first, box = line.words[0].box, Box.around([item.box for item in (*group, line)])
     spare = (box.right - box.left) - (last.box.right - last.box.left)
     ended = spare > first.right - first.left + 3 * last.size / aspect
@@ -135,7 +135,7 @@ def _block(lines: Sequence[Line], usual_size: float) -> Block:
     first, box = lines[0], Box.around([line.box for line in lines])
     if first.style == "code":
         return Block("code", _code(lines, box), box)
-    text = functools.reduce(_run_on, (line.text for line in lines))
+    text = functools.reduce(_join_lines, (line.text for line in lines))
     if first.is_item:
         return Block("list_item", text.partition(" ")[2], box)
     stands_out = first.style == "bold" or first.size > 1.15 * usual_size
@@ -143,8 +143,8 @@ def _block(lines: Sequence[Line], usual_size: float) -> Block:
     return Block("heading" if is_heading and text[-1] not in ".,;" else "text", text, box)
 
 
-def _run_on(text: str, more: str) -> str:
-    """A hyphen at a line's end goes only from within a plain word, and stays in an address or a number."""
+def _join_lines(text: str, more: str) -> str:
+    """Join two lines. A hyphen at the line's end is dropped inside a word, but kept in an address or a number."""
     last, first = text.rpartition(" ")[2], more.partition(" ")[0]
     if re.fullmatch(r"\W?[^\W\d]+-", last) and re.fullmatch(r"[^\W\d]+\W*", first) and first[0].islower():
         return text[:-1] + more
@@ -153,7 +153,7 @@ def _run_on(text: str, more: str) -> str:
 
 
 def _code(lines: Sequence[Line], box: Box) -> str:
-    """With as many spaces as would fill each gap."""
+    """The text of a code block, with as many spaces as would fill each gap."""
     words = [word for line in lines for word in line.words]
     width = max((word.box.right - word.box.left) / len(word.text) for word in words) or 1
     text, last = "", None

@@ -1,4 +1,4 @@
-"""Whether a PDF page's own text says all that its picture does. Where in doubt, it does not."""
+"""Decides whether a PDF page's text layer can replace the model's reading. When in doubt, it cannot."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from sparkvlm.backends.parser.layout import MOST_LINES, Line, is_marker
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word, marked_columns
 
-_SCAN = 0.6  # of the page, under pictures
+_SCAN = 0.6  # a page is a scan if pictures cover more than this fraction of it
 _MATHS = re.compile(r"[\u2200-\u2211\u2213-\u22ff\u27c0-\u27ef\u2980-\u2aff\U0001d400-\U0001d7ff]")
 
 
 def is_sound(text: PageText, lines: Sequence[Line], page: Image.Image, rest: Image.Image) -> bool:
-    """`rest` is the page with its words painted out."""
+    """Whether the text layer says everything that the page shows. `rest` is the page with its words painted out."""
     aspect = page.width / page.height
     return not (
         text.annotated
@@ -34,18 +34,18 @@ def is_sound(text: PageText, lines: Sequence[Line], page: Image.Image, rest: Ima
         or lettering.find_print(rest)
         or any(ink.mark_before(rest, line.box, line.size) == "box" for line in lines)
         or _is_overprinted(text.words, page)
-        or _is_patched(lines, aspect)
+        or _has_split_line(lines, aspect)
     )
 
 
 def has_true_words(text: PageText) -> bool:
-    """Whether they are what was typed: neither garbled, nor some program's reading of a scan."""
+    """Whether the words are the author's own: neither garbled, nor the OCR layer of a scan."""
     is_scan = sum(box.area for box in text.pictures) > _SCAN
     return not is_scan and not is_garbled([word.text for word in text.words if not is_marker(word)])
 
 
 def is_garbled(words: Sequence[str]) -> bool:
-    """A font without a sound map to Unicode gives characters that are none, or letters that make no words."""
+    """Whether the text looks wrongly decoded, as it does when a font has a broken Unicode map."""
     text = "".join(words)
     kinds = [unicodedata.category(character) for character in text]
     if text.count("\ufffd") + sum(kind in ("Cc", "Cn", "Co") for kind in kinds) > len(text) / 200:
@@ -86,8 +86,8 @@ def _is_overprinted(words: Sequence[Word], page: Image.Image) -> bool:
     return False
 
 
-def _is_patched(lines: Sequence[Line], aspect: float) -> bool:
-    """Whether part of a line was drawn apart from the rest, and so would be read out of its place."""
+def _has_split_line(lines: Sequence[Line], aspect: float) -> bool:
+    """Whether part of a line was drawn separately from the rest, and so would be read out of order."""
     ordered = sorted(lines, key=lambda line: line.box.top)
     near = (pair for at, line in enumerate(ordered) for pair in itertools.product([line], ordered[at + 1 : at + 5]))
     return any(
