@@ -1,1 +1,1 @@
-"""Private. What to ask, and what came back. Knows no family, runtime or server."""
+"""Private. Words prompts and parses answers, for any model family, runtime or server."""

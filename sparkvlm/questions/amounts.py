@@ -28,9 +28,9 @@ _LARGER_WORD = re.compile(r"\b(?:(?:thir|for|fif|six|seven|eigh|nine)ty|hundred|
 
 
 def read_number(text: str, places: int | None) -> Decimal:
-    """`places` is how many decimals the column holds, if it has a limit."""
+    """The one number in the text. `places` is the column's number of decimals, if limited. Raises NoValue."""
     plain = unicodedata.normalize("NFKC", text).translate({0x2212: "-", 0x2013: "-", 0x2019: "'"}).strip()
-    numbers = {number for found in _NUMBER.finditer(plain) for number in _readings(found, places)} or _spelt(plain)
+    numbers = {number for found in _NUMBER.finditer(plain) for number in _readings(found, places)} or _from_words(plain)
     if not numbers:
         raise NoValue(UNREADABLE, f"{text!r} holds no number.")
     if len(numbers) > 1:
@@ -44,7 +44,7 @@ def _readings(found: re.Match[str], places: int | None) -> set[Decimal]:
     numbers = {number for locale in _LOCALES for number in _parsed(digits, locale)}
     if not numbers or _SCALE.match(after):
         raise NoValue(UNREADABLE, f"{text!r} is no plainly written number.")
-    if len(numbers) > 1 and not re.search("€|EUR", text):  # as 1,234 and 1.234 are
+    if len(numbers) > 1 and not re.search("€|EUR", text):  # 1,234 or 1.234: without euros, prefer the English reading
         if "," in digits:
             numbers = {max(numbers)}
         elif places is None or places >= 3:
@@ -55,7 +55,7 @@ def _readings(found: re.Match[str], places: int | None) -> set[Decimal]:
 
 
 def _parsed(digits: str, locale: str) -> list[Decimal]:
-    """Groups of digits must be where that locale puts them."""
+    """The number as that locale reads it, or nothing if its group separators are in the wrong places."""
     group = get_group_symbol(locale)
     point = "." if group == "," else ","
     whole, _, fraction = digits.partition(point)
@@ -67,7 +67,7 @@ def _parsed(digits: str, locale: str) -> list[Decimal]:
     return []
 
 
-def _spelt(text: str) -> set[Decimal]:
-    """Models count in words."""
+def _from_words(text: str) -> set[Decimal]:
+    """The numbers from zero to twenty that are written as words, as models often write a count."""
     words = [] if _LARGER_WORD.search(text.lower()) else re.findall(r"[a-z]+", text.lower())
     return {Decimal(_WORDS.index(word)) for word in words if word in _WORDS}

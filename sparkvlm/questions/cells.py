@@ -1,4 +1,4 @@
-"""A table's cell as text, the same by every route. Floats are spelt Python's way, and the rest Spark's."""
+"""Formats a table's cell for a prompt, with or without Spark. Floats follow Python's format, and the rest Spark's."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 
 
 def cell_to_text(value: object) -> str | None:
-    """None is a missing value. So is NaN, which pandas writes for one."""
+    """The cell as text, or None if it is missing. NaN counts as missing, since pandas uses it for null."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, (bool, np.bool_)):
         return str(value).lower()
     if isinstance(value, (float, np.floating)):
-        # By way of its own shortest digits, or a 32-bit 19.99 would become 19.989999771118164.
+        # Convert through str, or a 32-bit 19.99 would become 19.989999771118164.
         return None if math.isnan(value) else repr(float(str(value)))
     if isinstance(value, decimal.Decimal):
         return format(value, "f")
@@ -31,7 +31,7 @@ def cell_to_text(value: object) -> str | None:
 
 
 def from_text(text: str | None, kind: str) -> object:
-    """A cell that travelled as text, with Spark's name for its type, or "json"."""
+    """Parse a cell that was passed as text. `kind` is Spark's name for its type, or "json"."""
     if text is None:
         return None
     if kind in ("float", "double"):

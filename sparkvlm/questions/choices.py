@@ -12,7 +12,7 @@ Choices = Sequence[str] | Mapping[str, str]
 
 
 def choices_in(cell: Iterable[str] | str | None, fixed: Choices | None) -> Choices | None:
-    """A row with an empty cell takes the fixed choices, if there are any. Its own keep their fixed descriptions."""
+    """A row's choices from its cell, with their descriptions from `fixed`. An empty cell means: use `fixed`."""
     choices = listed(cell) if isinstance(cell, str) else [] if cell is None else list(cell)
     if choices and isinstance(fixed, Mapping) and not choices_problem(choices):
         return {name: fixed.get(name, "") for name in choices}
@@ -20,7 +20,7 @@ def choices_in(cell: Iterable[str] | str | None, fixed: Choices | None) -> Choic
 
 
 def listed(text: str) -> list[str]:
-    """The choices in a flag or a cell: a JSON array, or else texts between bars, or else between commas."""
+    """Parse the choices in a flag or a cell: a JSON array, or else a list separated by `|`, or else by commas."""
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(array := json.loads(text), list):
             return array
@@ -28,6 +28,6 @@ def listed(text: str) -> list[str]:
 
 
 def described(choices: Choices) -> dict[str, str]:
-    """Each choice, and how a model is shown it."""
+    """Map each choice to the text that a model is shown: its name, then any description in brackets."""
     descriptions = choices if isinstance(choices, Mapping) else {}
     return {name: f"{name} ({text})" if (text := (descriptions.get(name) or "").strip()) else name for name in choices}

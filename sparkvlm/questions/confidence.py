@@ -1,4 +1,4 @@
-"""How sure an answer is, from the tokens that carry it."""
+"""Computes an answer's confidence from the logprobs of its tokens."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Written:
     logprobs: Sequence[float | None]
 
     def confidence(self, start: int, stop: int, exact: bool) -> float:
-        """Of those characters. A value that must be `exact` is as likely as all its tokens together."""
+        """The confidence of `text[start:stop]`, from the tokens that overlap it."""
         start, stop = (len(self.text[:at].encode()) for at in (start, stop))
         ends = itertools.accumulate(self.lengths)
         tokens = zip(ends, self.lengths, self.logprobs, strict=True)
@@ -25,6 +25,6 @@ class Written:
 
 
 def confidence_of(logprobs: Sequence[float | None], exact: bool = False) -> float:
-    """Prose has many right wordings, so it gets its tokens' geometric mean, which does not fall with length."""
+    """The product of the tokens' probabilities if `exact`. Otherwise their geometric mean, which suits free text."""
     free = [logprob for logprob in logprobs if logprob is not None]
     return min(1.0, math.exp(sum(free) / (1 if exact else max(1, len(free)))))

@@ -14,7 +14,7 @@ from dateutil import parser
 
 from sparkvlm.questions.reasons import AMBIGUOUS, UNREADABLE, NoValue
 
-_FIRST_YEAR, _LAST_YEAR = 1678, 2100  # pandas carries no earlier timestamp, and a later year is a misreading
+_FIRST_YEAR, _LAST_YEAR = 1678, 2100  # pandas has no earlier timestamps, and a later year is a misreading
 _LANGUAGES = ("en", "en_GB", "da", "de", "es", "fr", "id", "it", "ms", "nb", "nl", "pl", "pt", "ru", "sv", "tr")
 _DAY, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th|er)?", r"'?(?P<year>\d{4}|\d{2})"
 _MONTH, _GAP = r"(?P<month>[^\W\d_]{3,})", r"(?:[\s,./-]|\b(?:of|de|del)\b)*"
@@ -35,7 +35,7 @@ _CLOCK = re.compile(
 
 
 def read_date(text: str, order: str | None) -> datetime.date:
-    """`order` decides only where the text itself can be read in several ways."""
+    """The one date in the text. `order` ("dmy", "mdy" or "ymd") settles an ambiguous one. Raises NoValue."""
     found = list(_readings(_folded(text), order))
     dates = sorted({date for readings in found for date in readings})
     if not dates:
@@ -48,7 +48,7 @@ def read_date(text: str, order: str | None) -> datetime.date:
 
 
 def read_timestamp(text: str, order: str | None) -> datetime.datetime:
-    """In UTC, which is also assumed where no zone is printed."""
+    """The one timestamp in the text, in UTC. A time with no zone is taken as UTC."""
     date, clocks = read_date(text, order), set(_CLOCK.findall(text))
     if len(clocks) != 1:
         kind, amount = (AMBIGUOUS, "several times") if clocks else (UNREADABLE, "no time")
@@ -63,7 +63,7 @@ def read_timestamp(text: str, order: str | None) -> datetime.datetime:
 
 
 def _readings(text: str, order: str | None) -> Iterator[set[datetime.date]]:
-    """For each thing in the text that is shaped like a date, what it can mean."""
+    """For each part of the text that looks like a date, the dates that it could mean."""
     for first, _, second, third in _NUMERIC.findall(text):
         yield _in_order(first, second, third, order)
     for digits in _COMPACT.findall(text):
@@ -85,12 +85,12 @@ def _in_order(first: str, second: str, third: str, order: str | None) -> set[dat
     if order and ways[order]:
         return ways[order]
     if order and max(len(first), len(third)) < 4:
-        return set()  # read otherwise, a misprinted 31-02-18 would become a day in 2031
+        return set()  # in another order, a misprinted 31-02-18 would become a day in 2031
     return set().union(*ways.values())
 
 
 def _date(year: str, month: str, day: str) -> set[datetime.date]:
-    """Two digits are a year from 1969 to 2068."""
+    """A set with that date, or an empty set if it is invalid. A two-digit year is from 1969 to 2068."""
     with contextlib.suppress(ValueError):
         date = datetime.datetime.strptime(f"{year} {month} {day}", f"%{'y' if len(year) == 2 else 'Y'} %m %d").date()
         return {date} if _FIRST_YEAR <= date.year <= _LAST_YEAR else set()
@@ -108,6 +108,6 @@ def _months() -> dict[str, set[int]]:
 
 
 def _folded(text: str) -> str:
-    """In lower case and without accents, which tills leave out."""
+    """The text in lower case and without accents, which receipts often leave out."""
     plain = (char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
     return unicodedata.normalize("NFC", "".join(plain))

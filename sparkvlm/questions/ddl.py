@@ -1,4 +1,4 @@
-"""Reads a Spark DDL string into Spark's JSON form of a type, with no Spark at hand."""
+"""Parses a Spark DDL string into Spark's JSON form of a type, without needing pyspark."""
 
 from __future__ import annotations
 

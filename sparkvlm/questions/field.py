@@ -45,7 +45,7 @@ class Field:
 
     @property
     def is_plain(self) -> bool:
-        """Neither a union nor a list of allowed values."""
+        """Whether it is neither a union nor an enum."""
         return not self.rules.keys() & {"anyOf", "oneOf", "enum", "const"}
 
     @property
@@ -71,21 +71,21 @@ class Field:
 
     @property
     def limit(self) -> int | None:
-        """The least number that is too large for an integer or a decimal column."""
+        """The exclusive upper bound of an integer or a decimal column."""
         if self.is_integer:
             return 2 ** (BITS[self.kind] - 1)
         return 10 ** (self._sizes[0] - self._sizes[1]) if self._sizes else None
 
     @property
     def fields(self) -> list[Field]:
-        """A struct's. Those of a union of structs have no rules, which the grammar has seen to."""
+        """A struct's fields. In a union of structs they have no rules here; the grammar enforces those."""
         properties = self.rules.get("properties", {})
         listed = self.kind["fields"] if self.shape == "struct" else ()
         return [Field(item["name"], properties.get(item["name"], {}), item["type"]) for item in listed]
 
     @property
     def element(self) -> Field:
-        """An array's or a map's."""
+        """An array's element, or a map's value."""
         rule, kind = ("items", "elementType") if self.shape == "array" else ("additionalProperties", "valueType")
         return Field(self.name, self.rules.get(rule, {}), self.kind[kind])
 

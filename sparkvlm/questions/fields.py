@@ -15,19 +15,19 @@ _ASKS = re.compile(
     r".*\?|(what|which|who|where|when|how|is|are|does|do|give|list|name|read|write|describe|say|count) (?!of\b)",
     re.IGNORECASE | re.DOTALL,
 )
-# Text that is copied from an image, and so may be missing from it. A title or a colour is the model's own.
+# Names of fields that are copied from the image, and so may be absent. A title or a colour can always be given.
 _COPIED = re.compile(r"\b(number|no|id|code|e ?mail|phone|fax|iban|url|website|address|name|brand|sku|isbn|plate)$")
 
 
 def is_simple(item: Field) -> bool:
-    """Whether a short answer can give it."""
+    """Whether the field can be asked for with one short question."""
     if item.shape == "array":
         return (
             item.is_plain
             and item.element.shape == "scalar"
             and bool(item.element.options or item.element.kind == "string")
         )
-    return item.shape == "scalar" and not (item.is_time and "pattern" in item.rules)  # only a grammar honours that
+    return item.shape == "scalar" and not (item.is_time and "pattern" in item.rules)  # a pattern needs a grammar
 
 
 def question_for(item: Field, prompt_asks_it: bool) -> Frame:
@@ -49,7 +49,7 @@ def question_for(item: Field, prompt_asks_it: bool) -> Frame:
 
 
 def presence_question(item: Field) -> Frame | None:
-    """A model that is asked for something that is not there invents it, so it is first asked whether it is."""
+    """A yes-or-no question on whether the field is in the image, since a model invents a value that is not."""
     name = words(item.name)
     if item.description and name not in item.description.lower():  # the name may mean nothing
         name = "date" if item.is_time else ""
@@ -60,16 +60,16 @@ def presence_question(item: Field) -> Frame | None:
 
 
 def read(text: str, item: Field, values: Values) -> Any:
-    """Raises NoValue."""
+    """Convert a short answer to the field's type. Raises NoValue."""
     if item.shape == "array":
-        texts = [] if says_nothing(text) else re.split(r"[,;](?!\d)|\n", _bare(text, item))
-        parts = [_cut(re.sub(r"^(?:[-*]|\d+[.)]|and) ", "", part.strip()), item.element) for part in texts]
+        texts = [] if says_nothing(text) else re.split(r"[,;](?!\d)|\n", _without_preamble(text, item))
+        parts = [_truncated(re.sub(r"^(?:[-*]|\d+[.)]|and) ", "", part.strip()), item.element) for part in texts]
         seen = [part.casefold() for part in parts]
         items = [part for at, part in enumerate(parts) if part and seen[at] not in seen[:at]]
         return checked(items[: item.rules.get("maxItems")], item)
     if item.kind != "string" or says_nothing(text):
         return values.converted(text, item)
-    return checked(_cut(_bare(text, item), item), item)
+    return checked(_truncated(_without_preamble(text, item), item), item)
 
 
 def words(name: str) -> str:
@@ -77,10 +77,10 @@ def words(name: str) -> str:
     return " ".join(re.sub(r"(?<=[a-z\d])(?=[A-Z])|[_-]", " ", name).lower().split())
 
 
-def _bare(text: str, item: Field) -> str:
-    """Less the start of a sentence that repeats the question, and the full stop that a model ends with."""
+def _without_preamble(text: str, item: Field) -> str:
+    """Strip an opening that repeats the question ("The total is"), and a final full stop."""
     return re.sub(rf"^(?:the )?{re.escape(words(item.name))}(?: is| are|:) ", "", text, flags=re.I).removesuffix(".")
 
 
-def _cut(text: str, item: Field) -> str:
+def _truncated(text: str, item: Field) -> str:
     return text[: item.rules.get("maxLength")]

@@ -1,4 +1,4 @@
-"""The words that go around a user's prompt. docs/typed-answers.md says how well each way of asking does."""
+"""The instructions that go before and after a user's prompt. docs/typed-answers.md compares their accuracy."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Frame:
     alone: bool = False  # leaves the user's prompt out
 
     def edited(self, prompt: str) -> str:
-        """Asked for JSON, a model writes it whatever else it is asked. The JSON is then ours to write."""
+        """The user's prompt for this frame. Unless `wants_json`, requests for JSON are cut, or the model would obey."""
         if self.alone:
             return ""
         if self.wants_json or not _ABOUT_JSON.search(prompt):
@@ -36,7 +36,7 @@ class Frame:
 
 
 def following(question: str) -> Frame:
-    """The user's prompt, if there is one, is the context of this question."""
+    """A question that is put after the user's prompt, if there is one."""
     return Frame(after=f"\n{question}", default="", wants_json=False)
 
 
@@ -53,7 +53,7 @@ def as_asked(question: Frame | None) -> Frame:
 
 
 def in_a_sentence(choice: str) -> str:
-    """As the start of an answer."""
+    """The choice as the start of a full-sentence answer."""
     article = "" if re.match(r"(?i)(an?|the) ", choice) else "a "
     return f"The image shows {article}{choice}"
 
@@ -77,12 +77,12 @@ def applying(question: Frame | None, choice: str, has_images: bool) -> Frame:
 
 
 def filling(choice: str, markup: bool) -> Frame:
-    """For a prompt that has a place for the choice."""
+    """For a prompt with a {choice} field."""
     return Frame(after="" if markup else _YES_OR_NO, values={CHOICE: choice})
 
 
 def listing(shown: Sequence[str], many: bool, key: str) -> Frame:
-    """For a strong model, which takes a whole list at once."""
+    """Lists all the choices at once, for a strong model behind an endpoint."""
     lines = "".join(f"- {text}\n" for text in shown)
     wanted = "a list of every choice that applies, perhaps none" if many else "the one best choice"
     after = f'\nChoices:\n{lines}Reply with a JSON object whose "{key}" is {wanted}.'
@@ -90,7 +90,7 @@ def listing(shown: Sequence[str], many: bool, key: str) -> Frame:
 
 
 def to_schema(schema: str) -> Frame:
-    """A server holds its model to a schema, and may never show it."""
+    """Puts the schema in the prompt, since a server may enforce it without showing it to the model."""
     after = f"\nReply with a JSON object that follows this schema. Use null for what is not there.\n{schema}"
     return Frame(after=after, default="Read this image.")
 

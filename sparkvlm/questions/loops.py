@@ -1,4 +1,4 @@
-"""Tells an answer that loops from one that repeats itself as a table does."""
+"""Detects an answer that is stuck in a loop, as opposed to one that is repetitive like a table."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 
 _WORD = re.compile(r"\d{1,9}|[A-Za-z\u00c0-\u04ff]{1,20}|\S")
 _LONGEST_UNIT = 80  # words
-_SENTENCES = 4  # repeats of one
+_SENTENCE_REPEATS = 4  # a sentence that occurs this often in a row is a loop
 _RECENT = 8000  # characters
-# In DocTags, a table's tags mean what its bars would.
+# DocTags' cell and row tags, which count as a Markdown table's separators.
 _CELL, _ROW = re.compile(r"<(?:[feluxs]cel|[cr]hed|srow)>"), "<nl>"
 _TAG = re.compile(r"</?[a-z][a-z_\d]*>|</?[a-z_\d]*$")
-_PLACED = re.compile(r"(?:<loc_\d+>){4}[^<]+</")
+_BOXED_TEXT = re.compile(r"(?:<loc_\d+>){4}[^<]+</")
 
 
 def is_looping(text: str, finish_reason: str | None = None) -> bool:
-    """Whether the text ends in one unit, over and over, with nothing changing but a count.
+    """Whether the text ends with the same run of words many times over, with at most a counter changing.
 
-    An answer that ran on to the length limit needs a third as many repeats.
+    A third as many repeats are enough if the answer reached the length limit.
     """
-    placed = _PLACED.findall(text)
+    placed = _BOXED_TEXT.findall(text)
     return (bool(placed) and placed.count(placed[-1]) >= 3) or _second_repeat(text, finish_reason, _follows) is not None
 
 
@@ -44,14 +44,14 @@ def _second_repeat(text: str, finish_reason: str | None, follows: Callable[[str,
         repeats = (len(words) - 1 - at) // period + 1
         if repeats >= 3:
             most = _most_repeats(words[-2 * period : -period], words[-period:])
-            most *= patience if most > _SENTENCES else 1
+            most *= patience if most > _SENTENCE_REPEATS else 1
             if repeats * (3 if finish_reason == "length" else 1) >= most:
                 return found[at].end()
     return None
 
 
 def _untagged(text: str) -> str:
-    """Of the same length."""
+    """Replace DocTags by spaces and separators, keeping every character's position."""
     if "<loc_" not in text:
         return text
     text = _CELL.sub(lambda tag: "|".rjust(len(tag[0])), text).replace(_ROW, ";".rjust(len(_ROW)))
@@ -63,7 +63,7 @@ def _follows(earlier: str, later: str) -> bool:
 
 
 def _most_repeats(before: Sequence[str], unit: Sequence[str]) -> float:
-    """Real pages seldom repeat a sentence, and often a row of figures, a ruling or a run of numbers."""
+    """How many repeats of `unit` make a loop: few for a sentence, and many for a row of figures or a rule."""
     names = sum(word.isalpha() for word in unit)
     counts = sum(earlier != later for earlier, later in zip(before, unit, strict=True))
     figures = sum(word.isdecimal() for word in unit) - counts
@@ -71,4 +71,4 @@ def _most_repeats(before: Sequence[str], unit: Sequence[str]) -> float:
         return 60 if counts else 30
     if not names:
         return max(60, 200 / len(unit))
-    return 20 if counts or names < 5 else _SENTENCES
+    return 20 if counts or names < 5 else _SENTENCE_REPEATS

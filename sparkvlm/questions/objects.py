@@ -1,4 +1,4 @@
-"""A schema's answer as one JSON object: what the grammar holds it to, and how its values are then read."""
+"""A schema answered as one JSON object: the schema for constrained decoding, and the parsing of the result."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from sparkvlm.questions.reasons import ABSENT, INVALID, NoValue
 from sparkvlm.questions.values import Values, checked
 
 _PRINTED = {"type": "string", "maxLength": 40}
-_MOST_PLACES, _LARGEST = 9, 10**15  # what the grammar can count in
+_MOST_PLACES, _LARGEST = 9, 10**15  # the limits of the grammar's numeric constraints
 _MOST_DIGITS = 400  # more than a double spans
 _SEPARATOR = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
 def grammar_schema(item: Field) -> dict[str, Any]:
-    """Dates and amounts may be written as printed, since forcing a model to convert them makes it invent.
+    """The schema to decode with. Dates and amounts may be strings as printed, since a model converts them badly.
 
-    Nor is a number held to its column's size, which would cut 300 down to 30.
+    A number is not limited to its column's range, or the grammar would cut 300 down to 30.
     """
     node = {key: value for key, value in item.rules.items() if key not in ("uniqueItems", COMMENT)}
     if item.is_plain and item.is_time and "pattern" not in node:
@@ -44,10 +44,10 @@ def grammar_schema(item: Field) -> dict[str, Any]:
 
 def read_object(written: Written, root: Field, values: Values) -> None:
     """Add the fields of a finished object to `values`."""
-    values.value.update(_Reader(written, values).inside(written.text.index("{"), root, ""))
+    values.value.update(_ObjectReader(written, values).inside(written.text.index("{"), root, ""))
 
 
-class _Reader:
+class _ObjectReader:
     def __init__(self, written: Written, values: Values) -> None:
         self._written, self._text, self._values = written, written.text, values
 
@@ -56,7 +56,7 @@ class _Reader:
         fields, members = {inner.name: inner for inner in item.fields}, dict[Any, Any]()
         seen = []
         for name, begin, end, value in members_of(self._text, start):
-            if item.rules.get("uniqueItems") and value in seen:  # which no grammar can prevent
+            if item.rules.get("uniqueItems") and value in seen:  # a grammar cannot prevent duplicates
                 continue
             if item.shape == "struct" and name not in fields:
                 continue
@@ -80,7 +80,7 @@ class _Reader:
         if value is not None and not _fits(value, item):
             raise NoValue(INVALID, f"{self._text[start:stop][:40]} is not of the field's type.")
         if value and isinstance(value, (dict, list)):
-            if not item.is_plain:  # a union's rules are not those of its fields
+            if not item.is_plain:  # a union is checked as a whole, since its fields have no rules
                 checked(value, item)
             members = self.inside(start, item, path)
             if isinstance(value, dict):
@@ -100,7 +100,7 @@ class _Reader:
 
 
 def members_of(text: str, start: int) -> Iterator[tuple[str | None, int, int, Any]]:
-    """Of the object or array that opens there: each one's key if it has one, where its value lies, and that value."""
+    """Yield (key or None, start, end, value) for each member of the JSON object or array that opens at `start`."""
     at = _next(text, start + 1)
     while text[at] not in "]}":
         key = None
@@ -117,7 +117,7 @@ def _next(text: str, at: int) -> int:
 
 
 def _fits(value: Any, item: Field) -> bool:
-    """A grammar sees to this, but a server may have had none."""
+    """Whether the value has the field's JSON type. A server may not have enforced the schema."""
     if item.shape != "scalar":
         return isinstance(value, list if item.shape == "array" else dict)
     if item.is_number:

@@ -6,7 +6,7 @@ ABSENT, UNREADABLE, AMBIGUOUS, INVALID, CUT_OFF = "absent", "unreadable", "ambig
 
 
 class NoValue(ValueError):
-    """Its text is the kind of reason, a colon and a sentence."""
+    """A field has no usable value. The message is stored as the field's reason, as "kind: sentence"."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(f"{kind}: {message}")

@@ -23,25 +23,25 @@ _TOO_DEEP = f"The output schema is nested more than {MOST_LEVELS} levels deep. F
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a walk through a schema has come to."""
+class _Cursor:
+    """The current position in a walk through a schema."""
 
     root: Mapping[str, Any]
-    parts: Iterator[int]  # counts them
+    parts: Iterator[int]  # counts the nodes visited so far
     name: str = "the root"
-    references: tuple[str, ...] = ()  # those that led here
+    references: tuple[str, ...] = ()  # the $refs that were followed to get here
     level: int = 0
 
-    def inside(self, name: str) -> _Place:
+    def inside(self, name: str) -> _Cursor:
         return replace(self, name=name, level=self.level + 1)
 
 
 def read_schema(given: Any) -> Field:
-    """The root of a schema, with its references resolved and its objects closed."""
+    """Parse a schema into its root field, with every $ref resolved and no additional properties allowed."""
     root = as_json_schema(given)
     if not root.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
         raise ValueError("The schema has no 'properties'. Pass a JSON Schema, or a DDL string: 'total DOUBLE'.")
-    closed, kind = _walk(root, _Place(root, itertools.count(1)))
+    closed, kind = _walk(root, _Cursor(root, itertools.count(1)))
     if not (isinstance(kind, dict) and kind["type"] == "struct"):
         raise _unsupported("the root", "it is not an object with properties")
     return Field("", closed, kind)
@@ -53,7 +53,7 @@ def as_json_schema(given: Any) -> dict[str, Any]:
         schema = _converted(given)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    # A level takes up to four of JSON's own. The limit comes first here, since Python's JSON has one too.
+    # Check the depth now, before `json` can hit the recursion limit. A schema's level is up to four JSON levels.
     level: list[Any] = [schema]
     for _ in range(4 * MOST_LEVELS):
         inner = (item.values() if isinstance(item, Mapping) else item for item in level)
@@ -92,7 +92,7 @@ def typed(value: Any, kind: SparkType) -> Any:
             return [typed(item, kind["elementType"]) for item in value]
         return {key: typed(item, kind["valueType"]) for key, item in value.items()}
     if kind in ("float", "double"):
-        return float(str(value))  # by way of text, a huge integer becomes infinity and not an exception
+        return float(str(value))  # through str, a huge integer becomes infinity instead of raising
     if kind.startswith("decimal"):
         return decimal.Decimal(str(value))
     if kind == "date":
@@ -107,7 +107,7 @@ def _from_pydantic(model: Any) -> dict[str, Any]:
 
     class Generator(GenerateJsonSchema):
         def decimal_schema(self, schema: Any) -> dict[str, Any]:
-            """Pydantic's own is a number or a string, which no column is."""
+            """Pydantic's default allows a number or a string, but a column needs one type."""
             digits, places = schema.get("max_digits"), schema.get("decimal_places")
             kind = _from_spark("double" if places is None else f"decimal({digits or 18},{places})")
             bounds = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -153,12 +153,12 @@ def _comment(field: Mapping[str, Any]) -> dict[str, str]:
     return {COMMENT: text} if (text := field.get("metadata", {}).get("comment")) else {}
 
 
-def _walk(node: Any, place: _Place) -> tuple[dict[str, Any], SparkType]:
+def _walk(node: Any, cursor: _Cursor) -> tuple[dict[str, Any], SparkType]:
     """Return the node with references resolved and objects closed, and its Spark type."""
-    at = place.name
-    if max(place.level, len(place.references)) > MOST_LEVELS:
+    at = cursor.name
+    if max(cursor.level, len(cursor.references)) > MOST_LEVELS:
         raise ValueError(_TOO_DEEP)
-    if next(place.parts) > MOST_PARTS:
+    if next(cursor.parts) > MOST_PARTS:
         raise ValueError(
             f"The output schema has over {MOST_PARTS:,} parts once every $ref is written out. Ask for fewer fields."
         )
@@ -168,9 +168,11 @@ def _walk(node: Any, place: _Place) -> tuple[dict[str, Any], SparkType]:
     if len(node.get("allOf", ())) == 1:
         node = {**node.pop("allOf")[0], **node}
     if reference := node.pop("$ref", None):
-        return _walk({**_resolve(reference, place), **node}, replace(place, references=(*place.references, reference)))
+        return _walk(
+            {**_resolve(reference, cursor), **node}, replace(cursor, references=(*cursor.references, reference))
+        )
     if union := next((key for key in ("anyOf", "oneOf") if key in node), None):
-        inner = place.inside(at)
+        inner = cursor.inside(at)
         branches = [(item, None) if item == {"type": "null"} else _walk(item, inner) for item in node[union]]
         return {**node, union: [branch for branch, _ in branches]}, _common([kind for _, kind in branches], at)
     if "enum" in node or "const" in node:
@@ -183,9 +185,9 @@ def _walk(node: Any, place: _Place) -> tuple[dict[str, Any], SparkType]:
     ]
     name = "object" if names == [None] and "properties" in node else names[0] if len(names) == 1 else None
     if name == "object":
-        return _object({"type": "object", **node}, place)
+        return _object({"type": "object", **node}, cursor)
     if name == "array":
-        items, kind = _walk(node.get("items"), place.inside(f"{at}[]"))
+        items, kind = _walk(node.get("items"), cursor.inside(f"{at}[]"))
         return {**node, "items": items}, {"type": "array", "elementType": kind, "containsNull": True}
     if name not in _SIMPLE:
         raise _unsupported(at, "it has no single type")
@@ -196,21 +198,21 @@ def _walk(node: Any, place: _Place) -> tuple[dict[str, Any], SparkType]:
     return node, kind
 
 
-def _object(node: dict[str, Any], place: _Place) -> tuple[dict[str, Any], SparkType]:
+def _object(node: dict[str, Any], cursor: _Cursor) -> tuple[dict[str, Any], SparkType]:
     if not node.get("properties"):
-        values, kind = _walk(node.get("additionalProperties"), place.inside(f"the values of {place.name}"))
+        values, kind = _walk(node.get("additionalProperties"), cursor.inside(f"the values of {cursor.name}"))
         spark = {"type": "map", "keyType": "string", "valueType": kind, "valueContainsNull": True}
         return {**node, "additionalProperties": values}, spark
-    walked = {name: _walk(item, place.inside(repr(name))) for name, item in node["properties"].items()}
+    walked = {name: _walk(item, cursor.inside(repr(name))) for name, item in node["properties"].items()}
     fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, (_, kind) in walked.items()]
-    # A struct has no place for further keys, so none may be written.
+    # A struct has no cursor for further keys, so none may be written.
     closed = {**node, "properties": {name: item for name, (item, _) in walked.items()}, "additionalProperties": False}
     return closed, {"type": "struct", "fields": fields}
 
 
-def _resolve(reference: str, place: _Place) -> Mapping[str, Any]:
-    root, at = place.root, place.name
-    if reference in place.references or not reference.startswith("#/"):
+def _resolve(reference: str, cursor: _Cursor) -> Mapping[str, Any]:
+    root, at = cursor.root, cursor.name
+    if reference in cursor.references or not reference.startswith("#/"):
         raise _unsupported(at, "it refers to itself or to another document")
     try:
         for part in reference.split("/")[1:]:

@@ -1,4 +1,4 @@
-"""From a number for each choice to a result. Equal scores go by name, so that the list's order never matters."""
+"""Builds a result from the choices' scores. Ties are broken by name, so the order of the choices never matters."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sparkvlm.core.request import Result
 
 
 def picked(logits: Mapping[str, float], names: Iterable[str]) -> Result:
-    """`names` gives the order of the scores."""
+    """A single-label result. Its scores are listed in the order of `names`."""
     scores = probabilities(logits)
     text = next(iter(scores))
     return Result(
@@ -19,7 +19,7 @@ def picked(logits: Mapping[str, float], names: Iterable[str]) -> Result:
 
 
 def applying(scores: dict[str, float]) -> Result:
-    """From each label's own probability."""
+    """A multi-label result, from each label's own probability."""
     labels = [name for name in ranked(scores) if scores[name] > 0.5]
     return Result(
         text=json.dumps(labels, ensure_ascii=False),
@@ -31,7 +31,7 @@ def applying(scores: dict[str, float]) -> Result:
 
 
 def probabilities(logits: Mapping[str, float]) -> dict[str, float]:
-    """The likeliest first."""
+    """The softmax of the logits, sorted with the likeliest first."""
     most = max(logits.values())
     weights = {name: math.exp(logits[name] - most) for name in ranked(logits)}
     total = sum(weights.values())

@@ -20,7 +20,7 @@ def fields(template: str | None) -> list[str]:
 
 
 def fill(template: str, values: Mapping[str, object], markup: bool) -> list[Piece]:
-    """A value is always text, even in a template that is markup."""
+    """Fill in the fields. A value is always plain text, even if the template is chat markup."""
     pieces = []
     for index, part in enumerate(_FIELD.split(template)):
         if index % 2 == 0 or part[0] == "{":
@@ -37,6 +37,6 @@ def fill(template: str, values: Mapping[str, object], markup: bool) -> list[Piec
 
 
 def own_text(text: str | None, values: Mapping[str, object]) -> str | None:
-    """A row's text is asked in place of the template, unless the template reads that very text as a field."""
+    """The row's text, which replaces the template as the prompt. None if the template uses that text as a field."""
     read = ("".join(value.split()) for value in values.values() if isinstance(value, str))
     return None if text and values and "".join(text.split()) in read else text

@@ -1,4 +1,4 @@
-"""A schema's answer as it is gathered: each value converted from what was read, or null with a reason."""
+"""Collects a schema's answer. Each field is converted to its type, or is null with a reason."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Values:
 
     @contextmanager
     def or_null(self, path: str) -> Iterator[None]:
-        """A value that is there but could not be read has no confidence, so that it is reviewed first."""
+        """Record a NoValue as the field's reason. An unreadable value gets confidence 0, so it is reviewed first."""
         try:
             yield
         except NoValue as missing:
@@ -39,7 +39,7 @@ class Values:
                 self.confidence[path] = 0.0
 
     def converted(self, text: str, to: Field) -> Any:
-        """From text to the field's type. Raises NoValue."""
+        """Convert text to the field's type. Raises NoValue."""
         if says_nothing(text):
             raise NoValue(ABSENT, f"The model answered {text!r}.")
         if to.kind == "date":
@@ -85,7 +85,7 @@ def _fitted(number: Decimal, to: Field) -> Decimal | int:
 
 
 def _dumped(value: Any) -> str:
-    """json has no way to write a Decimal's own digits."""
+    """Like `json.dumps`, which cannot write a Decimal's exact digits."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_dumped(key)}: {_dumped(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A row's prompt for one question, as pieces of text, whoever is to answer it."""
+"""Assembles a row's prompt for one question as pieces of text, for any backend."""
 
 from __future__ import annotations
 

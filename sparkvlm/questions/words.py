@@ -18,7 +18,7 @@ _NOTHING = re.compile(
 
 
 def folded(text: str) -> str:
-    """Less its case, its spacing and a final full stop."""
+    """The text in lower case, with single spaces and no final full stop."""
     return " ".join(text.casefold().split()).removesuffix(".")
 
 

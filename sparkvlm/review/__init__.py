@@ -1,1 +1,1 @@
-"""Private. Answers beside their images, as HTML."""
+"""Private. Scores answers against labels, and shows them beside their images as HTML."""

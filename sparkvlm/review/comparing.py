@@ -66,7 +66,7 @@ def unmatched_items(values: list[Any], label: Any, date_order: str | None) -> tu
 
 
 def shown(value: Any) -> str:
-    """As text that, given as a label, is right for that value."""
+    """The value as text, in a form that `is_right` accepts as its label."""
     if value is None or isinstance(value, (dict, list, bool)):
         return json.dumps(value, ensure_ascii=False, default=shown)
     if isinstance(value, datetime.datetime):

@@ -1,8 +1,8 @@
-"""The lowest confidence cut-off that a sample can vouch for.
+"""Finds the lowest confidence cut-off at which a cascade meets its target, by a statistical test on a sample.
 
 A lower cut-off keeps more of the cheap model's answers, and so never has fewer disagreements. Cut-offs are therefore
-tried from the strictest down, each by an exact binomial test, until one fails. A wrong one passes only if the first
-wrong one does, so the many tries cost nothing in validity.
+tried from the strictest down, each by an exact binomial test, until one fails. This is fixed-sequence testing: a bad
+cut-off can pass only if the first bad one does, so no correction for multiple tests is needed.
 """
 
 from __future__ import annotations
@@ -17,12 +17,15 @@ import numpy as np
 @dataclass(frozen=True)
 class Certificate:
     cutoff: float
-    bound: float  # the agreement is at least this, except with the failure probability
+    bound: float  # a lower confidence bound on the agreement, wrong with probability `failure`
     agreement: float  # in the sample
 
 
 def certified(risks: Sequence[float], target: float, failure: float) -> Certificate | None:
-    """A row's risk is the highest confidence of an answer of its that disagrees. It is negative if there is none."""
+    """The lowest cut-off that passes, or None if the sample is too small.
+
+    A row's risk is the highest confidence among its answers that disagree, or negative if they all agree.
+    """
     count = len(risks)
     allowed = int(np.sum(_at_most(count, 1 - target) <= failure)) - 1
     if allowed < 0:
@@ -36,7 +39,7 @@ def certified(risks: Sequence[float], target: float, failure: float) -> Certific
 
 
 def least_rows(target: float, failure: float) -> int:
-    """Fewer cannot show the target, even if all of them agree."""
+    """The smallest sample that can certify the target, if all of its rows agree."""
     return math.ceil(math.log(failure) / math.log(target))
 
 
@@ -47,7 +50,7 @@ def _at_most(count: int, rate: float) -> np.ndarray:
 
 
 def _highest_rate(count: int, wrong: int, failure: float, high: float) -> float:
-    """Clopper and Pearson's upper bound, which is known to be at most `high`."""
+    """The Clopper-Pearson upper bound on the error rate, found by bisection between 0 and `high`."""
     low = 0.0
     for _ in range(40):
         middle = (low + high) / 2

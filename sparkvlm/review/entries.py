@@ -25,7 +25,7 @@ _THUMBNAIL = 128
 _READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
 _WEBP_SIDE = 16_383
 _LONGEST_DETAIL, _SHORTEST_VECTOR = 500, 16
-_PLACES = ("path", "url", "uri")
+_PATH_COLUMNS = ("path", "url", "uri")
 _ENDINGS = {"length": "cut_off", "loop": "loop"}
 
 
@@ -34,13 +34,13 @@ class Entry:
     name: str
     image: object
     page: int | None
-    key: dict[str, str]  # what a label for this row would have; empty if nothing tells it from the others
+    key: dict[str, str]  # the columns that match a label to this row; empty if none identify it
     answers: list[Answer]
-    endings: list[str]  # how answers ended, where they did not finish
+    endings: list[str]  # "cut_off" or "loop", for answers that did not finish
     details: dict[str, str]
     error: str | None
     error_kind: str | None
-    is_page: bool = False  # whether its answer is its Markdown
+    is_page: bool = False  # whether it is a parsed page, whose answer is Markdown
     thumbnail: str | None = None
     readable: str | None = None  # the image, large enough to read
     expected: Mapping[str, str] = field(default_factory=dict)  # the labels of the answers that are wrong
@@ -53,11 +53,15 @@ class Entry:
         stored = list(filter(None, map(_stored, row.values())))
         cells = [*row.values(), *(item["bytes"] for item in stored)]
         files = [v for v in cells if isinstance(v, (bytes, bytearray)) and formats.sniff(bytes(v[:1024]))]
-        places = [*map(row.get, _PLACES), *(item["origin"] for item in images), *(item.get("path") for item in stored)]
+        places = [
+            *map(row.get, _PATH_COLUMNS),
+            *(item["origin"] for item in images),
+            *(item.get("path") for item in stored),
+        ]
         path = next((place for place in places if place and isinstance(place, str)), None)
         image = next((_pixels(item) for item in images), None)
         failed = next((item for item in reversed(found.outcomes) if item.get("error")), {})
-        hidden = {*_PLACES, "page", "row_id"} | {name for name in row if name.startswith("sparkvlm_")}
+        hidden = {*_PATH_COLUMNS, "page", "row_id"} | {name for name in row if name.startswith("sparkvlm_")}
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         reasons = {item.get("finish_reason") for item in found.outcomes}
         return cls(
@@ -84,7 +88,7 @@ class Entry:
 
     @property
     def labels(self) -> list[str]:
-        """The choices that it was given."""
+        """The choices that the model picked, each as "name: value"."""
         return [
             f"{answer.name}: {shown(item)}"
             for answer in self.answers
@@ -105,7 +109,7 @@ class Entry:
 
 
 def type_name(value: Any) -> str:
-    """What the page holds a correction to."""
+    """The type that the review page requires of a correction to this value."""
     names = {bool: "boolean", datetime.datetime: "time", datetime.date: "date", (int, float, Decimal): "number"}
     return next((name for kind, name in {**names, (list, dict): "json"}.items() if isinstance(value, kind)), "text")  # type: ignore[arg-type]
 
@@ -113,9 +117,11 @@ def type_name(value: Any) -> str:
 def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:
     if unknown := [name for name in given if name not in row]:
         raise ValueError(f"--key names {unknown[0]!r}, but the output has only: {', '.join(row)}.")
-    usual = [name for name in ("row_id", *_PLACES, "id", "key") if row.get(name) is not None]
+    usual = [name for name in ("row_id", *_PATH_COLUMNS, "id", "key") if row.get(name) is not None]
     names = given or (usual and [*usual[: 2 if usual[0] == "row_id" else 1], "page"])
-    return {n: addresses.shown(str(row[n])) if n in _PLACES else str(row[n]) for n in names if row.get(n) is not None}
+    return {
+        n: addresses.shown(str(row[n])) if n in _PATH_COLUMNS else str(row[n]) for n in names if row.get(n) is not None
+    }
 
 
 def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:

@@ -1,4 +1,4 @@
-"""Renders entries. Every value passes through the template's escaping."""
+"""Renders the review page as HTML. The templates escape every value."""
 
 from __future__ import annotations
 

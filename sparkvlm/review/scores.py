@@ -27,13 +27,15 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Mark:
+    """One answer compared with its label."""
+
     right: bool
     confidence: float
     confusions: Sequence[tuple[str, str]]
 
     @classmethod
     def of(cls, answer: Answer | None, label: Any, date_order: str | None) -> Mark:
-        """None is the answer of a row that failed, which is wrong whatever its label."""
+        """`answer` is None for a row that failed, which counts as wrong."""
         if answer is None:
             return cls(False, 0.0, [(shown(label), "(error)")])
         right, pairs = is_right(answer.value, label, date_order), [(shown(label), shown(answer.value))]
@@ -45,7 +47,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Score:
-    """Of one question or field. `confusions` counts wrong (label, answer) pairs, the commonest first."""
+    """The accuracy of one question or field. `confusions` counts wrong (label, answer) pairs, the commonest first."""
 
     rows: int
     right: int
@@ -68,7 +70,7 @@ class Score:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%."""
+        """The 95% Wilson interval of the accuracy."""
         return wilson_interval(self.right, self.rows)
 
     def above(self, confidence: float) -> Cut | None:
@@ -97,8 +99,8 @@ class Evaluation:
 
     scores: dict[str, Score]
     unmatched: list[str]
-    unlabelled: int  # rows of the output
-    unused_columns: list[str]  # of the labels
+    unlabelled: int  # how many rows of the output have no label
+    unused_columns: list[str]  # label columns that match no answer's name
 
     @property
     def accuracy(self) -> float:
