@@ -17,7 +17,7 @@ from sparkvlm.models.family import BaseFamily
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _REMEDY = "Merge it with PEFT's merge_and_unload(), save the model as safetensors, and pass that."
-# Any other setting that is switched on is a variant, perhaps one that PEFT has gained since.
+# Any other setting that is switched on is refused as an unknown LoRA variant.
 _KNOWN = {
     *("peft_type", "peft_version", "task_type", "auto_mapping", "base_model_name_or_path", "revision"),
     *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "fan_in_fan_out", "bias", "lora_bias"),
@@ -25,12 +25,12 @@ _KNOWN = {
     *("inference_mode", "lora_dropout", "init_lora_weights", "eva_config", "megatron_core", "qalora_group_size"),
     *("ensure_weight_tying", "runtime_config", "merge_weights"),
 }
-_BASE_UNCHANGED = (True, False, None, "gaussian", "eva", "orthogonal")  # ways to initialise an adapter
+_BASE_UNCHANGED = (True, False, None, "gaussian", "eva", "orthogonal")  # init_lora_weights that leave the base as it is
 _FACTOR = re.compile(r"(.+)\.(lora_[AB]\.weight|lora_embedding_[AB]|lora_B\.bias)")
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
-    """None if the folder has no adapter."""
+    """The adapter's config, or None if the folder has no adapter."""
     if not any((folder / name).is_file() for name in (CONFIG, WEIGHTS, "adapter_model.bin")):
         return None
     config = Assets(folder).json(CONFIG)
@@ -97,7 +97,7 @@ class Merged:
         self._base.check_used()
 
     def check_not_merged(self) -> None:
-        """A folder may hold a merged model beside its adapter. Its weights then contain the change once already."""
+        """Refuse weights that already contain the update, as when a merged model is saved beside its adapter."""
         overlap = size = variance = 0.0
         for name in self._modules:
             left, right = self._factors(name)
@@ -105,7 +105,7 @@ class Merged:
             own = float(np.sum((left.T @ left) * (right @ right.T)))  # the change's sum of squares
             overlap += float(np.sum((left.T @ weights) * right))
             size, variance = size + own, variance + own * float(np.mean(np.square(weights)))
-        # A base has next to nothing in common with the change, unless that is so small that chance can explain it.
+        # The inner product with the update is near 0 for a base, and near `size` once merged. Allow for chance.
         if abs(overlap - size) + 3 * math.sqrt(variance) < 0.75 * size:
             raise CheckpointError(
                 f"The checkpoint in {self._folder} seems to have its adapter merged in already. Move {CONFIG} and "
@@ -113,7 +113,7 @@ class Merged:
             )
 
     def _factors(self, name: str) -> tuple[Array, Array]:
-        """Two matrices whose product is the change, laid out as the base has the tensor."""
+        """Two matrices whose product is the LoRA update, in the layout of the base's tensor."""
         module = self._modules[name]
         is_table = f"{module}.lora_embedding_A" in self._own or f"{module}.lora_embedding_B" in self._own
         parts = [f"{module}.lora_embedding_{side}" if is_table else f"{module}.lora_{side}.weight" for side in "AB"]

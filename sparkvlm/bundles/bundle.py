@@ -21,7 +21,7 @@ EMBEDDINGS = "embeddings.bin"
 
 
 def version_for(precision: str) -> int:
-    """The earliest that can hold it, so that older releases read whatever they can run."""
+    """The oldest format version that supports the precision, so that older releases can read the bundle."""
     return 2 if precision == "fp16" else 1
 
 
@@ -77,7 +77,7 @@ class Manifest:
 
     @property
     def content(self) -> list[str]:
-        """What decides the answers, wherever the checkpoint lay and whatever it was called."""
+        """The files' hashes, which decide the answers whatever the checkpoint's name or location."""
         return [entry.sha256 for _, entry in sorted(self.files.items())]
 
     @property

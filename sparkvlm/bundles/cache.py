@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from sparkvlm.bundles.bundle import MANIFEST, Bundle, FileEntry, Manifest
-from sparkvlm.bundles.integrity import Checks
+from sparkvlm.bundles.integrity import VerifiedFolders
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 
@@ -33,7 +33,7 @@ def cache_folder() -> Path:
 
 
 def jobs_folder() -> Path:
-    """For running jobs' locks and work lists. It is the temporary folder if the cache is read-only."""
+    """The folder for running jobs' locks and work lists. If the cache is read-only, it is the temporary folder."""
     folder = cache_folder() / "jobs"
     if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
         return Path(tempfile.gettempdir())
@@ -41,12 +41,12 @@ def jobs_folder() -> Path:
     return folder
 
 
-def checks() -> Checks:
-    return Checks(cache_folder() / "checked")
+def checks() -> VerifiedFolders:
+    return VerifiedFolders(cache_folder() / "checked")
 
 
 def sound(folder: Path) -> Bundle:
-    """Open a bundle, here or elsewhere, whose files match their hashes."""
+    """Open a bundle in any folder, and verify its files against their hashes."""
     bundle = Bundle.open(folder)
     if name := checks().damaged(folder, bundle.manifest.files):
         raise bundle.damaged(name)
@@ -69,7 +69,7 @@ def ensure(key: str, fill: Callable[[Path], None]) -> Bundle:
 
 
 def prepared(bundle: Bundle, key: str, fill: Callable[[Path], None]) -> Path:
-    """Return a folder with what a runtime has made of a bundle for this machine."""
+    """Return a folder with a runtime's machine-specific files for the bundle, such as packed weights."""
 
     def fill_and_hash(target: Path) -> None:
         fill(target)
@@ -94,18 +94,18 @@ def configs(key: str, fill: Callable[[Path], None]) -> Path:
 
 
 def _fill_hashed(folder: Path, files: Callable[[Path], dict[str, FileEntry]], fill: Callable[[Path], None]) -> None:
-    def is_sound() -> bool:
+    def is_intact() -> bool:
         try:
             return checks().damaged(folder, files(folder)) is None
         except CheckpointError:
             return False
 
-    if _fill_once(folder, is_sound, fill):
-        checks().vouch(folder, files(folder))
+    if _fill_once(folder, is_intact, fill):
+        checks().mark_verified(folder, files(folder))
 
 
 def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> bool:
-    """One process fills while others wait. The folder appears whole or not at all. True for that one."""
+    """Fill the folder atomically, in one process while the others wait. Return True if this process filled it."""
     if ready():
         return False
     folder.parent.mkdir(parents=True, exist_ok=True)

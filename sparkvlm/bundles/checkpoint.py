@@ -20,17 +20,17 @@ _INDEX = "model.safetensors.index.json"
 
 
 class StoredWeights(Weights, Protocol):
-    """What converting needs, beyond what a graph does."""
+    """The weights as conversion needs them: what a graph reads, plus their count and stored type."""
 
     @property
     def values(self) -> int:
-        """How many numbers there are."""
+        """The number of parameters."""
 
     def read_stored(self, name: str, rows: slice) -> Array:
-        """In the type that they are stored in."""
+        """Read rows of a tensor in its stored dtype."""
 
     def check_used(self) -> None:
-        """Called once all graphs are built."""
+        """Refuse weights that should have been used and were not. It is called once all graphs are built."""
 
 
 def has_weights(folder: Path) -> bool:
@@ -42,7 +42,7 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / _SINGLE]
     if not (folder / _INDEX).is_file():
         raise _no_weights(folder)
-    with (assets := Assets(folder)).blamed():
+    with (assets := Assets(folder)).translate_config_errors():
         shards = [folder / name for name in sorted(set(assets.json(_INDEX)["weight_map"].values()))]
     if missing := [shard.name for shard in shards if not shard.is_file()]:
         raise CheckpointError(
@@ -86,7 +86,7 @@ class Checkpoint:
         return iter(self._tensors)
 
     def check_used(self) -> None:
-        """Like transformers, this leaves out the tensors that the config has no use for."""
+        """A checkpoint's unused tensors are ignored, as in transformers."""
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._find(name)[2]

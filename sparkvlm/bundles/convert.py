@@ -21,12 +21,12 @@ from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS
 from sparkvlm.models.family import DECODER, BaseFamily
 
 _EMBEDDING_ROWS = 4096  # copied at a time
-# Raise it when a checkpoint converts to other bytes than before. Outputs in format 1 resume only if this is true.
+# Raise it whenever a checkpoint converts to different bytes. Resuming an output in format 1 relies on that.
 CONVERTER_REVISION = 1
 
 
 def revision_mark() -> str:
-    """Ends a bundle's name in the cache, so that a fix reaches models that were converted before it."""
+    """A suffix for a bundle's name in the cache, so that a fixed converter converts cached models again."""
     return "" if CONVERTER_REVISION == 1 else f"-r{CONVERTER_REVISION}"
 
 
@@ -59,12 +59,12 @@ def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str,
         counted = _Counted(weights, functools.partial(progress.advance, task))
 
         for file_name, forward in family.graphs().items():
-            # A tower is bound by arithmetic and not by memory, so 4 bits would cost it both speed and accuracy.
+            # A tower is compute-bound and not memory-bound, so 4 bits would cost it both speed and accuracy.
             stored_as = "int8" if precision == "int4" and file_name != DECODER else precision
             store = (target / file_name).with_suffix(".bin")
             with store.open("wb") as file:
                 graph = Graph(counted, WeightStore(file, store.name), stored_as)
-                with family.assets.blamed():
+                with family.assets.translate_config_errors():
                     output = forward(graph)
                 family.check_output(graph, file_name, output)
                 (target / file_name).write_bytes(graph.finish(output).SerializeToString())

@@ -23,8 +23,8 @@ _SMALL = (*ASSET_NAMES, adapter.CONFIG)
 def configs(repo: str, revision: str) -> tuple[str, Path]:
     """Return the revision's commit, and a folder with its small files.
 
-    The first answer is kept. So later loads need no network, and a publisher's update never changes
-    a job's answers unasked.
+    The revision is resolved once and cached. So later loads need no network, and a publisher's update never silently
+    changes a job's answers.
     """
     folder = cache_folder() / "hub" / repo / quote(revision, safe="")
     if not folder.is_dir():
@@ -45,7 +45,7 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
                 if not folder.is_dir():  # otherwise another process got there first
                     raise
     commit = (folder / _COMMIT).read_text(encoding="utf-8")
-    if not (folder / _CHECKED).exists():  # an earlier release did not look for an adapter; one try is made
+    if not (folder / _CHECKED).exists():  # cached by a release that ignored adapters: look for one, once
         with contextlib.suppress(OSError, CheckpointError):
             (folder / _CHECKED).touch()
             _note_adapter(repo, _download(repo, commit, list(_SMALL)), folder)

@@ -1,4 +1,4 @@
-"""Finds files that are damaged but of the right size, without hashing a model each time that it is loaded."""
+"""Detects corrupted files by their hashes, without hashing a model each time that it is loaded."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ def first_damaged(folder: Path, files: Mapping[str, FileEntry]) -> str | None:
     return None
 
 
-class Checks:
-    """Notes of the folders that were found sound. A note lapses when a file is touched, or the machine restarts."""
+class VerifiedFolders:
+    """Keeps a note for each folder whose hashes matched. It expires when a file changes or the machine restarts."""
 
     def __init__(self, notes: Path) -> None:
         self._notes = notes
 
     def damaged(self, folder: Path, files: Mapping[str, FileEntry]) -> str | None:
-        """The name of a file that does not match its entry."""
+        """The name of a file that is missing or does not match its hash, or None."""
         try:
             state = _state(folder, files)
         except FileNotFoundError as error:
@@ -39,12 +39,12 @@ class Checks:
             self._write(folder, state)
         return name
 
-    def vouch(self, folder: Path, files: Mapping[str, FileEntry]) -> None:
-        """For files that have just been hashed."""
+    def mark_verified(self, folder: Path, files: Mapping[str, FileEntry]) -> None:
+        """Write the note without hashing, for files that have just been hashed."""
         self._write(folder, _state(folder, files))
 
     def note(self, folder: Path) -> Path:
-        """Its time is that of the folder's last use."""
+        """The path of the folder's note, whose modification time is the folder's last use."""
         return self._notes / hashlib.sha256(bytes(folder.absolute())).hexdigest()[:32]
 
     def _write(self, folder: Path, state: bytes | None) -> None:
@@ -54,7 +54,7 @@ class Checks:
 
 
 def _state(folder: Path, files: Mapping[str, FileEntry]) -> bytes:
-    # A crash can lose what was written without changing a time.
+    # The boot time is included because a crash can lose written data without changing a file's times.
     stats = ((name, entry, (folder / name).stat()) for name, entry in sorted(files.items()))
     times = [(name, entry, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, entry, stat in stats]
     return hashlib.sha256(repr((times, psutil.boot_time() // 60)).encode()).digest()

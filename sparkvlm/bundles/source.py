@@ -34,8 +34,8 @@ _SPARK_NLP_NAMES: dict[str, tuple[str, str | None]] = {
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A folder here, or a commit on the hub, whose weights are fetched only to convert them."""
+class _Location:
+    """A local folder, or a commit on the hub. The hub's weights are downloaded only to convert them."""
 
     folder: Path
     repo: str | None = None
@@ -57,9 +57,9 @@ class Source:
     name: str
     revision: str
     folder: Path  # holds the configs
-    precision: str | None = None  # what `auto` means for this source, if it has a say
-    base: _Place | None = None  # None for a bundle
-    adapter: _Place | None = None
+    precision: str | None = None  # what `auto` means, for a bundle or a Spark NLP name
+    base: _Location | None = None  # None for a bundle
+    adapter: _Location | None = None
 
     @classmethod
     def resolve(cls, name: str | os.PathLike[str], revision: str | None = None) -> Source:
@@ -118,8 +118,8 @@ class Source:
                 return cls.of(Bundle.open(folder))
             if export := Export.find(folder):
                 completed = _gathered(configs.small_files(export), export)
-                return cls(folder.resolve().name, "", completed, base=_Place(folder))
-            return cls(folder.resolve().name, "", folder, base=_Place(folder))
+                return cls(folder.resolve().name, "", completed, base=_Location(folder))
+            return cls(folder.resolve().name, "", folder, base=_Location(folder))
         repo, precision = _SPARK_NLP_NAMES.get(text, (text, None))
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
             raise CheckpointError(
@@ -127,29 +127,29 @@ class Source:
                 f"or one of Spark NLP's default names ({', '.join(_SPARK_NLP_NAMES)})."
             )
         commit, small = hub.configs(repo, revision or "main")
-        return cls(repo, commit, small, precision, _Place(small, repo, commit))
+        return cls(repo, commit, small, precision, _Location(small, repo, commit))
 
-    def _adapted(self, place: _Place, named: str | None, revision: str | None) -> Source:
+    def _adapted(self, location: _Location, named: str | None, revision: str | None) -> Source:
         """The base is the checkpoint beside the adapter, or else the one that it names."""
-        if has_weights(place.folder) or Export.find(place.folder) or (place.folder / hub.HAS_BASE).exists():
-            return replace(self, adapter=place)._identified()
+        if has_weights(location.folder) or Export.find(location.folder) or (location.folder / hub.HAS_BASE).exists():
+            return replace(self, adapter=location)._identified()
         if not named:
             raise CheckpointError(
                 f"The adapter {self.name} names no base model. Set base_model_name_or_path in its "
                 f"{adapter.CONFIG}, or put its files in the base's folder."
             )
-        near = (folder / named for folder in (place.folder, place.folder.parent) if not place.repo)
+        near = (folder / named for folder in (location.folder, location.folder.parent) if not location.repo)
         try:
             base = self._named(next(filter(Path.is_dir, near), named), revision)
             if base.base is None or adapter.read_config(base.base.folder):
                 raise CheckpointError("that is a converted model, or has an adapter of its own. Name a checkpoint.")
         except ValueError as error:
             raise CheckpointError(f"The adapter {self.name} names the base {named}, but {error}") from error
-        own = _small_files(place.folder)
+        own = _small_files(location.folder)
         # Training may have changed the tokenizer or the template, which are then saved with the adapter.
-        has_template = Assets(place.folder).chat_template()
+        has_template = Assets(location.folder).chat_template()
         kept = {k: v for k, v in _small_files(base.folder).items() if not (has_template and "chat_template" in k)}
-        return replace(base, name=self.name, folder=_gathered({**kept, **own}), adapter=place)._identified()
+        return replace(base, name=self.name, folder=_gathered({**kept, **own}), adapter=location)._identified()
 
     def _identified(self) -> Source:
         assert self.base
@@ -160,8 +160,8 @@ class Source:
         parts += [path.read_bytes() for path in _small_files(self.folder).values()]
         return replace(self, revision=_hash(parts))
 
-    def _content_revision(self, base: _Place) -> str:
-        """Names a local checkpoint wherever it is copied to, and however it is converted."""
+    def _content_revision(self, base: _Location) -> str:
+        """A revision that depends on the checkpoint's content, and not on its location or the precision."""
         if base.repo and not self.adapter:
             return self.revision
         files = [] if base.repo else _weights_in(base.folder)
@@ -183,7 +183,7 @@ def _small_files(folder: Path) -> dict[str, Path]:
 
 
 def _gathered(files: Mapping[str, Path], export: Export | None = None) -> Path:
-    """A folder with copies of small files from several places, and whatever an export's lack."""
+    """A cached folder with copies of these small files, plus any configs that the export lacks."""
 
     def fill(folder: Path) -> None:
         for name, path in files.items():
@@ -192,7 +192,7 @@ def _gathered(files: Mapping[str, Path], export: Export | None = None) -> Path:
             configs.complete(export, folder)
 
     parts = [name.encode() + path.read_bytes() for name, path in sorted(files.items())]
-    return cache.configs(_hash([*parts, _Place(export.folder).fingerprint(_weights_in) if export else b""]), fill)
+    return cache.configs(_hash([*parts, _Location(export.folder).fingerprint(_weights_in) if export else b""]), fill)
 
 
 def _hash(parts: Iterable[bytes]) -> str:

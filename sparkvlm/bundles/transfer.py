@@ -1,4 +1,4 @@
-"""A bundle as a run of equal parts: its files end to end, in the order of their names."""
+"""Splits a bundle into equal parts for shipping, and joins them again. Its files are concatenated in name order."""
 
 from __future__ import annotations
 

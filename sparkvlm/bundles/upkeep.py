@@ -28,7 +28,7 @@ class Entry:
 
     @property
     def is_leftover(self) -> bool:
-        """Of a killed conversion; or a killed job's work list, which the releases before format 3 left."""
+        """Whether a killed conversion left it, or a killed job of a release before format 3."""
         return self.folder.suffix == cache.PARTIAL or self.folder.parent.name == "jobs"
 
     def is_damaged(self) -> bool:
@@ -43,7 +43,7 @@ class Entry:
         return first_damaged(self.folder, files) is not None
 
     def remove(self) -> bool:
-        """False if another process is writing it."""
+        """Delete the folder. Return False, leaving it, if another process is writing it."""
         try:
             with FileLock(f"{str(self.folder).removesuffix(cache.PARTIAL)}.lock", timeout=0):
                 shutil.rmtree(self.folder)

@@ -1,4 +1,4 @@
-"""Several prompts of one row that begin alike, run on one prefill."""
+"""Runs several prompts of one row that share a prefix, on one prefill."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from sparkvlm.engine.sequence import PREFILL_SLICE, Sequence, shared_length
 
 
 class Branches:
-    """Moves from one prompt to the next by taking tokens back.
+    """Moves from one prompt to the next by truncating the KV cache to their shared prefix.
 
-    `spare` is for a row whose cache would be rewritten on the way. Each prompt then runs on a copy of the trunk.
+    Pass `spare` if a prompt would overwrite the prefix's cache. Each prompt then runs on a copy of `trunk`.
     """
 
     def __init__(self, trunk: Sequence, spare: Sequence | None = None) -> None:

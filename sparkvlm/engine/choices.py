@@ -36,7 +36,7 @@ def answer_logprobs(
 
 
 def own_masses(logprobs: Mapping[Tokens, float]) -> dict[Tokens, float]:
-    """Probabilities relative to the likeliest, each less that of the answers which go on from it."""
+    """Each answer's probability relative to the likeliest, minus that of the longer answers that start with it."""
     peak = max(logprobs.values())
     masses = {tokens: math.exp(value - peak) for tokens, value in logprobs.items()}
     for tokens, value in logprobs.items():

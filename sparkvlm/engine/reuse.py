@@ -1,4 +1,4 @@
-"""Work that later rows can use again, within a cap in bytes."""
+"""Caches of work that later rows can reuse, such as prompt prefixes. Each has a limit in bytes."""
 
 from __future__ import annotations
 

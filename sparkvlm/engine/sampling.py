@@ -25,7 +25,7 @@ class Rules:
     is_looping: Callable[[Sequence[int]], bool] | None = None
 
     def cuts_short(self, produced: Sequence[int]) -> str | None:
-        """The finish reason of an answer that may not go on, though it has not ended."""
+        """The finish reason if the answer must stop here without a stop token, or None."""
         if self.is_looping and len(produced) >= self.min_new_tokens and self.is_looping(produced):
             return "loop"
         return "length" if len(produced) == self.max_new_tokens else None

@@ -43,7 +43,7 @@ class Sequence:
         """
         cache, context = self._cache, self._context
         self.tokens = list(context.token_ids[:length])
-        # A segment's key stands for all the tokens and cuts up to its end, and for the side of a restart.
+        # A segment's key hashes all tokens and boundaries up to its end, and whether the prompt is past a restart.
         key, reusing = bytes([cache.rule.restarts(0, len(self.tokens))]), True
         for boundary in (at for at in context.prefix_boundaries if at < len(self.tokens)):
             key = hashlib.sha256(key + context.fingerprint[self._done : boundary].tobytes()).digest()
@@ -69,7 +69,7 @@ class Sequence:
 
     @property
     def room(self) -> int:
-        """How many tokens can be fed in one piece, and all but the first taken back."""
+        """How many tokens can be fed at once, such that all but the first can still be truncated away."""
         return min(PREFILL_SLICE, self._cache.rule.room(len(self.tokens)))
 
     def truncate(self, length: int) -> None:

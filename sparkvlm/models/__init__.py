@@ -29,7 +29,7 @@ def family_for(assets: Assets) -> BaseFamily:
     model_type = config.get("model_type")
     for family in _FAMILIES:
         if model_type in family.model_types:
-            with assets.blamed():
+            with assets.translate_config_errors():
                 return family(assets)
     known = ", ".join(name for family in _FAMILIES for name in family.model_types)
     raise CheckpointError(

@@ -54,8 +54,8 @@ class Assets:
         return found
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """For code that has no other input than these files, so that whatever goes wrong is their fault."""
+    def translate_config_errors(self) -> Iterator[None]:
+        """Turn an exception into a CheckpointError. It is for code whose only input is these files."""
         try:
             yield
         except CheckpointError:

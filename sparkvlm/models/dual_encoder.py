@@ -1,4 +1,4 @@
-"""What a family provides whose two towers put images and texts in one space of vectors."""
+"""The base class for families such as CLIP, whose two towers embed images and texts in one vector space."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from sparkvlm.graphs.weights import Weights
 from sparkvlm.images import bare_jpeg
 from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models.assets import Assets, require
-from sparkvlm.models.family import Answer, ImageOptions, Prompt, VisionFamily, over_token_cap
+from sparkvlm.models.family import DecodedOutput, ImageOptions, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama
 from sparkvlm.models.tokenizer import AddedToken, Tokenizer
 
@@ -158,7 +158,7 @@ class EvaByte(VisionFamily):
             ids.pop()
         return Prompt(ids, image_spans=spans)
 
-    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> Answer:
+    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> DecodedOutput:
         # The prompt may have left an image open for the model to finish.
         sentinels = [at for at, token in enumerate(prompt.token_ids) if token in (_IMAGE_START, _IMAGE_END)]
         opened = prompt.token_ids[sentinels[-1] :] if sentinels else []
@@ -177,7 +177,7 @@ class EvaByte(VisionFamily):
             if image := bare_jpeg.restore(_bytes(stream), quality):
                 text[at:at] = _ids(self.placeholder.encode())
                 images.insert(0, image)
-        return Answer(self.tokenizer.decode(text, special), images)
+        return DecodedOutput(self.tokenizer.decode(text, special), images)
 
 
 def _jpeg(picture: Picture, config: Mapping[str, Any], options: ImageOptions) -> bytes:

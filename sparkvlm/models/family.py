@@ -31,12 +31,12 @@ DECODER, VISION, TEXT = "decoder.onnx", "vision.onnx", "text.onnx"
 class ImageOptions:
     detail: str = "auto"
     max_tokens: int | None = None
-    preprocessor: Mapping[str, Any] = field(default_factory=dict)  # laid over the checkpoint's own
+    preprocessor: Mapping[str, Any] = field(default_factory=dict)  # overrides keys of the checkpoint's config
 
 
 @dataclass(frozen=True)
 class ImagePlan:
-    """How one image becomes embeddings. Making a plan needs only the image's size, and that of its print."""
+    """How one image becomes embeddings. A plan needs only the size of the image and of any printed text in it."""
 
     key: str  # equal keys give equal embeddings
     tokens: int
@@ -55,7 +55,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Answer:
+class DecodedOutput:
     text: str
     images: Sequence[bytes] = ()
 
@@ -97,14 +97,14 @@ class BaseFamily(ABC):
         """Refuse a graph whose output is not as wide as its users expect."""
 
     def verify(self) -> None:  # noqa: B027  (a family may have nothing to try)
-        """Try what the configs are needed for later, so that a fault in them is found before any job."""
+        """Exercise the configs now, so that a fault in them is found before any job starts."""
 
 
 class Family(BaseFamily):
     default_template: ClassVar[str | None] = None  # for a checkpoint that has no chat template
     stop_tokens: tuple[str, ...] = ()  # beyond those that the configs name
     asks_by_field: ClassVar[bool] = False  # whether short questions were measured to beat one JSON object
-    yes_bias: ClassVar[float] = 0.0  # how far it leans to say that an image shows something, as a logit
+    yes_bias: ClassVar[float] = 0.0  # its bias towards saying that an image shows something, as a logit
 
     cache_shape: CacheShape
     context_length: int
@@ -149,13 +149,13 @@ class Family(BaseFamily):
             if (highest := max(prompt.token_ids)) >= self.vocab_size:
                 raise ValueError(f"they use the token id {highest}, and vocab_size is {self.vocab_size}")
 
-        with self.assets.blamed():
+        with self.assets.translate_config_errors():
             ask()
             with contextlib.suppress(RowError):  # it may take images only in a raw prompt, or none at all
                 ask(from_image(Image.new("RGB", (64, 64)), Limits()))
 
     def token_id(self, token: str) -> int:
-        """Of a marker that prompts need."""
+        """The id of a special token that prompts need."""
         if token not in self.tokenizer.added:
             raise CheckpointError(
                 f"The tokenizer in {self.assets.folder} has no token {token}, which {self.name}'s prompts need. "
@@ -170,7 +170,7 @@ class Family(BaseFamily):
 
     @cached_property
     def answer_lead(self) -> str:
-        """What the model writes before an answer's first word: a space, if that goes on from `Assistant:`."""
+        """What the model writes before an answer's first word: a space if the prompt ends in `Assistant:`."""
         return " " if self._chat_markup.endswith(":") else ""
 
     @cached_property
@@ -184,17 +184,17 @@ class Family(BaseFamily):
     def chat_content(self, text: str, images: int) -> Any:
         return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
 
-    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> Answer:
-        return Answer(self.tokenizer.decode(ids, special))
+    def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> DecodedOutput:
+        return DecodedOutput(self.tokenizer.decode(ids, special))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        with self.assets.blamed():
+        with self.assets.translate_config_errors():
             return JsonTokenizer(self.assets)
 
     @cached_property
     def chat(self) -> ChatTemplate | None:
-        with self.assets.blamed():
+        with self.assets.translate_config_errors():
             source = self.assets.chat_template() or self.default_template
             return ChatTemplate(source, self.assets) if source else None
 

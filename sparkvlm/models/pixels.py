@@ -13,8 +13,8 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.images.picture import Picture, Size
 
 NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"})
-# Print is enlarged to _LEGIBLE if the model would see its lines under this many pixels high: on a page of prose,
-# which has over _PAGE line heights of them, and elsewhere. Receipts gained nothing above the second.
+# Text is enlarged to _LEGIBLE pixels a line if the model would see it smaller than _SMALL_ON_PAGE on a page of prose
+# (over _PAGE line heights of text), or than _SMALL elsewhere. Receipts gained nothing from a higher _SMALL.
 _SMALL_ON_PAGE, _SMALL, _LEGIBLE, _PAGE = 15, 12, 22, 850
 
 

@@ -15,7 +15,7 @@ _SMOL, _PHI = "model.vision_model.", "model.vision_embed_tokens."
 _TABLE = ("model.embed_tokens.", "model.text_model.embed_tokens.")
 _DECODER = ("model.text_model.", "model.", "")
 _TOWER = (_SMOL, "model.connector.", _PHI, "visual.patch_embed.")
-# For each file, the starts of the checkpoint's tensor names that its own may lack. Earlier files come first.
+# For each graph file, the prefixes of the checkpoint's tensor names that the export may drop. Earlier files win.
 _PARTS = {
     "openvino_text_embeddings_model": _TABLE,
     "text_embeddings": _TABLE,

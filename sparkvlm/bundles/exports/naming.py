@@ -14,7 +14,7 @@ from sparkvlm.core.decoding import Array
 from sparkvlm.core.exported import ExportedGraph, Node
 
 _PARAMETER = re.compile(r"(?:self\.)?((?:\w+\.)*?)(?:_openvino_orig_)?([A-Za-z_]*[A-Za-z])")
-_PASSING = {"Cast", "Reshape", "Gather", "Slice", "StridedSlice", "Squeeze", "Unsqueeze", "Transpose", "Flatten"}
+_PASS_THROUGH = {"Cast", "Reshape", "Gather", "Slice", "StridedSlice", "Squeeze", "Unsqueeze", "Transpose", "Flatten"}
 _LEAST_VALUES = 4  # fewer are a setting, such as an epsilon
 
 
@@ -69,7 +69,7 @@ def rename(layer: Tensor, name: str | None) -> None:
 
 
 def _layer(node: Node, weight: Node) -> Tensor:
-    """A tied head's weight has the token table's name, so that of the layer comes first if the two share no part."""
+    """Name a weight after its node's module if its own name is from another, as a tied head's is."""
     own, scope = _own_name(weight), _scope(node)
     name = own if own and own.startswith(scope) else f"{scope}.weight" if scope else None
     if node.op in ("Mul", "LayerNormalization"):
@@ -108,7 +108,7 @@ def _other(node: Node, constant: Node) -> Tensor:
 
 
 def _logit_terms(graph: ExportedGraph) -> Iterator[Tensor]:
-    """An embedder's last steps multiply by the exponent of one number, and perhaps add another."""
+    """Find an embedder's `logit_scale` and `logit_bias` in the last operators of its graph."""
     node = graph.outputs.get("logits_per_text")
     if node and node.op == "Add" and (bias := _scalar(node)):
         yield Tensor("bias", (1,), bias, node.name, "logit_bias")
@@ -136,7 +136,7 @@ def _scope(node: Node) -> str:
 
 
 def _before(node: Node) -> Node:
-    while node.op in _PASSING:
+    while node.op in _PASS_THROUGH:
         node = node.inputs[0]
     return node
 

@@ -1,4 +1,4 @@
-"""An export's weights under the checkpoint's names. What cannot be told for sure is refused."""
+"""An export's weights under the checkpoint's names. An export is refused if any weight's name is uncertain."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ class ExportedWeights:
         return bool(self._matches(name))
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self._find(name).shape[:: -1 if self._is_turned(name) else 1]
+        return self._find(name).shape[:: -1 if self._is_transposed(name) else 1]
 
     def read(self, name: str, rows: slice = slice(None)) -> Array:
         self._used.update(self._matches(name))
         values = self._load(self._find(name))
-        return (values.T if self._is_turned(name) else values)[rows]
+        return (values.T if self._is_transposed(name) else values)[rows]
 
     read_stored = read
 
@@ -55,7 +55,7 @@ class ExportedWeights:
             if tensor.role != "other" and tensor not in self._used:
                 raise self._refusal(f"its weight {tensor.name or tensor.origin} has no place in {self._family.name}")
 
-    def _is_turned(self, name: str) -> bool:
+    def _is_transposed(self, name: str) -> bool:
         return self._find(name).role == "matrix" and self._family.is_transposed(name)
 
     def _values(self, tensor: Tensor) -> Array:
@@ -74,35 +74,35 @@ class ExportedWeights:
         raise self._refusal(f"{'several' if found else 'none'} of its weights could be {name}")
 
     def _matches(self, name: str, every_part: bool = False) -> list[Tensor]:
-        """Several may have one name, where a graph has branches."""
-        found = (list(_ending_in(rests, tensors, self._family)) for rests, tensors in self._parts_for(name))
+        """The tensors that may have that name. There can be several if a graph has branches."""
+        found = (list(_ending_in(suffixes, tensors, self._family)) for suffixes, tensors in self._parts_for(name))
         return [tensor for some in found for tensor in some] if every_part else next(filter(None, found), [])
 
     def _parts_for(self, name: str) -> Iterator[tuple[list[str], list[Tensor]]]:
-        """Each graph that may hold the tensor, with the ends of the name that it may have there."""
+        """Each graph that may hold the tensor, with the suffixes of its name that the graph may use."""
         for starts, tensors in self._parts:
-            if rests := [name.removeprefix(start) for start in starts if name.startswith(start)]:
-                yield rests, tensors
+            if suffixes := [name.removeprefix(start) for start in starts if name.startswith(start)]:
+                yield suffixes, tensors
 
     def _name_norms(self) -> None:
-        """A nameless norm is the one before a known layer, or else the only one that is before none."""
+        """Name each nameless norm by the known layer that it feeds, or else as the only norm that feeds none."""
         for name, layer in layers_after_norms(self._family, self).items():
             following = self._matches(layer) if layer else []
-            for rests, tensors in self._parts_for(name) if name not in self else ():
+            for suffixes, tensors in self._parts_for(name) if name not in self else ():
                 nameless = [tensor for tensor in tensors if tensor.role == "norm" and not tensor.name]
                 found = [norm for norm in nameless if set(norm.feeds) & set(following)]
                 found = found or [norm for norm in nameless if not norm.feeds]
                 if len(found) == 1:
-                    rename(found[0], rests[0])
+                    rename(found[0], suffixes[0])
                     break
 
     def _refusal(self, fault: str) -> CheckpointError:
         return self._export.refusal(fault, self._family.config)
 
 
-def _ending_in(rests: list[str], tensors: list[Tensor], family: BaseFamily) -> Iterator[Tensor]:
+def _ending_in(suffixes: list[str], tensors: list[Tensor], family: BaseFamily) -> Iterator[Tensor]:
     """An exporter wraps the model in modules of its own, whose names come first."""
-    endings = tuple(f".{rest}" for rest in rests if rest not in ("weight", "bias"))
+    endings = tuple(f".{rest}" for rest in suffixes if rest not in ("weight", "bias"))
     for tensor in tensors:
-        if tensor.name and ((name := family.tensor_name(tensor.name)) in rests or name.endswith(endings)):
+        if tensor.name and ((name := family.tensor_name(tensor.name)) in suffixes or name.endswith(endings)):
             yield tensor

@@ -60,8 +60,8 @@ class DenseBatch:
         widest = SHORT_FEED if self._ragged else 1
         groups = [[feed] for feed in feeds if len(feed) > widest]
         groups.append([feed for feed in feeds if 1 < len(feed) <= widest])
-        # Single tokens keep to themselves: padded, they would take a kernel that rounds otherwise, and
-        # 8-bit activations would make of that last bit an answer that depends on the neighbours.
+        # Single tokens run in a step of their own. Padded, they would use a kernel that rounds differently,
+        # and with 8-bit activations that last bit would make an answer depend on the other rows.
         groups.append([feed for feed in feeds if len(feed) == 1])
         logits: dict[int, Array] = {}
         for group in filter(None, groups):

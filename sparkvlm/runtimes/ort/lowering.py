@@ -149,7 +149,7 @@ class Lowering:
         return self._from(self._node("Gather", self._flat(mixed, heads * head_size), unpad), self._stored)
 
     def _peak(self, x: str) -> str:
-        """Each token's."""
+        """Each token's largest absolute value."""
         peak = self._node("ReduceMax", self._node("Abs", x), axes=[1])
         return self._node("Max", peak, self._constant("tiny", np.array(1e-20, np.float32)))
 

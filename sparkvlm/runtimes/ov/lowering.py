@@ -150,7 +150,7 @@ class Lowering:
 
 
 def _quantised(x: Node) -> tuple[Node, Node]:
-    """Each token over its peak, and that peak. The plugin takes only a constant range for an 8-bit product."""
+    """Each token divided by its peak, and that peak. The plugin's 8-bit product takes only a constant range."""
     peak = op.maximum(op.reduce_max(op.absolute(x), op.constant([1]), True), np.float32(1e-20))
     ends = [op.constant(np.float32(end)) for end in (-128 / 127, 1)]
     return op.fake_quantize(op.divide(x, peak), *ends, *ends, 256), peak
