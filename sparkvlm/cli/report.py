@@ -18,8 +18,6 @@ from sparkvlm.core.prefetch import map_ahead
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.jobs.claim import digest
-from sparkvlm.jobs.columns import FINGERPRINT
-from sparkvlm.jobs.fingerprint import is_format_1
 from sparkvlm.jobs.inputs.table import IMAGE
 from sparkvlm.review import page
 from sparkvlm.review.entries import Entry
@@ -91,6 +89,7 @@ def report(
 
 
 def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str | None, reader: Reader) -> list[Entry]:
+    from sparkvlm.jobs import format_1
     from sparkvlm.jobs.inputs.kinds import table_of
 
     entries = [entry for _, entry in keyed]
@@ -105,12 +104,7 @@ def _with_pictures(keyed: list[tuple[Any, Entry]], zoom_rows: int, images: str |
     roots = [*table.roots, *(reader.access.roots or [os.path.abspath(os.sep)])]
     reader = replace(reader, access=replace(reader.access, roots=roots))
     places: dict[Any, list[int]] = {}
-    for place, (row, _) in enumerate(keyed):
-        key = row.get(table.key)
-        if (
-            key and table.migration and (FINGERPRINT not in row or is_format_1(row[FINGERPRINT]))
-        ):  # an exported file has no fingerprints
-            key = table.migration(row) or key
+    for place, key in enumerate(format_1.current_keys(table, (row for row, _ in keyed))):
         places.setdefault(key, []).append(place)
     for row in (row for split in table.splits for row in split.rows(reader.access)):
         for place in places.get(row[table.key], ()):

@@ -56,7 +56,7 @@ def fitted(
 
 def _fit(plan: Plan, cascade: ModelCascade, cluster: Cluster, tell: Callable[[str], object]) -> Fit:
     worker = Worker.of(replace(plan, config=replace(plan.config, tally_file=None)), cluster)
-    table, access = replace(plan.table, migration=None), plan.reader.access
+    table, access = plan.table, plan.reader.access
     with contextlib.closing(ChildProcess()) as child:
         places = child.call(worker.pick, table, access, cascade.agreement.sample_size)
 

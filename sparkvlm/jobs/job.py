@@ -48,8 +48,8 @@ class Job:
     sample: int | None = None  # answer only this many of the pending keys
     needs_overlap: bool = False  # whether an input with none of the output's keys is taken for a mistake
     replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not know of
-    migrate_keys: Callable[[], None] | None = None  # brings format 1's keys up to date
-    recognise: Callable[[bool], Renaming] | None = None  # it is told whether the input is another list or table
+    # Finds the output rows whose keys have changed, given this run's fingerprint and those in the output.
+    recognise: Callable[[RunFingerprint, Collection[str | None]], Renaming] | None = None
     budget: Budget = field(default_factory=Budget)
 
 

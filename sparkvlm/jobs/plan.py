@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +18,6 @@ from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
-from sparkvlm.jobs.migration import migrate_keys
 from sparkvlm.jobs.recognition import Recognition
 
 
@@ -83,7 +81,6 @@ class Plan:
             needs_overlap=not self.append,
             replaces_file=self.replaces_file,
             recognise=Recognition(self.parts, self.table, self.schema, self.reader.access, self.append),
-            migrate_keys=self.table.migration and functools.partial(migrate_keys, self.parts, self.table, self.schema),
         )
 
 

@@ -10,15 +10,16 @@ import functools
 import itertools
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from sparkvlm.images.sources import Access
-from sparkvlm.jobs import storage
+from sparkvlm.jobs import format_1, storage
 from sparkvlm.jobs.columns import VERSION
+from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import DISPLACED, Row, Table
 from sparkvlm.jobs.job import EXAMPLES, Overlap, Renaming
 from sparkvlm.jobs.versions import edited_version
@@ -40,8 +41,10 @@ class Recognition:
     access: Access
     appending: bool
 
-    def __call__(self, is_other_source: bool) -> Renaming:
-        """`is_other_source` says that the output was made from other lists or tables than this one."""
+    def __call__(self, fingerprint: RunFingerprint, stored: Collection[str | None]) -> Renaming:
+        """`stored` are the output's fingerprints. Format 1's keys are rewritten at once; the rest waits for `apply`."""
+        format_1.migrate_keys(self.parts, self.table, self.schema, stored)
+        is_other_source = fingerprint.has_other_source(stored)
         identity, held, loose = self.table.identity, set[int](), dict[str, _Cells]()
         for row in self._rows([self.table.key, "path", VERSION]):
             if identity.holds(row, is_other_source):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import JobError, machine_lock
-from sparkvlm.jobs.fingerprint import is_amending, is_format_1, records_key
+from sparkvlm.jobs.fingerprint import is_amending, records_key
 from sparkvlm.jobs.guards import check_overlap
 from sparkvlm.jobs.job import Answers, Job, Runner, Step, WorkList
 from sparkvlm.jobs.pace import Pace
@@ -42,11 +42,10 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
         if found:
             runner.check_columns(is_amending(fingerprint), any(map(records_key, found)))
         with runner.claim.held():
-            if job.migrate_keys and any(map(is_format_1, found)):
-                job.migrate_keys()
             renamed = 0
             if job.recognise and found:
-                check_overlap(job, name, (renaming := job.recognise(job.fingerprint.has_other_source(found))).overlap)
+                renaming = job.recognise(job.fingerprint, found)
+                check_overlap(job, name, renaming.overlap)
                 renamed = renaming.apply()
             with runner.stage(job.overwrite) as work:
                 check_overlap(job, name, work.overlap, not work.keys)

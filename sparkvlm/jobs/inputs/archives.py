@@ -141,7 +141,6 @@ def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Tab
         skipped=[*listing.skipped, *(line for survey in surveys for line in survey.skipped)],
         has_documents=any(survey.has_documents for survey in surveys),
         archives=(),
-        migration=None,
     )
 
 

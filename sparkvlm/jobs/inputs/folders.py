@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import glob
 import itertools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.identities import FileIdentity
 from sparkvlm.jobs.inputs.listed import listed_splits
-from sparkvlm.jobs.inputs.table import IMAGE, KeyMigration, Row, Table, any_documents
+from sparkvlm.jobs.inputs.table import IMAGE, Table, any_documents
 
 
 def local_table(pattern: str) -> Table:
@@ -71,25 +69,7 @@ def store_table(uri: str) -> Table:
         ],
         archives=sorted(filter(_is_archive, versions)),
         has_documents=any_documents(uris),
-        migration=_migration(uris),
     )
-
-
-def _migration(uris: list[str]) -> KeyMigration:
-    """Format 1 cut an object's key as it would a URL, at `#` or `?`."""
-
-    @functools.cache
-    def whole_keys() -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for name in (redact(uri, is_whole_name=True) for uri in uris):
-            found[re.split("[?#]", name)[0]].append(name)
-        return found
-
-    def key(row: Row) -> str | None:
-        first, *others = whole_keys().get(row["path"], [row["path"]])
-        return None if others else first
-
-    return key
 
 
 def _matches(pattern: str) -> tuple[list[str], list[str]]:

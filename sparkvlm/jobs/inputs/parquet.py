@@ -12,7 +12,6 @@ from sparkvlm.images import formats, sources
 from sparkvlm.images.reader import is_image_struct
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.identities import real_path
-from sparkvlm.jobs.inputs.parquet_ids import IdMigration
 from sparkvlm.jobs.inputs.parquet_rows import ParquetIdentity
 from sparkvlm.jobs.inputs.row_groups import ColumnRoles, first_cells, splits_of
 from sparkvlm.jobs.inputs.table import Table
@@ -40,33 +39,30 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
     prompt = headers.prompt_column(names, prompt_col)
     lists = [n for n in names if _is_list_of_text(schema.field(n).type)]
     plain = [n for n in names if n not in (name, path_name) and (n in lists or _is_plain(schema.field(n).type))]
-    layout = ColumnRoles(
+    others = headers.output_names(plain)
+    roles = ColumnRoles(
         location,
         image=name,
         image_type=image_type,
         path=path_name,
         prompt=prompt,
-        others=headers.output_names(plain),
+        others=others,
+        texts=[shown for shown, source in others.items() if _is_text(schema.field(source).type)],
         stored_names=found.stored_names,
     )
-    splits = list(itertools.chain(*map_ahead(lambda item: splits_of(layout, item), found.files, 8)))
-    partitions = {key for split in splits for key in split.file.partition}
-    texts = [
-        s for s, source in layout.others.items() if _is_text(schema.field(source).type) and source not in partitions
-    ]
+    splits = list(itertools.chain(*map_ahead(lambda item: splits_of(roles, item), found.files, 8)))
     return Table(
         "row_id",
-        ["row_id", "path", *layout.others],
+        ["row_id", "path", *others],
         sum(split.count for split in splits),
         splits,
-        ParquetIdentity(layout, splits),
+        ParquetIdentity(roles, splits),
         sources=[name, prompt],
         image_type=image_type,
-        json_columns=[shown for shown, source in layout.others.items() if source in lists],
+        json_columns=[shown for shown, source in others.items() if source in lists],
         location=real_path(sources.uri_prefix(location) if remote else location),
         roots=[] if remote else [os.path.dirname(location), *filter(os.path.isdir, [location])],
         has_documents=image_type != "pixels",
-        migration=IdMigration(layout, splits, texts),
     )
 
 

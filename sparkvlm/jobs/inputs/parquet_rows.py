@@ -19,8 +19,8 @@ from sparkvlm.jobs.versions import EDITED, NOTE
 class ParquetIdentity(Identity):
     """A version's first word is that of the row's Parquet file or, in a table of paths, a hash of its id and cells."""
 
-    def __init__(self, layout: ColumnRoles, splits: Sequence[RowGroups]) -> None:
-        self._layout, self._splits = layout, defaultdict[str, list[RowGroups]](list)
+    def __init__(self, roles: ColumnRoles, splits: Sequence[RowGroups]) -> None:
+        self._roles, self._splits = roles, defaultdict[str, list[RowGroups]](list)
         for split in splits:
             self._splits[split.file.name].append(split)
 
@@ -34,7 +34,7 @@ class ParquetIdentity(Identity):
             return False
         if row[VERSION] is None:  # which says nothing of the row
             return True
-        if self._layout.names_files:
+        if self._roles.names_files:
             may_differ = is_other_source and _is_relative(row["path"])
             return not may_differ and hash((_words(row)[0], row["path"])) in self._current
         return _words(row)[0] == self._splits[row["row_id"].rpartition(":")[0]][0].file.version
@@ -50,8 +50,8 @@ class ParquetIdentity(Identity):
         return (row for split in splits for row in split.rows(access) if is_new(row["row_id"]))
 
     def marks(self, row: Row) -> Sequence[Hashable]:
-        cells, image = tuple(map(row.get, self._layout.others)), self.image(row)
-        if self._layout.names_files:
+        cells, image = tuple(map(row.get, self._roles.others)), self.image(row)
+        if self._roles.names_files:
             first, *files = _words(row)
             own = None if first in ("", EDITED) else (row.get(FORMER) or first, *files)
             return [mark for mark in (own, image and (image, cells)) if mark]
@@ -61,7 +61,7 @@ class ParquetIdentity(Identity):
         return [(mark, row["path"], cells) for mark in (image, by_place and place) if mark]
 
     def image(self, row: Row) -> Hashable | None:
-        if not self._layout.names_files:
+        if not self._roles.names_files:
             return (row[VERSION] or "").partition(NOTE)[2] or None
         path = real_path(row["path"])
         return (path, *_words(row)[1:]) if _is_relative(path) else path

@@ -35,6 +35,7 @@ class ColumnRoles:
     path: str | None
     prompt: str | None
     others: Mapping[str, str]  # output names to the table's
+    texts: Sequence[str]  # the output names of the string columns among `others`
     stored_names: Mapping[str, str]  # of the columns that have another in the files
 
     @property
@@ -52,7 +53,7 @@ class _File:
 
 @dataclass(frozen=True)
 class RowGroups(Split):
-    layout: ColumnRoles
+    roles: ColumnRoles
     file: _File
     groups: Sequence[int]
     indices: range  # of their rows in the file
@@ -79,13 +80,13 @@ class RowGroups(Split):
     def _versioned(self, addresses: Addresses, access: sources.Access | None, row: Row) -> Row:
         """A table of paths may be written anew each night, and only its changed rows are redone."""
         image, path, more = row[IMAGE], row["path"], {}
-        versions = [sources.version_of(file, access) for file in _files_named(image, self.layout)] if access else []
+        versions = [sources.version_of(file, access) for file in _files_named(image, self.roles)] if access else []
 
         def of_cells(reference: str | None) -> str:
             cells = {**row, IMAGE: reference, "path": path and sources.origin_of(path), VERSION: None}
             return digest(json.dumps(cells))
 
-        if self.layout.names_files:
+        if self.roles.names_files:
             own, note = of_cells(unsigned := image and addresses.unsigned(image)), None
             more = {FORMER: of_cells(image)} if access and unsigned != image else {}
         else:
@@ -95,37 +96,35 @@ class RowGroups(Split):
         return {**row, **more, "path": path and addresses.shown(path), VERSION: version}
 
     def _addresses(self) -> Addresses:
-        rows, others = self.cells() if self.lacks_bytes else (), self.layout.others
-        return Addresses(
-            (file, *map(row.get, others)) for row in rows for file in _files_named(row[IMAGE], self.layout)
-        )
+        rows, others = self.cells() if self.lacks_bytes else (), self.roles.others
+        return Addresses((file, *map(row.get, others)) for row in rows for file in _files_named(row[IMAGE], self.roles))
 
     def cells(self, images: bool = True) -> Iterator[Row]:
         """The rows with their file's version, and with their `path` as it is written."""
-        layout = self.layout
-        with_image = images or (layout.path is None and layout.image_type != "binary")
-        wanted = {*layout.others.values(), layout.path, layout.prompt, layout.image if with_image else None}
+        roles = self.roles
+        with_image = images or (roles.path is None and roles.image_type != "binary")
+        wanted = {*roles.others.values(), roles.path, roles.prompt, roles.image if with_image else None}
         for index, cells in zip(self.indices, self._read(wanted), strict=False):
             if index in self.deleted:
                 continue
-            image = cells.get(layout.image)
+            image = cells.get(roles.image)
             yield {
                 "row_id": f"{self.file.name}:{index}",
-                "path": cell_to_text(cells.get(layout.path) if layout.path else _own_path(image)),
-                **{shown: _text(cells.get(source)) for shown, source in layout.others.items()},
-                IMAGE: _in_shape(image, layout.image_type),
-                PROMPT: cell_to_text(cells.get(layout.prompt or "")),
+                "path": cell_to_text(cells.get(roles.path) if roles.path else _own_path(image)),
+                **{shown: _text(cells.get(source)) for shown, source in roles.others.items()},
+                IMAGE: _in_shape(image, roles.image_type),
+                PROMPT: cell_to_text(cells.get(roles.prompt or "")),
                 VERSION: self.file.version,
             }
 
     def _read(self, wanted: set[str | None]) -> Iterator[dict[str, Any]]:
-        layout = self.layout
-        names = {layout.stored_names.get(name, name): name for name in filter(None, wanted)}
-        with open_location(layout.location)[0].open_input_file(self.file.path) as source:
+        roles = self.roles
+        names = {roles.stored_names.get(name, name): name for name in filter(None, wanted)}
+        with open_location(roles.location)[0].open_input_file(self.file.path) as source:
             file = _opened(source)
             present = file.schema_arrow.names
-            if layout.stored_names.get(layout.image, layout.image) not in present:
-                raise ValueError(f"{self.file.path} has no column {layout.image!r}. Move it out of the table.")
+            if roles.stored_names.get(roles.image, roles.image) not in present:
+                raise ValueError(f"{self.file.path} has no column {roles.image!r}. Move it out of the table.")
             if not (stored := [name for name in present if name in names]):
                 yield from (dict(self.file.partition) for _ in self.indices)
                 return
@@ -137,8 +136,8 @@ class RowGroups(Split):
                     }
 
 
-def splits_of(layout: ColumnRoles, data: DataFile) -> list[RowGroups]:
-    store, root = open_location(layout.location)
+def splits_of(roles: ColumnRoles, data: DataFile) -> list[RowGroups]:
+    store, root = open_location(roles.location)
     with store.open_input_file(data.path) as source:
         metadata, info = pq.read_metadata(source), store.get_file_info(data.path)
     name = info.base_name if data.path == root else data.path.removeprefix(root.rstrip("/") + "/")
@@ -149,8 +148,8 @@ def splits_of(layout: ColumnRoles, data: DataFile) -> list[RowGroups]:
         groups.append(number)
         end, size = end + group.num_rows, size + group.total_byte_size
         if size >= _SPLIT_BYTES or number == metadata.num_row_groups - 1:
-            indices, lacks_bytes = range(start, end), _lacks_bytes(layout, metadata, groups)
-            splits.append(RowGroups(layout, file, groups, indices, lacks_bytes, data.deleted.intersection(indices)))
+            indices, lacks_bytes = range(start, end), _lacks_bytes(roles, metadata, groups)
+            splits.append(RowGroups(roles, file, groups, indices, lacks_bytes, data.deleted.intersection(indices)))
             groups, start, size = [], end, 0
     return splits
 
@@ -178,14 +177,14 @@ def _opened(source: pa.NativeFile) -> pq.ParquetFile:
     return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
-def _lacks_bytes(layout: ColumnRoles, metadata: pq.FileMetaData, groups: Sequence[int]) -> bool:
-    if layout.image_type not in ("struct", "structs"):
-        return layout.names_files
+def _lacks_bytes(roles: ColumnRoles, metadata: pq.FileMetaData, groups: Sequence[int]) -> bool:
+    if roles.image_type not in ("struct", "structs"):
+        return roles.names_files
     schema = metadata.schema
     leaves = [
         at
         for at, leaf in enumerate(map(schema.column, range(len(schema))))
-        if leaf.path.startswith(f"{layout.image}.")
+        if leaf.path.startswith(f"{roles.image}.")
         and leaf.physical_type == "BYTE_ARRAY"
         and leaf.logical_type.type != "STRING"
     ]
@@ -218,10 +217,10 @@ def _in_shape(image: Any, image_type: str) -> Any:
     return image_struct(None, image) if isinstance(image, str) else image_struct(image, None)
 
 
-def _files_named(image: Any, layout: ColumnRoles) -> list[str]:
-    if layout.names_files:
+def _files_named(image: Any, roles: ColumnRoles) -> list[str]:
+    if roles.names_files:
         return [image or ""]
-    if layout.image_type not in ("struct", "structs"):
+    if roles.image_type not in ("struct", "structs"):
         return []
     structs = image if isinstance(image, list) else [image]
     return [item["path"] for item in structs if item and item["bytes"] is None and item["path"]]

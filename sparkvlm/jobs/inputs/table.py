@@ -16,8 +16,6 @@ IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not w
 FORMER = "_former"  # a list row's id, or a table row's hash, as format 2 had it. That took in a URL's signature.
 DISPLACED = "~"  # in the key of an output's row, once another row has taken its place in a Parquet file
 Row = Mapping[str, Any]
-# From a row written in format 1 to its key now, or to None if it could be any of several.
-KeyMigration = Callable[[Row], str | None]
 
 
 class Split(ABC):
@@ -80,7 +78,6 @@ class Table:
     unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete
     archives: Sequence[str] = ()  # that a listing found, and whose images are not among these rows
     has_documents: bool = True  # false if every image is known to be one page
-    migration: KeyMigration | None = None
 
     @property
     def has_files(self) -> bool:
