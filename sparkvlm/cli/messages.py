@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import click
 
+from sparkvlm.core.logs import printable
+
 
 def say(heading: str, *lines: str, err: bool = False) -> None:
-    """File names and answers may hold control characters, which a terminal would obey."""
-    shown = ("".join(char if char.isprintable() else "?" for char in line) for line in (heading, *lines))
-    click.echo("\n  ".join(shown), err=err)
+    """Print a heading and indented lines, without the control characters that file names and answers may hold."""
+    click.echo("\n  ".join(map(printable, (heading, *lines))), err=err)

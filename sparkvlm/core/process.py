@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import os
 import pickle
 import signal
@@ -16,8 +17,11 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from sparkvlm.core.errors import WorkerDied
+from sparkvlm.core.logs import LOGGER
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_sending = threading.Lock()  # in the child, where any thread may log while another replies
 # multiprocessing's own ways fork a process that has threads, or run the user's main script again.
 # The replies get the real standard output, before any import can print to it.
 _START = """
@@ -58,11 +62,12 @@ class ChildProcess:
             if timeout is not None:
                 deadline.start()
             _send((function, [_Stream() if item is items else item for item in arguments]), process.stdin)
-            while isinstance(reply := pickle.load(process.stdout), _Stream):
+            while isinstance(reply := _receive(process.stdout), _Stream):
                 _send(list(itertools.islice(items, 1)), process.stdin)
             value, error, trace = reply
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.close()
+            _log.debug(f"Child process {process.pid} ended with status {status}.")
             raise TimeoutError if late.is_set() else WorkerDied(f"A worker ended with status {status}.") from None
         except BaseException:
             self.close()
@@ -92,6 +97,7 @@ class ChildProcess:
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             if not self._process.stdout.read(1):  # so that a deadline does not count the start
                 raise RuntimeError(f"{sys.executable} could not start a helper process (status {self.close()}).")
+            _log.debug(f"Started child process {self._process.pid}.")
         return self._process
 
 
@@ -101,6 +107,9 @@ def serve(descriptor: int) -> None:
     with open(descriptor, "wb") as replies, contextlib.suppress(EOFError, BrokenPipeError):
         replies.write(b".")
         replies.flush()
+        LOGGER.addHandler(_ToParent(replies))
+        LOGGER.setLevel(logging.DEBUG)  # the parent's levels decide what is shown
+        LOGGER.propagate = False
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
             arguments = [_streamed(replies) if isinstance(item, _Stream) else item for item in arguments]
@@ -108,16 +117,43 @@ def serve(descriptor: int) -> None:
                 reply: tuple[Any, ...] = function(*arguments), None, ""
             except Exception as error:
                 reply = None, _portable(error), traceback.format_exc()
-            _send(reply, replies)
+            _reply(reply, replies)
             del arguments, reply
 
 
 def _streamed(replies: IO[bytes]) -> Iterator[Any]:
     while True:
-        _send(_Stream(), replies)
+        _reply(_Stream(), replies)
         if not (items := pickle.load(sys.stdin.buffer)):
             return
         yield items.pop()
+
+
+class _ToParent(logging.Handler):
+    """Sends the child's log records among its replies."""
+
+    def __init__(self, replies: IO[bytes]) -> None:
+        super().__init__()
+        self._replies = replies
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(Exception):  # a line that cannot be logged must not fail the call
+            # As text, since the record's arguments and exception may not pickle.
+            plain = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
+            _reply(logging.makeLogRecord(plain), self._replies)
+
+
+def _receive(replies: IO[bytes]) -> Any:
+    """The child's next reply. Log records that come before it go to this process's loggers."""
+    while isinstance(message := pickle.load(replies), logging.LogRecord):
+        if (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+            logger.handle(message)
+    return message
+
+
+def _reply(value: object, replies: IO[bytes]) -> None:
+    with _sending:
+        _send(value, replies)
 
 
 def _send(value: object, pipe: IO[bytes]) -> None:

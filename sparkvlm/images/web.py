@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import ipaddress
+import logging
 import re
 import socket
 import time
@@ -16,6 +17,7 @@ from urllib3 import exceptions
 from urllib3.util import Url
 
 from sparkvlm.core.errors import RowError
+from sparkvlm.core.logs import RetryLog
 from sparkvlm.core.version import __version__
 from sparkvlm.images import connections, formats
 from sparkvlm.images.limits import Limits
@@ -25,12 +27,13 @@ _REDIRECTS = 5
 _LONGEST_WAIT = 60.0  # a server that asks for more gets no retry in this job
 _BACKOFF = 0.5
 _PORTS = {"http": 80, "https": 443}
+_retries = RetryLog(logging.getLogger(__name__), "a fetch from")
 
 
-class _Transient(RowError):
-    """A fault that a retry may fix."""
+class _RetryableFetch(RowError):
+    """A failed fetch that a retry may fix."""
 
-    wait: float | None = None
+    wait: float | None = None  # the server's Retry-After, in seconds
 
 
 def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retries: int) -> bytes:
@@ -38,14 +41,20 @@ def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retrie
     while True:
         try:
             return _follow(url, hosts, limits, time.monotonic() + timeout)
-        except _Transient as error:
+        except _RetryableFetch as error:
             wait = _BACKOFF * 2**attempt if error.wait is None else error.wait
             if attempt == retries or wait > _LONGEST_WAIT:
                 raise RowError(error.kind, f"{redact(url)}: {error.message}") from None
+            _retries.retrying(host_of(url), error, wait)
         except RowError as error:
             raise RowError(error.kind, f"{redact(url)}: {error.message}") from None
         time.sleep(wait)
         attempt += 1
+
+
+def host_of(url: str) -> str:
+    """The host and port, for a log. Any other part of a URL can hold a secret."""
+    return redact(url).partition("//")[2].partition("/")[0]
 
 
 def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> bytes:
@@ -76,12 +85,12 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
     except exceptions.ProxyError as error:
         status = re.search(r"Tunnel connection failed: (\d+)", str(error))
         said = f"answered HTTP {status[1]}" if status else "cannot be reached"
-        raise _Transient("unreachable", f"The proxy {said}. Check HTTPS_PROXY and NO_PROXY.") from None
+        raise _RetryableFetch("unreachable", f"The proxy {said}. Check HTTPS_PROXY and NO_PROXY.") from None
     except (exceptions.HTTPError, OSError) as error:
         slow = isinstance(error, (exceptions.TimeoutError, TimeoutError))
         if slow and not isinstance(error, exceptions.NewConnectionError):
-            raise _Transient("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
-        raise _Transient("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
+            raise _RetryableFetch("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
+        raise _RetryableFetch("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
     raise RowError("http_error", f"More than {_REDIRECTS} redirects. Use the final address.")
 
 
@@ -156,7 +165,7 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
     if status == 407:
         raise RowError("access_denied", "HTTP 407: the proxy wants a user and a password. Put them in HTTP_PROXY.")
     if status in (408, 429) or status >= 500:
-        error = _Transient("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
+        error = _RetryableFetch("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
         try:
             error.wait = urllib3.Retry().get_retry_after(response)
         except exceptions.InvalidHeader:

@@ -24,7 +24,8 @@ class Pace:
         # A sample's first step does little but load the model, so that the others give the steady rate.
         self.keys = fixed or (1 if sampling else _FIRST_STEP) * workers
 
-    def note(self, step: Step, began: float, rows: int) -> None:
+    def record(self, step: Step, began: float, rows: int) -> float:
+        """Size the next step by the one that has just ended, and return the seconds that it took."""
         seconds = max(time.monotonic() - began, 1e-6)
         if self._first is None:
             self._first = (began - self._began, seconds, rows)
@@ -32,8 +33,9 @@ class Pace:
             self._later_seconds, self._later_rows = self._later_seconds + seconds, self._later_rows + rows
         if self._sampling and not self._later_rows:
             self.keys = self._fixed or _FIRST_STEP * self._least
-            return
-        self.keys = self._fixed or max(self._least, int(step.keys * min(_GROWTH, STEP_SECONDS / seconds)))
+        else:
+            self.keys = self._fixed or max(self._least, int(step.keys * min(_GROWTH, STEP_SECONDS / seconds)))
+        return seconds
 
     def timed(self, stats: JobStats) -> JobStats:
         stats = replace(stats, seconds=time.monotonic() - self._began)

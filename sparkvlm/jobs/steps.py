@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sparkvlm.core.errors import RowError, WorkerDied
+from sparkvlm.core.logs import duration
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import JobError, machine_lock
 from sparkvlm.jobs.fingerprint import is_amending, records_key
@@ -15,6 +18,7 @@ from sparkvlm.jobs.job import Answers, Job, Runner, Step, WorkList
 from sparkvlm.jobs.pace import Pace
 from sparkvlm.jobs.stats import BudgetSpent, ErrorWatch, JobStats, TooManyErrors, added
 
+_log = logging.getLogger(__name__)
 _LAST_POSITION = 2**63 - 1
 _DIED = RowError(
     "worker_died",
@@ -51,6 +55,8 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
                 check_overlap(job, name, work.overlap, not work.keys)
                 if has_old_rows and not work.keys:
                     raise ValueError(f"The input is empty, so {name} is not overwritten. Check the input's path.")
+                _log_work_list(work, job.sample)
+                _log.debug(f"Workers: {runner.workers}. Fingerprint: {fingerprint}")
                 spent = runner.start(fingerprint, bool(found)) if work.pending else Usage()
                 runner.claim.check()
                 stats = JobStats(skipped=work.keys - work.pending, versioned=runner.prepare(), renamed=renamed)
@@ -61,6 +67,25 @@ def lost_rows(step: Step, found: int) -> JobError:
     return JobError(
         f"A step of {step.keys} keys came back with {found}, so it was not written. Check that the driver and "
         "every executor see the output's path, and resume."
+    )
+
+
+def _log_work_list(work: WorkList, sample: int | None) -> None:
+    to_answer = min(work.pending, sample or work.pending)
+    sampled = f", sampled from {work.pending:,}" if to_answer < work.pending else ""
+    _log.info(
+        f"Input rows: {work.keys:,}. Done earlier: {work.keys - work.pending:,}. To answer: {to_answer:,}{sampled}."
+    )
+
+
+def _log_step(number: int, before: JobStats, after: JobStats, seconds: float, step: Step, left: int) -> None:
+    rows, errors = after.rows - before.rows, Counter(after.errors_by_kind) - Counter(before.errors_by_kind)
+    kinds = ", ".join(f"{kind}: {count:,}" for kind, count in errors.most_common())
+    failed = f"{errors.total():,} failed ({kinds})" if errors else "none failed"
+    remaining = f"{left:,}, about {duration(left * seconds / step.keys)}" if left else "0"
+    _log.info(
+        f"Step {number}: {rows:,} rows in {duration(seconds)} ({rows / seconds:.2f} rows/s), {failed}. "
+        f"Input rows left: {remaining}."
     )
 
 
@@ -79,12 +104,14 @@ class _Loop:
         job, runner, work, pace, started = self._job, self._runner, self._work, self._pace, self._now()
         unsampled = max(0, work.pending - (job.sample or work.pending))
         after, left = -1, work.pending - unsampled
+        number = 0
         while left > 0:
-            began, before = time.monotonic(), stats.rows
+            number, began, before = number + 1, time.monotonic(), stats
             is_last = pace.keys >= left and not unsampled
             step = Step(after, _LAST_POSITION, left) if is_last else runner.next_step(after, min(pace.keys, left))
             if not step.keys:  # the work list has lost rows, which the audit reports
                 break
+            _log.debug(f"Step {number} starts. Input rows: {step.keys:,}.")
             for answers in self._isolating(step):
                 problem = self._watch.step(answers.tallies)
                 if problem and self._has_old_rows:
@@ -95,8 +122,9 @@ class _Loop:
                     progress(pace.timed(stats))
                 if problem:
                     raise TooManyErrors(problem)
-            pace.note(step, began, stats.rows - before)
+            seconds = pace.record(step, began, stats.rows - before.rows)
             after, left = step.last, left - step.keys
+            _log_step(number, before, stats, seconds, step, left)
             self._keep_to_budget(stats, work.pending - unsampled - left, left)
         if self._waiting:
             raise TooManyErrors(
@@ -151,8 +179,13 @@ class _Loop:
         """Answer a step. If a worker dies, halve it until the row at fault is alone."""
         try:
             answers = self._runner.answer(step, self._fingerprint, self._now(), None, self._spent)
-        except WorkerDied:
-            pass
+        except WorkerDied:  # its message is left out, since Spark's can quote a row
+            if step.keys > 1:
+                _log.warning(f"A worker died on {step.keys:,} input rows. Trying each half, to find the row at fault.")
+            elif again:
+                _log.warning("A worker died twice on the same input row.")
+            else:
+                _log.warning("A worker died on a single input row. Trying it once more.")
         else:
             yield answers
             return

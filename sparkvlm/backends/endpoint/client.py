@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import math
 import os
 import random
@@ -20,13 +21,16 @@ from sparkvlm.backends.endpoint.faults import Transient, fault_of
 from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.core.errors import EndpointError, RowError
+from sparkvlm.core.logs import RetryLog
 from sparkvlm.core.serving import Serving
 from sparkvlm.core.usage import Usage
+from sparkvlm.images.web import host_of
 
 _BACKOFF, _LONGEST_BACKOFF, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.5, 30.0, 120.0, 10.0
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
 _LIST_EVERY_MODEL = ("vllm", "sglang", "llamacpp")  # by `owned_by`. The last two answer to any name.
 _LOGPROBS = {"logprobs", "top_logprobs"}
+_retries = RetryLog(logging.getLogger(__name__), "a request to")
 
 
 @dataclass
@@ -94,6 +98,7 @@ class Client:
                         self._breaker.note(error if error.is_outage else None)
                         raise
                     backoff = min(_LONGEST_BACKOFF, _BACKOFF * 2 ** min(attempt, 10)) * random.uniform(0.75, 1.25)
+                    _retries.retrying(host_of(self._url), error, error.pause or backoff)
                     if exchange.stopped.wait(0 if error.pause else backoff):
                         raise CancelledError from None
                 attempt += 1
