@@ -1,13 +1,13 @@
-"""Whatever a release offered is still there, and still takes the same calls."""
+"""Whatever a release's docs showed is still there, and still takes the same calls."""
 
 import json
 
 import pytest
 
-from tests.public_api import surface
-from tests.support import DATA, tiny
+from tests.public_api import RELEASES, surface
+from tests.support import tiny
 
-RELEASES = DATA / "releases"
+COMMITS = ["2015629", "d5290dd"]
 
 
 def still_takes(now, then):
@@ -22,8 +22,9 @@ def still_takes(now, then):
     return now[: len(positional)] == positional and all(item in now for item in then) and all(added)
 
 
-def test_every_released_name_signature_param_and_flag_remains():
-    now, then = surface(), json.loads((RELEASES / "2015629.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("commit", COMMITS)
+def test_every_documented_name_signature_param_and_flag_remains(commit):
+    now, then = surface(), json.loads((RELEASES / f"{commit}.json").read_text(encoding="utf-8"))
     assert {name: now.get(name) for name in then if not still_takes(now.get(name), then[name])} == {}
 
 
@@ -40,6 +41,7 @@ def test_a_break_is_noticed(now):
     assert not still_takes(now, [["a", "POSITIONAL_OR_KEYWORD", "1"]])
 
 
-def test_every_released_keyword_of_generate_keeps_its_default():
-    defaults, model = json.loads((RELEASES / "2015629_keywords.json").read_text(encoding="utf-8")), tiny("qwen2vl")
+@pytest.mark.parametrize("commit", COMMITS)
+def test_every_documented_keyword_of_generate_keeps_its_default(commit):
+    defaults, model = json.loads((RELEASES / f"{commit}_keywords.json").read_text(encoding="utf-8")), tiny("qwen2vl")
     assert list(model.generate(["Hi"], **defaults)) == list(model.generate(["Hi"]))
