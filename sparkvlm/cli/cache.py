@@ -29,7 +29,7 @@ def list_entries() -> None:
 
 @cache.command()
 def verify() -> None:
-    """Hash every file, and remove what is damaged, so that it is made again. Exits with 1 if anything was."""
+    """Hash every file, and remove what is damaged, so that it is made again. Exits with 1 if it finds any damage."""
     if _remove(lambda entry: entry.is_damaged(), "damaged"):
         raise SystemExit(1)
 
@@ -37,7 +37,7 @@ def verify() -> None:
 @cache.command()
 @click.option("--older-than", type=click.FloatRange(0), default=30, show_default=True, metavar="DAYS")
 def prune(older_than: float) -> None:
-    """Remove what has not been used for that long, and what killed processes left. Run it while no job does."""
+    """Remove models unused for --older-than days, and what killed processes left. Do not run it during a job."""
     since = time.time() - older_than * _DAY
     _remove(lambda entry: entry.used < since or entry.is_leftover, "unused")
 
@@ -46,7 +46,7 @@ def _remove(is_due: Callable[[upkeep.Entry], bool], why: str) -> int:
     entries = upkeep.entries()
     removed = []
     for entry in filter(is_due, entries):
-        name = str(entry)  # while its manifest is there
+        name = str(entry)  # read now, since removing the entry deletes its manifest
         if entry.remove():
             removed.append(entry)
             click.echo(f"Removed, as {why}: {name}")

@@ -14,7 +14,7 @@ from sparkvlm.cli import java
 from sparkvlm.core import hardware
 from sparkvlm.runtimes.processor import has_fast_int8
 
-Finding = tuple[str, str | None]  # what is so, and what to change
+Finding = tuple[str, str | None]  # what was found, and the remedy if one is needed
 _GB = 1e9
 # For the default model: its download, its bundle, and a worker with a full batch.
 _DISK_NEEDED, _WORKER_MEMORY = 3 * _GB, 2.5 * _GB

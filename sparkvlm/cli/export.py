@@ -25,7 +25,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def unrecorded_export(output: OutputPath) -> str | None:
-    """The hash that an unedited file would have now, where an earlier release exported it and recorded none."""
+    """Earlier releases recorded no hash of the exported file. For those, return the hash of an unedited export."""
     if not output.text_format or _record(output).exists() or not os.path.isfile(output.path):
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -34,7 +34,7 @@ def unrecorded_export(output: OutputPath) -> str | None:
 
 
 def export(output: OutputPath, keep_edits: bool, unrecorded: str | None) -> Path | None:
-    """Return the copy that was kept of a file which someone has changed since the last export."""
+    """Write the file. If someone has edited it since the last export, keep a copy of that, and return its path."""
     path, partial, record = Path(output.path), Path(output.parts, EXPORT), _record(output)
     with machine_lock(str(partial.parent.resolve()), output.path):
         _write(output, partial)
@@ -42,7 +42,7 @@ def export(output: OutputPath, keep_edits: bool, unrecorded: str | None) -> Path
         known = [None, new, unrecorded, *(record.read_text(encoding="ascii").split() if record.exists() else ())]
         if copy := _free_name(path) if keep_edits and old not in known else None:
             shutil.copy2(path, copy)
-        # Both hashes at first, since a kill may leave either file in place.
+        # Record both hashes until the file is replaced, since a kill may leave either one in place.
         record.write_text(f"{old}\n{new}\n", encoding="ascii")
         partial.replace(path)
         record.write_text(f"{new}\n", encoding="ascii")
@@ -51,7 +51,7 @@ def export(output: OutputPath, keep_edits: bool, unrecorded: str | None) -> Path
 
 def _write(output: OutputPath, path: Path) -> None:
     as_csv, header = output.text_format == "csv", ""
-    # A nameless database is a temporary file, which sorts more than memory holds.
+    # SQLite keeps a nameless database in a temporary file, so it can sort more rows than fit in memory.
     with contextlib.closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE lines (path, row_id, page, line)")
         for batch in output.results():

@@ -28,7 +28,7 @@ def spark_version() -> str | None:
 
 
 def why_no_spark() -> str | None:
-    """The obstacle to a local session, and its remedy."""
+    """Why a local session cannot start, with the remedy, or None if it can."""
     spark, java = spark_version(), java_version()
     if spark is None:
         return "pyspark is not installed (pip install pyspark)"

@@ -19,7 +19,7 @@ from sparkvlm.jobs.claim import SCRATCH
 from sparkvlm.jobs.columns import BOOKKEEPING, STATE
 
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
-EXPORT = "_export"  # begins the names of the files that exporting keeps among the parts
+EXPORT = "_export"  # the prefix of the export's own files in the parts folder
 _LEADING = ("path", "page", "answer")
 
 
@@ -41,6 +41,7 @@ class OutputPath:
 
     @property
     def parts(self) -> str:
+        """The Parquet folder that the job writes. A CSV or JSON Lines file is exported from it."""
         return f"{self.path}.parts" if self.text_format else self.path
 
     def check(self, input_path: str, overwrite: bool, resume: bool) -> None:
@@ -70,7 +71,7 @@ class OutputPath:
 
     @contextlib.contextmanager
     def file_set_aside(self) -> Iterator[None]:
-        """A plain file where the parts go, which `check` has allowed, is put back unless the job writes some rows."""
+        """Move aside a file that is at the parts folder's path, and put it back if the job writes no rows."""
         if sources.is_uri(self.parts) or os.path.isdir(self.parts) or not os.path.lexists(self.parts):
             yield
             return

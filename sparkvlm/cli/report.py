@@ -22,7 +22,7 @@ from sparkvlm.jobs.inputs.table import IMAGE
 from sparkvlm.review import page
 from sparkvlm.review.entries import Entry
 
-_MARK = b"content=\"default-src 'none'; img-src data:;"  # by which an earlier report is known
+_REPORT_SIGNATURE = b"content=\"default-src 'none'; img-src data:;"  # every report has this near its start
 
 
 @click.command()
@@ -50,16 +50,16 @@ def report(
     overwrite: bool,
 ) -> None:
     """Make one self-contained HTML page from the OUTPUT of `sparkvlm run` or `sparkvlm.write`."""
-    from sparkvlm.jobs.evaluation import marked
+    from sparkvlm.jobs.evaluation import evaluate_rows
     from sparkvlm.jobs.outputs import rows_in
 
     if date_order and not labels:
         raise click.UsageError("--date-order says how to read --labels. Pass both, or neither.")
     name = os.path.basename(results.rstrip("/"))
     output = output or Path(name if sources.is_uri(results) else results).with_suffix(".html")
-    if output.exists() and not overwrite and _MARK not in output.read_bytes()[:1000]:
+    if output.exists() and not overwrite and _REPORT_SIGNATURE not in output.read_bytes()[:1000]:
         raise ValueError(f"{output} exists already. Pass --overwrite, or choose another --output.")
-    evaluation, wrong = marked(results, labels, key, date_order) if labels else (None, [])
+    evaluation, wrong = evaluate_rows(results, labels, key, date_order) if labels else (None, [])
     expected = {str(Entry.of(row, key).key): values for row, values in wrong}
     failures, failed, total = Counter[str](), [], 0
 

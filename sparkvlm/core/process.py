@@ -22,8 +22,8 @@ from sparkvlm.core.logs import LOGGER
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _sending = threading.Lock()  # in the child, where any thread may log while another replies
-# multiprocessing's own ways fork a process that has threads, or run the user's main script again.
-# The replies get the real standard output, before any import can print to it.
+# multiprocessing would either fork a process that has threads, or run the user's main script again.
+# The child keeps its standard output for replies, and sends prints to standard error, before it imports anything.
 _START = """
 import os, sys
 replies = os.dup(1)
@@ -35,7 +35,7 @@ serve(replies)
 
 
 class _Stream:
-    """Stands for an iterator among a call's arguments, and asks for its next item."""
+    """In a call, the placeholder for an iterator argument. As a reply, the child's request for its next item."""
 
 
 class ChildProcess:
@@ -46,15 +46,15 @@ class ChildProcess:
         self._owner = 0
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
-        """Raises what the function raises, or WorkerDied, or TimeoutError. The function must pickle.
+        """Run a picklable function in the child. Raises what it raises, or WorkerDied, or TimeoutError.
 
-        One argument may be an iterator. Its items then cross one at a time, as the function asks for them.
+        One argument may be an iterator. Its items are sent one at a time, as the function asks for them.
         """
-        process, late = self._started(), threading.Event()
+        process, timed_out = self._started(), threading.Event()
         items = next((item for item in arguments if isinstance(item, Iterator)), iter(()))
 
         def stop() -> None:
-            late.set()
+            timed_out.set()
             process.kill()
 
         deadline = threading.Timer(timeout or 0, stop)
@@ -68,13 +68,13 @@ class ChildProcess:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.close()
             _log.debug(f"Child process {process.pid} ended with status {status}.")
-            raise TimeoutError if late.is_set() else WorkerDied(f"A worker ended with status {status}.") from None
+            raise TimeoutError if timed_out.is_set() else WorkerDied(f"A worker ended with status {status}.") from None
         except BaseException:
             self.close()
             raise
         finally:
             deadline.cancel()
-        if late.is_set() or isinstance(error, MemoryError):
+        if timed_out.is_set() or isinstance(error, MemoryError):
             self.close()
         if error is not None:
             raise error from RuntimeError(trace)
@@ -95,7 +95,7 @@ class ChildProcess:
             self.close()
             command, self._owner = [sys.executable, "-c", _START, *sys.path], os.getpid()
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            if not self._process.stdout.read(1):  # so that a deadline does not count the start
+            if not self._process.stdout.read(1):  # wait until it is ready, so that a timeout excludes its start
                 raise RuntimeError(f"{sys.executable} could not start a helper process (status {self.close()}).")
             _log.debug(f"Started child process {self._process.pid}.")
         return self._process
@@ -103,7 +103,7 @@ class ChildProcess:
 
 def serve(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     with open(descriptor, "wb") as replies, contextlib.suppress(EOFError, BrokenPipeError):
         replies.write(b".")
         replies.flush()
@@ -116,7 +116,7 @@ def serve(descriptor: int) -> None:
             try:
                 reply: tuple[Any, ...] = function(*arguments), None, ""
             except Exception as error:
-                reply = None, _portable(error), traceback.format_exc()
+                reply = None, _picklable(error), traceback.format_exc()
             _reply(reply, replies)
             del arguments, reply
 
@@ -161,15 +161,15 @@ def _send(value: object, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
-def _portable(error: Exception) -> Exception:
-    """An error that cannot cross would look like a death."""
+def _picklable(error: Exception) -> Exception:
+    """Replace an error that cannot be unpickled, which the parent would mistake for the child's death."""
     try:
         return pickle.loads(pickle.dumps(error))
     except Exception:
         return RuntimeError(f"{type(error).__name__}: {error}")
 
 
-def _end_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

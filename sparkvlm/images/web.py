@@ -24,13 +24,13 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
 
 _REDIRECTS = 5
-_LONGEST_WAIT = 60.0  # a server that asks for more gets no retry in this job
+_LONGEST_WAIT = 60.0  # seconds; a longer Retry-After fails the row without a retry
 _BACKOFF = 0.5
 _PORTS = {"http": 80, "https": 443}
 _retries = RetryLog(logging.getLogger(__name__), "a fetch from")
 
 
-class _RetryableFetch(RowError):
+class _Transient(RowError):
     """A failed fetch that a retry may fix."""
 
     wait: float | None = None  # the server's Retry-After, in seconds
@@ -41,7 +41,7 @@ def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retrie
     while True:
         try:
             return _follow(url, hosts, limits, time.monotonic() + timeout)
-        except _RetryableFetch as error:
+        except _Transient as error:
             wait = _BACKOFF * 2**attempt if error.wait is None else error.wait
             if attempt == retries or wait > _LONGEST_WAIT:
                 raise RowError(error.kind, f"{redact(url)}: {error.message}") from None
@@ -68,7 +68,7 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
                     response = _get(urllib3.util.parse_url(url), hosts, deadline)
                     if not (location := response.get_redirect_location()):
                         _check_status(response)
-                        return _unless_a_page(_body(response, limits))
+                        return _refuse_html(_body(response, limits))
             finally:
                 if response:
                     if not response.closed:  # what is left unread would spoil the connection for the next row
@@ -85,12 +85,12 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
     except exceptions.ProxyError as error:
         status = re.search(r"Tunnel connection failed: (\d+)", str(error))
         said = f"answered HTTP {status[1]}" if status else "cannot be reached"
-        raise _RetryableFetch("unreachable", f"The proxy {said}. Check HTTPS_PROXY and NO_PROXY.") from None
+        raise _Transient("unreachable", f"The proxy {said}. Check HTTPS_PROXY and NO_PROXY.") from None
     except (exceptions.HTTPError, OSError) as error:
         slow = isinstance(error, (exceptions.TimeoutError, TimeoutError))
         if slow and not isinstance(error, exceptions.NewConnectionError):
-            raise _RetryableFetch("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
-        raise _RetryableFetch("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
+            raise _Transient("timeout", "The server was too slow. Try again, or raise fetchTimeout.") from None
+        raise _Transient("unreachable", f"The connection failed ({type(error).__name__}). Try again.") from None
     raise RowError("http_error", f"More than {_REDIRECTS} redirects. Use the final address.")
 
 
@@ -112,11 +112,11 @@ def _get(url: Url, hosts: Sequence[str], deadline: float) -> urllib3.BaseHTTPRes
         if not by_name:
             try:
                 _addresses(host, port, hosts, by_name)
-            except socket.gaierror:  # behind a proxy there is often no name service for the outside
+            except socket.gaierror:  # behind a proxy, outside names often do not resolve
                 if "." not in host.rstrip("."):
                     raise _private(host) from None
         return ask(pools, url._replace(auth=None, fragment=None).url)
-    # To the very address that was checked: a second look-up could give another.
+    # Connect to the address that was checked, since a second DNS lookup could return another.
     tls = {"server_hostname": host, "assert_hostname": host} if url.scheme == "https" else {}
     *others, last = _addresses(host, port, hosts, by_name)
     for address in others:
@@ -128,7 +128,7 @@ def _get(url: Url, hosts: Sequence[str], deadline: float) -> urllib3.BaseHTTPRes
 
 
 def _is_listed_by_name(host: str, port: int, hosts: Sequence[str]) -> bool:
-    """False if it is listed by a wildcard."""
+    """True if the host is allowed by name, and False if only by a wildcard. Raises if it is not allowed."""
     names = {host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}
     listed = [entry.lower() for entry in hosts]
     by_name = not names.isdisjoint(listed)
@@ -165,7 +165,7 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
     if status == 407:
         raise RowError("access_denied", "HTTP 407: the proxy wants a user and a password. Put them in HTTP_PROXY.")
     if status in (408, 429) or status >= 500:
-        error = _RetryableFetch("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
+        error = _Transient("server_error", f"HTTP {status}: the server is busy or failing. Try again later.")
         try:
             error.wait = urllib3.Retry().get_retry_after(response)
         except exceptions.InvalidHeader:
@@ -175,8 +175,8 @@ def _check_status(response: urllib3.BaseHTTPResponse) -> None:
         raise RowError("http_error", f"HTTP {status}. Check the link.")
 
 
-def _unless_a_page(data: bytes) -> bytes:
-    """A server that is being mended, or wants a login, may say so with the status 200."""
+def _refuse_html(data: bytes) -> bytes:
+    """Refuse HTML, since a maintenance or login page can come with the status 200."""
     if formats.is_html(data):
         problem = "The server sent a web page, such as a maintenance or login page. Try again, or correct the link."
         raise RowError("server_error", problem)

@@ -1,7 +1,7 @@
 """Keeps two jobs from writing one output.
 
-On one machine, a lock that dies with its process refuses the second job. Between machines nothing tells a dead
-job from a slow one, so the newer job takes the output over, and the older one stops before its next write.
+On one machine, a file lock refuses the second job. Across machines, a dead job cannot be told from a slow one,
+so the newer job takes the output over, and the older one stops before its next write.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class JobError(RuntimeError):
 
 
 class Scratch(Protocol):
-    """Named, temporary things beside an output, which every job on it sees."""
+    """Temporary folders or tables beside an output. Every job that writes the output sees them."""
 
     def names(self) -> list[str]: ...
 
@@ -38,19 +38,22 @@ class Scratch(Protocol):
     def drop(self, name: str) -> None: ...
 
     def close(self) -> None:
-        """Remove the place itself, now that it is empty."""
+        """Remove the scratch space itself, which is empty by now."""
 
 
 class Claim:
+    """A numbered marker in the scratch space. The job with the highest number owns the output."""
+
     def __init__(self, scratch: Scratch, output: str) -> None:
         self._scratch, self._output = scratch, output
         self.id = ""
 
     def name(self, what: str) -> str:
-        """For something of this job's in the scratch space, which goes when the job does."""
+        """A scratch name that belongs to this job. Whatever has it is removed when the job ends."""
         return f"{self.id}_{what}"
 
     def check(self) -> None:
+        """Raise if a newer job has taken over the output."""
         if max((name for name in self._names() if name.endswith("_claim")), default="") != self.name("claim"):
             raise JobError(
                 f"Another job has taken over {self._output}, so this one stops. What it had written is kept. "
@@ -83,9 +86,9 @@ class Claim:
 
 @contextlib.contextmanager
 def machine_lock(identity: str, output: str) -> Iterator[None]:
-    """`identity` is the same for every way of naming the output.
+    """Refuse a second job on this machine. `identity` must be the same for every way of naming the output.
 
-    Two jobs may differ in their temporary folder or in their cache, so there is a lock in each.
+    Two jobs may have different temporary folders or different caches, so there is a lock in both places.
     """
     temporary = Path(tempfile.gettempdir()) / f"sparkvlm-{digest(f'{_user()} {identity}')}.lock"
     with contextlib.ExitStack() as stack:
@@ -106,7 +109,7 @@ def digest(text: str) -> str:
 
 
 def _user() -> str:
-    """One user may not open another's lock file."""
+    """Lock files are named by user, since one user may not be allowed to open another's."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

@@ -26,14 +26,14 @@ def evaluate(output: Any, labels: Any, *, key: str | Sequence[str] = (), date_or
     field to check, or `label` where there is only one. Rows are matched by `key`; by default that is `row_id`, or
     else the path and the page. `date_order` is that of the labels' dates.
     """
-    return marked(output, labels, [key] if isinstance(key, str) else key, date_order)[0]
+    return evaluate_rows(output, labels, [key] if isinstance(key, str) else key, date_order)[0]
 
 
-def marked(
+def evaluate_rows(
     output: Any, labels: Any, key: Sequence[str], date_order: str | None
 ) -> tuple[Evaluation, list[tuple[Row, dict[str, str]]]]:
-    """Also return each row that has wrong answers, with their labels."""
-    Constraints(date_order=date_order)
+    """Like `evaluate`, but also return each row that has a wrong answer, with the labels that it missed."""
+    Constraints(date_order=date_order)  # validates it
     table, wrong = Labels(labels, key), []
     found = table.matched(rows_in(output))
     matched = [(label, answers_in(label.rows[0]).answers) for label in found if label.rows]
@@ -68,7 +68,7 @@ def marked(
 
 
 def _names(answers: Sequence[Answer]) -> dict[str, str]:
-    """What a column of labels may be called, to the answer that it is for."""
+    """Map each name that a label column may have to the name of the answer that it checks."""
     with_fields = {answer.question for answer in answers if answer.field is not None}
     # A failed row has one null answer in place of its fields.
     known = {item.name: item for item in answers if item.field is not None or item.question not in with_fields}
@@ -84,7 +84,7 @@ def _names(answers: Sequence[Answer]) -> dict[str, str]:
 
 
 def _cells(label: Label, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
-    """A JSON object under a question's name labels that question's fields."""
+    """A label's columns and values. A JSON object under a question's name gives one for each of its fields."""
     for column, cell in label.cells.items():
         fields = cell
         with contextlib.suppress(ValueError, TypeError):

@@ -1,4 +1,7 @@
-"""Says what made a row, and decides whether a run may add to an output. docs/formats.md has the format."""
+"""Records the model, prompt and settings behind each row, and decides whether a run may resume an output.
+
+docs/formats.md describes the fingerprint's text.
+"""
 
 from __future__ import annotations
 
@@ -14,29 +17,32 @@ from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.core.declaration import SpeltDefault
 
 FORMAT_VERSION = 3
-# Raise it when a release asks or reads differently, a changed default included. It is recorded, and never refused.
+# Raise it when a release changes how it prompts a model or reads its answers, or changes a default.
+# It is recorded in each row, but a difference never stops a resume.
 METHOD = 4
 _AMENDS = " amends "
 
 
 @dataclass(frozen=True)
 class Expressions:
-    """The Spark columns that a call reads. Each kind of session prints them in its own way, which is its `dialect`."""
+    """The Spark expressions that a column function reads. `dialect` names the kind of session that printed them."""
 
     dialect: str
     texts: Sequence[str]
-    operators: Sequence[Sequence[str]]  # which every dialect prints alike
+    operators: Sequence[Sequence[str]]  # the parts of each text that are the same in every dialect
 
 
 @dataclass(frozen=True)
 class RunFingerprint:
+    """A job resumes only with the same model, prompt, settings and input columns."""
+
     models: Sequence[ModelIdentity]
     prompts: object
-    settings: object  # those that were set, so that a new option changes no fingerprint
+    settings: object  # only those that the user set, so that a new option changes no fingerprint
     input: object = None  # which columns the command reads
     key: Sequence[str] = ()
     expressions: Expressions | None = None
-    source: str | None = None  # the command's list or table. It may change from run to run.
+    source: str | None = None  # the path of the command's list or table, which may change between runs
 
     def __str__(self) -> str:
         columns = f" columns={self._columns}" if self._columns else ""
@@ -61,7 +67,7 @@ class RunFingerprint:
         return f"{short_hash(found.operators)}:{found.dialect}:{short_hash(found.texts)}" if found else None
 
     def has_other_source(self, found: Iterable[str | None]) -> bool:
-        """Whether it is known that no row with those fingerprints came from this run's list or table."""
+        """Whether the fingerprints `found` all name a list or table, and none of them names this run's."""
         sources = {_fields((text or "").split(_AMENDS)[0]).get("source") for text in found}
         return sources.isdisjoint([None, short_hash(self.source)])
 
@@ -69,9 +75,10 @@ class RunFingerprint:
         return not self._changes(text, name)
 
     def for_output(self, found: Iterable[str | None], name: str, amending: bool) -> str:
-        """The text for this run's rows, in an output whose rows have the fingerprints `found`.
+        """Return the text to store in this run's rows, or raise if they cannot join rows with the fingerprints `found`.
 
-        A run that is `amending` may differ from them. Its rows then name the fingerprint that they stand in for too.
+        A run that redoes rows (`amending`) may differ from those. Its text then ends with the original fingerprint,
+        so that the original job can still resume.
         """
         every = [text.split(_AMENDS) for text in sorted({text or "none" for text in found}, reverse=True)]
         for fingerprint in itertools.chain(*every):
@@ -95,13 +102,14 @@ class RunFingerprint:
         return str(self)
 
     def _changes(self, fingerprint: str, name: str) -> list[str]:
+        """The parts in which this run differs from a stored fingerprint. `name` is the output's, for a warning."""
         from sparkvlm.jobs import format_1  # which imports this module, and pyarrow
 
         found = _fields(fingerprint)
         parts = {"prompt": self.prompts, "settings": self.settings, "input": self.input}
         if found.get("method", "1") == "1":
             parts = format_1.without_comments(parts)
-        # Before format 3, a default that was spelt out counted as a setting.
+        # Before format 3, an option that was explicitly set to its default was part of the hash.
         hashes = {
             part: (None, short_hash(value), short_hash(value, keep_defaults=True)) for part, value in parts.items()
         }

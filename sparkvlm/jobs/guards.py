@@ -1,4 +1,4 @@
-"""Refuses a job that is badly put, or that would lose or double an output's rows, before it changes anything."""
+"""Checks that refuse a job before it changes anything: bad arguments, or a risk of losing or duplicating rows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from sparkvlm.core.errors import ERROR_KINDS
 from sparkvlm.jobs.columns import STATE
 from sparkvlm.jobs.job import MAX_PRUNE, Job, Overlap
 
-_FREE_TO_PRUNE = 10  # keys, whatever share they are
+_FREE_TO_PRUNE = 10  # this many keys may always be pruned, whatever maxPrune is
 
 
 def check_arguments(max_error_rate: float | None, kinds: Sequence[str], *counts: int | None) -> None:
@@ -30,7 +30,7 @@ def check_pruning(prune: bool, max_prune: float | None, sample: int | None = Non
 
 
 def check_folder(output: str, names: Iterable[str]) -> None:
-    """`names` are those in a folder of Parquet files. Readers pass over hidden ones."""
+    """Refuse a folder whose entries, `names`, are not all a job's. Hidden ones are allowed, as readers skip them."""
     if foreign := [name for name in names if not name.startswith((f"{STATE}=", "_", "."))]:
         raise ValueError(
             f"{output} holds {min(foreign)!r}, which was not written by sparkvlm, so it is left as it is. "
@@ -39,6 +39,7 @@ def check_folder(output: str, names: Iterable[str]) -> None:
 
 
 def check_overlap(job: Job, output: str, overlap: Overlap, input_is_empty: bool = False) -> None:
+    """Refuse an input that has so little in common with the output that it is probably the wrong one."""
     keys, gone, most = overlap.keys, overlap.gone, 1 if job.max_prune is None else job.max_prune
     if not (gone or overlap.clashing):
         return

@@ -19,19 +19,19 @@ EXAMPLES = 3  # of the keys that are gone, in a message
 
 @dataclass(frozen=True)
 class Overlap:
-    """How many keys the output has, and how many of them the input no longer has."""
+    """How many keys the output has, and how many of them are `gone` from the input."""
 
     keys: int = 0
     gone: int = 0
     examples: Callable[[], Sequence[str]] = tuple
-    clashing: int = 0  # keys of another list's or table's rows, which this one has for different rows
+    clashing: int = 0  # keys that came from another list or table, and mean different rows in this input
 
 
 @dataclass(frozen=True)
 class Renaming:
-    """New keys for the rows that the input has under another name."""
+    """New keys for the output rows that the input now has under a different key."""
 
-    overlap: Overlap  # once it is applied; it may miss some keys that are gone
+    overlap: Overlap  # as it will be after `apply`; `gone` may be too low
     apply: Callable[[], int]  # returns how many keys changed
 
 
@@ -46,8 +46,8 @@ class Job:
     rows_per_step: int | None = None
     max_prune: float | None = MAX_PRUNE
     sample: int | None = None  # answer only this many of the pending keys
-    needs_overlap: bool = False  # whether an input with none of the output's keys is taken for a mistake
-    replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not know of
+    needs_overlap: bool = False  # whether to refuse an input that has none of the output's keys
+    replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not see, such as a CSV
     # Finds the output rows whose keys have changed, given this run's fingerprint and those in the output.
     recognise: Callable[[RunFingerprint, Collection[str | None]], Renaming] | None = None
     budget: Budget = field(default_factory=Budget)
@@ -55,15 +55,15 @@ class Job:
 
 @dataclass(frozen=True)
 class WorkList:
-    keys: int
-    pending: int
+    keys: int  # in the input
+    pending: int  # how many of them are to be answered
     newest: int  # the latest time in the output, in microseconds
     overlap: Overlap = field(default_factory=Overlap)
 
 
 @dataclass(frozen=True)
 class Step:
-    """The pending keys whose positions are above `after`, up to `last`. A position is a hash, so any step is fair."""
+    """The pending keys with `after` < position <= `last`. A position is a key's hash, so a step is a random sample."""
 
     after: int
     last: int
@@ -75,13 +75,15 @@ class Answers:
     """A step's rows, which wait in the scratch space."""
 
     tallies: Sequence[Tally]
-    # Puts them in the output: with True in place of all that it holds, and otherwise in place of their keys' rows.
-    # Returns how many keys kept their old rows, by the rule of `queries.KEPT`.
+    # Writes them to the output. With True they replace all of it; with False, only the old rows of their keys.
+    # Returns how many keys kept their old rows instead; see `queries.KEPT`.
     commit: Callable[[bool], int]
 
 
 @dataclass(frozen=True)
 class Audit:
+    """How many of the work list's keys are missing from the output, and how many are there twice."""
+
     missing: int
     doubled: int
     tallies: Sequence[Tally]  # of the whole output
@@ -100,7 +102,7 @@ class Runner(Protocol):
     def workers(self) -> int: ...
 
     def check_output(self) -> None:
-        """Refuse a place that holds anything but a job's output."""
+        """Refuse a folder or table that holds anything but a job's output."""
 
     def is_interrupted(self) -> bool:
         """Whether a killed job left a commit half done."""
@@ -111,7 +113,7 @@ class Runner(Protocol):
     def has_rows(self) -> bool: ...
 
     def fingerprints(self) -> Collection[str | None]:
-        """Those in the output. It is not called when that is to be overwritten."""
+        """The distinct fingerprints of the output's rows. Not called when overwriting."""
 
     def check_columns(self, amending: bool, key_is_recorded: bool) -> None:
         """Refuse an output that cannot take this job's rows."""
@@ -120,7 +122,7 @@ class Runner(Protocol):
         """Read the input, and hold a copy of the pending rows. With `overwrite`, all are pending."""
 
     def start(self, fingerprint: str, resuming: bool) -> Usage:
-        """Make ready to answer, and return what that took. `resuming` says that the output has rows to build on."""
+        """Get ready to answer, as by fitting a cascade, and return the endpoint usage that this cost."""
 
     def prepare(self) -> int:
         """Create the output, or bring its rows up to date. Return how many of them got their first version."""
@@ -128,9 +130,9 @@ class Runner(Protocol):
     def next_step(self, after: int, keys: int) -> Step: ...
 
     def answer(self, step: Step, fingerprint: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
-        """Answer the step's keys, or else give each that error. Raises WorkerDied.
+        """Answer the step's keys, or with `error`, make a failed row for each. Raises WorkerDied.
 
-        `spent` is what the job has spent so far.
+        `micros` is the time to store in the rows. `spent` is the job's endpoint usage so far.
         """
 
     def check_workers(self, step: Step) -> None:
@@ -140,4 +142,4 @@ class Runner(Protocol):
         """Remove the keys that the input no longer has."""
 
     def audit(self, started: int) -> Audit:
-        """Compare the output with the work list."""
+        """Compare the output with the work list. A pending key's rows must be no older than `started`."""

@@ -29,7 +29,7 @@ class Folder(Protocol):
         """Move a file. A reader sees the old target or the new one."""
 
     def delete(self, path: str) -> None:
-        """A file or a folder, if it is there."""
+        """Delete a file or a folder, if it exists."""
 
 
 class Move(NamedTuple):
@@ -38,7 +38,7 @@ class Move(NamedTuple):
 
 
 def commit(rewritten: Sequence[Move], added: Sequence[Move], folder: Folder) -> None:
-    """New files come last, since a key that moves to one must have left its old file by then."""
+    """Write the plan and carry it out. Added files come last, so that a key leaves its old file first."""
     moves = [*rewritten, *added]
     for path in (*(move.source for move in moves if move.source), *(move.target for move in rewritten)):
         if not folder.exists(path):

@@ -1,4 +1,4 @@
-"""A table of labels, and which of an output's rows each is about."""
+"""Reads a table of labels, and matches each label to a row of an output."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ _IDS = ("rowid", "id", "key")
 class Label:
     key: tuple[str, ...]
     cells: Row = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)  # of the output
-    exact: bool = False  # whether `rows` have the very path, and do not merely end in it
+    rows: list[Row] = field(default_factory=list)  # the output rows that match it
+    exact: bool = False  # whether `rows` match the whole path, and not only its end
 
     def __str__(self) -> str:
         return " ".join(filter(None, self.key))
@@ -45,18 +45,18 @@ class Labels:
         self.unlabelled = 0
 
     def matched(self, rows: Iterable[Row]) -> list[Label]:
-        """Each label, with the one row that it is about, or with none. Only those rows are held."""
+        """Every label, with the one output row that it matches or with none. Other rows are not kept in memory."""
         index: dict[tuple[str, ...], list[Label]] = defaultdict(list)
         columns: dict[str, str] = {}
         for row in rows:
             if not columns:
                 columns = self._key_columns(list(row))
                 for label in self._labels(columns):
-                    index[_coarse(label.key)].append(label)
+                    index[_file_names(label.key)].append(label)
             self.unlabelled += 1
             key = tuple(_text(name, row.get(name)) for name in columns.values())
-            for label in index.get(_coarse(key), ()):
-                self._offer(label, key, row)
+            for label in index.get(_file_names(key), ()):
+                self._match(label, key, row)
         if not columns:
             raise ValueError("The output has no rows. Run the job first.")
         labels = [label for some in index.values() for label in some]
@@ -69,7 +69,7 @@ class Labels:
         return labels
 
     def _key_columns(self, names: list[str]) -> dict[str, str]:
-        """The labels' columns, to the output's."""
+        """Map each key column of the labels to the output's column for it."""
         given = [[headers.plain(name)] for name in self._key]
         for usual in given or ([_IDS[0]], headers.PATH_NAMES, *([name] for name in _IDS[1:])):
             if not given and (pair := self._in_both(usual, names)):
@@ -101,15 +101,16 @@ class Labels:
                     raise ValueError(f"{label} has two labels for {name!r}. Remove one, or add to the key.")
         return iter(labels.values())
 
-    def _offer(self, label: Label, key: tuple[str, ...], row: Row) -> None:
+    def _match(self, label: Label, key: tuple[str, ...], row: Row) -> None:
+        """Add the row to the label's matches if it fits. An exact match replaces matches on the end of a path."""
         pairs = list(zip(label.key, key, strict=True))
-        exact = all(ours in (theirs, self._beside_file(theirs)) for theirs, ours in pairs)
+        exact = all(ours in (theirs, self._relative_to_file(theirs)) for theirs, ours in pairs)
         if exact and not label.exact:
             label.rows, label.exact = [], True
         if exact or (not label.exact and all(itertools.starmap(_ends_with, pairs))):
             label.rows.append(row)
 
-    def _beside_file(self, path: str) -> str:
+    def _relative_to_file(self, path: str) -> str:
         return os.path.normpath(lists.listed_path(path, self._file)) if self._file else path
 
 
@@ -123,13 +124,14 @@ def _text(column: str, cell: Any) -> str:
 
 
 def _ends_with(label: str, output: str) -> bool:
-    """A URL also fits if only one of the two has a query, which outputs did not show before format 3."""
-    return f"/{_less_query(output)}".endswith(f"/{label}") or _less_query(label) == output
+    """Whether the output's path ends with the label's. A URL may lack its query, as outputs did before format 3."""
+    return f"/{_without_query(output)}".endswith(f"/{label}") or _without_query(label) == output
 
 
-def _less_query(text: str) -> str:
+def _without_query(text: str) -> str:
     return sources.origin_of(text) if sources.is_web(text) else text
 
 
-def _coarse(key: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(_less_query(part).rpartition("/")[2] for part in key)
+def _file_names(key: tuple[str, ...]) -> tuple[str, ...]:
+    """A key with each path cut to its file name, for finding candidates quickly."""
+    return tuple(_without_query(part).rpartition("/")[2] for part in key)

@@ -17,7 +17,7 @@ Row = dict[str, Any]
 
 
 def rows_in(table: Any) -> Iterator[Row]:
-    """From an output's path, a Spark or pandas DataFrame, or dicts."""
+    """The rows of an output's path, of a Spark or pandas DataFrame, or of a list of dicts."""
     if isinstance(table, (str, os.PathLike)):
         return _stored(os.fspath(table).rstrip("/"))
     if hasattr(table, "toLocalIterator"):
@@ -58,7 +58,7 @@ def _dict(row: Any) -> Row:
 
 
 def _plain(value: Any) -> Any:
-    """pandas holds an array as numpy's, and a map as a list of pairs."""
+    """Convert pandas' cells to plain Python: it holds an array as a numpy array, and a map as a list of pairs."""
     if isinstance(value, np.ndarray):
         return [_plain(item) for item in value.tolist()]
     if isinstance(value, list) and value and all(isinstance(item, tuple) for item in value):

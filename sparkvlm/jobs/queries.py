@@ -1,28 +1,28 @@
 """Which keys are to be answered, and which rows may be replaced. Spark and SQLite both run this SQL.
 
-`{input}` has `_job_key` and `_job_version`, and after REASONS also `_job_reason`. `{output}` has a line for each
-row of the output:
+`{input}` has `_job_key` and `_job_version`, and after REASONS also `_job_reason`. `{output}` has these columns
+for each row of the output:
 
-    _job_key, _job_version   as in the input
-    page                   what tells a key's rows apart, if anything does
-    file                   where the row lies
+    _job_key, _job_version as in the input
+    page                   the page number, if a key can have several rows
+    file                   the file that holds the row
     micros                 when it was answered, or 0
     state, kind            its `sparkvlm_state` and `error_kind`
-    filled                 a bit for each answer that it has; a row that failed can have those of some questions
-    redo                   1 if the user picked it, or 0
+    filled                 a bit mask of the answers that it has; a failed row can still have some
+    redo                   1 if the user asked to redo it, or 0
 """
 
 from sparkvlm.core.errors import CHANCE_ERRORS, TRANSIENT_ERRORS
 from sparkvlm.jobs.columns import DONE, RETRY
-from sparkvlm.jobs.versions import EDITED, NOTE, UNSEEN
+from sparkvlm.jobs.versions import EDITED, IMAGE_HASH, UNSEEN
 
 # Why a key is to be answered. AGAIN is for one that had a transient error.
 NEW, CHANGED, REDO, AGAIN = "new", "changed", "redo", "again"
-BITS = 63  # of `filled`
+BITS = 63  # usable bits in `filled`
 
 
-def _less_note(version: str) -> str:
-    return f"SUBSTR({version}, 1, INSTR({version} || '{NOTE}', '{NOTE}') - 1)"
+def _without_image_hash(version: str) -> str:
+    return f"SUBSTR({version}, 1, INSTR({version} || '{IMAGE_HASH}', '{IMAGE_HASH}') - 1)"
 
 
 # A row is stale if its key was answered again later, or if it is a second copy in another file. A killed job
@@ -35,7 +35,7 @@ RANKED = """
     FROM {output}
 """
 
-# The input, with `_job_reason`, which is null for a key that is done, and with `_job_last_version`, the output's.
+# The input's keys, with `_job_reason` (null if the key is done) and `_job_last_version` (its version in the output).
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
 REASONS = f"""
     SELECT i.*, CASE WHEN o._job_version NOT LIKE '{EDITED}%' THEN o._job_version END AS _job_last_version, CASE
@@ -43,7 +43,7 @@ REASONS = f"""
         WHEN o._job_version LIKE '{EDITED}%' THEN '{CHANGED}'
         WHEN CASE WHEN i._job_version LIKE '%{UNSEEN}'
             THEN INSTR(o._job_version, REPLACE(i._job_version, '{UNSEEN}', '')) <> 1
-            ELSE {_less_note("o._job_version")} <> {_less_note("i._job_version")}
+            ELSE {_without_image_hash("o._job_version")} <> {_without_image_hash("i._job_version")}
             END THEN '{CHANGED}'
         WHEN o.redo = 1 THEN '{REDO}'
         WHEN o.again = 1 THEN '{AGAIN}'
@@ -58,8 +58,8 @@ REASONS = f"""
     ) o ON i._job_key = o._job_key
 """
 
-# The output's rows, with `stale`; with `gone` for those whose key has left the input; and with `first_version`
-# for those that have no version, where the input now gives one.
+# The output's rows, with three more columns: `stale`; `gone`, if the input no longer has the key; and
+# `first_version`, the input's version for a row that was written without one.
 REVIEWED = f"""
     SELECT r.*, CASE WHEN i._job_key IS NULL THEN 1 ELSE 0 END AS gone, CASE
         WHEN r._job_version IS NULL AND r.stale = 0 AND COALESCE(i._job_reason, '{REDO}') = '{REDO}'
@@ -67,7 +67,7 @@ REVIEWED = f"""
     FROM ({RANKED}) r LEFT JOIN {{input}} i ON r._job_key = i._job_key
 """
 
-# The output's keys and those of them that are gone; and its rows that are stale, and that get a first version.
+# Four counts for the output: its keys, the keys that are gone, the stale rows, and the rows that get a first version.
 SURVEY = f"""
     SELECT COUNT(*), COALESCE(SUM(gone), 0), COALESCE(SUM(stale), 0), COALESCE(SUM(versioned), 0) FROM (
         SELECT MAX(gone) AS gone, SUM(stale) AS stale, COUNT(first_version) AS versioned
@@ -75,12 +75,11 @@ SURVEY = f"""
     ) k
 """
 
-# The keys whose old rows stay, and whose new ones are dropped. `{input}` has a line for each of a step's new rows,
+# The keys that keep their old rows because their new ones failed. Here `{input}` holds a step's new rows,
 # with `_job_reason`, `page`, `kind` and `filled`. `{redoing}` is 1 under `redo`, and otherwise 0.
 #
-# A key that was done stays after a transient error. Beyond that, no error takes the place of a page's or a
-# question's answer. The one exception is a changed input that is itself at fault, since the old answer is then
-# about something else.
+# A transient error never replaces a key that was done. No other error replaces an answer to a page or a question
+# either, unless the input has changed and itself caused the error: the old answer is then about something else.
 KEPT = f"""
     SELECT DISTINCT n._job_key FROM (
         SELECT *,
@@ -97,7 +96,7 @@ KEPT = f"""
     )
 """
 
-# Of the work list's keys: those without their rows, and those with stale ones.
+# Two counts of the work list's keys: those whose rows were not written, and those that have stale rows.
 AUDIT = f"""
     SELECT
         COUNT(CASE WHEN o._job_key IS NULL OR (i._job_reason IS NOT NULL AND o.micros < {{started}}) THEN 1 END),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from sparkvlm.core.errors import CHANCE_ERRORS
 
-_FAIR_SAMPLE = 20
+_MIN_SAMPLE_ROWS = 20
 
 
 class TooManyErrors(RuntimeError):
@@ -28,12 +28,12 @@ class BudgetSpent(RuntimeError):
 
 @dataclass(frozen=True)
 class JobStats:
-    """Totals of a job. `skipped` keys were there from an earlier run, and count in no other field.
+    """Totals of a job. `skipped` keys were done by an earlier run, and count in no other field.
 
-    `startup_seconds` went on reading the input and loading the model, and `steady_rows_per_second` is the rate
-    without them. `pruned` keys were removed. `served_requests` and `served_tokens` went to endpoints. `kept` keys
-    failed in this run, and so kept their earlier rows. `versioned` rows had no version, and were given the input's.
-    `renamed` keys were recognised under another name.
+    `startup_seconds` is the time spent reading the input and loading the model, and `steady_rows_per_second` is the
+    rate without it. `served_requests` and `served_tokens` count what was sent to endpoints. `pruned` keys were
+    removed. `kept` keys failed in this run, and so kept their earlier rows. `versioned` rows had no version, and were
+    given the input's. `renamed` keys changed, but their rows were recognised and not answered again.
     """
 
     rows: int = 0
@@ -51,9 +51,9 @@ class JobStats:
     kept: int = 0
     versioned: int = 0
     renamed: int = 0
-    _keys: int = field(default=0, repr=False, compare=False)  # those answered; a document's key has several rows
+    _keys: int = field(default=0, repr=False, compare=False)  # keys answered; one key can have a row for each page
     _unsampled: int = field(default=0, repr=False, compare=False)  # the keys that a sample left for later
-    _example: str | None = field(default=None, repr=False, compare=False)  # of the errors
+    _example: str | None = field(default=None, repr=False, compare=False)  # one error's message
     _written: bool = field(default=False, repr=False, compare=False)  # whether the run has changed the output
 
     @property
@@ -63,10 +63,10 @@ class JobStats:
 
 @dataclass(frozen=True)
 class Tally:
-    """Some rows of one `error_kind`, which is None for those that were answered."""
+    """Totals of a group of rows with the same `error_kind`, which is None for answered rows."""
 
     error_kind: str | None
-    fresh: bool  # false for rows that are tried again after a transient error, which are no sample of the input
+    fresh: bool  # False for rows retried after a transient error, which would bias the error rate
     rows: int
     prompt_tokens: int = 0
     output_tokens: int = 0
@@ -75,7 +75,7 @@ class Tally:
     served_tokens: int = 0
 
 
-def added(stats: JobStats, tallies: Sequence[Tally], kept: int) -> JobStats:
+def add_tallies(stats: JobStats, tallies: Sequence[Tally], kept: int) -> JobStats:
     kinds = Counter(stats.errors_by_kind)
     for tally in _failed(tallies):
         kinds[str(tally.error_kind)] += tally.rows
@@ -90,8 +90,8 @@ def added(stats: JobStats, tallies: Sequence[Tally], kept: int) -> JobStats:
     )
 
 
-class ErrorWatch:
-    """Judges each fair sample as it completes, so that a job which goes bad halfway is stopped too.
+class ErrorRateMonitor:
+    """Checks the error rate after every 20 or more fresh rows, so that a job that goes bad halfway is stopped too.
 
     `step` and `end` return why the job should stop, or None.
     """
@@ -104,26 +104,29 @@ class ErrorWatch:
     def step(self, tallies: Sequence[Tally]) -> str | None:
         self._all += tallies
         self._sample += [tally for tally in tallies if tally.fresh]
-        if sum(tally.rows for tally in self._sample) < _FAIR_SAMPLE:
+        if sum(tally.rows for tally in self._sample) < _MIN_SAMPLE_ROWS:
             return None
         sample, self._sample = self._sample, []
         return self._problem(sample)
 
     def succeeded(self) -> bool:
-        """Whether the steps so far have answers, and few enough errors that are not their input's, however small."""
+        """Whether the rows so far, however few, may overwrite an output.
+
+        Some must have answers, and errors that are not the input's fault must be within the limit.
+        """
         rows = sum(tally.rows for tally in self._all)
         unlucky = sum(tally.rows for tally in self._all if tally.error_kind in CHANCE_ERRORS)
         answered = any(tally.error_kind is None for tally in self._all)
         return answered and (self._max_rate is None or unlucky <= self._max_rate * rows)
 
     def end(self, output: Sequence[Tally]) -> str | None:
-        """Judge the whole output. Rows that were tried again count here too, if the run answered none at all."""
+        """Check the whole output's error rate. If this run answered nothing, check its rows too, retries included."""
         return self._problem(output) or (self._problem(self._all) if _failed(self._all) == self._all else None)
 
     def _problem(self, tallies: Sequence[Tally]) -> str | None:
         failed = [tally for tally in _failed(tallies) if tally.error_kind != "over_budget"]
         rows, errors = (sum(tally.rows for tally in some) for some in (tallies, failed))
-        if self._max_rate is None or rows < _FAIR_SAMPLE or errors <= self._max_rate * rows:
+        if self._max_rate is None or rows < _MIN_SAMPLE_ROWS or errors <= self._max_rate * rows:
             return None
         return (
             f"{errors} of {rows} rows failed, more than the maxErrorRate of {self._max_rate:.0%}. "

@@ -15,8 +15,8 @@ from sparkvlm.jobs.claim import JobError, machine_lock
 from sparkvlm.jobs.fingerprint import is_amending, records_key
 from sparkvlm.jobs.guards import check_overlap
 from sparkvlm.jobs.job import Answers, Job, Runner, Step, WorkList
-from sparkvlm.jobs.pace import Pace
-from sparkvlm.jobs.stats import BudgetSpent, ErrorWatch, JobStats, TooManyErrors, added
+from sparkvlm.jobs.pace import StepTimer
+from sparkvlm.jobs.stats import BudgetSpent, ErrorRateMonitor, JobStats, TooManyErrors, add_tallies
 
 _log = logging.getLogger(__name__)
 _LAST_POSITION = 2**63 - 1
@@ -28,7 +28,7 @@ _DIED = RowError(
 
 
 def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None = None) -> JobStats:
-    pace, name = Pace(job.rows_per_step, runner.workers, job.sample is not None), runner.name
+    pace, name = StepTimer(job.rows_per_step, runner.workers, job.sample is not None), runner.name
     with machine_lock(runner.identity, name):
         runner.check_output()
         if runner.is_interrupted():
@@ -60,7 +60,7 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
                 spent = runner.start(fingerprint, bool(found)) if work.pending else Usage()
                 runner.claim.check()
                 stats = JobStats(skipped=work.keys - work.pending, versioned=runner.prepare(), renamed=renamed)
-                return _Loop(job, runner, fingerprint, work, pace, spent, has_old_rows).run(stats, progress)
+                return _StepLoop(job, runner, fingerprint, work, pace, spent, has_old_rows).run(stats, progress)
 
 
 def lost_rows(step: Step, found: int) -> JobError:
@@ -89,16 +89,23 @@ def _log_step(number: int, before: JobStats, after: JobStats, seconds: float, st
     )
 
 
-class _Loop:
+class _StepLoop:
     def __init__(
-        self, job: Job, runner: Runner, fingerprint: str, work: WorkList, pace: Pace, spent: Usage, has_old_rows: bool
+        self,
+        job: Job,
+        runner: Runner,
+        fingerprint: str,
+        work: WorkList,
+        pace: StepTimer,
+        spent: Usage,
+        has_old_rows: bool,
     ) -> None:
         self._job, self._runner, self._fingerprint, self._work, self._pace = job, runner, fingerprint, work, pace
-        self._micros, self._watch = work.newest, ErrorWatch(job.max_error_rate)
+        self._micros, self._errors = work.newest, ErrorRateMonitor(job.max_error_rate)
         self._workers_checked = False
         self._spent = self._spent_at_start = spent
-        self._has_old_rows = has_old_rows  # that are yet to be overwritten
-        self._waiting: list[Answers] = []  # steps with too few answers to overwrite them with
+        self._has_old_rows = has_old_rows  # whether the output still has rows that are to be overwritten
+        self._waiting: list[Answers] = []  # steps held back until enough rows have succeeded to overwrite those
 
     def run(self, stats: JobStats, progress: Callable[[JobStats], object] | None) -> JobStats:
         job, runner, work, pace, started = self._job, self._runner, self._work, self._pace, self._now()
@@ -112,14 +119,14 @@ class _Loop:
             if not step.keys:  # the work list has lost rows, which the audit reports
                 break
             _log.debug(f"Step {number} starts. Input rows: {step.keys:,}.")
-            for answers in self._isolating(step):
-                problem = self._watch.step(answers.tallies)
+            for answers in self._answer(step):
+                problem = self._errors.step(answers.tallies)
                 if problem and self._has_old_rows:
                     raise TooManyErrors(f"{runner.name} was not overwritten. {problem}")
-                stats = added(stats, answers.tallies, self._commit(answers))
+                stats = add_tallies(stats, answers.tallies, self._commit(answers))
                 self._spent = self._spent_at_start + Usage(stats.served_requests, stats.served_tokens)
                 if progress:
-                    progress(pace.timed(stats))
+                    progress(pace.with_times(stats))
                 if problem:
                     raise TooManyErrors(problem)
             seconds = pace.record(step, began, stats.rows - before.rows)
@@ -140,16 +147,16 @@ class _Loop:
                 f"{runner.name} does not match the job's {work.keys} keys: {missing} are missing, and "
                 f"{audit.doubled} are there twice. Check that nothing else changes it, and resume."
             )
-        if work.pending and (problem := self._watch.end(audit.tallies)):
+        if work.pending and (problem := self._errors.end(audit.tallies)):
             raise TooManyErrors(problem)
-        return replace(pace.timed(stats), pruned=pruned, _keys=work.pending - unsampled, _unsampled=unsampled)
+        return replace(pace.with_times(stats), pruned=pruned, _keys=work.pending - unsampled, _unsampled=unsampled)
 
     def _commit(self, answers: Answers) -> int:
-        """Return how many keys kept their old rows."""
+        """Write a step, unless it must wait before overwriting. Return how many keys kept their old rows."""
         if not self._has_old_rows:
             return answers.commit(False)
         self._waiting.append(answers)
-        if not self._watch.succeeded():
+        if not self._errors.succeeded():
             return 0
         self._waiting.pop().commit(True)
         self._has_old_rows = False
@@ -158,7 +165,7 @@ class _Loop:
         return 0
 
     def _keep_to_budget(self, stats: JobStats, done: int, left: int) -> None:
-        """Stop, or take no more keys in the next step than the budget will pay for."""
+        """Raise if the budget is spent. Otherwise limit the next step to the keys that it can still pay for."""
         budget, unpaid = self._job.budget.less(self._spent), stats.errors_by_kind.get("over_budget", 0)
         if unpaid or (left and min(budget.requests, budget.tokens) <= 0):
             state = (
@@ -170,12 +177,12 @@ class _Loop:
                 f"The budget is spent, after {self._spent.requests:,} requests and {self._spent.tokens:,} tokens. "
                 f"{self._runner.name} {state} "
                 "A row's questions, and a document's pages, must all fit in one worker's share of one run.",
-                replace(self._pace.timed(stats), _written=bool(stats.rows) and not self._has_old_rows),
+                replace(self._pace.with_times(stats), _written=bool(stats.rows) and not self._has_old_rows),
             )
         affordable = done * budget.times(Usage(stats.served_requests, stats.served_tokens))
         self._pace.keys = int(min(self._pace.keys, affordable + 1))
 
-    def _isolating(self, step: Step, again: bool = False) -> Iterator[Answers]:
+    def _answer(self, step: Step, again: bool = False) -> Iterator[Answers]:
         """Answer a step. If a worker dies, halve it until the row at fault is alone."""
         try:
             answers = self._runner.answer(step, self._fingerprint, self._now(), None, self._spent)
@@ -194,15 +201,15 @@ class _Loop:
             self._workers_checked = True
         if step.keys > 1:
             first = self._runner.next_step(step.after, step.keys // 2)
-            yield from self._isolating(first)
+            yield from self._answer(first)
             if first.last < step.last:
-                yield from self._isolating(Step(first.last, step.last, step.keys - first.keys))
+                yield from self._answer(Step(first.last, step.last, step.keys - first.keys))
         elif again:
             yield self._runner.answer(step, self._fingerprint, self._now(), _DIED, self._spent)
-        else:  # once could be chance
-            yield from self._isolating(step, again=True)
+        else:  # one death may have had another cause
+            yield from self._answer(step, again=True)
 
     def _now(self) -> int:
-        """Later than every row so far, whatever this machine's clock says: the latest row of a key is the one kept."""
+        """A time later than every row so far, even if this machine's clock is behind, since a key's latest row wins."""
         self._micros = max(self._micros + 1, time.time_ns() // 1000)
         return self._micros

@@ -28,20 +28,20 @@ def open_dataset(location: str) -> ds.Dataset:
 
 
 def batches(dataset: ds.Dataset, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """A file at a time, since a scan of the whole dataset reads far ahead."""
+    """Read one file at a time, since a scan of the whole dataset reads far ahead and holds it in memory."""
     for fragment in dataset.get_fragments():
         yield from fragment.to_batches(schema=dataset.schema, columns=columns, batch_size=4096, batch_readahead=1)
 
 
 def rows_of(batch: Any) -> Iterator[dict[str, Any]]:
-    """From an Arrow batch or table, with its maps as dicts."""
+    """The rows of an Arrow batch or table, with maps as dicts."""
     maps = [item.name for item in batch.schema if pa.types.is_map(item.type)]
     for row in batch.to_pylist():
         yield {**row, **{name: dict(row[name]) for name in maps if row[name] is not None}}
 
 
 class ArrowFolder:
-    """A `journal.Folder`."""
+    """A `journal.Folder` that uses pyarrow's file systems."""
 
     def __init__(self, location: str) -> None:
         self.store, self._root = open_location(location)
@@ -75,18 +75,18 @@ class ArrowFolder:
 
 
 def file_batches(store: fs.FileSystem, path: str, schema: pa.Schema) -> Iterator[pa.Table]:
-    """Only the schema's columns."""
+    """Read only the schema's columns. One that the file lacks is null."""
     with store.open_input_file(path) as source:
         file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
         for batch in file.iter_batches(
             4096, columns=[name for name in schema.names if name in file.schema_arrow.names]
         ):
-            yield conformed(pa.Table.from_batches([batch]), schema)
+            yield cast_to_schema(pa.Table.from_batches([batch]), schema)
 
 
 def read_file(store: fs.FileSystem, path: str, schema: pa.Schema) -> pa.Table:
     with store.open_input_file(path) as source:
-        return conformed(pq.ParquetFile(source, coerce_int96_timestamp_unit="us").read(), schema)
+        return cast_to_schema(pq.ParquetFile(source, coerce_int96_timestamp_unit="us").read(), schema)
 
 
 def write_file(store: fs.FileSystem, path: str, table: pa.Table) -> None:
@@ -94,7 +94,7 @@ def write_file(store: fs.FileSystem, path: str, table: pa.Table) -> None:
 
 
 def replace_file(store: fs.FileSystem, path: str, table: pa.Table) -> None:
-    """Readers see the old file or the new one. With no rows, it is removed."""
+    """Replace a file so that readers see either the old or the new one. An empty table deletes it."""
     if not len(table):
         _delete_checksum(store, path)
         store.delete_file(path)
@@ -113,14 +113,14 @@ def _move(store: fs.FileSystem, source: str, target: str) -> None:
 
 
 def _delete_checksum(store: fs.FileSystem, path: str) -> None:
-    """Hadoop would hold a new file of that name to the old one's."""
+    """Hadoop would check a new file of that name against the old file's .crc, and refuse to read it."""
     folder, name = posixpath.split(path)
     with contextlib.suppress(FileNotFoundError):
         store.delete_file(f"{folder}/.{name}.crc")
 
 
-def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With the schema's columns and types, whichever runner or release wrote it. New columns are null."""
+def cast_to_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Cast a table from any runner or release to the schema. Missing columns are null, and extra ones stay."""
     known = [
         table[item.name].cast(item.type) if item.name in table.column_names else pa.nulls(len(table), item.type)
         for item in schema

@@ -32,12 +32,13 @@ def files_of(spark: SparkSession) -> HadoopFiles | ConnectFiles:
 
 
 def literal(path: str) -> str:
-    """Spark reads a path as a glob, though it writes to it as it stands."""
+    """Escape a path for reading. Spark treats it as a glob when it reads, but not when it writes."""
     return re.sub(r"([][{}*?])", r"\\\1", path)
 
 
 @contextlib.contextmanager
 def unless_absent() -> Iterator[None]:
+    """Suppress Spark's error for a path that does not exist or has no data."""
     try:
         yield
     except AnalysisException as error:
@@ -46,9 +47,9 @@ def unless_absent() -> Iterator[None]:
 
 
 def files_under(spark: SparkSession, folder: str) -> list[str]:
-    """The whole paths of those that are not hidden, at any depth."""
+    """The full paths of a folder's files, at any depth, except hidden ones."""
     with unless_absent():
-        # With two paths and a schema, Spark 4 neither logs an absent one nor opens a file.
+        # With two paths and a schema, Spark 4 neither logs a missing path nor opens a file.
         reader = spark.read.schema("unused int").option("recursiveFileLookup", True)
         return sorted(set(map(unquote, reader.parquet(literal(folder), literal(folder)).inputFiles())))
     return []
@@ -88,7 +89,7 @@ class HadoopFiles:
 
 
 class _HadoopFolder:
-    """A `journal.Folder`."""
+    """A `journal.Folder` that uses Hadoop's file systems, through the driver's JVM."""
 
     def __init__(self, files: HadoopFiles, root: str) -> None:
         self._system, self._jvm, self._gateway = files._open(root)[0], files._spark._jvm, files._spark._sc._gateway
@@ -106,7 +107,7 @@ class _HadoopFolder:
             file.write(data)
 
     def replace(self, source: str, target: str) -> None:
-        """Hadoop's plain rename replaces nothing. Where there is no better way, a reader can miss the file."""
+        """Hadoop's plain rename does not overwrite. Outside HDFS and object stores, the target is briefly missing."""
         system, hadoop, old, new = self._system, self._jvm.org.apache.hadoop.fs, self._path(source), self._path(target)
         system.mkdirs(new.getParent())
         if self._scheme == "hdfs":
@@ -131,7 +132,7 @@ class _HadoopFolder:
 
 
 class ConnectFiles:
-    """Connect has no file system. Deleting is overwriting with nothing, which leaves an empty folder."""
+    """Spark Connect has no file API. To delete, this overwrites with no rows, which leaves an empty folder."""
 
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
@@ -140,12 +141,12 @@ class ConnectFiles:
         return path.rstrip("/")
 
     def names(self, folder: str) -> list[str]:
-        """Those that hold a file which is not hidden."""
+        """The folder's entries, except those that are hidden or hold no visible file."""
         own = folder.rstrip("/").rpartition("/")[2]
         return sorted({path.rpartition(f"/{own}/")[2].partition("/")[0] for path in files_under(self._spark, folder)})
 
     def in_folder(self, folder: str, change: Callable[[Folder], None]) -> None:
-        """On an executor, through pyarrow. `folder` is a whole path, and `change` must pickle."""
+        """Run `change` on an executor, with pyarrow. `folder` must be a full path, and `change` must pickle."""
         call = remote_udf(functools.partial(_changed, folder, change), StringType())(F.struct("id"))
         if problem := self._spark.range(1, numPartitions=1).select(call).collect()[0][0]:
             raise JobError(problem)

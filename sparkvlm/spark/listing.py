@@ -36,8 +36,8 @@ def list_images(spark: SparkSession, source: str | os.PathLike[str]) -> DataFram
     """List the images in a folder, a glob, archives or an object store, as the command does, without reading them.
 
     Each row has `path`, which suits `write` as its key, and `version`, which changes when the file does. Unlike
-    Spark's binaryFile, it leaves out no image for its name or for being empty. `ImageAssembler` reads the paths,
-    given `allowedRoots`.
+    Spark's binaryFile, it includes empty files and names that start with `_` or `.`. `ImageAssembler` reads the
+    paths, given `allowedRoots`.
     """
     location = sources.local_path(os.fspath(source))
     # By its real path, so that the keys do not depend on how the folder is spelt.
@@ -45,14 +45,14 @@ def list_images(spark: SparkSession, source: str | os.PathLike[str]) -> DataFram
     if table.key != "path":
         raise ValueError(f"{sources.origin_of(location)} is a list or a table. Read it with spark.read.")
     if table.unlisted:
-        raise ValueError(f"The listing would be incomplete: {table.unlisted[0]}. Mend that, or list a narrower glob.")
+        raise ValueError(f"The listing would be incomplete: {table.unlisted[0]}. Fix that, or list a narrower glob.")
     if table.skipped:
         warnings.warn(f"Skipped {len(table.skipped)} file(s), such as {table.skipped[0]}.", stacklevel=2)
     return keys_of(spark, table, Access(table.roots)).drop(SPLIT).withColumnRenamed(VERSION, "version")
 
 
 def missed_by_binary_file(spark: SparkSession, pattern: str) -> DataFrame | None:
-    """In binaryFile's columns, the images that it passes over in a folder on this machine, if there are any."""
+    """The images in a local folder that Spark's binaryFile skips, with its columns, or None if there are none."""
     tops = map(Path, glob.glob(sources.local_path(os.fspath(pattern))))
     files = (path for top in tops for path in (top.iterdir() if top.is_dir() else [top]))
     images = (path.absolute() for path in files if formats.is_named_as_image(path.name) and path.is_file())

@@ -1,4 +1,4 @@
-"""Keeps what a sound local Spark always prints off the terminal. No setting of Spark's or Java's turns it all off."""
+"""Hides the harmless messages that a local Spark always prints. No Spark or Java setting turns them all off."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LINES = (
     r"[\d/: ]+WARN NativeCodeLoader: Unable to load native-hadoop",
     r"[\d/: ]+WARN Utils: (Your hostname|Set SPARK_LOCAL_IP|Service 'SparkUI' could not bind)",
 )
-# A worker's last words when Spark has all the rows that it needs, as in show(), and hangs up.
+# The traceback that a worker prints when Spark has enough rows, as in show(), and closes its socket.
 _HUNG_UP = (
     r"Traceback \(most recent call last\):\n"
     r'(  File ".*pyspark/daemon\.py".*\n(    .*\n)*)+'
@@ -31,7 +31,7 @@ _WRITES, _PAUSE = 16, 0.1
 
 @contextlib.contextmanager
 def filtered() -> Iterator[None]:
-    """A process that is started inside writes its errors through the filter, for as long as it lives."""
+    """Filter the standard error of any process started in this block, for as long as that process lives."""
     if os.name != "posix" or sys.__stderr__ is None:
         yield
         return
@@ -45,13 +45,13 @@ def filtered() -> Iterator[None]:
     finally:
         os.dup2(terminal, _STDERR)
         os.close(terminal)
-        copier.join(2 * _PAUSE)  # if Java did not start, its reason must be out before Python ends
+        copier.join(2 * _PAUSE)  # if Java did not start, its reason must be printed before Python ends
 
 
 def _copy(source: int, target: int) -> None:
     with open(source, "rb", 0), open(target, "wb") as terminal:
         while text := os.read(source, _CHUNK):
-            # One message can take several writes. The progress bar cannot wait, or it is cleared too late.
+            # One message can take several writes. Spark's progress bar is not delayed, or it would be erased late.
             for _ in range(0 if text.startswith(b"\r") else _WRITES):
                 if not select.select([source], [], [], _PAUSE)[0]:
                     break

@@ -36,8 +36,8 @@ def start(
 ) -> SparkSession:
     """Get or create a session, by default on this machine's cores. `params` are further Spark settings.
 
-    The arguments are `sparknlp.start`'s. Those that choose its jar (`apple_silicon`, `aarch64`,
-    `skip_sparknlp_maven`) hold as they are, since there is no jar; others that cannot apply are refused.
+    The arguments are those of `sparknlp.start`. There is no jar, so the ones that choose it (`apple_silicon`,
+    `aarch64`, `skip_sparknlp_maven`) are ignored. Others that cannot apply raise ValueError.
     """
     if gpu:
         raise ValueError("The GPU is chosen for each stage, not for the session. Call setDevice('cuda') instead.")
@@ -90,12 +90,12 @@ def is_connect(spark: SparkSession) -> bool:
 
 
 def is_local(spark: SparkSession) -> bool:
-    """Whether the executor is this very machine."""
+    """Whether the session is in local mode, so that its tasks run on this machine."""
     return not is_connect(spark) and bool(re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master or ""))
 
 
 def task_slots(spark: SparkSession) -> int | None:
-    """How many tasks can run at once, where the session lets us know."""
+    """How many tasks can run at once, or None on Spark Connect, which does not say."""
     if is_connect(spark):
         return None
     context = spark.sparkContext
@@ -103,7 +103,7 @@ def task_slots(spark: SparkSession) -> int | None:
 
 
 def known_partitions(df: DataFrame) -> int | None:
-    """Where they can be counted without running anything."""
+    """The number of partitions, or None if counting them would run part of the query."""
     if is_connect(df.sparkSession) or df.isStreaming:
         return None
     execution = df._jdf.queryExecution()

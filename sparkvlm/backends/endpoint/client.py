@@ -1,4 +1,4 @@
-"""Sends one request, within the worker's limits, as many times as it takes. The key is known only here."""
+"""Sends requests to an endpoint, with retries and within the worker's limits. Only this module sees the API key."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ from sparkvlm.images.web import host_of
 
 _BACKOFF, _LONGEST_BACKOFF, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.5, 30.0, 120.0, 10.0
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
-_LIST_EVERY_MODEL = ("vllm", "sglang", "llamacpp")  # by `owned_by`. The last two answer to any name.
+# Servers, by `owned_by`, whose list of models is complete. The last two would accept a wrong model name silently.
+_LIST_EVERY_MODEL = ("vllm", "sglang", "llamacpp")
 _LOGPROBS = {"logprobs", "top_logprobs"}
 _retries = RetryLog(logging.getLogger(__name__), "a request to")
 
@@ -49,24 +50,24 @@ class Client:
         self._url, self._model, self._serving, self.quota = url, model, serving, quota
         key = self._key = _read_key(serving)
 
-        def sign(request: Any) -> None:
-            """The library adds headers from OPENAI_* variables, which are not meant for this server."""
+        def set_headers(request: Any) -> None:
+            """Add our key, and drop the headers that come from OPENAI_* variables, which are for other servers."""
             for name in [name for name in request.headers if name.lower() not in _HEADERS]:
                 del request.headers[name]
             request.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
         limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=None, max_keepalive_connections=None)
-        http = openai.DefaultHttpxClient(follow_redirects=False, limits=limits, event_hooks={"request": [sign]})
+        http = openai.DefaultHttpxClient(follow_redirects=False, limits=limits, event_hooks={"request": [set_headers]})
         timeout = openai.Timeout(serving.request_timeout, connect=min(_CONNECT_SECONDS, serving.request_timeout))
         self._openai = openai.OpenAI(base_url=url, api_key="unused", timeout=timeout, max_retries=0, http_client=http)
         weakref.finalize(self, http.close)
         self._slots = threading.Semaphore(quota.concurrency)
         self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
-        self._left_out: set[str] = set()
+        self._unsupported: set[str] = set()  # request fields that this server has rejected
         self._fatal: str | None = None
 
     def verify(self) -> None:
-        """Not every server lists its models, so only a plain no counts."""
+        """Raise if the server refuses the key or certainly lacks the model. A server that lists no models passes."""
         import openai
 
         try:
@@ -85,7 +86,7 @@ class Client:
             raise EndpointError(f"{self._url} has no model {self._model!r}. It has: {known}.")
 
     def send(self, exchange: Exchange) -> Reply:
-        """Raises RowError, or EndpointError."""
+        """Send the request, retrying transient errors. Raises RowError, or EndpointError if the whole job must stop."""
         with self._slots, self._breaker.admitted():
             attempt = 0
             while True:
@@ -104,7 +105,7 @@ class Client:
                 attempt += 1
 
     def _attempt(self, exchange: Exchange) -> Reply:
-        body, cost = {key: value for key, value in exchange.body.items() if key not in self._left_out}, Usage()
+        body, cost = {key: value for key, value in exchange.body.items() if key not in self._unsupported}, Usage()
         self._allowance.reserve()
         try:
             if not self._pacer.wait(exchange.stopped, _LONGEST_PAUSE):
@@ -128,7 +129,7 @@ class Client:
             said = error.message.lower()
             if not (error.kind == "request_rejected" and "logprob" in said and "logprobs" in body):
                 raise
-            self._left_out |= {"top_logprobs"} if "top_logprobs" in said and "top_logprobs" in body else _LOGPROBS
+            self._unsupported |= {"top_logprobs"} if "top_logprobs" in said and "top_logprobs" in body else _LOGPROBS
         finally:
             exchange.cost += cost
             self._allowance.settle(cost)
@@ -152,7 +153,7 @@ class Client:
         return fault_of(response.status_code, response.headers, self.redacted(response.text), self._url, sent)
 
     def redacted(self, text: str) -> str:
-        """Servers repeat a key that they refuse."""
+        """Remove the API key from a server's text, since servers repeat a key that they refuse."""
         escaped = json.dumps(self._key)[1:-1]
         for form in (self._key, escaped, escaped.replace("/", "\\/")) if self._key else ():
             text = text.replace(form, "[key]")

@@ -23,7 +23,7 @@ from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_doc
 
 _SIDECARS = ("txt", "cls", "json")  # WebDataset's usual extensions, which name their columns
 _SIDECAR_BYTES = 8 << 20
-_ALL_SIDECAR_BYTES = 1 << 30  # in one archive, since they are held while it is read
+_ALL_SIDECAR_BYTES = 1 << 30  # in one archive, since they stay in memory while it is read
 
 
 class _Sample(NamedTuple):
@@ -32,6 +32,8 @@ class _Sample(NamedTuple):
 
 
 class _Survey(NamedTuple):
+    """What the driver learns by listing an archive."""
+
     images: int
     columns: set[str]
     skipped: list[str]
@@ -94,14 +96,14 @@ class _Archive(Split):
         return _Survey(len(samples), columns, skipped, any_documents(item.name for item in images))
 
     def _image(self, member: Member) -> Row:
-        """Its place, from which a worker reads it. Only a compressed tar's images have to travel with their rows."""
+        """The image's location, for a worker to read. A compressed tar cannot seek, so its bytes go in the row."""
         data = None
-        with contextlib.suppress(RowError):  # the worker meets it too, and makes it the row's
+        with contextlib.suppress(RowError):  # the worker gets the same error, and records it
             data = archives.read(member, self.limits) if archives.is_compressed(self.location) else None
         return image_struct(data, f"{self.location}/{member.name}", member.offset)
 
     def _texts(self, members: Sequence[Member], samples: Sequence[_Sample], file: IO[bytes]) -> dict[Member, str]:
-        """Of the sidecars that can be read."""
+        """The text of each sidecar that is valid UTF-8."""
         wanted, texts = {item for sample in samples for item in sample.sidecars.values()}, {}
         if large := next((item for item in wanted if item.size > _SIDECAR_BYTES), None):
             raise ValueError(
@@ -117,7 +119,7 @@ class _Archive(Split):
                 "Shorten them, or give them another extension."
             )
         file.seek(place)
-        # In the archive's order, since a compressed one starts over at each step back.
+        # In the archive's order, since seeking backwards decompresses it again from the start.
         for item in filter(wanted.__contains__, members):
             with contextlib.suppress(RowError, UnicodeDecodeError):
                 texts[item] = archives.read(item, Limits(_SIDECAR_BYTES)).decode("utf-8-sig").strip()
@@ -125,7 +127,7 @@ class _Archive(Split):
 
 
 def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Table:
-    """From the listing of a folder, a glob or a store, to the images in its archives."""
+    """Turn the listing of a folder, a glob or a store into a table of the images in its archives."""
     splits = [_Archive(location, limits) for location in listing.archives]
     surveys = list(map_ahead(functools.partial(_Archive.survey, access=sources.Access(listing.roots)), splits, 8))
     columns = [name for name in _SIDECARS if any(name in survey.columns for survey in surveys)]
@@ -145,7 +147,7 @@ def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Tab
 
 
 def _samples(members: Sequence[Member]) -> list[_Sample]:
-    """An image's sidecars have its name with another extension. For WebDataset, all after the first dot is that."""
+    """Pair each image with its sidecars: files with the same name up to the first dot (WebDataset) or the last."""
     latest = {item.name: item for item in members}
 
     def sidecars(name: str) -> dict[str, Member]:
@@ -161,7 +163,7 @@ def _samples(members: Sequence[Member]) -> list[_Sample]:
 
 
 def _version(sample: _Sample, of_archive: str | None) -> str | None:
-    """A tar has no checksums, and shards are often written with one fixed time for every file."""
+    """A tar's member takes the archive's version: it has no checksum, and its own time is often a constant."""
     if sample.image.checksum is None:
         return of_archive
     return " ".join(f"{item.size}@{item.checksum}" for item in (sample.image, *sample.sidecars.values()))

@@ -1,4 +1,4 @@
-"""Lists the images in a folder. Spark's own listing skips or refuses many ordinary names in silence."""
+"""Lists the images in a folder. Spark's own listing silently skips or refuses many ordinary names."""
 
 from __future__ import annotations
 
@@ -73,21 +73,21 @@ def store_table(uri: str) -> Table:
 
 
 def _matches(pattern: str) -> tuple[list[str], list[str]]:
-    """A glob's matches, and the folders closed to it. Each of a range such as `{000..123}` must match."""
+    """A glob's matches, and the folders that it could not read. Every number of `{000..123}` must match."""
     whole = os.path.expanduser(pattern)
     ranged = re.search(r"\{\d+\.\.\d+\}", whole)
     found: list[str] = []
-    closed: list[str] = []
+    unreadable: list[str] = []
     for one in bracex.iexpand(whole, keep_escapes=True, limit=0) if ranged else [whole]:
         if not (some := sorted(glob.glob(one, recursive=True))):
             raise ValueError(f"{one} is not a folder or a file, and as a glob it matches nothing. Check the path.")
         found += some
-        closed += _closed_to(one)
-    return found, closed
+        unreadable += _unreadable_folders(one)
+    return found, unreadable
 
 
-def _closed_to(pattern: str) -> list[str]:
-    """The folders that a glob passes over in silence."""
+def _unreadable_folders(pattern: str) -> list[str]:
+    """The unreadable folders on a glob's way, which `glob` skips silently."""
     parents = (
         glob.glob(str(parent), recursive=True) for parent in Path(pattern).parents if glob.has_magic(str(parent))
     )
@@ -99,7 +99,7 @@ def _closed_to(pattern: str) -> list[str]:
 
 
 def _walk(path: str, above: set[str], skipped: list[str], unlisted: list[str]) -> Iterator[str]:
-    if not os.path.exists(path) and not formats.is_named_as_image(path):  # perhaps to a share that is not mounted
+    if not os.path.exists(path) and not formats.is_named_as_image(path):  # a broken link, as to an unmounted share
         unlisted.append(f"{path} (a link that leads nowhere)")
     elif not os.path.isdir(path):
         yield path

@@ -12,7 +12,7 @@ PROMPT_NAMES = ("prompt", "question")
 
 
 def find(names: Sequence[str], chosen: str | None, usual: Iterable[str]) -> str | None:
-    """Match without regard to case, spaces and punctuation."""
+    """The column named `chosen`, or without it the first with a `usual` name. Ignores case and punctuation."""
     by_key = {plain(name): name for name in reversed(names)}
     return next((by_key[key] for key in ([plain(chosen)] if chosen else usual) if key in by_key), None)
 
@@ -25,14 +25,14 @@ def require(names: Sequence[str], chosen: str | None, usual: Iterable[str], flag
 
 
 def prompt_column(names: Sequence[str], chosen: str | None) -> str | None:
-    """None chooses by the usual names, and an empty string chooses none."""
+    """If `chosen` is None, look for the usual names. An empty string means no prompt column."""
     if chosen is None:
         return find(names, None, PROMPT_NAMES)
     return require(names, chosen, (), "--prompt-col") if chosen else None
 
 
 def output_names(names: Iterable[str]) -> dict[str, str]:
-    """Map a free name in the output to each input column. One with a name of ours becomes input_<name>."""
+    """Map output names to input columns. A column whose name is reserved or taken becomes input_<name>."""
     taken, mapping = set(RESERVED), {}
     for name in names:
         shown = name
@@ -44,5 +44,5 @@ def output_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def plain(name: str) -> str:
-    """Less its case, spaces and punctuation."""
+    """The name in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()

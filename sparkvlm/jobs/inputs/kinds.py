@@ -1,4 +1,4 @@
-"""Tells which kind of table a command's INPUT is."""
+"""Decides whether a command's INPUT is a folder, archives, a list or a Parquet table, and opens it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rows that were listed on the driver, and name their images."""
+"""Splits whose rows were listed on the driver, and hold paths or URLs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class ListedSplit(Split):
     packed: bytes  # a million rows as dicts would take a gigabyte
 
     def listed(self) -> list[Row]:
-        """The rows before their files are looked at."""
+        """The rows as they were listed, without looking up their files' versions."""
         return pickle.loads(zlib.decompress(self.packed))
 
     def rows(self, access: sources.Access) -> Iterator[Row]:
@@ -35,7 +35,7 @@ def versioned(access: sources.Access, row: Row) -> Row:
 
 
 def with_lookups(look_up: Callable[[Row], Row], rows: Iterable[Row]) -> Iterator[Row]:
-    """Several at once, since each may wait on a store or a network mount."""
+    """Apply `look_up` to the rows in threads, since each call may wait on a store or a network mount."""
     rows = iter(rows)
     batches = iter(lambda: list(islice(rows, 16)), [])
     return chain.from_iterable(map_ahead(lambda batch: list(map(look_up, batch)), batches, _LOOKUPS_AT_ONCE))

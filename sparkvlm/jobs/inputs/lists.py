@@ -20,15 +20,18 @@ from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.identities import ListIdentity, real_path
 from sparkvlm.jobs.inputs.listed import listed_splits
-from sparkvlm.jobs.inputs.table import FORMER, IMAGE, PROMPT, Table, any_documents
-from sparkvlm.jobs.versions import NOTE
+from sparkvlm.jobs.inputs.table import FORMAT_2_ID, IMAGE, PROMPT, Table, any_documents
+from sparkvlm.jobs.versions import IMAGE_HASH
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _TITLE_ROWS = 10  # how far down the header may be
 
 
 def read_records(path: Path, key_col: str | None, flag: str, usual: Sequence[str]) -> list[dict[str, Any]]:
-    """Cells are text or None. The header is the row that has `key_col`, which `flag` sets, or else a usual name."""
+    """Read each row as a dict of text or None.
+
+    The header is the first row that has `key_col`, or without it one of the `usual` names. `flag` is for messages.
+    """
     text, delimited = _text(path), path.suffix.lower() in (".csv", ".tsv")
     records = _delimited(text, path, key_col, flag, usual) if delimited else _json_lines(text, path)
     if not records:
@@ -49,8 +52,8 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         cells, unsigned = {shown: record.get(name) for shown, name in others.items()}, addresses.unsigned(reference)
         shown = addresses.shown(reference) if sources.is_web(reference) else listed_path(reference, path)
         row = {**cells, "row_id": _row_id(unsigned, cells, seen), "path": shown, IMAGE: reference}
-        row.update({} if unsigned == reference else {FORMER: _row_id(reference, cells, formerly_seen)})
-        row.update({VERSION: f"inline{NOTE}{digest(reference)}"} if shown == sources.INLINE else {})
+        row.update({} if unsigned == reference else {FORMAT_2_ID: _row_id(reference, cells, formerly_seen)})
+        row.update({VERSION: f"inline{IMAGE_HASH}{digest(reference)}"} if shown == sources.INLINE else {})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
     splits = listed_splits(rows)
     return Table(
@@ -67,13 +70,13 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
 
 
 def _row_id(reference: str, cells: dict[str, Any], seen: Counter[str]) -> str:
-    """By content, so that a list can be sorted or added to between a run and its resumption."""
+    """A hash of the row's content, so that the list can be sorted or extended before a resume."""
     seen[content := digest(json.dumps([reference, cells], sort_keys=True))] += 1
     return f"{content}-{seen[content]}"
 
 
 def listed_path(reference: str, listing: Path) -> str:
-    """As the output shows a path."""
+    """A list's path or URL as the output shows it: absolute, and without secrets."""
     is_path = reference and not (sources.is_uri(reference) or sources.is_inline(reference))
     if not is_path or sources.WINDOWS_ROOT.match(reference) or reference.startswith("//"):
         return sources.origin_of(reference)
@@ -111,7 +114,7 @@ def _as_text(value: Any) -> str | None:
 
 def _delimited(text: str, path: Path, image_col: str | None, flag: str, usual: Sequence[str]) -> list[dict[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))  # a cell may hold base64
-    # The delimiter is the one under which an early row names the image column.
+    # Try each delimiter until one of the first rows turns out to be a header.
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
@@ -126,7 +129,7 @@ def _delimited(text: str, path: Path, image_col: str | None, flag: str, usual: S
 
 
 def _is_header(row: list[str], image_col: str | None, usual: Sequence[str]) -> bool:
-    whole = [cell for cell in row if not set(cell) & set(",;\t|")]  # a cell with one was split wrongly
+    whole = [cell for cell in row if not set(cell) & set(",;\t|")]  # a delimiter inside means a wrong split
     return headers.find(whole, image_col, usual) is not None
 
 

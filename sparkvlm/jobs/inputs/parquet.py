@@ -67,7 +67,7 @@ def parquet_table(location: str, image_col: str | None, prompt_col: str | None) 
 
 
 def _image_column(location: str, table: Snapshot, chosen: str | None) -> str:
-    """Bytes go before the usual names, since a `path` beside them only says where they came from."""
+    """A binary column is preferred to a column of paths, which then only says where the bytes came from."""
     schema = table.schema
     if chosen or headers.find(schema.names, "content", ()):
         return headers.require(schema.names, chosen, ["content"], "--image-col")
@@ -83,7 +83,7 @@ def _image_column(location: str, table: Snapshot, chosen: str | None) -> str:
 
 
 def _holds_digests(location: str, table: Snapshot, name: str) -> bool:
-    """Such as hashes or UUIDs, which no image is as short as."""
+    """Whether a binary column holds hashes or UUIDs, judged by the length of its first cells."""
     stored = table.stored_names.get(name, name)
     cells = [cell for file in table.files[:1] for cell in first_cells(location, file.path, stored)]
     return bool(cells) and all(len(cell) in _DIGEST_BYTES and not formats.sniff(cell) for cell in cells)

@@ -17,10 +17,10 @@ from sparkvlm.images.addresses import Addresses
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.listed import with_lookups
-from sparkvlm.jobs.inputs.table import FORMER, IMAGE, PROMPT, Row, Split, image_struct
+from sparkvlm.jobs.inputs.table import FORMAT_2_ID, IMAGE, PROMPT, Row, Split, image_struct
 from sparkvlm.jobs.inputs.table_formats import DataFile
 from sparkvlm.jobs.storage import open_location
-from sparkvlm.jobs.versions import NOTE, UNSEEN
+from sparkvlm.jobs.versions import IMAGE_HASH, UNSEEN
 from sparkvlm.questions.cells import cell_to_text
 
 _BATCH_ROWS = 16
@@ -29,24 +29,26 @@ _SPLIT_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class ColumnRoles:
+    """Which of a Parquet table's columns hold the image, its path and the prompt, and which are copied."""
+
     location: str
     image: str
-    image_type: str  # as a `Table` has it
+    image_type: str  # see `Table.image_type`
     path: str | None
     prompt: str | None
-    others: Mapping[str, str]  # output names to the table's
+    others: Mapping[str, str]  # the copied columns: from the output's name to the table's
     texts: Sequence[str]  # the output names of the string columns among `others`
-    stored_names: Mapping[str, str]  # of the columns that have another in the files
+    stored_names: Mapping[str, str]  # from a column's name to its name in the files, where Delta maps them
 
     @property
-    def names_files(self) -> bool:
+    def is_table_of_paths(self) -> bool:
         return self.image == self.path
 
 
 @dataclass(frozen=True)
 class _File:
     path: str
-    name: str  # from the table's root
+    name: str  # its path relative to the table's root
     version: str
     partition: Mapping[str, Any]
 
@@ -56,9 +58,9 @@ class RowGroups(Split):
     roles: ColumnRoles
     file: _File
     groups: Sequence[int]
-    indices: range  # of their rows in the file
-    lacks_bytes: bool  # whether a row may name a file in place of holding it
-    deleted: frozenset[int]  # those of the indices that a Delta table has deleted
+    indices: range  # the positions of their rows in the file
+    lacks_bytes: bool  # whether some row may hold an image's path and not its bytes
+    deleted: frozenset[int]  # the indices of rows that a Delta table has deleted
 
     @property
     def count(self) -> int:
@@ -72,13 +74,17 @@ class RowGroups(Split):
             return super().keys(key, access)
         return ((row_id, self.file.version) for row_id in self.ids())
 
-    def rows(self, access: sources.Access, look: bool = True) -> Iterator[Row]:
-        """Without `look`, a version leaves out those of the files that the row names."""
-        versioned = functools.partial(self._versioned, self._addresses(), access if look else None)
-        return with_lookups(versioned, self.cells()) if self.lacks_bytes and look else map(versioned, self.cells())
+    def rows(self, access: sources.Access, look_up_files: bool = True) -> Iterator[Row]:
+        """Without `look_up_files`, a row's version leaves out the versions of the files that it names."""
+        versioned = functools.partial(self._versioned, self._addresses(), access if look_up_files else None)
+        return (
+            with_lookups(versioned, self.cells())
+            if self.lacks_bytes and look_up_files
+            else map(versioned, self.cells())
+        )
 
     def _versioned(self, addresses: Addresses, access: sources.Access | None, row: Row) -> Row:
-        """A table of paths may be written anew each night, and only its changed rows are redone."""
+        """Add the version. In a table of paths it hashes the cells, so a rewrite redoes only the changed rows."""
         image, path, more = row[IMAGE], row["path"], {}
         versions = [sources.version_of(file, access) for file in _files_named(image, self.roles)] if access else []
 
@@ -86,13 +92,13 @@ class RowGroups(Split):
             cells = {**row, IMAGE: reference, "path": path and sources.origin_of(path), VERSION: None}
             return digest(json.dumps(cells))
 
-        if self.roles.names_files:
-            own, note = of_cells(unsigned := image and addresses.unsigned(image)), None
-            more = {FORMER: of_cells(image)} if access and unsigned != image else {}
+        if self.roles.is_table_of_paths:
+            own, image_hash = of_cells(unsigned := image and addresses.unsigned(image)), None
+            more = {FORMAT_2_ID: of_cells(image)} if access and unsigned != image else {}
         else:
-            own, note = row[VERSION], _content_hash(image, addresses)
+            own, image_hash = row[VERSION], _content_hash(image, addresses)
         version = own + UNSEEN if None in versions else " ".join(filter(None, [own, *versions]))
-        version += NOTE + note if note and None not in versions else ""
+        version += IMAGE_HASH + image_hash if image_hash and None not in versions else ""
         return {**row, **more, "path": path and addresses.shown(path), VERSION: version}
 
     def _addresses(self) -> Addresses:
@@ -112,7 +118,7 @@ class RowGroups(Split):
                 "row_id": f"{self.file.name}:{index}",
                 "path": cell_to_text(cells.get(roles.path) if roles.path else _own_path(image)),
                 **{shown: _text(cells.get(source)) for shown, source in roles.others.items()},
-                IMAGE: _in_shape(image, roles.image_type),
+                IMAGE: _as_image_type(image, roles.image_type),
                 PROMPT: cell_to_text(cells.get(roles.prompt or "")),
                 VERSION: self.file.version,
             }
@@ -155,14 +161,14 @@ def splits_of(roles: ColumnRoles, data: DataFile) -> list[RowGroups]:
 
 
 def first_cells(location: str, path: str, column: str) -> list[Any]:
-    """Those of a few rows that are not null."""
+    """The column's values in the file's first few rows, without nulls."""
     with open_location(location)[0].open_input_file(path) as source:
         batch = next(_opened(source).iter_batches(_BATCH_ROWS, columns=[column], use_threads=False), None)
         return [] if batch is None or not batch.num_columns else batch[0].drop_null().to_pylist()
 
 
 def _content_hash(image: Any, addresses: Addresses) -> str | None:
-    """Of a cell's bytes or pixels, or else of the paths in it."""
+    """A hash of a cell's bytes or pixels, or of its paths if it has neither."""
     found = hashlib.sha256()
     for item in image if isinstance(image, list) else [image]:
         data = item.get("data", item.get("bytes")) if isinstance(item, dict) else item
@@ -179,7 +185,7 @@ def _opened(source: pa.NativeFile) -> pq.ParquetFile:
 
 def _lacks_bytes(roles: ColumnRoles, metadata: pq.FileMetaData, groups: Sequence[int]) -> bool:
     if roles.image_type not in ("struct", "structs"):
-        return roles.names_files
+        return roles.is_table_of_paths
     schema = metadata.schema
     leaves = [
         at
@@ -193,7 +199,7 @@ def _lacks_bytes(roles: ColumnRoles, metadata: pq.FileMetaData, groups: Sequence
 
 
 def _values(column: pa.Array) -> list[Any]:
-    if pa.types.is_float32(column.type):  # as numpy's, which keep their width
+    if pa.types.is_float32(column.type):  # a Python float would print 0.1 as 0.10000000149
         return list(column.to_numpy(zero_copy_only=False))
     return column.to_pylist()
 
@@ -206,10 +212,10 @@ def _own_path(image: Any) -> str | None:
     return image if isinstance(image, str) else None
 
 
-def _in_shape(image: Any, image_type: str) -> Any:
-    """An empty list becomes null, or the model would answer about no image."""
+def _as_image_type(image: Any, image_type: str) -> Any:
+    """Convert a cell to `image_struct`s. An empty list becomes null, or the model would be asked with no image."""
     if image_type == "structs":
-        return [_in_shape(item, "struct") for item in image] if image else None
+        return [_as_image_type(item, "struct") for item in image] if image else None
     if image_type != "struct":
         return image
     if isinstance(image, dict):
@@ -218,7 +224,7 @@ def _in_shape(image: Any, image_type: str) -> Any:
 
 
 def _files_named(image: Any, roles: ColumnRoles) -> list[str]:
-    if roles.names_files:
+    if roles.is_table_of_paths:
         return [image or ""]
     if roles.image_type not in ("struct", "structs"):
         return []

@@ -1,4 +1,4 @@
-"""What the command reads. The same reader runs in-process and on Spark's executors."""
+"""The command's input, as a table of splits. The same code reads them in-process and on Spark's executors."""
 
 from __future__ import annotations
 
@@ -13,70 +13,71 @@ from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import VERSION
 
 IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
-FORMER = "_former"  # a list row's id, or a table row's hash, as format 2 had it. That took in a URL's signature.
-DISPLACED = "~"  # in the key of an output's row, once another row has taken its place in a Parquet file
+FORMAT_2_ID = "_former"  # a list row's id or a table row's hash as format 2 made it, including a URL's signature
+DISPLACED = "~"  # marks an output row's key after a different row has taken its position in a Parquet file
 Row = Mapping[str, Any]
 
 
 class Split(ABC):
-    """A part of the input that can be read by itself, anywhere."""
+    """A part of the input that any worker can read by itself."""
 
     @abstractmethod
     def rows(self, access: Access) -> Iterator[Row]:
-        """Each has the table's columns, IMAGE, PROMPT and VERSION."""
+        """Each row has the table's columns, IMAGE, PROMPT and VERSION."""
 
     def keys(self, key: str, access: Access) -> Iterator[tuple[str, str | None]]:
         """Each row's key and version, without reading an image."""
         return ((row[key], row[VERSION]) for row in self.rows(access))
 
 
-class Identity(ABC):
-    """Recognises a row of the output among the input's, when its key has changed. See jobs/recognition.py.
+class RowIdentity(ABC):
+    """Matches an output row to its input row after the row's key has changed. See jobs/recognition.py.
 
-    `marks` and `image` take a row of either.
+    `signatures` and `image` take an input row or an output row.
     """
 
     @abstractmethod
     def has(self, key: str) -> bool:
-        """False only if the input has no such key. It reads nothing."""
+        """Whether the input may have this key, judged without reading a file. False is certain."""
 
-    def holds(self, row: Row, is_other_source: bool) -> bool:
-        """Whether the key of an output's row surely still stands for it. It has only its key, `path` and VERSION."""
+    def is_current(self, row: Row, is_other_source: bool) -> bool:
+        """Whether an output row's key certainly still means the same input row. `row` has its key, path and version."""
         return self.has(row["path"])
 
     @abstractmethod
     def rows(self, is_new: Callable[[str], bool], access: Access) -> Iterator[Row]:
-        """The input's rows with such keys, read lazily."""
+        """The input rows whose keys pass `is_new`, read lazily."""
 
     @abstractmethod
-    def marks(self, row: Row) -> Sequence[Hashable]:
-        """Two rows that share one of these have the same image and cells."""
+    def signatures(self, row: Row) -> Sequence[Hashable]:
+        """Values that identify a row. Two rows that share any one of them have the same image and cells."""
 
     def image(self, row: Row) -> Hashable | None:
-        """What tells its image from others, if a row's other cells can be edited."""
+        """A value that identifies the row's image alone, or None if this input's rows cannot be edited."""
         return None
 
     def version(self, old: str | None, row: Row) -> str | None:
-        """What the version of an old row becomes, now that it is known to be this one of the input."""
+        """The version to store for an output row, whose version was `old`, once it is matched to the input's `row`."""
         return old
 
 
 @dataclass(frozen=True)
 class Table:
     key: str
-    columns: Sequence[str]  # those that are written out, all strings
+    columns: Sequence[str]  # the columns that are copied to the output, all strings
     count: int
     splits: Sequence[Split]
-    identity: Identity
-    sources: Sequence[str | None] = ()  # the input's columns of images and of prompts
-    # Or "binary"; "struct" or "structs" for `image_struct` or a list of them; "pixels" for Spark's image struct.
+    identity: RowIdentity
+    sources: Sequence[str | None] = ()  # the names of the input's image and prompt columns
+    # "string" (a path or URL), "binary", "struct" (see `image_struct`), "structs" (a list of those), or "pixels"
+    # (Spark's image struct).
     image_type: str = "string"
-    json_columns: Sequence[str] = ()  # those whose text is a JSON array
-    location: str | None = None  # of a list or a table, to which its rows' ids are relative
-    roots: Sequence[str] = ()  # where the rows' paths may be read
+    json_columns: Sequence[str] = ()  # the columns whose text is a JSON array
+    location: str | None = None  # the path of a list or a table; its row ids mean nothing in another one
+    roots: Sequence[str] = ()  # the folders and URIs under which the rows' paths may be read
     skipped: Sequence[str] = ()
     unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete
-    archives: Sequence[str] = ()  # that a listing found, and whose images are not among these rows
+    archives: Sequence[str] = ()  # archives that the listing found; their images are not among these rows
     has_documents: bool = True  # false if every image is known to be one page
 
     @property
@@ -85,10 +86,11 @@ class Table:
 
 
 def image_struct(data: bytes | None, path: str | None, offset: int | None = None) -> Row:
-    """As Hugging Face's datasets store an image, and with its place if the path leads into a tar."""
+    """An image as Hugging Face datasets store it, plus its byte offset if the path leads into a tar."""
     return {"bytes": data, "path": path, TAR_OFFSET: offset}
 
 
 def any_documents(names: Iterable[str]) -> bool:
+    """Whether any of the files may have several pages, going by its extension."""
     single = tuple(set(formats.EXTENSIONS) - set(formats.PAGED_EXTENSIONS))
     return not all(name.lower().endswith(single) for name in names)

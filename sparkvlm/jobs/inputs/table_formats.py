@@ -1,4 +1,4 @@
-"""Lists the files of a Parquet or Delta table. A table with a log keeps old files too, which hold deleted rows."""
+"""Lists the files of a Parquet or Delta table. A Delta folder also has old files, so its log must be read."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ _REMEDY = "Read it with Spark, and pass the DataFrame to sparkvlm.write."
 class DataFile:
     path: str  # in the table's store
     partition: Mapping[str, Any]
-    deleted: frozenset[int] = frozenset()  # the places of rows that are no longer in the table
+    deleted: frozenset[int] = frozenset()  # the indices of rows that are no longer in the table
 
 
 @dataclass(frozen=True)
 class Snapshot:
     schema: pa.Schema
     files: Sequence[DataFile]
-    stored_names: Mapping[str, str] = field(default_factory=dict)  # of the columns that have another in the files
+    stored_names: Mapping[str, str] = field(default_factory=dict)  # the files' names for columns that Delta maps
 
 
 def format_of(location: str) -> str | None:
@@ -53,7 +53,7 @@ def snapshot(location: str) -> Snapshot:
     if kind:
         raise ValueError(f"{shown} is a table in the {kind} format, which the command does not read. {_REMEDY}")
     dataset = open_dataset(location)
-    for folder in _near(root.rstrip("/"), dataset.files):
+    for folder in _possible_roots(root.rstrip("/"), dataset.files):
         if kind := _format_at(store, folder):
             remedy = f"Pass {folder} itself." if kind == DELTA else _REMEDY
             raise ValueError(f"{shown} has files of the {kind} table {folder}, which may hold deleted rows. {remedy}")
@@ -68,13 +68,13 @@ def _format_at(store: fs.FileSystem, folder: str) -> str | None:
         if kinds == ["Iceberg"]:
             names = store.get_file_info(fs.FileSelector(found[-1].path))
             return kinds[0] if any(_ICEBERG_METADATA.search(item.path) for item in names) else None
-    except OSError:  # a folder above the input may be closed to us
+    except OSError:  # a folder above the input may not be readable
         return None
     return next(iter(kinds), None)
 
 
-def _near(root: str, files: Sequence[str]) -> set[str]:
-    """The folders above and inside the input that could be a table's root. A partition's folder is none."""
+def _possible_roots(root: str, files: Sequence[str]) -> set[str]:
+    """The folders above and inside the input that could be a table's root. Partition folders are left out."""
     folders = set()
     for folder in {posixpath.dirname(path) for path in files}:
         while "=" in (name := posixpath.basename(folder)) or name == "data" or folder.startswith(f"{root}/"):
@@ -113,12 +113,12 @@ def _rows(batches: Any) -> Iterator[dict[str, Any]]:
 
 
 def _file_name(path: str) -> str:
-    """Each of a Delta table's files has a random one."""
+    """A Delta table's files have random names, so the name alone identifies one."""
     return unquote(os.path.basename(path))
 
 
 def _storage_options(location: str) -> Iterator[tuple[str, str]]:
-    """From pyarrow's, in the query of an S3 URI."""
+    """Translate pyarrow's options, in the query of an S3 URI, to those of deltalake."""
     options = dict(parse_qsl(urlsplit(location).query)) if sources.is_uri(location) else {}
     if region := options.get("region"):
         yield "aws_region", region

@@ -13,9 +13,9 @@ from sparkvlm.bundles.cache import jobs_folder
 
 @contextlib.contextmanager
 def private_database() -> Iterator[sqlite3.Connection]:
-    """Its file loses its name at once, so that a killed job leaves no images or signed URLs behind.
+    """The file is unlinked at once, so that a killed job leaves no images or signed URLs behind.
 
-    It lies on a local disk, which the output may not be on, and not in the temporary folder, which may be memory.
+    It is created in the cache, since the output may be on a network drive and the temporary folder may be in memory.
     """
     descriptor, path = tempfile.mkstemp(prefix="sparkvlm-", suffix=".db", dir=jobs_folder())
     os.close(descriptor)

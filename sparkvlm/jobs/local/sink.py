@@ -1,4 +1,4 @@
-"""A folder of Parquet files on this machine, in the layout that Spark writes, so that either resumes the other."""
+"""A folder of Parquet files on this machine, in the layout that Spark writes, so either runner can resume it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class LocalScratch:
 
 
 class LocalSink:
-    """A file is named by its path from the output's folder."""
+    """Writes the output without Spark. File names are relative to the output's folder."""
 
     def __init__(self, folder: Path, schema: pa.Schema, key: str) -> None:
         self._path, self._schema, self._key = folder, schema, key
@@ -68,7 +68,7 @@ class LocalSink:
         self.folder.replace(file, _new_file(state))
 
     def replace(self, rows: Mapping[str, pa.Table], homes: Mapping[str, Collection[str]]) -> None:
-        """Put the rows of each state in place of their keys' old ones, which lie in the files that `homes` gives.
+        """Replace the old rows of some keys. `rows` has a table for each state, and `homes` each key's old files.
 
         A key stays in its file, unless its state has changed.
         """
@@ -86,12 +86,12 @@ class LocalSink:
         for file, keys in leaving.items():
             old = self.read(file)
             old = old.filter(pc.invert(pc.is_in(old[self._key], pa.array(keys))))
-            new_rows = (storage.conformed(table, old.schema) for table in placed.pop(file, []))
+            new_rows = (storage.cast_to_schema(table, old.schema) for table in placed.pop(file, []))
             rewritten.append(self._staged(pa.concat_tables([old, *new_rows]), file))
         journal.commit(rewritten, [self._staged(tables[0], file) for file, tables in placed.items()], self.folder)
 
     def mend(self, file: str, dropped: Collection[int], versions: Mapping[int, str]) -> None:
-        """Drop some rows and set the versions of others, by their numbers. Add any columns that the file lacks."""
+        """Drop some rows and set the versions of others, by index. Add any columns that the file lacks."""
         if not (dropped or versions) and set(self._schema.names) <= set(self.schema_of(file).names):
             return
         rows = self.read(file)
@@ -101,7 +101,7 @@ class LocalSink:
         storage.replace_file(self._store, self.folder.path(file), rows.filter(pa.array(kept)))
 
     def overwrite(self, files: Mapping[str, str]) -> None:
-        """With a new file for each state."""
+        """Replace the whole output. `files` has a new file for each state."""
         added = [self._staged(self.read(file), _new_file(state)) for state, file in files.items()]
         journal.commit([journal.Move(None, file) for file in self.files()], added, self.folder)
 

@@ -1,4 +1,4 @@
-"""Tells a dead worker from other faults, and makes rows for keys that no model answered."""
+"""Recognises a dead worker among Spark's errors, and makes rows for keys that no model answered."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _REFUSAL = re.compile(r"sparkvlm\.core\.errors\.EndpointError: (.*)")
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Spark has no class for a worker's death, and wraps our own errors, so they are known by their words."""
+    """Raise WorkerDied or EndpointError in place of Spark's exception, which shows them only in its message."""
     try:
         yield
     except Exception as error:
@@ -55,7 +55,7 @@ def error_rows(cells: DataFrame, schema: StructType, kept: Sequence[str], error:
 
 
 def harmless(cells: DataFrame) -> DataFrame:
-    """The rows with a small picture wherever they could have held an image."""
+    """Replace every cell that could hold an image by a small one, to test whether workers run at all."""
     picture = harmless_image()
 
     def value(item: StructField) -> Column:
@@ -80,7 +80,7 @@ def cut_short(output: DataFrame) -> Column:
 
 
 def filled(answers: Sequence[StructField]) -> Column:
-    """A bit for each of those columns that has a value, and for each field of a call's result."""
+    """A bit mask of the answer columns that have a value. A column function's struct gets a bit for each field."""
 
     def tests(column: Column, kind: DataType) -> list[Column]:
         if A.is_annotation(kind, A.DOCUMENT):

@@ -1,4 +1,4 @@
-"""Where a job keeps its claim, its work list and the step in hand: in the output's folder, or in tables beside it."""
+"""Where a job keeps its claim, its work list and its current step: in the output's folder, or in tables beside it."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from sparkvlm.spark.files import files_of, literal
 from sparkvlm.spark.session import is_connect, task_slots
 
 # Small pages and row groups, so that a step reads its own rows and few others, and holds few images at once.
-_LAYOUT = {
+_PARQUET_OPTIONS = {
     "parquet.block.size": str(8 << 20),
     "parquet.page.size": str(64 << 10),
     "parquet.page.size.row.check.min": "1",
     "parquet.enable.dictionary": "false",
 }
-_PROBES_A_WORKER = 2
+_PROBES_PER_WORKER = 2
 
 
 class SparkScratch(ABC):
@@ -30,9 +30,10 @@ class SparkScratch(ABC):
         self._spark, self._output = spark, output
 
     def keep(self, name: str, df: DataFrame, secret: str | None = None) -> DataFrame:
-        """Store the rows, and return a frame that reads them. Stored names are plain, since formats forbid some.
+        """Store the rows, and return a DataFrame that reads them back.
 
-        Texts in the columns whose names begin with `secret` are encrypted, with a key that is never stored.
+        Columns are stored by position, since some formats forbid some names. Strings in the columns whose names begin
+        with `secret` are encrypted, with a key that is never stored.
         """
         places = {f"_{at}": item for at, item in enumerate(df.schema)}
         kinds = {place: item.dataType for place, item in places.items() if item.dataType.simpleString() != "void"}
@@ -41,17 +42,19 @@ class SparkScratch(ABC):
         stored = df.toDF(*places).select(
             *(_stored(F.col(place), kind, keys.get(place)).alias(place) for place, kind in kinds.items())
         )
-        # Parquet skips by the pages of the column that is filtered, so beside images those must be short too.
+        # A filter skips whole Parquet pages of the filtered column, so with images its pages must have few rows.
         images = any("binary" in kind.simpleString() for kind in kinds.values())
-        self._save(name, stored.write.options(**_LAYOUT).option("parquet.page.row.count.limit", 2 if images else 200))
+        self._save(
+            name, stored.write.options(**_PARQUET_OPTIONS).option("parquet.page.row.count.limit", 2 if images else 200)
+        )
         cells = {place: _restored(F.col(place), kind, keys.get(place)) for place, kind in kinds.items()}
         return self._load(name, stored).select(
             *(cells.get(place, F.lit(None)).alias(item.name, metadata=item.metadata) for place, item in places.items())
         )
 
     def mark(self, name: str) -> None:
-        """The mark is written by many tasks, which shows whether the driver sees what the executors write."""
-        count = _PROBES_A_WORKER * (task_slots(self._spark) or 2)
+        """Write a marker from many tasks, which also tests that the driver sees what the executors write."""
+        count = _PROBES_PER_WORKER * (task_slots(self._spark) or 2)
         if (found := len(self.keep(name, self._spark.range(count, numPartitions=count)).collect())) != count:
             raise JobError(
                 f"The executors wrote {count} test rows for {self._output}, and the driver sees {found}. "
@@ -98,7 +101,7 @@ class FolderScratch(SparkScratch):
 
 
 class TableScratch(SparkScratch):
-    """A managed table's folder may be closed to us, so these are tables of their own, in the session's format."""
+    """Scratch tables in the session's default format, since a managed table's folder may not be writable."""
 
     def __init__(self, spark: SparkSession, output: str) -> None:
         super().__init__(spark, output)
@@ -114,7 +117,7 @@ class TableScratch(SparkScratch):
         self._spark.sql(f"DROP TABLE IF EXISTS {self._table(name)}").collect()
 
     def close(self) -> None:
-        """The tables had no place of their own."""
+        """There is no folder to remove."""
 
     def _save(self, name: str, writer: DataFrameWriter) -> None:
         writer.saveAsTable(self._table(name))
@@ -129,29 +132,32 @@ class TableScratch(SparkScratch):
 def _stored(column: Column, kind: DataType, key: Column | None) -> Column:
     def stored(value: Column, is_text: bool) -> Column:
         value = value.cast("binary")
-        return _fenced(F.aes_encrypt(value, key) if is_text and key is not None else value)
+        return _between_sentinels(F.aes_encrypt(value, key) if is_text and key is not None else value)
 
     return _map_values(column, kind, _as_bytes(kind, key), stored)
 
 
 def _restored(column: Column, kind: DataType, key: Column | None) -> Column:
-    def restored(fenced: Column, is_text: bool) -> Column:
-        value = F.aes_decrypt(fenced[1], key) if is_text and key is not None else fenced[1]
+    def restored(cell: Column, is_text: bool) -> Column:
+        value = F.aes_decrypt(cell[1], key) if is_text and key is not None else cell[1]
         return value.cast("string") if is_text else value
 
     return _map_values(column, kind, _as_bytes(kind, key), restored)
 
 
 def _as_bytes(kind: DataType, key: Column | None) -> tuple[str, ...]:
-    """The types that are stored as bytes in such a column. A text may be an image in base64."""
+    """The types to store as bytes within a column of this type. Strings count, since one may be a base64 image."""
     return (
         ("binary", "string") if key is not None or kind.simpleString() in ("string", "array<string>") else ("binary",)
     )
 
 
-def _fenced(value: Column) -> Column:
-    """Parquet's writer holds each row group's least and greatest value until its file ends. Were those images, a
-    table of large ones would fill the heap. Before Spark 4 no option stops it."""
+def _between_sentinels(value: Column) -> Column:
+    """Put the value between two short ones, which then become the minimum and maximum in Parquet's statistics.
+
+    The writer keeps those of every row group until the file ends, so large images would fill the heap. Before
+    Spark 4, no option turns that off.
+    """
     return F.array(F.expr("X''"), value, F.expr("X'FFFFFFFFFFFFFFFF'"))
 
 

@@ -20,12 +20,12 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.files import files_of, files_under
 from sparkvlm.spark.session import temporary_view
 from sparkvlm.spark.writing.scratch import quoted
-from sparkvlm.spark.writing.target import FILE, Target, lacking_columns
+from sparkvlm.spark.writing.target import FILE, Target, missing_columns
 from sparkvlm.spark.writing.work_list import KEY, key_of
 
 STALE, FIRST_VERSION = "sparkvlm_stale", "sparkvlm_first_version"
 _PLACE, _OLD_STATE = "sparkvlm_place", "sparkvlm_old_state"
-_ROWS_A_FILE = 200_000
+_ROWS_PER_FILE = 200_000
 
 
 class Sink(ABC):
@@ -35,9 +35,9 @@ class Sink(ABC):
         self._target, self._keys, self._schema, self._check_claim = target, keys, schema, check_claim
 
     def append(self, rows: DataFrame, count: int, mode: str = "append") -> None:
-        """A key's rows, such as a document's pages, go to one file, and so appear together."""
+        """All of a key's rows, such as a document's pages, go to one file, so that readers see all or none."""
         self._check_claim()
-        rows = rows.repartition(1 + count // _ROWS_A_FILE, *map(A.column, self._keys))
+        rows = rows.repartition(1 + count // _ROWS_PER_FILE, *map(A.column, self._keys))
         self._target.write(rows, mode)
 
     def overwrite(self, rows: DataFrame, count: int) -> None:
@@ -49,28 +49,28 @@ class Sink(ABC):
 
     @abstractmethod
     def remove(self, keys: DataFrame) -> None:
-        """`keys` has the key's own columns."""
+        """Remove the rows of some keys. `keys` has the key columns under their names in the output."""
 
     @abstractmethod
     def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
-        """Drop stale rows and record first versions, of which there are that many.
+        """Drop stale rows, and give a version to rows that have none. `stale` and `unversioned` count them.
 
-        `rows` gives all of the output's, with STALE and FIRST_VERSION.
+        `rows` returns the whole output, with the columns STALE and FIRST_VERSION.
         """
 
 
 class FileSink(Sink):
-    """Plain files have no transactions. A key's new rows go into the file that has its old ones, by the journal."""
+    """Plain files have no transactions, so the files with a key's old rows are rewritten through jobs/journal.py."""
 
     def overwrite(self, rows: DataFrame, count: int) -> None:
         if not self._target.is_path:  # the catalogue must learn its new columns
             super().overwrite(rows, count)
             return
         if not (files := list(map(quote, files_under(self._target.spark, self._target.name)))):
-            self.append(rows, count)  # what it replaces is an exported file
+            self.append(rows, count)  # only an exported file is being overwritten
             return
         rows = rows.select("*", key_of(self._keys), F.lit(None).cast("string").alias(FILE))
-        self._rewrite(files, rows, 1 + count // _ROWS_A_FILE)
+        self._rewrite(files, rows, 1 + count // _ROWS_PER_FILE)
 
     def replace(self, rows: DataFrame, count: int) -> None:
         rows, table = rows.select("*", key_of(self._keys)), self._table()
@@ -79,23 +79,23 @@ class FileSink(Sink):
         placed = rows.join(old.groupBy(KEY).agg(home, F.max(STATE).alias(_OLD_STATE)), KEY, "left")
         # A file holds one state, so a key whose state has changed goes to a new one.
         placed = placed.withColumn(FILE, F.when(F.col(STATE) == F.col(_OLD_STATE), F.col(FILE))).drop(_OLD_STATE)
-        files = _files_of(old)
+        files = _distinct_files(old)
         others = table.where(F.col(FILE).isin(files)).join(rows.select(KEY), KEY, "left_anti")
-        self._rewrite(files, others.unionByName(placed, allowMissingColumns=True), 1 + count // _ROWS_A_FILE)
+        self._rewrite(files, others.unionByName(placed, allowMissingColumns=True), 1 + count // _ROWS_PER_FILE)
 
     def remove(self, keys: DataFrame) -> None:
         keys, table = keys.select(key_of(self._keys)), self._table()
-        files = _files_of(table.join(keys, KEY, "left_semi"))
+        files = _distinct_files(table.join(keys, KEY, "left_semi"))
         self._rewrite(files, table.where(F.col(FILE).isin(files)).join(keys, KEY, "left_anti"))
 
     def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
         # Readers take a folder's columns from its first file, so every file is rewritten if that lacks some.
         seen = self._target.read()
-        outdated = seen is not None and bool(lacking_columns(self._schema, seen.schema))
+        outdated = seen is not None and bool(missing_columns(self._schema, seen.schema))
         if not (stale or unversioned or outdated):
             return
         table = rows()
-        files = _files_of(table.where(F.col(STALE) | F.col(FIRST_VERSION).isNotNull() | F.lit(outdated)))
+        files = _distinct_files(table.where(F.col(STALE) | F.col(FIRST_VERSION).isNotNull() | F.lit(outdated)))
         kept = table.where(F.col(FILE).isin(files) & ~F.col(STALE))
         kept = kept.withColumn(VERSION, F.coalesce(VERSION, FIRST_VERSION)).drop(STALE, FIRST_VERSION)
         self._rewrite(files, kept.select("*", key_of(self._keys)))
@@ -104,7 +104,7 @@ class FileSink(Sink):
         return self._target.table(self._schema).select("*", key_of(self._keys))
 
     def _rewrite(self, files: Sequence[str], rows: DataFrame, new_files: int = 1) -> None:
-        """Give each of the files the rows whose FILE it is. The rows without one go to new files."""
+        """Rewrite each file with the rows that name it in FILE. Rows with a null FILE go to new files."""
         if not files:
             raise JobError(
                 f"The rows of {self._target.name} have gone. Check that nothing else changes it, and resume."
@@ -120,7 +120,7 @@ class FileSink(Sink):
         for source in (_tail(path, 4) for path in files_under(target.spark, folder)):
             if staged.setdefault(source.split("/")[-2].partition("=")[2], source) != source:
                 raise JobError(f"Spark split a file of {target.name} in two, so nothing was changed. Use Delta.")
-        # A file is deleted only if it is known to have no rows left, and never because its successor was not seen.
+        # A missing replacement must mean that the file has no rows left, and not that the listing missed it.
         if (emptied := list(places.keys() - staged.keys())) and not placed.where(F.col(_PLACE).isin(emptied)).isEmpty():
             raise JobError(f"Some new files of {target.name} cannot be seen, so nothing was changed. Resume.")
         rewritten = [journal.Move(staged.pop(place, None), _tail(file, 2)) for place, file in places.items()]
@@ -159,7 +159,7 @@ class MergeSink(Sink):
             self._target.spark.sql(f"MERGE INTO {self._target.in_sql} t USING {view} s ON {same} {clauses}").collect()
 
 
-def _files_of(rows: DataFrame) -> list[str]:
+def _distinct_files(rows: DataFrame) -> list[str]:
     return [row[0] for row in rows.select(FILE).distinct().collect()]
 
 
@@ -168,5 +168,5 @@ def _tail(path: str, parts: int) -> str:
 
 
 def _new_file(place: str, source: str) -> str:
-    """With the ending that Spark gave it, which can name its compression."""
+    """A new file's name. It keeps the extension that Spark gave `source`, which can name its compression."""
     return f"{STATE}={place.partition('-')[0]}/part-{uuid.uuid4()}.{source.rpartition('/')[2].partition('.')[2]}"

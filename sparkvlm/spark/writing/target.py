@@ -43,7 +43,7 @@ class Target:
 
     @property
     def identity(self) -> str:
-        """The same for any spelling, and for a local folder the same as without Spark."""
+        """The output's canonical name, for its lock. A local folder has the same one as it does without Spark."""
         if not self.is_path:
             *namespace, own = name_parts(self.name)
             database = self.spark.catalog.getDatabase(".".join(namespace) or self.spark.catalog.currentDatabase())
@@ -87,19 +87,19 @@ class Target:
         writer = writer.format(self.format) if self.format else writer
         if mode == "overwrite":
             writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
-        # Hadoop commits all it finds in the attempt's folder, a killed driver's leftovers included.
+        # Hadoop commits every file in the attempt's folder, even a killed driver's, so use a new attempt id.
         attempt = str(1 + secrets.randbelow(1 << 30))
         if self.is_path:
             writer.option(_ATTEMPT, attempt).save(self.name)
             return
         with contextlib.ExitStack() as stack:
-            # A serverless session refuses the setting. Its tables are Delta, which leaves nothing over.
+            # A serverless session refuses the setting. Its tables are Delta, which leaves no such files.
             with contextlib.suppress(PySparkException):
                 stack.enter_context(changed_setting(self.spark, _ATTEMPT, attempt))
             writer.saveAsTable(self.name)
 
     def write_files(self, rows: DataFrame, by: str, folder: str) -> None:
-        """Files of the output's kind, in a folder for each value of that column."""
+        """Write files in the output's format under `folder`, partitioned by the column `by`."""
         kind = "parquet" if self.is_path else self._described()["Provider"].lower()
         if kind == "hive":
             raise ValueError(f"The rows of {self.name} cannot be replaced in Hive's format. Use Parquet or Delta.")
@@ -107,24 +107,24 @@ class Target:
         writer.options(maxRecordsPerFile=0, partitionOverwriteMode="static").save(folder)
 
     def add_partitions(self, states: Iterable[str]) -> None:
-        """A catalogue shows only the folders that it has been told of."""
+        """Register a table's partitions, since a catalogue does not find new folders by itself."""
         for state in () if self.is_path else states:
-            with contextlib.suppress(AnalysisException):  # it keeps no list of them
+            with contextlib.suppress(AnalysisException):  # this catalogue does not track partitions
                 self.spark.sql(f"ALTER TABLE {self.in_sql} ADD IF NOT EXISTS PARTITION ({STATE}='{state}')").collect()
 
     def prepare(self, schema: StructType, clear: bool) -> None:
-        """Create the output if need be, or empty it, and give it the schema's columns."""
+        """Create the output if it is missing, empty it if `clear` is set, and add any columns that it lacks."""
         if self._is_folder:
             if clear:
                 self._clear_folder()
         elif (found := self.read()) is None or clear:
             self.write(self.spark.createDataFrame([], schema), "append" if found is None else "overwrite")
-        elif lacking := lacking_columns(schema, found.schema):
-            columns = ", ".join(f"{quoted(item.name)} {_ddl(item.dataType)}" for item in lacking)
+        elif missing := missing_columns(schema, found.schema):
+            columns = ", ".join(f"{quoted(item.name)} {_ddl(item.dataType)}" for item in missing)
             self.spark.sql(f"ALTER TABLE {self.in_sql} ADD COLUMNS ({columns})").collect()
 
     def keep_columns(self, schema: StructType) -> None:
-        """An empty output still has them."""
+        """Write an empty file if there is none, so that an output without rows still has a schema."""
         if self.read() is None:
             nothing = self.spark.createDataFrame([], schema).drop(STATE).repartition(1)
             nothing.write.mode("append").parquet(f"{self.name}/{STATE}={DONE}")
@@ -141,7 +141,7 @@ class Target:
         return [path for name in folders if files_of(self.spark).names(name) for path in files_under(self.spark, name)]
 
     def check_contents(self) -> None:
-        """Spark would add our files to those of any folder."""
+        """Refuse a folder that holds other data or another format, since Spark would append to it regardless."""
         names = files_of(self.spark).names(self.name) if self.is_path else []
         is_delta = self.is_path and bool(files_of(self.spark).names(f"{self.name}/_delta_log"))
         if is_delta and self._is_folder:  # removing its files as if they were plain Parquet would ruin it
@@ -156,7 +156,7 @@ class Target:
         return self.is_path and self.format == "parquet"
 
     def _described(self) -> dict[str, str]:
-        """A column may have the name of a property, and the properties come last."""
+        """The table's properties. They are listed after its columns, and so win over a column of the same name."""
         return {row[0]: row[1] for row in self.spark.sql(f"DESCRIBE TABLE EXTENDED {self.in_sql}").collect()}
 
     def _clear_folder(self) -> None:
@@ -170,15 +170,15 @@ class Target:
         if (found := self.read()) is None:
             return self.spark.createDataFrame([], schema).withColumn(FILE, F.lit(""))
         if self._is_folder:
-            whole = self.spark.read.schema(StructType([*schema, *lacking_columns(found.schema, schema)]))
+            whole = self.spark.read.schema(StructType([*schema, *missing_columns(found.schema, schema)]))
             return whole.parquet(literal(self.name)).withColumn(FILE, F.col("_metadata.file_path"))
         table = found.withColumn(FILE, F.input_file_name()) if self.holds_plain_files() else found
         return table.select(
-            "*", *(F.lit(None).cast(c.dataType).alias(c.name) for c in lacking_columns(schema, found.schema))
+            "*", *(F.lit(None).cast(c.dataType).alias(c.name) for c in missing_columns(schema, found.schema))
         )
 
 
-def lacking_columns(wanted: StructType, found: StructType) -> list[StructField]:
+def missing_columns(wanted: StructType, found: StructType) -> list[StructField]:
     return [item for item in wanted if item.name.lower() not in map(str.lower, found.names)]
 
 

@@ -18,17 +18,17 @@ from sparkvlm.spark import annotations as A
 
 # The names are those of jobs/queries.py.
 KEY, KEY_VERSION, REASON, POSITION = "_job_key", "_job_version", "_job_reason", "_job_position"
-CELLS = "_job_cell_"  # before the names of the input's own columns, so that none can clash with those
-# A plan with one of these runs the user's code.
+CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with the four above
+# A query plan with one of these nodes runs the user's code.
 _USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
 
 
 class Input(Protocol):
     def keys(self) -> DataFrame | None:
-        """KEY and KEY_VERSION, with no image read; or None, if that would run the user's code."""
+        """KEY and KEY_VERSION, without reading images. None if getting them would run the user's UDFs."""
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
-        """KEY, KEY_VERSION and the cells. It may leave out rows that `pending`, a part of `keys()`, does not have."""
+        """KEY, KEY_VERSION and the input's columns. Given `pending`, a subset of `keys()`, it may skip other rows."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class FrameInput:
         return [name for name in (*self.key, *self.version) if isinstance(self.df.schema[name].dataType, ordered)]
 
     def _within(self, pending: DataFrame) -> Column:
-        """Ranges, unlike a join, let the source skip files. New rows tend to have the latest ids and times."""
+        """A filter on the range of the pending keys and versions. Unlike a join, it lets the source skip files."""
         places = [F.col(f"bound_{at}") for at in range(len(self._bounded))]
         ends = [F.array(F.min(place), F.max(place)).cast("array<string>") for place in places]
         ranges = [F.when(F.count(place) == F.count(KEY), end) for place, end in zip(places, ends, strict=True)]
         within = F.lit(True)
         for name, found in zip(self._bounded, pending.agg(*ranges).collect()[0] if ranges else (), strict=True):
-            if found is not None:  # or else some are null
+            if found is not None:  # None if the column has nulls, which a range would drop
                 within &= A.column(name).between(*(F.lit(end).cast(self.df.schema[name].dataType) for end in found))
         return within
 
@@ -97,7 +97,7 @@ def cells_of(df: DataFrame) -> DataFrame:
 
 @dataclass(frozen=True)
 class Staged:
-    keys: DataFrame  # all of the input's, with KEY_VERSION and REASON
+    keys: DataFrame  # all of the input's keys, with KEY_VERSION and REASON
     rows: DataFrame  # a pending row also has its POSITION and its cells
     total: int
     pending: int
@@ -110,9 +110,10 @@ def stage(
     keep: Callable[[str, DataFrame], DataFrame],
     sample: int | None,
 ) -> Staged:
-    """`with_reasons` adds REASON by a look at the output, if there is one. `keep` stores a frame under a name.
+    """Build the work list. `keep` stores a DataFrame in the scratch space under a name.
 
-    With `sample`, the rows of only that many pending keys are needed: the first by position.
+    `with_reasons` adds REASON by comparing keys with the output, and is None if there is no output yet. With `sample`,
+    only that many pending keys need their rows: the first by position.
     """
     reasoned = with_reasons or (lambda df: df.withColumn(REASON, F.lit(NEW)))
 
@@ -137,13 +138,13 @@ def stage(
             return staged
         wanted = min(staged.pending, sample or staged.pending)
         pending = pending.orderBy(_position()).limit(wanted) if sample else pending
-        # The version that is read with a row can say more of it than the one that is listed with its key.
+        # Prefer the version that is read with the row, which can include a hash of its image.
         rows = source.rows(pending).join(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), KEY)
         rows = rows.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "listed"))
         rows = keep("pending", _positioned(rows))
         if counted(rows) == (wanted, 0, wanted):
             return Staged(staged.keys, rows, staged.total, staged.pending)
-        # The input changed between the two readings. One reading cannot disagree with itself.
+        # The input changed between reading its keys and its rows, so read both in a single pass.
     rows = keep("input", _positioned(reasoned(source.rows(None))))
     return checked(rows, rows)
 
@@ -153,7 +154,7 @@ def _position() -> Column:
 
 
 def _positioned(df: DataFrame) -> DataFrame:
-    """Each file is in the order of positions, so a step reads one stretch of each. Done rows lose their cells."""
+    """Add POSITION and sort by it, so that a step reads one range of each file. Done rows' cells become null."""
     pending = F.col(REASON).isNotNull()
     cells = [
         F.when(pending, A.column(item.name)).alias(item.name, metadata=item.metadata)
