@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.bundles import cache
@@ -85,10 +84,8 @@ def migrate_keys(output: str, table: Table, schema: pa.Schema, fingerprints: Ite
 
     def keys_in(path: str) -> Iterator[tuple[str, str | None, int | None]]:
         """Each row's stored key, current key and page."""
-        with store.open_input_file(path) as source:
-            for batch in pq.ParquetFile(source).iter_batches(columns=[*table.columns, PAGE, FINGERPRINT]):
-                for row in batch.to_pylist():
-                    yield row[table.key], convert(row) if _is_format_1(row[FINGERPRINT]) else row[table.key], row[PAGE]
+        for row in storage.file_rows(store, path, schema, [*table.columns, PAGE, FINGERPRINT]):
+            yield row[table.key], convert(row) if _is_format_1(row[FINGERPRINT]) else row[table.key], row[PAGE]
 
     changed = Counter(hash((new, page)) for path in files for old, new, page in keys_in(path) if new not in (old, None))
     for path in files:

@@ -95,10 +95,9 @@ class Recognition:
         return same, {key: cells for key, cells in unique.items() if key in unmatched}
 
     def _rows(self, names: list[str]) -> Iterator[Row]:
-        store, wanted = storage.open_location(self.parts)[0], pa.schema(map(self.schema.field, dict.fromkeys(names)))
+        store = storage.open_location(self.parts)[0]
         for path in storage.open_dataset(self.parts).files:
-            for batch in storage.file_batches(store, path, wanted):
-                yield from batch.to_pylist()
+            yield from storage.file_rows(store, path, self.schema, names)
 
     def _apply(self, renamed: dict[str, _KeyCells], displaced: dict[str, _KeyCells], occupied: set[int]) -> int:
         """Rename in two passes, so that no key is there twice: a row whose new key is in use gets a spare first."""
@@ -113,8 +112,7 @@ class Recognition:
         store, key = storage.open_location(self.parts)[0], self.table.key
         for path in storage.open_dataset(self.parts).files if changes else ():
             names = [key, "path", VERSION]
-            batches = storage.file_batches(store, path, pa.schema(map(self.schema.field, dict.fromkeys(names))))
-            olds = (tuple(map(row.get, names)) for batch in batches for row in batch.to_pylist())
+            olds = (tuple(row[name] for name in names) for row in storage.file_rows(store, path, self.schema, names))
             found = [new if (new := changes.get(old[0])) != old else None for old in olds]
             if not any(found):
                 continue

@@ -84,6 +84,11 @@ def file_batches(store: fs.FileSystem, path: str, schema: pa.Schema) -> Iterator
             yield cast_to_schema(pa.Table.from_batches([batch]), schema)
 
 
+def file_rows(store: fs.FileSystem, path: str, schema: pa.Schema, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    wanted = pa.schema(map(schema.field, dict.fromkeys(names)))
+    return (row for batch in file_batches(store, path, wanted) for row in batch.to_pylist())
+
+
 def read_file(store: fs.FileSystem, path: str, schema: pa.Schema) -> pa.Table:
     with store.open_input_file(path) as source:
         return cast_to_schema(pq.ParquetFile(source, coerce_int96_timestamp_unit="us").read(), schema)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
-from sparkvlm.jobs.claim import SCRATCH, JobError
+from sparkvlm.jobs.claim import SCRATCH, JobError, Scratch
 from sparkvlm.spark.files import files_of, literal
 from sparkvlm.spark.session import is_connect, task_slots
 
@@ -25,7 +25,7 @@ _PARQUET_OPTIONS = {
 _PROBES_PER_WORKER = 2
 
 
-class SparkScratch(ABC):
+class SparkScratch(Scratch):
     def __init__(self, spark: SparkSession, output: str) -> None:
         self._spark, self._output = spark, output
 
@@ -60,15 +60,6 @@ class SparkScratch(ABC):
                 f"The executors wrote {count} test rows for {self._output}, and the driver sees {found}. "
                 "Write to a path that the driver and every executor share."
             )
-
-    @abstractmethod
-    def names(self) -> list[str]: ...
-
-    @abstractmethod
-    def drop(self, name: str) -> None: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     @abstractmethod
     def _save(self, name: str, writer: DataFrameWriter) -> None: ...
