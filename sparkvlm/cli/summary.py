@@ -15,6 +15,7 @@ import click
 from sparkvlm.backends.cascade.backend import FIRST, SECOND
 from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath, sort_key
+from sparkvlm.core.logs import duration
 from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.plan import Plan
@@ -99,18 +100,12 @@ def _estimate(stats: JobStats) -> list[str]:
     served = f"{stats.served_requests * scale:,.0f} requests, {stats.served_tokens * scale:,.0f} tokens"
     return [
         f"Estimate for all {stats._keys + stats._unsampled:,} input rows, from this sample of {stats._keys:,}:",
-        f"time: about {_duration(seconds)}, on these workers",
+        f"time: about {duration(seconds)}, on these workers",
         f"tokens: {stats.prompt_tokens * scale:,.0f} in prompts, {stats.output_tokens * scale:,.0f} in answers",
         *([f"at the endpoint: {served}"] if stats.served_requests else []),
         f"errors: {stats.errors * scale:,.0f} rows (95% interval {least:,.0f} to {most:,.0f})",
         f"To answer the other {stats._unsampled:,}, pass --resume in place of --sample.",
     ]
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
 
 
 def _line(plan: Plan, row: dict[str, Any]) -> str:

@@ -34,6 +34,7 @@ def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
     flags = ["run", folder, "--prompt", "What?", *SHORT]
     said = command(*flags, "-o", tmp_path / "spark.parquet")
     assert all(part in said for part in ("Skipped 2", "notes.txt", "html_page: 1", "Wrote 8 row(s)", "A.PNG: "))
+    assert "INFO sparkvlm.backends.local_model: Loaded" in said  # by a Python worker of Spark
     assert "in-process" not in said
     assert "Java was not found" in command(*flags, "-o", tmp_path / "alone.parquet", JAVA_HOME=tmp_path)
     on_spark, alone = (

@@ -1,5 +1,6 @@
 """Runs one of our functions on the executors, as an iterator pandas UDF."""
 
+import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import pandas_udf
 from pyspark.sql.types import DataType, StructType
 
+from sparkvlm.core.logs import LOGGER, log_to_stderr
 from sparkvlm.core.version import __version__
 
 Work = Callable[..., Iterator[Any]]
@@ -33,8 +35,14 @@ def remote_map(df: DataFrame, work: Work, returns: StructType) -> DataFrame:
     return df.mapInPandas(_guarded(work, ()), returns)
 
 
+def _logging(level: int, work: Work, *arguments: Any) -> Iterator[Any]:
+    log_to_stderr(level)
+    return work(*arguments)
+
+
 def _guarded(work: Work, attachments: Sequence[Any]) -> Any:
-    payload, version = pickle.dumps(work), __version__
+    # A worker logs to its standard error, at the level that the driver has when it builds the query.
+    payload, version = pickle.dumps(functools.partial(_logging, LOGGER.getEffectiveLevel(), work)), __version__
 
     # This closure names nothing of sparkvlm, so that it unpickles where sparkvlm is missing, and can say so.
     def sparkvlm(frames: Any) -> Any:
