@@ -77,6 +77,14 @@ def withheld(name):
     return False
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        mode = item.callspec.params.get("mode") if hasattr(item, "callspec") else None
+        if "spark" in item.fixturenames or mode == "spark":
+            item.add_marker("spark")
+
+
 def pytest_runtest_setup(item):
     from tests.support import ALL_TESTS
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sparkvlm.backends.cluster import THIS_MACHINE, Cluster
 from sparkvlm.cli.export import export, unrecorded_export
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.messages import say
@@ -17,28 +15,30 @@ from sparkvlm.cli.output import OutputPath
 from sparkvlm.cli.progress import ProgressBar
 from sparkvlm.cli.summary import SHOWN, summarise
 from sparkvlm.images import sources
-from sparkvlm.jobs import cascade, steps
+from sparkvlm.jobs import steps
 from sparkvlm.jobs.local.runner import LocalRunner
-from sparkvlm.jobs.plan import Fitting, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import BudgetSpent, JobStats
 
 
 def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: bool) -> None:
     remote = (session["master"] or os.environ.get("SPARK_REMOTE", "")).startswith("sc://")
     obstacle = "--no-spark was passed" if no_spark else None if remote else why_no_spark()
-    if obstacle and (session["master"] or session["params"] or plan.partitions or sources.is_uri(output.path)):
+    if obstacle and (
+        session["master"] or session["params"] or plan.options.num_partitions or sources.is_uri(output.path)
+    ):
         raise ValueError(f"--master, --conf, --num-partitions and an output in a store need Spark, but {obstacle}.")
     if skipped := plan.table.skipped:
         more = [f"and {len(skipped) - 2 * SHOWN} more"] if len(skipped) > 2 * SHOWN else []
         say(f"Skipped {len(skipped)}:", *skipped[: 2 * SHOWN], *more, err=True)
-    known = None if plan.overwrite else unrecorded_export(output)
+    known = None if plan.options.overwrite else unrecorded_export(output)
     try:
         with tempfile.NamedTemporaryFile() as tally, output.file_set_aside():
             if obstacle:
                 say(f"Running in-process, without Spark: {obstacle}.", err=True)
-                stats = _in_process(plan, output, Path(tally.name))
+                stats = _in_process(plan, Path(tally.name))
             else:
-                stats = _on_spark(plan, output, Path(tally.name), {**session, "connect": remote})
+                stats = _on_spark(plan, Path(tally.name), {**session, "connect": remote})
     except BudgetSpent as stopped:
         if stopped.stats._written:
             _export(plan, output, known)
@@ -50,31 +50,26 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
 
 
 def _export(plan: Plan, output: OutputPath, known: str | None) -> None:
-    if output.text_format and (copy := export(output, not plan.overwrite, known)):
+    if output.text_format and (copy := export(output, not plan.options.overwrite, known)):
         say(f"{output.path} is not as it was last exported, so that version is kept as {copy}.", err=True)
 
 
-def _in_process(plan: Plan, output: OutputPath, tally: Path) -> JobStats:
-    job = plan.job(THIS_MACHINE)  # converts now, so that its progress bar is not under ours
+def _in_process(plan: Plan, tally: Path) -> JobStats:
+    job = plan.job()  # converts now, so that its progress bar is not under ours
     with ProgressBar(plan.table.count, tally) as bar:
-        return steps.run(job, LocalRunner(_tallying(plan, tally), _fitting(output, THIS_MACHINE)), bar.show)
+        return steps.run(job, LocalRunner(_tallying(plan, tally)), bar.show)
 
 
-def _on_spark(plan: Plan, output: OutputPath, tally: Path, session: dict[str, Any]) -> JobStats:
+def _on_spark(plan: Plan, tally: Path, session: dict[str, Any]) -> JobStats:
     from sparkvlm.spark.session import is_local
     from sparkvlm.spark.shipping.cluster import SparkCluster
     from sparkvlm.spark.writing import command
 
     with command.session(**session) as spark:
-        # It settles the precision. Nothing is sent yet, since a cascade is fitted on this machine.
-        job = plan.job(cluster := SparkCluster(spark, "never"))
+        plan = replace(plan, cluster=SparkCluster(spark, "never"))  # a cascade is fitted here, so it sends nothing
+        job = plan.job()
         with ProgressBar(plan.table.count, tally) as bar:
-            plan = _tallying(plan, tally) if is_local(spark) else plan
-            return steps.run(job, command.runner(spark, plan, _fitting(output, cluster)), bar.show)
-
-
-def _fitting(output: OutputPath, cluster: Cluster) -> Fitting:
-    return functools.partial(cascade.fitted, cluster, output.path, lambda text: say(*text.splitlines()))
+            return steps.run(job, command.runner(spark, _tallying(plan, tally) if is_local(spark) else plan), bar.show)
 
 
 def _tallying(plan: Plan, tally: Path) -> Plan:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.cli.flags import DEFAULTS
+from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.core.declaration import SpeltDefault
 from sparkvlm.core.options import Options, Reading
@@ -18,12 +19,12 @@ from sparkvlm.jobs.columns import PAGE, table_columns
 from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.table import Table
+from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.questions.frames import Frame
 from sparkvlm.tasks.task import Task
 
 _ACCESS = ("allowed_roots", "allowed_hosts")
-_JOB_FLAGS = ("overwrite", "prune", "max_prune", "append", "redo", "max_error_rate", "rows_per_step", "sample")
 
 
 def task_keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -41,12 +42,17 @@ def job_config(
 
 
 def make_plan(
-    table: Table, config: JobConfig, given: dict[str, Any], output: OutputPath, flags: dict[str, Any]
+    table: Table,
+    config: JobConfig,
+    given: dict[str, Any],
+    options: JobOptions,
+    output: OutputPath,
+    flags: dict[str, Any],
 ) -> Plan:
     """`given` are the options that the flags set."""
     if not table.count:
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
-    if flags["prune"] and table.unlisted:
+    if options.prune and table.unlisted:
         raise ValueError(f"--prune would remove the rows of a folder that could not be read: {table.unlisted[0]}.")
     reading, chosen = _reading(table, given), flags["choices_col"]
     fields = [_column(table, field, "The prompt") for field in config.fields]
@@ -55,10 +61,11 @@ def make_plan(
         fields=[(name, "json" if name in table.json_columns else "string") for name in fields],
         choices_column=chosen and _column(table, chosen, "--choices-col"),
         fits_cascade=flags.get("first") is not None,
+        options=options,
+        output=output.path,
         parts=output.parts,
         replaces_file=os.path.isfile(output.path),
-        partitions=flags["num_partitions"],
-        **{name: flags[name] for name in _JOB_FLAGS},
+        tell=lambda text: say(*text.splitlines()),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -16,8 +17,7 @@ from sparkvlm.cli.models import Keywords, model_of, parser_of
 from sparkvlm.core.options import Options
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
-from sparkvlm.jobs import guards
-from sparkvlm.jobs.job import MAX_PRUNE
+from sparkvlm.jobs.options import MAX_ERROR_RATE, MAX_PRUNE, JobOptions
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.parse import Parse
@@ -43,7 +43,11 @@ _JOB_FLAGS = [
     click.option("--append", is_flag=True, help="Resume, even if the input has none of the output's rows."),
     click.option("--sample", type=int, metavar="N", help="Answer N rows picked at random, and estimate the whole job."),
     click.option(
-        "--max-error-rate", type=float, default=0.5, show_default=True, help="Stop above this share of errors."
+        "--max-error-rate",
+        type=float,
+        default=MAX_ERROR_RATE,
+        show_default=True,
+        help="Stop above this share of errors.",
     ),
     click.option(
         "--rows-per-step", type=int, help="How many rows are committed at a time.  [default: ten minutes' worth]"
@@ -108,15 +112,9 @@ def _start(
     from sparkvlm.jobs.inputs.kinds import table_of
 
     flags = {"prompt_col": None, "choices_col": None, **flags}
-    resume, overwrite = any(flags[name] for name in ("resume", "prune", "redo", "append")), flags["overwrite"]
-    if resume and overwrite:
-        raise ValueError("Pass --overwrite or --resume, not both. --redo, --prune and --append also resume.")
-    guards.check_arguments(
-        flags["max_error_rate"], flags["redo"], *map(flags.get, ("rows_per_step", "num_partitions", "sample"))
-    )
-    guards.check_pruning(flags["prune"], flags["max_prune"], flags["sample"])
+    options = JobOptions(**{item.name: flags[item.name] for item in fields(JobOptions) if item.name in flags})
     source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))
-    target.check(source, overwrite, resume)
+    target.check(source, options.overwrite, options.resumes)
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
@@ -128,4 +126,4 @@ def _start(
     prompt_col = (flags["prompt_col"] or None) if reads_prompts else ""
     table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
     config = job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
-    execute(make_plan(table, config, given, target, flags), target, session, flags["no_spark"])
+    execute(make_plan(table, config, given, options, target, flags), target, session, flags["no_spark"])

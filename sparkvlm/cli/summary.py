@@ -67,7 +67,7 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
             f"{stats.kept} of the input's rows failed in this run, and keep their earlier results. This run's errors:",
             *(f"{kind}: {count}" for kind, count in stats.errors_by_kind.items()),
         )
-    if plan.sample:
+    if plan.options.sample:
         say(*_estimate(stats))
     if kinds.total() == total:
         raise click.ClickException("Every row failed. The `error` column says why.")

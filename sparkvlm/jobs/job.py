@@ -11,9 +11,9 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.usage import Budget, Usage
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.fingerprint import RunFingerprint
+from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.stats import Tally
 
-MAX_PRUNE = 0.2
 EXAMPLES = 3  # of the keys that are gone, in a message
 
 
@@ -38,19 +38,11 @@ class Renaming:
 @dataclass(frozen=True)
 class Job:
     fingerprint: RunFingerprint
-    resume: bool = False
-    overwrite: bool = False
-    prune: bool = False
-    redo: bool = False  # whether the runner was given rows to redo
-    max_error_rate: float | None = 0.5
-    rows_per_step: int | None = None
-    max_prune: float | None = MAX_PRUNE
-    sample: int | None = None  # answer only this many of the pending keys
-    needs_overlap: bool = False  # whether to refuse an input that has none of the output's keys
-    replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not see, such as a CSV
-    # Finds the output rows whose keys have changed, given this run's fingerprint and those in the output.
-    recognise: Callable[[RunFingerprint, Collection[str | None]], Renaming] | None = None
+    options: JobOptions
     budget: Budget = field(default_factory=Budget)
+    replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not see, such as a CSV
+    # The command's way to find output rows whose keys have changed, given this run's fingerprint and the output's.
+    recognise: Callable[[RunFingerprint, Collection[str | None]], Renaming] | None = None
 
 
 @dataclass(frozen=True)

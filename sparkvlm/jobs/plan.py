@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from sparkvlm.backends.cluster import Cluster
+from sparkvlm.backends.cluster import THIS_MACHINE, Cluster
 from sparkvlm.core.options import Options
-from sparkvlm.core.usage import Usage
 from sparkvlm.images.reader import Reader
 from sparkvlm.jobs.arrow_types import arrow_type
 from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
@@ -18,6 +17,7 @@ from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
+from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.recognition import Recognition
 
 
@@ -29,18 +29,13 @@ class Plan:
     reading: Mapping[str, Any]  # the options about fetching and pages, which apply before the task's
     fields: Sequence[tuple[str, str]]  # the column that fills each of the prompt's fields, and its type
     choices_column: str | None
+    options: JobOptions
+    output: str  # as the user named it
     parts: str  # the folder of Parquet files to write
-    overwrite: bool
-    prune: bool
-    max_prune: float
-    append: bool
-    redo: Sequence[str]
-    max_error_rate: float | None
-    rows_per_step: int | None
-    partitions: int | None
-    sample: int | None = None
-    replaces_file: bool = False
-    fits_cascade: bool = False
+    replaces_file: bool
+    fits_cascade: bool
+    tell: Callable[[str], object]  # prints a message for the user
+    cluster: Cluster = THIS_MACHINE  # settles a model's precision
 
     @property
     def reader(self) -> Reader:
@@ -57,32 +52,18 @@ class Plan:
         }
         return pa.schema({name: arrow_type(kind) for name, kind in types.items()})
 
-    def fingerprint(self, cluster: Cluster) -> RunFingerprint:
+    def fingerprint(self) -> RunFingerprint:
         config, table = self.config, self.table
         declared = {**Options.declared(), **config.task.declared()}
         options = {name: value for name, value in self.given.items() if declared[name].fingerprint == "settings"}
         prompts = [self.given.get(name) for name, item in declared.items() if item.fingerprint == "prompt"]
         settings = [config.settings(options), table.columns, self.choices_column]
-        models = config.backend.identities(cluster)
+        models = config.backend.identities(self.cluster)
         return RunFingerprint(models, prompts, settings, table.sources, [table.key], source=table.location)
 
-    def job(self, cluster: Cluster) -> Job:
-        return Job(
-            self.fingerprint(cluster),
-            resume=not self.overwrite,
-            overwrite=self.overwrite,
-            prune=self.prune,
-            redo=bool(self.redo),
-            max_error_rate=self.max_error_rate,
-            rows_per_step=self.rows_per_step,
-            sample=self.sample,
-            budget=self.config.backend.limits.budget,
-            max_prune=self.max_prune,
-            needs_overlap=not self.append,
-            replaces_file=self.replaces_file,
-            recognise=Recognition(self.parts, self.table, self.schema, self.reader.access, self.append),
-        )
-
-
-# Fits the plan's cascade, if it has one, and says what that took. Its other arguments are those of `Runner.start`.
-Fitting = Callable[[Plan, str, bool], tuple[Plan, Usage]]
+    def job(self) -> Job:
+        recognition = Recognition(self.parts, self.table, self.schema, self.reader.access, self.options.append)
+        # The command has already refused an existing output, unless it was told to resume or overwrite it.
+        options = replace(self.options, resume=not self.options.overwrite)
+        budget = self.config.backend.limits.budget
+        return Job(self.fingerprint(), options, budget, self.replaces_file, recognition)

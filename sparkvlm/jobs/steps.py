@@ -28,21 +28,22 @@ _DIED = RowError(
 
 
 def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None = None) -> JobStats:
-    pace, name = StepTimer(job.rows_per_step, runner.workers, job.sample is not None), runner.name
+    options, name = job.options, runner.name
+    pace = StepTimer(options.rows_per_step, runner.workers, options.sample is not None)
     with machine_lock(runner.identity, name):
         runner.check_output()
         if runner.is_interrupted():
             with runner.claim.held():
                 runner.recover()
-        found = () if job.overwrite else runner.fingerprints()
-        if found and not job.resume:
+        found = () if options.overwrite else runner.fingerprints()
+        if found and not options.resumes:
             raise ValueError(
                 f"{name} exists already. Pass resume=True to continue it, or overwrite=True to replace it."
             )
-        has_old_rows = job.overwrite and (job.replaces_file or runner.has_rows())
-        if has_old_rows and job.sample:
+        has_old_rows = options.overwrite and (job.replaces_file or runner.has_rows())
+        if has_old_rows and options.sample:
             raise ValueError(f"--overwrite with --sample would replace all of {name} by a sample. Write it elsewhere.")
-        fingerprint = job.fingerprint.for_output(found, name, job.redo)
+        fingerprint = job.fingerprint.for_output(found, name, options.redoes)
         if found:
             runner.check_columns(is_amending(fingerprint), any(map(records_key, found)))
         with runner.claim.held():
@@ -51,11 +52,11 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
                 renaming = job.recognise(job.fingerprint, found)
                 check_overlap(job, name, renaming.overlap)
                 renamed = renaming.apply()
-            with runner.stage(job.overwrite) as work:
+            with runner.stage(options.overwrite) as work:
                 check_overlap(job, name, work.overlap, not work.keys)
                 if has_old_rows and not work.keys:
                     raise ValueError(f"The input is empty, so {name} is not overwritten. Check the input's path.")
-                _log_work_list(work, job.sample)
+                _log_work_list(work, options.sample)
                 _log.debug(f"Workers: {runner.workers}. Fingerprint: {fingerprint}")
                 spent = runner.start(fingerprint, bool(found)) if work.pending else Usage()
                 runner.claim.check()
@@ -101,15 +102,15 @@ class _StepLoop:
         has_old_rows: bool,
     ) -> None:
         self._job, self._runner, self._fingerprint, self._work, self._pace = job, runner, fingerprint, work, pace
-        self._micros, self._errors = work.newest, ErrorRateMonitor(job.max_error_rate)
+        self._micros, self._errors = work.newest, ErrorRateMonitor(job.options.max_error_rate)
         self._workers_checked = False
         self._spent = self._spent_at_start = spent
         self._has_old_rows = has_old_rows  # whether the output still has rows that are to be overwritten
         self._waiting: list[Answers] = []  # steps held back until enough rows have succeeded to overwrite those
 
     def run(self, stats: JobStats, progress: Callable[[JobStats], object] | None) -> JobStats:
-        job, runner, work, pace, started = self._job, self._runner, self._work, self._pace, self._now()
-        unsampled = max(0, work.pending - (job.sample or work.pending))
+        options, runner, work, pace, started = self._job.options, self._runner, self._work, self._pace, self._now()
+        unsampled = max(0, work.pending - (options.sample or work.pending))
         after, left = -1, work.pending - unsampled
         number = 0
         while left > 0:
@@ -138,7 +139,7 @@ class _StepLoop:
                 f"{stats.errors} of {stats.rows} rows failed, so {runner.name} was not overwritten. "
                 f"One said: {stats._example}"
             )
-        pruned = work.overlap.gone if job.prune else 0
+        pruned = work.overlap.gone if options.prune else 0
         if pruned:
             runner.prune()
         audit = runner.audit(started)

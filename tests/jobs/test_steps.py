@@ -15,6 +15,7 @@ from sparkvlm.jobs.claim import Claim, JobError
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.job import Answers, Audit, Job, Overlap, Step, WorkList
 from sparkvlm.jobs.local.sink import LocalScratch
+from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.stats import Tally
 
 
@@ -84,7 +85,7 @@ def run(runner, **settings):
     with pytest.MonkeyPatch.context() as patch:
         for module in steps, pace:
             patch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: runner.clock, time_ns=lambda: 0))
-        return steps.run(Job(RunFingerprint([], [], []), **settings), runner)
+        return steps.run(Job(RunFingerprint([], [], []), JobOptions(**settings)), runner)
 
 
 def test_steps_grow_to_ten_minutes_and_the_start_is_told_apart(tmp_path):
@@ -162,7 +163,7 @@ def test_failed_steps_wait_for_the_one_that_overwrites(tmp_path):
     runner = Counting(tmp_path, 5, kind=lambda key: "not_an_image" if key < 2 else None)
     runner.rows, seen = ["old"], []
     steps.run(
-        Job(RunFingerprint([], [], []), overwrite=True, rows_per_step=1),
+        Job(RunFingerprint([], [], []), JobOptions(overwrite=True, rows_per_step=1)),
         runner,
         lambda _: seen.append(len(runner.rows)),
     )

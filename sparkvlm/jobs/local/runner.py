@@ -21,7 +21,7 @@ from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.process import ChildProcess
 from sparkvlm.core.usage import Usage
-from sparkvlm.jobs import journal, queries, steps
+from sparkvlm.jobs import cascade, journal, queries, steps
 from sparkvlm.jobs.claim import SCRATCH, Claim, JobError, digest
 from sparkvlm.jobs.columns import DONE, FINGERPRINT, PAGE, RETRY, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.guards import check_folder
@@ -29,7 +29,7 @@ from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
 from sparkvlm.jobs.local.database import private_database
 from sparkvlm.jobs.local.sink import LocalScratch, LocalSink, state_of
 from sparkvlm.jobs.local.worker import Worker
-from sparkvlm.jobs.plan import Fitting, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import Tally
 
 _TABLES = """
@@ -48,8 +48,8 @@ class LocalRunner:
     _database: sqlite3.Connection
     _resume: bool
 
-    def __init__(self, plan: Plan, fitting: Fitting) -> None:
-        self._plan, self._fitting, self.name = plan, fitting, plan.parts
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._options, self.name = plan, plan.options, plan.parts
         self.identity = os.path.realpath(plan.parts)
         self._sink = LocalSink(Path(plan.parts), plan.schema, plan.table.key)
         self.claim = Claim(LocalScratch(Path(plan.parts)), self.name)
@@ -105,7 +105,7 @@ class LocalRunner:
         database.create_function("position", 1, lambda key: int(digest(key), 16) >> 1)
         database.executescript(
             f"CREATE TABLE picked AS SELECT _job_key, split, position(_job_key) AS position {pending} "
-            f"ORDER BY position LIMIT {self._plan.sample or -1}; CREATE INDEX picked_by_key ON picked (_job_key);"
+            f"ORDER BY position LIMIT {self._options.sample or -1}; CREATE INDEX picked_by_key ON picked (_job_key);"
         )
         copy = "INSERT INTO work SELECT position, _job_key, ? FROM picked WHERE _job_key = ?"
         for (number,) in database.execute("SELECT DISTINCT split FROM picked").fetchall():
@@ -127,7 +127,7 @@ class LocalRunner:
         return [key for (key,) in self._database.execute(query)]
 
     def start(self, fingerprint: str, resuming: bool) -> Usage:
-        plan, spent = self._fitting(self._plan, fingerprint, resuming)
+        plan, spent = cascade.fitted(self._plan, fingerprint, resuming)
         self._worker = Worker.of(plan)
         return spent
 
@@ -181,7 +181,7 @@ class LocalRunner:
         """A key is committed once in a job, so what `output` says of it still holds."""
         self._read_step(folder)
         sink, lines = self._sink, "(SELECT * FROM step JOIN input USING (_job_key))"
-        query = queries.KEPT.format(input=lines, output="output", redoing=int(bool(self._plan.redo)))
+        query = queries.KEPT.format(input=lines, output="output", redoing=int(self._options.redoes))
         kept = pa.array([key for (key,) in self._database.execute(query)], pa.string())
         homes = defaultdict(set)
         for key, file in self._database.execute(
@@ -233,7 +233,7 @@ class LocalRunner:
 
     def _read_output(self) -> None:
         self._database.execute("DELETE FROM output")
-        kinds = self._plan.redo
+        kinds = self._options.redo
         names = [self._plan.table.key, VERSION, PAGE, TIME, "error_kind", "error", "finish_reason"]
         for file in self._sink.files():
             state, numbers = state_of(file), itertools.count()

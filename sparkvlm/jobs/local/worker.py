@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkvlm.backends.cluster import THIS_MACHINE, Cluster, WorkerContext
+from sparkvlm.backends.cluster import WorkerContext
 from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
 from sparkvlm.core.request import Request, Result, failure
 from sparkvlm.core.usage import Usage
@@ -57,8 +57,8 @@ class Worker:
     spent: Usage = field(default_factory=Usage)
 
     @classmethod
-    def of(cls, plan: Plan, cluster: Cluster = THIS_MACHINE) -> Worker:
-        table, config = plan.table, plan.config.deployed(cluster)
+    def of(cls, plan: Plan) -> Worker:
+        table, config = plan.table, plan.config.deployed(plan.cluster)
         reader = plan.reader if table.has_files else None
         return cls(config, reader, table.key, table.columns, plan.fields, plan.choices_column, plan.schema)
 

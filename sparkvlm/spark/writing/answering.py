@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Protocol
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -19,27 +19,18 @@ from sparkvlm.spark.writing.runner import Work
 from sparkvlm.spark.writing.work_list import FrameInput
 
 
-class Answering(Protocol):
-    @property
-    def reads(self) -> Collection[str]:
-        """The input's columns that it may need."""
+class Answering(ABC):
+    reads: Collection[str]  # the input's columns that it may need
+    writes: Collection[str]  # the columns that it sets, at least where the input has one of that name
+    page: str | None  # the column that tells a key's rows apart
+    has_foreign_code: bool  # the user's own, which may drop or multiply rows
+    backends: Sequence[Descriptor]
 
-    @property
-    def writes(self) -> Collection[str]:
-        """The columns that it sets, at least where the input has one of that name."""
-
-    @property
-    def page(self) -> str | None: ...
-
-    @property
-    def has_foreign_code(self) -> bool: ...
-
-    @property
-    def backends(self) -> Sequence[Descriptor]: ...
-
+    @abstractmethod
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         """Add the answers, and their outcome by `with_outcome`."""
 
+    @abstractmethod
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint: ...
 
 

@@ -8,22 +8,23 @@ from dataclasses import replace
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.jobs.columns import free_name
 from sparkvlm.jobs.fingerprint import Expressions, RunFingerprint
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.function import FunctionCall, call_of
+from sparkvlm.spark.writing.answering import Answering
 from sparkvlm.spark.writing.outcome import outcome_columns, with_outcome
 
 _UNTOUCHED = "sparkvlm_input"  # in a column's metadata, which it loses if something writes over it
 
 
-class _Calls:
+class _Calls(Answering):
     page = None
     _calls: dict[str, FunctionCall]
 
     def _find_calls(self, added: DataFrame) -> None:
         self._calls = {item.name: call for item in added.schema if (call := call_of(item.dataType))}
+        self.backends = [call.config.backend for call in self._calls.values()]
         if not self._calls:
             raise ValueError(
                 "write needs a column that holds the whole result of sparkvlm.functions.generate, since its errors "
@@ -41,10 +42,6 @@ class _Calls:
         fields = outcome_columns(self.backends)
         return with_outcome(rows, [{field: cell(name, field) for field in fields} for name in self._calls])
 
-    @property
-    def backends(self) -> list[Descriptor]:
-        return [call.config.backend for call in self._calls.values()]
-
     def _partitioned(self, rows: DataFrame) -> DataFrame:
         """The rows in as many tasks as an endpoint's limits are shared among."""
         workers = [call.workers for call in self._calls.values() if call.workers]
@@ -56,12 +53,8 @@ class _Calls:
         models = [item for call in calls for item in call.models]
         found = [call.expressions for call in calls]
         texts, operators = ([item for one in found for item in getattr(one, name)] for name in ("texts", "operators"))
-        fingerprint = RunFingerprint(models, [call.prompts for call in calls], [settings, self._names, kept])
+        fingerprint = RunFingerprint(models, [call.prompts for call in calls], [settings, list(self._calls), kept])
         return replace(fingerprint, expressions=Expressions(found[0].dialect, texts, operators))
-
-    @property
-    def _names(self) -> list[str]:
-        return list(self._calls)
 
 
 class ColumnAnswering(_Calls):

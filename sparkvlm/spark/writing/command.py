@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,10 +11,11 @@ from pyspark.sql import functions as F
 
 from sparkvlm.core.usage import Usage
 from sparkvlm.images.sources import Access
+from sparkvlm.jobs import cascade
 from sparkvlm.jobs.claim import JobError
 from sparkvlm.jobs.columns import PAGE, VERSION
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
-from sparkvlm.jobs.plan import Fitting, Plan
+from sparkvlm.jobs.plan import Plan
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark import listing
 from sparkvlm.spark.pages import as_sources, spread_pages, with_pages
@@ -47,26 +47,25 @@ def session(master: str | None, params: dict[str, str], connect: bool) -> Iterat
         ) from error
 
 
-def runner(spark: SparkSession, plan: Plan, fitting: Fitting) -> SparkRunner:
+def runner(spark: SparkSession, plan: Plan) -> SparkRunner:
     table, source, answering = plan.table, _TableInput(spark, plan.table, plan.reader.access), _Answering(spark, plan)
     schema = answering.transform(cells_of(source.rows(None)), 2).schema
     work = Work(
         *(source, [table.key], table.columns, answering.transform, schema, PAGE),
-        sample=plan.sample,
         backends=[plan.config.backend],
-        start=functools.partial(answering.start, fitting),
+        start=answering.start,
     )
-    return SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.partitions, plan.redo)
+    return SparkRunner(Target(spark, plan.parts, True, "parquet"), work, plan.options)
 
 
 class _Answering:
     def __init__(self, spark: SparkSession, plan: Plan) -> None:
         self._spark, self._plan = spark, plan
-        self._sharing = Sharing.of_column(spark, plan.config.backend.limits, plan.partitions)
+        self._sharing = Sharing.of_column(spark, plan.config.backend.limits, plan.options.num_partitions)
         self._deploy(plan)
 
-    def start(self, fitting: Fitting, fingerprint: str, resuming: bool) -> Usage:
-        fitted, spent = fitting(self._plan, fingerprint, resuming)
+    def start(self, fingerprint: str, resuming: bool) -> Usage:
+        fitted, spent = cascade.fitted(self._plan, fingerprint, resuming)
         if fitted is not self._plan:
             self._deploy(fitted)
         return spent

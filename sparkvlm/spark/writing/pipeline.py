@@ -15,10 +15,11 @@ from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.image_assembler import ImageAssembler
 from sparkvlm.spark.stages.stage import Stage, flatten
+from sparkvlm.spark.writing.answering import Answering
 from sparkvlm.spark.writing.outcome import outcome_columns
 
 
-class PipelineAnswering:
+class PipelineAnswering(Answering):
     def __init__(self, model: Any, df: DataFrame) -> None:
         self._stages, self._spark = flatten(model), df.sparkSession
         self.backends = [stage._backend() for stage in self._stages if isinstance(stage, Annotator)]

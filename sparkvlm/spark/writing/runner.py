@@ -21,6 +21,7 @@ from sparkvlm.jobs import journal, queries, steps
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.columns import BOOKKEEPING, DONE, FINGERPRINT, RETRY, STATE, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
+from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.stats import Tally
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.files import files_of
@@ -50,7 +51,6 @@ class Work:
     has_foreign_code: bool = False  # which may drop or multiply rows
     version: Sequence[str] = ()
     required: Sequence[str] = ()  # columns that an existing output must have
-    sample: int | None = None  # how many of the pending keys are to be answered, if not all
     backends: Sequence[Descriptor] = ()
     start: Callable[[str, bool], Usage] = lambda fingerprint, resuming: Usage()  # as `Runner.start`
 
@@ -59,12 +59,10 @@ class SparkRunner:
     _staged: Staged
     _overwriting: bool
 
-    def __init__(
-        self, target: Target, work: Work, partitions: int | None, kinds: Sequence[str], redo: Column | None = None
-    ) -> None:
-        self._target, self._work, self._kinds, self._redo = target, work, kinds, redo
+    def __init__(self, target: Target, work: Work, options: JobOptions) -> None:
+        self._target, self._work, self._options = target, work, options
         self._spark, self.name = target.spark, target.name
-        self._slots = partitions or task_slots(target.spark)
+        self._slots = options.num_partitions or task_slots(target.spark)
         self.workers = self._slots or 1
         self._scratch = target.scratch
         self.claim = Claim(self._scratch, self.name)
@@ -113,7 +111,7 @@ class SparkRunner:
         found = {**dict.fromkeys(map(str.lower, self._work.required), "absent"), **_types(existing.schema)}
         check_same_columns(self.name, found, _types(self._schema), amending)
         try:
-            _ = None if self._redo is None else self._output()[1].columns
+            _ = None if self._options.redo_where is None else self._output()[1].columns
         except AnalysisException as error:
             reason = str(error).partition(";")[0]
             raise ValueError(f"redo must be a condition on the columns of {self.name}: {reason}") from None
@@ -151,7 +149,7 @@ class SparkRunner:
                     return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version"))
 
             self._staged = work_list.stage(
-                self._work.input, self._work.key, with_reasons, self._keep, self._work.sample
+                self._work.input, self._work.key, with_reasons, self._keep, self._options.sample
             )
             if self._newest is not None:
                 survey = self._query(queries.SURVEY, self._staged.keys, output).collect()[0]
@@ -214,8 +212,8 @@ class SparkRunner:
 
     def _kept_keys(self, rows: DataFrame) -> DataFrame:
         cells = (F.col("error_kind").alias("kind"), self._filled())
-        lines, redoing = rows.select(KEY, REASON, self._page(), *cells), bool(self._kinds) or self._redo is not None
-        return self._query(queries.KEPT, lines, self._output()[1], redoing=int(redoing))
+        lines = rows.select(KEY, REASON, self._page(), *cells)
+        return self._query(queries.KEPT, lines, self._output()[1], redoing=int(self._options.redoes))
 
     def _with_bookkeeping(self, rows: DataFrame, fingerprint: str, micros: int) -> DataFrame:
         again = F.max(F.col("error_kind").isin(*TRANSIENT_ERRORS)).over(Window.partitionBy(KEY))
@@ -297,11 +295,11 @@ class SparkRunner:
         table, work = self._target.table(self._schema), self._work
         # A table names no files. Any second row of a page then counts as a copy, unless the user's code can make one.
         place = F.lit(0) if work.has_foreign_code else F.monotonically_increasing_id()
-        picked = F.col("error_kind").isin(*self._kinds) if self._kinds else F.lit(False)
-        if "cut_off" in self._kinds:
+        picked = F.col("error_kind").isin(*self._options.redo) if self._options.redo else F.lit(False)
+        if "cut_off" in self._options.redo:
             picked |= failures.cut_short(table)
-        if self._redo is not None:
-            picked |= self._redo
+        if self._options.redo_where is not None:
+            picked |= self._options.redo_where
         return table, table.select(
             key_of(work.key),
             F.col(VERSION).alias(KEY_VERSION),

@@ -11,8 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkvlm.core.usage import ServerLimits
-from sparkvlm.jobs import guards, steps
-from sparkvlm.jobs.job import MAX_PRUNE, Job
+from sparkvlm.jobs import steps
+from sparkvlm.jobs.job import Job
+from sparkvlm.jobs.options import MAX_ERROR_RATE, MAX_PRUNE, JobOptions
 from sparkvlm.jobs.stats import JobStats
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.answering import Answering, work_of
@@ -34,7 +35,7 @@ def write(
     redo: str | Column | Sequence[str | Column] | None = None,
     prune: bool = False,
     overwrite: bool = False,
-    maxErrorRate: float | None = 0.5,
+    maxErrorRate: float | None = MAX_ERROR_RATE,
     maxPrune: float | None = MAX_PRUNE,
     rowsPerStep: int | None = None,
     numPartitions: int | None = None,
@@ -54,12 +55,17 @@ def write(
     if not hasattr(df, "sparkSession"):
         raise TypeError(f"df is a Spark DataFrame, not {type(df).__name__}. Make one with spark.createDataFrame(...).")
     kinds, condition = _redo(redo)
-    redoing = bool(kinds) or condition is not None
-    resume = resume or redoing or prune
-    if resume and overwrite:
-        raise ValueError("Pass overwrite or resume, not both. redo and prune also resume.")
-    guards.check_arguments(maxErrorRate, kinds, rowsPerStep, numPartitions)
-    guards.check_pruning(prune, maxPrune)
+    options = JobOptions(
+        resume=resume,
+        overwrite=overwrite,
+        prune=prune,
+        max_prune=maxPrune,
+        redo=kinds,
+        redo_where=condition,
+        max_error_rate=maxErrorRate,
+        rows_per_step=rowsPerStep,
+        num_partitions=numPartitions,
+    )
     keys, kept, versions = (
         [A.find_field(df, name, "write").name for name in ([names] if isinstance(names, str) else names or ())]
         for names in (key, keep, version)
@@ -69,11 +75,9 @@ def write(
     kept = list(dict.fromkeys([*keys, *kept]))
     answering = _answering(pipeline_model, df, kept)
     work = work_of(answering, df, keys, kept, versions)
-    runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, numPartitions, kinds, condition)
-    fingerprint = replace(answering.fingerprint(kept), key=keys)
-    job = Job(fingerprint, resume, overwrite, prune, redoing, maxErrorRate, rowsPerStep, maxPrune)
+    runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, options)
     limits = ServerLimits.strictest(backend.limits for backend in answering.backends)
-    return steps.run(replace(job, budget=limits.budget), runner, progress)
+    return steps.run(Job(replace(answering.fingerprint(kept), key=keys), options, limits.budget), runner, progress)
 
 
 def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:
