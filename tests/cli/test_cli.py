@@ -30,6 +30,7 @@ def folder(tmp_path):
 
 
 @pytest.mark.only_on(3)
+@pytest.mark.spark
 def test_a_real_folder_on_spark_and_without_java(folder, tmp_path):
     flags = ["run", folder, "--prompt", "What?", *SHORT]
     said = command(*flags, "-o", tmp_path / "spark.parquet")

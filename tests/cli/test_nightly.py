@@ -39,6 +39,7 @@ def test_a_folder_night_by_night(mode, tmp_path):
 
 @pytest.mark.parametrize("table", ["t", "0", "my table"])
 @pytest.mark.only_on(3)
+@pytest.mark.spark
 def test_a_new_partition_with_the_same_file_name(table, request, tmp_path):
     mode, files = request.getfixturevalue("on_spark") if table == "t" else ["--no-spark"], images(4)
     for at, shop in enumerate(["north", "south"]):

@@ -71,6 +71,7 @@ def test_a_folder_that_cannot_be_recognised(night, tmp_path):
 
 
 @pytest.mark.parametrize("column", ["content", "path"])
+@pytest.mark.spark
 def test_a_renamed_part_and_a_table_in_new_parts(night, tmp_path, column, request):
     mode = request.getfixturevalue("on_spark") if column == "content" else ["--no-spark"]
     table = photos(tmp_path / "t.parquet" / "_photos", range(4)).parent

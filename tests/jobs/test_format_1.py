@@ -47,6 +47,7 @@ LISTED = {
 @pytest.mark.parametrize(
     ("name", "on"), [("listed_spark", False), ("listed_in_process", True), ("listed_in_process", False)]
 )
+@pytest.mark.spark
 def test_a_list(name, on, request, tmp_path):
     out, mode = copied(name, tmp_path), request.getfixturevalue("on_spark") if on else ["--no-spark"]
     before = [row for row in written(out) if row["error_kind"] in (None, "not_an_image")]
@@ -79,6 +80,7 @@ def test_a_pipeline(spark, tmp_path):
 
 @pytest.mark.only_on(3)
 @pytest.mark.parametrize(("name", "on"), [("partitioned_spark", False), ("partitioned_in_process", True)])
+@pytest.mark.spark
 def test_ids_without_their_partition_are_migrated(name, on, request, tmp_path):
     out, mode = copied(name, tmp_path), request.getfixturevalue("on_spark") if on else ["--no-spark"]
     invoke("run", *jobs.partitioned(tmp_path, True), *mode, "-o", out, "--resume")

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import ROOT, child_environment
 
+pytestmark = pytest.mark.spark
 PROGRAM = """
 import sys, time, sparkvlm
 sys.path.append(sys.argv[1])

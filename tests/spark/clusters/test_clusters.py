@@ -20,6 +20,7 @@ from tests.spark.clusters.scenarios import OLD
 from tests.spark.helpers import INTERPRETED, assembler, images, run, stage, table
 from tests.support import ALL_TESTS, ROOT, child_environment, serving
 
+pytestmark = pytest.mark.spark
 # Only Spark 3.5 can overflow a batch, and the jars are built for it.
 FOR_3_5 = pytest.mark.skipif(not OLD, reason="needs Spark 3.5")
 GIGABYTES = pytest.mark.skipif(not ALL_TESTS, reason="moves gigabytes, so it needs SPARKVLM_ALL_TESTS=1")
