@@ -45,7 +45,7 @@ def checks() -> VerifiedFolders:
     return VerifiedFolders(cache_folder() / "checked")
 
 
-def sound(folder: Path) -> Bundle:
+def open_verified(folder: Path) -> Bundle:
     """Open a bundle in any folder, and verify its files against their hashes."""
     bundle = Bundle.open(folder)
     if name := checks().damaged(folder, bundle.manifest.files):

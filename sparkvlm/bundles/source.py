@@ -85,7 +85,7 @@ class Source:
                     f"This model is a bundle converted to {self.precision}, and cannot become {precision}. "
                     f"Leave the precision at auto, or load the checkpoint {self.name} again."
                 )
-            return cache.sound(self.folder)
+            return cache.open_verified(self.folder)
         family = self.family()
 
         def fill(target: Path) -> None:

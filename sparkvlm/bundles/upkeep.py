@@ -15,13 +15,13 @@ from sparkvlm.core.errors import CheckpointError, LaterFormat
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     folder: Path
     size: int
     used: float
 
     @classmethod
-    def of(cls, folder: Path) -> Entry:
+    def of(cls, folder: Path) -> CacheEntry:
         note = cache.checks().note(folder)
         size = sum(path.stat().st_size for path in folder.iterdir())
         return cls(folder, size, (note if note.exists() else folder).stat().st_mtime)
@@ -65,7 +65,7 @@ class Entry:
         return self.folder.parent.name == "bundles"
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     kinds = ("bundles", "prepared", "jobs")
     folders = (path for kind in kinds for path in sorted(cache.cache_folder().glob(f"{kind}/*")))
-    return [Entry.of(folder) for folder in folders if folder.is_dir()]
+    return [CacheEntry.of(folder) for folder in folders if folder.is_dir()]

@@ -42,7 +42,7 @@ def prune(older_than: float) -> None:
     _remove(lambda entry: entry.used < since or entry.is_leftover, "unused")
 
 
-def _remove(is_due: Callable[[upkeep.Entry], bool], why: str) -> int:
+def _remove(is_due: Callable[[upkeep.CacheEntry], bool], why: str) -> int:
     entries = upkeep.entries()
     removed = []
     for entry in filter(is_due, entries):

@@ -12,19 +12,19 @@ from sparkvlm.engine.protocols import Steps
 from sparkvlm.engine.sampling import log_total
 from sparkvlm.engine.sequence import shared_length
 
-Tokens = tuple[int, ...]
+TokenIds = tuple[int, ...]
 
 
 def answer_logprobs(
-    branches: Branches, prompt: Sequence[int], answers: Collection[Tokens], vocab_size: int
-) -> Steps[dict[Tokens, float]]:
+    branches: Branches, prompt: Sequence[int], answers: Collection[TokenIds], vocab_size: int
+) -> Steps[dict[TokenIds, float]]:
     """Walk the tree of the answers' tokens, each branch once."""
-    following: dict[Tokens, set[int]] = {}
+    following: dict[TokenIds, set[int]] = {}
     for tokens in answers:
         for length, token in enumerate(tokens):
             following.setdefault(tokens[:length], set()).add(token)
-    logprobs: dict[Tokens, float] = {(): 0.0}
-    last: Tokens | None = None
+    logprobs: dict[TokenIds, float] = {(): 0.0}
+    last: TokenIds | None = None
     for leaf in sorted(following.keys() - {tokens[:-1] for tokens in following if tokens}):
         lengths = range(0 if last is None else shared_length(last, leaf) + 1, len(leaf) + 1)
         lines, last = (yield from branches.reach([*prompt, *leaf], len(lengths))), leaf
@@ -35,7 +35,7 @@ def answer_logprobs(
     return {tokens: logprobs[tokens] for tokens in answers}
 
 
-def own_masses(logprobs: Mapping[Tokens, float]) -> dict[Tokens, float]:
+def own_masses(logprobs: Mapping[TokenIds, float]) -> dict[TokenIds, float]:
     """Each answer's probability relative to the likeliest, minus that of the longer answers that start with it."""
     peak = max(logprobs.values())
     masses = {tokens: math.exp(value - peak) for tokens, value in logprobs.items()}

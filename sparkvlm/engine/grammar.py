@@ -39,8 +39,8 @@ def grammar_for(schema: Mapping[str, Any] | None, regex: str | None, lead: str) 
 def _escaped(regex: str) -> str:
     out, escaped = [], False
     for char in regex:
-        spelled = {"/": "/", "\n": "n", "\r": "r"}.get(char)
-        out.append(char if spelled is None else spelled if escaped else f"\\{spelled}")
+        letter = {"/": "/", "\n": "n", "\r": "r"}.get(char)
+        out.append(char if letter is None else letter if escaped else f"\\{letter}")
         escaped = char == "\\" and not escaped
     return "".join(out)
 
@@ -55,19 +55,19 @@ class Vocabulary:
     @cached_property
     def closing_quotes(self) -> list[int]:
         """Tokens such as `",`. JSON lets one open a string too, but a model that picks it means to close one."""
-        return [token for spelled, token in self._punctuation.items() if _CLOSING.match(spelled)]
+        return [token for data, token in self._punctuation.items() if _CLOSING.match(data)]
 
     @cached_property
     def quoted(self) -> dict[int, int]:
         """From tokens such as `[` to those that go on with a quote, `["`."""
         tokens = self._punctuation
-        opening = (spelled for spelled in tokens if spelled.endswith((b"[", b" ")) and spelled + b'"' in tokens)
-        return {tokens[spelled]: tokens[spelled + b'"'] for spelled in opening}
+        opening = (data for data in tokens if data.endswith((b"[", b" ")) and data + b'"' in tokens)
+        return {tokens[data]: tokens[data + b'"'] for data in opening}
 
     @cached_property
     def _punctuation(self) -> dict[bytes, int]:
         spellings = ((self.tokenizer.decode_bytes([token]), token) for token in range(self._size))
-        return {spelled: token for spelled, token in spellings if b'"' in spelled or spelled.endswith((b"[", b" "))}
+        return {data: token for data, token in spellings if b'"' in data or data.endswith((b"[", b" "))}
 
 
 class Constraint:
@@ -126,9 +126,9 @@ class Constraint:
 
     def _prefixes(self, token: int) -> Iterator[int]:
         """The tokens that spell a start of this one, longest first. A stop token counts as a closing quote."""
-        spelled = b'"\n' if token in self._stop_ids else self._tokenizer.decode_bytes([token])
-        for length in range(len(spelled) - 1, 0, -1):
-            if len(tokens := self._tokenizer.tokenize_bytes(spelled[:length])) == 1:
+        data = b'"\n' if token in self._stop_ids else self._tokenizer.decode_bytes([token])
+        for length in range(len(data) - 1, 0, -1):
+            if len(tokens := self._tokenizer.tokenize_bytes(data[:length])) == 1:
                 yield tokens[0]
 
     def accept(self, token: int) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from sparkvlm.backends.endpoint.asking import text_of
-from sparkvlm.backends.endpoint.faults import Transient, fault_of
+from sparkvlm.backends.endpoint.faults import Transient, error_for_status
 from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.core.errors import EndpointError, RowError
@@ -150,7 +150,7 @@ class Client:
             raise Transient("unreachable", f"No connection to {self._url} ({cause}). Check the server.") from None
 
     def _fault(self, response: Any, sent: str = "") -> Exception:
-        return fault_of(response.status_code, response.headers, self.redacted(response.text), self._url, sent)
+        return error_for_status(response.status_code, response.headers, self.redacted(response.text), self._url, sent)
 
     def redacted(self, text: str) -> str:
         """Remove the API key from a server's text, since servers repeat a key that they refuse."""

@@ -28,7 +28,7 @@ class Transient(RowError):
     is_outage = True  # False if a single row could have caused it
 
 
-def fault_of(status: int, headers: Mapping[str, str], body: str, where: str, sent: str) -> Exception:
+def error_for_status(status: int, headers: Mapping[str, str], body: str, where: str, sent: str) -> Exception:
     """The exception for an HTTP error. `sent` is the prompt, which is ignored where the server echoes it."""
     said = f"HTTP {status} from {where}: {_message(body)}"
     for line in (line for line in sent.splitlines() if " " in line.strip()):

@@ -9,11 +9,11 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from sparkvlm.backends.generator.dialogue import Dialogue, Method, Probe, capitalised, spelled, tokens_of
+from sparkvlm.backends.generator.dialogue import Dialogue, Method, Probe, answer_spellings, capitalised, tokens_of
 from sparkvlm.backends.generator.prompts import RowPrompts
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Result
-from sparkvlm.engine.choices import Tokens
+from sparkvlm.engine.choices import TokenIds
 from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.sampling import log_total
 from sparkvlm.questions import frames, templates
@@ -44,14 +44,15 @@ class Continuation:
         shown = described(choices)
         if len(shown) > 1 and not prompts.has_field(templates.CHOICES) and any(a != b for a, b in shown.items()):
             raise RowError("bad_choices", "A raw prompt has no place for descriptions. Put {choices} in it.")
-        self._names, self._spellings = list(shown), spelled(prompts.family, {name: name for name in sorted(shown)})
+        self._names = list(shown)
+        self._spellings = answer_spellings(prompts.family, {name: name for name in sorted(shown)})
         self.probes = [Probe(Frame(), max(map(len, self._spellings)))]
         shortest = {meant: len(tokens) for tokens, meant in sorted(self._spellings.items(), key=lambda s: -len(s[0]))}
         self.least_tokens = max(shortest.values())
 
     def run(self, dialogue: Dialogue) -> Steps[Result]:
         logits = yield from dialogue.scores(Frame(), self._spellings)
-        return _chosen(logits, self._names, dialogue.spelt)
+        return _chosen(logits, self._names, dialogue.best_spellings)
 
 
 class Lettered:
@@ -106,11 +107,11 @@ class Lettered:
         final = yield from self._compared(dialogue, finalists, weight)
         return _with_eliminated(_with_eliminated(final, semifinal), named)
 
-    def _answer_tokens(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[Tokens]]:
+    def _answer_tokens(self, names: Sequence[str], form: Callable[[str], str]) -> dict[str, list[TokenIds]]:
         return {name: [tokens_of(self._family, form(text)) for text in self._texts[name]] for name in names}
 
     def _name_scores(
-        self, dialogue: Dialogue, frame: Frame, by_name: Mapping[str, list[Tokens]]
+        self, dialogue: Dialogue, frame: Frame, by_name: Mapping[str, list[TokenIds]]
     ) -> Steps[dict[str, float]]:
         answers = dict.fromkeys(tokens for some in by_name.values() for tokens in some)
         seen = yield from dialogue.logprobs(frame, answers)
@@ -128,7 +129,7 @@ class Lettered:
             scores = yield from dialogue.scores(self._frame(order), self._letters(order))
             total = log_total(np.array(list(scores.values())))
             logits = {name: logits[name] + weight * (scores[name] - total) / 2 for name in logits}
-        self._spellings_used.update(dialogue.spelt)
+        self._spellings_used.update(dialogue.best_spellings)
         return logits
 
     def _frame(self, order: Sequence[str]) -> Frame:
@@ -170,9 +171,11 @@ class MultiLabel:
         return frames.applying(self._question, text, bool(self._prompts.pictures))
 
 
-def _chosen(logits: Mapping[str, float], names: Sequence[str], spelt: Mapping[str, Outcome]) -> Result:
+def _chosen(logits: Mapping[str, float], names: Sequence[str], best_spellings: Mapping[str, Outcome]) -> Result:
     result = picked(logits, names)
-    return replace(result, token_ids=list(spelt[result.text].token_ids), logprob=spelt[result.text].logprob)
+    return replace(
+        result, token_ids=list(best_spellings[result.text].token_ids), logprob=best_spellings[result.text].logprob
+    )
 
 
 def _with_eliminated(winners: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:

@@ -17,14 +17,14 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Result
 from sparkvlm.engine.branches import Branches
-from sparkvlm.engine.choices import Tokens, answer_logprobs, own_masses
+from sparkvlm.engine.choices import TokenIds, answer_logprobs, own_masses
 from sparkvlm.engine.protocols import Outcome, Steps
 from sparkvlm.engine.reuse import LruCache
 from sparkvlm.engine.sequence import Cache, Sequence, shared_length
 from sparkvlm.models.family import Family
 from sparkvlm.questions.frames import Frame
 
-Spellings = abc.Mapping[Tokens, str]  # ways to write each answer
+Spellings = abc.Mapping[TokenIds, str]  # ways to write each answer
 _PRIOR_BYTES = 16 << 20
 _SLACK = 8  # tokens; a prompt that is built later may tokenise a little longer than its probe
 
@@ -73,7 +73,7 @@ class PromptLayout:
 
 class Priors:
     def __init__(self) -> None:
-        self.known: LruCache[dict[Tokens, float]] = LruCache()
+        self.known: LruCache[dict[TokenIds, float]] = LruCache()
         self.known.limit(_PRIOR_BYTES)
         self.awaited: set[abc.Hashable] = set()  # the keys that another row is computing now
 
@@ -84,14 +84,14 @@ class Dialogue:
     ) -> None:
         self.prompts, self.writer = prompts, writer
         self._loaded, self._cache, self._slots, self._priors = loaded, cache, list(slots), priors
-        self.spelt: dict[str, Outcome] = {}  # each answer's likeliest spelling in the last call of `scores`
+        self.best_spellings: dict[str, Outcome] = {}  # each answer's likeliest spelling in the last call of `scores`
 
     def open(self, context: RowContext, trunk: int, spare: bool) -> Steps[None]:
         sequences = [Sequence(self._cache, self._slots.pop(), context) for _ in range(1 + spare)]
         self.branches = Branches(*sequences)
         yield from self.branches.prefill(trunk)
 
-    def logprobs(self, frame: Frame, answers: abc.Collection[Tokens]) -> Steps[dict[Tokens, float]]:
+    def logprobs(self, frame: Frame, answers: abc.Collection[TokenIds]) -> Steps[dict[TokenIds, float]]:
         prompt = self.prompts.build(frame).token_ids
         return (yield from answer_logprobs(self.branches, prompt, answers, self._loaded.family.vocab_size))
 
@@ -104,7 +104,7 @@ class Dialogue:
         masses, totals = own_masses(logprobs), dict.fromkeys(spellings.values(), 0.0)
         for tokens, meant in spellings.items():
             totals[meant] += masses[tokens]
-        self.spelt = {
+        self.best_spellings = {
             spellings[tokens]: Outcome(tokens, "stop", logprobs[tokens] / len(tokens))
             for tokens in sorted(spellings, key=masses.__getitem__)
         }
@@ -112,10 +112,10 @@ class Dialogue:
 
     def odds_of_yes(self, frame: Frame) -> Steps[float]:
         """The logit of "yes" against "no"."""
-        scores = yield from self.scores(frame, spelled(self._loaded.family, {"yes": "yes", "no": "no"}))
+        scores = yield from self.scores(frame, answer_spellings(self._loaded.family, {"yes": "yes", "no": "no"}))
         return scores["yes"] - scores["no"]
 
-    def priors(self, frame: Frame, answers: abc.Collection[Tokens]) -> Steps[dict[Tokens, float]]:
+    def priors(self, frame: Frame, answers: abc.Collection[TokenIds]) -> Steps[dict[TokenIds, float]]:
         """The answers' logprobs with the images left out. They are cached for rows with the same prompt and answers."""
         blind, known, awaited = self.prompts.without_images(), self._priors.known, self._priors.awaited
         prompt = blind.build(frame)
@@ -135,11 +135,11 @@ class Dialogue:
         return found
 
 
-def tokens_of(family: Family, answer: str) -> Tokens:
+def tokens_of(family: Family, answer: str) -> TokenIds:
     return tuple(family.tokenizer.encode([Piece(family.answer_lead + answer, False)]))
 
 
-def spelled(family: Family, meanings: abc.Mapping[str, str]) -> dict[Tokens, str]:
+def answer_spellings(family: Family, meanings: abc.Mapping[str, str]) -> dict[TokenIds, str]:
     """Map each answer's tokens to its meaning: as written, and capitalised as a model starts a reply."""
     spellings = {tokens_of(family, text): meant for text, meant in meanings.items()}
     if len(spellings) < len(meanings):

@@ -52,7 +52,7 @@ class Shipment:
         if self.is_sent and (artifacts := self._artifacts()):
             return transfer.receive(self.manifest, map(Path.read_bytes, artifacts))
         try:
-            bundle = cache.sound(Path(self.folder))
+            bundle = cache.open_verified(Path(self.folder))
             if bundle.manifest != self.manifest:
                 raise CheckpointError("Another model is there.")
         except CheckpointError as error:
