@@ -89,7 +89,7 @@ def prepared_files(folder: Path) -> dict[str, FileEntry]:
 def configs(key: str, fill: Callable[[Path], None]) -> Path:
     """Return a folder with the small files of an export, or of an adapter and its base."""
     folder = cache_folder() / "configs" / key
-    _fill_once(folder, folder.is_dir, fill)
+    fill_once(folder, folder.is_dir, fill)
     return folder
 
 
@@ -100,11 +100,11 @@ def _fill_hashed(folder: Path, files: Callable[[Path], dict[str, FileEntry]], fi
         except CheckpointError:
             return False
 
-    if _fill_once(folder, is_intact, fill):
+    if fill_once(folder, is_intact, fill):
         checks().mark_verified(folder, files(folder))
 
 
-def _fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> bool:
+def fill_once(folder: Path, ready: Callable[[], bool], fill: Callable[[Path], None]) -> bool:
     """Fill the folder atomically, in one process while the others wait. Return True if this process filled it."""
     if ready():
         return False

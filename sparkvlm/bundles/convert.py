@@ -17,7 +17,7 @@ from sparkvlm.bundles.checkpoint import StoredWeights
 from sparkvlm.core.decoding import Array
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.store import WeightStore
-from sparkvlm.models.assets import ASSET_NAMES, SIDE_TENSORS
+from sparkvlm.models.assets import SIDE_TENSORS
 from sparkvlm.models.family import DECODER, BaseFamily
 
 _EMBEDDING_ROWS = 4096  # copied at a time
@@ -53,7 +53,6 @@ class _Counted:
 
 
 def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str, revision: str, precision: str) -> None:
-    source = family.assets.folder
     with Progress(console=Console(stderr=True)) as progress:
         task = progress.add_task(f"Converting {Path(name).name} to {precision}", total=weights.values)
         counted = _Counted(weights, functools.partial(progress.advance, task))
@@ -78,9 +77,8 @@ def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str,
         if side := family.side_tensors(weights):
             (target / SIDE_TENSORS).write_bytes(safetensors.numpy.save(side))
         weights.check_used()
-        for asset in ASSET_NAMES:
-            if (source / asset).is_file():
-                shutil.copyfile(source / asset, target / asset)
+        for asset, path in family.assets.files().items():
+            shutil.copyfile(path, target / asset)
         files = {path.name: FileEntry.of(path) for path in sorted(target.iterdir())}
         Manifest(name, revision, precision, rows.dtype.name, width, files, version_for(precision)).write(target)
         progress.update(task, completed=weights.values)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 import shutil
-import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
 from sparkvlm.bundles import adapter
-from sparkvlm.bundles.cache import cache_folder
+from sparkvlm.bundles.cache import cache_folder, fill_once
 from sparkvlm.bundles.checkpoint import has_weights
 from sparkvlm.core.errors import CheckpointError
-from sparkvlm.models.assets import ASSET_NAMES
+from sparkvlm.models.assets import ASSET_NAMES, Assets
 
 _COMMIT, _CHECKED = "commit", "checked"
 HAS_BASE = "has_base"  # marks an adapter whose repository has its base too
@@ -31,25 +30,20 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
         snapshot = _download(repo, revision, list(_SMALL))
         if not any((snapshot / name).is_file() for name in ("config.json", adapter.CONFIG)):
             raise CheckpointError(f"{repo} has no config.json. Pass the id of a transformers checkpoint.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            partial = Path(scratch) / "partial"
-            partial.mkdir()
-            for name in set(ASSET_NAMES) & set(os.listdir(snapshot)):
-                shutil.copyfile(snapshot / name, partial / name)
-            (partial / _COMMIT).write_text(snapshot.name, encoding="utf-8")
-            _note_adapter(repo, snapshot, partial)
-            try:
-                partial.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # otherwise another process got there first
-                    raise
+        fill_once(folder, folder.is_dir, functools.partial(_copy_configs, repo, snapshot))
     commit = (folder / _COMMIT).read_text(encoding="utf-8")
     if not (folder / _CHECKED).exists():  # cached by a release that ignored adapters: look for one, once
         with contextlib.suppress(OSError, CheckpointError):
             (folder / _CHECKED).touch()
             _note_adapter(repo, _download(repo, commit, list(_SMALL)), folder)
     return commit, folder
+
+
+def _copy_configs(repo: str, snapshot: Path, folder: Path) -> None:
+    for name, path in Assets(snapshot).files().items():
+        shutil.copyfile(path, folder / name)
+    (folder / _COMMIT).write_text(snapshot.name, encoding="utf-8")
+    _note_adapter(repo, snapshot, folder)
 
 
 def _note_adapter(repo: str, snapshot: Path, folder: Path) -> None:

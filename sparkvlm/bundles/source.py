@@ -20,7 +20,7 @@ from sparkvlm.bundles.exports.weights import ExportedWeights
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.images.sources import local_path
 from sparkvlm.models import family_for
-from sparkvlm.models.assets import ASSET_NAMES, Assets
+from sparkvlm.models.assets import Assets
 from sparkvlm.models.family import BaseFamily
 
 # Spark NLP's default names: the publisher's checkpoint, and the precision that the name stands for.
@@ -145,10 +145,10 @@ class Source:
                 raise CheckpointError("that is a converted model, or has an adapter of its own. Name a checkpoint.")
         except ValueError as error:
             raise CheckpointError(f"The adapter {self.name} names the base {named}, but {error}") from error
-        own = _small_files(location.folder)
+        own = Assets(location.folder).files()
         # Training may have changed the tokenizer or the template, which are then saved with the adapter.
         has_template = Assets(location.folder).chat_template()
-        kept = {k: v for k, v in _small_files(base.folder).items() if not (has_template and "chat_template" in k)}
+        kept = {k: v for k, v in Assets(base.folder).files().items() if not (has_template and "chat_template" in k)}
         return replace(base, name=self.name, folder=_gathered({**kept, **own}), adapter=location)._identified()
 
     def _identified(self) -> Source:
@@ -157,7 +157,7 @@ class Source:
             return self
         self.family()
         parts = [self.base.fingerprint(_weights_in), self.adapter.fingerprint(_adapter_in) if self.adapter else b""]
-        parts += [path.read_bytes() for path in _small_files(self.folder).values()]
+        parts += [path.read_bytes() for path in Assets(self.folder).files().values()]
         return replace(self, revision=_hash(parts))
 
     def _content_revision(self, base: _Location) -> str:
@@ -166,7 +166,7 @@ class Source:
             return self.revision
         files = [] if base.repo else _weights_in(base.folder)
         files += _adapter_in(self.adapter.fetch()) if self.adapter else []
-        files += [path for _, path in sorted(_small_files(self.folder).items())]
+        files += [path for _, path in sorted(Assets(self.folder).files().items())]
         return _hash([base.commit.encode(), *(FileEntry.of(path).sha256.encode() for path in files)])
 
 
@@ -176,10 +176,6 @@ def _weights_in(folder: Path) -> list[Path]:
 
 def _adapter_in(folder: Path) -> list[Path]:
     return [adapter.weight_file(folder), folder / adapter.CONFIG]
-
-
-def _small_files(folder: Path) -> dict[str, Path]:
-    return {name: folder / name for name in ASSET_NAMES if (folder / name).is_file()}
 
 
 def _gathered(files: Mapping[str, Path], export: Export | None = None) -> Path:

@@ -34,6 +34,9 @@ ASSET_NAMES = (
 class Assets:
     folder: Path
 
+    def files(self) -> dict[str, Path]:
+        return {name: self.folder / name for name in ASSET_NAMES if (self.folder / name).is_file()}
+
     def text(self, name: str) -> str:
         try:
             return (self.folder / name).read_text(encoding="utf-8-sig")
