@@ -16,6 +16,7 @@ from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Weights
 from sparkvlm.images import bare_jpeg
 from sparkvlm.images.picture import Picture, Size
+from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.family import DecodedOutput, ImageOptions, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama
@@ -201,12 +202,7 @@ def _jpeg(picture: Picture, config: Mapping[str, Any], options: ImageOptions) ->
 
 
 def _within(size: Size, longest: int) -> Size:
-    width, height = size
-    if max(size) > longest:
-        ratio = width / height
-        shorter = int(longest / ratio) if width >= height else int(longest * ratio)
-        shorter += shorter % 2
-        width, height = (longest, shorter) if width >= height else (shorter, longest)
+    width, height = pixels.scaled_size(size, longest) if max(size) > longest else size
     return max(width, _SMALLEST), max(height, _SMALLEST)
 
 

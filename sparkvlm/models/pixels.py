@@ -30,6 +30,14 @@ def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
     return values.reshape(image.height, image.width, 3)
 
 
+def scaled_size(size: Size, longest: int) -> Size:
+    """Bring the longer side to `longest`, and the shorter to an even number."""
+    ratio = size[0] / size[1]
+    shorter = int(longest / ratio) if ratio >= 1 else int(longest * ratio)
+    shorter = max(1, shorter + shorter % 2)
+    return (longest, shorter) if ratio >= 1 else (shorter, longest)
+
+
 def block_order(rows: int, columns: int, merge: int) -> Array:
     """Number a grid's cells so that each merge x merge block's cells come one after another."""
     cells = np.arange(rows * columns).reshape(rows // merge, merge, columns // merge, merge)

@@ -111,7 +111,7 @@ class SmolVlm(VisionFamily):
         config = self.preprocessor(options)
         first = picture.size
         if config.get("do_resize", True):
-            first = _scaled(first, min(config["size"]["longest_edge"], _LONGEST_EDGE))
+            first = pixels.scaled_size(first, min(config["size"]["longest_edge"], _LONGEST_EDGE))
         columns, rows = self._grid(picture, first, config, options)
         target = (columns * self.tile, rows * self.tile)
         resample = config.get("resample", 1)
@@ -159,11 +159,3 @@ class SmolVlm(VisionFamily):
 
     def _tokens(self, columns: int, rows: int) -> int:
         return self.tile_tokens * (1 if columns * rows == 1 else columns * rows + 1)
-
-
-def _scaled(size: Size, longest: int) -> Size:
-    """Bring the longer side to `longest`, and the shorter to an even number."""
-    ratio = size[0] / size[1]
-    shorter = int(longest / ratio) if ratio >= 1 else int(longest * ratio)
-    shorter = max(1, shorter + shorter % 2)
-    return (longest, shorter) if ratio >= 1 else (shorter, longest)
