@@ -41,7 +41,10 @@ def weight_files(folder: Path) -> list[Path]:
     if (folder / _SINGLE).is_file():
         return [folder / _SINGLE]
     if not (folder / _INDEX).is_file():
-        raise _no_weights(folder)
+        pickled = " PyTorch .bin files are not read." if any(folder.glob("*.bin")) else ""
+        raise CheckpointError(
+            f"{folder} has neither {_SINGLE} nor {_INDEX}.{pickled} Pass a checkpoint saved as safetensors."
+        )
     with (assets := Assets(folder)).translate_config_errors():
         shards = [folder / name for name in sorted(set(assets.json(_INDEX)["weight_map"].values()))]
     if missing := [shard.name for shard in shards if not shard.is_file()]:
@@ -50,13 +53,6 @@ def weight_files(folder: Path) -> list[Path]:
             "Download the checkpoint again, or pass its Hugging Face id."
         )
     return shards
-
-
-def _no_weights(folder: Path) -> CheckpointError:
-    pickled = " PyTorch .bin files are not read." if any(folder.glob("*.bin")) else ""
-    return CheckpointError(
-        f"{folder} has neither {_SINGLE} nor {_INDEX}.{pickled} Pass a checkpoint saved as safetensors."
-    )
 
 
 class Checkpoint:

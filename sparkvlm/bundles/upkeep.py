@@ -34,8 +34,9 @@ class CacheEntry:
     def is_damaged(self) -> bool:
         if self.is_leftover:
             return False
+        is_bundle = self.folder.parent.name == "bundles"
         try:
-            files = Manifest.read(self.folder).files if self._is_bundle else cache.prepared_files(self.folder)
+            files = Manifest.read(self.folder).files if is_bundle else cache.prepared_files(self.folder)
         except LaterFormat:  # another release on this machine may use it
             return False
         except CheckpointError:
@@ -59,10 +60,6 @@ class CacheEntry:
         except CheckpointError:
             return place
         return f"{manifest.name}, {manifest.precision} ({place})"
-
-    @property
-    def _is_bundle(self) -> bool:
-        return self.folder.parent.name == "bundles"
 
 
 def entries() -> list[CacheEntry]:

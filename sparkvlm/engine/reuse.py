@@ -16,10 +16,11 @@ V = TypeVar("V")
 class LruCache(Generic[V]):
     """Forgets what was used longest ago, once over `most_bytes`."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = 0) -> None:
         self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
         self._lock = threading.Lock()
-        self.most_bytes = self.bytes = 0
+        self.most_bytes = most_bytes
+        self.bytes = 0
 
     def limit(self, most_bytes: int) -> None:
         with self._lock:

@@ -19,7 +19,6 @@ from sparkvlm.models.assets import Assets
 @dataclass(frozen=True)
 class AddedToken:
     id: int
-    special: bool = True
     lstrip: bool = False
     rstrip: bool = False
 
@@ -66,7 +65,7 @@ class JsonTokenizer(Tokenizer):
         self._assets = assets
         spec = assets.json("tokenizer.json")
         added = {
-            token["content"]: AddedToken(token["id"], token["special"], token["lstrip"], token["rstrip"])
+            token["content"]: AddedToken(token["id"], token["lstrip"], token["rstrip"])
             for token in spec["added_tokens"]
         }
         super().__init__(added)

@@ -52,8 +52,7 @@ class Classifier:
 
     def __init__(self, towers: Towers) -> None:
         self._towers = towers
-        self._vectors: LruCache[Array] = LruCache()
-        self._vectors.limit(_CACHE_BYTES)
+        self._vectors: LruCache[Array] = LruCache(_CACHE_BYTES)
 
     def labels(self, choices: Choices, templates: Sequence[str]) -> LabelSet:
         texts = label_tokens(self._towers.family, choices, templates)

@@ -173,9 +173,8 @@ class MultiLabel:
 
 def _chosen(logits: Mapping[str, float], names: Sequence[str], best_spellings: Mapping[str, Outcome]) -> Result:
     result = picked(logits, names)
-    return replace(
-        result, token_ids=list(best_spellings[result.text].token_ids), logprob=best_spellings[result.text].logprob
-    )
+    spelling = best_spellings[result.text]
+    return replace(result, token_ids=list(spelling.token_ids), logprob=spelling.logprob)
 
 
 def _with_eliminated(winners: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:

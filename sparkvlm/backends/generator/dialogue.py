@@ -38,15 +38,9 @@ class Probe:
 
 
 class Method(Protocol):
-    @property
-    def probes(self) -> abc.Sequence[Probe]: ...
-
-    @property
-    def needs_priors(self) -> bool: ...
-
-    @property
-    def least_tokens(self) -> int:
-        """The smallest max_new_tokens with which this method can answer."""
+    probes: list[Probe]
+    needs_priors: bool
+    least_tokens: int  # the smallest max_new_tokens with which this method can answer
 
     def run(self, dialogue: Dialogue) -> Steps[Result]: ...
 
@@ -73,8 +67,7 @@ class PromptLayout:
 
 class Priors:
     def __init__(self) -> None:
-        self.known: LruCache[dict[TokenIds, float]] = LruCache()
-        self.known.limit(_PRIOR_BYTES)
+        self.known: LruCache[dict[TokenIds, float]] = LruCache(_PRIOR_BYTES)
         self.awaited: set[abc.Hashable] = set()  # the keys that another row is computing now
 
 

@@ -41,13 +41,13 @@ def tensors_in(graph: ExportedGraph) -> list[Tensor]:
             continue
         if node.op in ("MatMul", "Gemm", "Conv", "LayerNormalization") and node.inputs[1] is constants[0]:
             layers[node] = layer = _layer(node, constants[0])
-            layer.bias = _vector("bias", constants[1], node) if constants[1:] else None
+            layer.bias = _bias(constants[1], node) if constants[1:] else None
             if (norm := layers.get(_before(node.inputs[0]))) and norm.role == "norm":
                 norm.feeds.append(layer)
         elif node.op == "Mul" and source and _is_vector(constants[0]):
             layers[node] = _layer(node, constants[0])
         elif node.op == "Add" and source and _is_vector(constants[0]):
-            bias = _vector("bias", constants[0], node)
+            bias = _bias(constants[0], node)
             if owner := _biased(node, source, bias, layers):
                 layers[node], owner.bias = owner, bias
             else:
@@ -91,9 +91,9 @@ def _biased(node: Node, source: Node, bias: Tensor, layers: dict[Node, Tensor]) 
     return layer if layer and not layer.bias and layer.shape[:1] == bias.shape else None
 
 
-def _vector(role: str, constant: Node, user: Node) -> Tensor:
-    name = _own_name(constant) or (f"{scope}.{role}" if (scope := _scope(user)) else None)
-    return Tensor(role, (math.prod(constant.shape),), lambda: _values(constant).ravel(), constant.name, name)
+def _bias(constant: Node, user: Node) -> Tensor:
+    name = _own_name(constant) or (f"{scope}.bias" if (scope := _scope(user)) else None)
+    return Tensor("bias", (math.prod(constant.shape),), lambda: _values(constant).ravel(), constant.name, name)
 
 
 def _other(node: Node, constant: Node) -> Tensor:
