@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import (
     ArrayType,
@@ -77,8 +77,6 @@ class Annotation:
 
     @staticmethod
     def toRow(annotation: Annotation) -> Any:
-        from pyspark.sql import Row
-
         return Row(**vars(annotation))
 
 

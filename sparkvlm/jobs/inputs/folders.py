@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import bracex
+from pyarrow.fs import FileSelector
 
 from sparkvlm.images import archives, formats, sources
 from sparkvlm.images.redaction import redact
@@ -45,8 +46,6 @@ def local_table(pattern: str) -> Table:
 
 
 def store_table(uri: str) -> Table:
-    from pyarrow.fs import FileSelector
-
     (store, base), prefix = sources.open_store(uri), sources.uri_prefix(uri)
     if _is_archive(base) and store.get_file_info(base).is_file:
         folder = sources.parent_uri(uri)
