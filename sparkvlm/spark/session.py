@@ -79,8 +79,7 @@ def start(
             # Otherwise workers start whichever python3 is on PATH, which need not have sparkvlm.
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
-    for key, value in {**settings, **extra}.items():
-        builder = builder.config(key, value)
+    builder = builder.config(map={**settings, **extra})
     with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
         return builder.getOrCreate()
 

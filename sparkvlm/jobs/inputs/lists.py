@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import itertools
 import json
 import re
 from collections import Counter
@@ -118,7 +119,7 @@ def _delimited(text: str, path: Path, image_col: str | None, flag: str, usual: S
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            early = (row for _, row in zip(range(_TITLE_ROWS), reader, strict=False))
+            early = itertools.islice(reader, _TITLE_ROWS)
             header = next((row for row in early if _is_header(row, image_col, usual)), None)
         except csv.Error:
             continue
