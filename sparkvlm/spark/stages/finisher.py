@@ -34,7 +34,7 @@ class Finisher(Stage, public="sparkvlm.base"):
             if not A.is_annotation(field.dataType, A.DOCUMENT):
                 raise ValueError(f"{self.uid} reads text annotations, and {name!r} is not a column of them.")
             annotations = F.coalesce(A.read_as(dataset, field.name, A.DOCUMENT), F.array())
-            texts = F.transform(annotations, lambda item: self._text(item))
+            texts = F.transform(annotations, self._text)
             if not self._value("outputAsArray"):
                 texts = F.array_join(texts, self._value("annotationSplitSymbol"))
             columns[output] = texts

@@ -82,7 +82,7 @@ class Target:
             with contextlib.suppress(PySparkException):  # a serverless session caches nothing, and refuses this
                 self.spark.catalog.refreshTable(self.name)
 
-    def write(self, rows: DataFrame, mode: str = "append") -> None:
+    def write(self, rows: DataFrame, mode: str) -> None:
         writer = rows.write.mode(mode).partitionBy(STATE).option("maxRecordsPerFile", 0)
         writer = writer.format(self.format) if self.format else writer
         if mode == "overwrite":
