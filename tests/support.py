@@ -295,7 +295,8 @@ def object_store(objects):
                 for name, data in sorted(objects.items())
                 if name.startswith(query.get("prefix", ""))
             )
-            return 200, {}, f"<ListBucketResult><IsTruncated>false</IsTruncated>{listed}</ListBucketResult>".encode()
+            about = f"<IsTruncated>false</IsTruncated><KeyCount>{listed.count('<Key>')}</KeyCount>"
+            return 200, {}, f"<ListBucketResult>{about}{listed}</ListBucketResult>".encode()
         if key not in objects:
             return 404, {}, b""
         size, headers = len(objects[key]), {"Last-Modified": "Fri, 02 Jan 2026 03:04:05 GMT"}

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sparkvlm.images import sources
 from sparkvlm.jobs import storage
+from sparkvlm.jobs.inputs import table_formats
 
 Row = dict[str, Any]
 
@@ -34,9 +35,11 @@ def _stored(path: str) -> Iterator[Row]:
     path = path if sources.is_uri(path) else os.path.expanduser(path)
     exported = path.lower().endswith((".csv", ".jsonl", ".ndjson", ".json"))
     parts = f"{path}.parts" if exported else path
-    if os.path.isdir(f"{parts}/_delta_log"):  # its files include the rows that were replaced
-        raise ValueError(f"{path} is a Delta table. Read it with Spark, and pass the DataFrame or write it as Parquet.")
     if sources.is_uri(parts) or os.path.exists(parts):
+        if kind := table_formats.format_of(parts):  # its files include the rows that were replaced
+            raise ValueError(
+                f"{path} is in the {kind} format. Read it with Spark, and pass the DataFrame or write it as Parquet."
+            )
         try:
             return (row for batch in storage.batches(storage.open_dataset(parts)) for row in storage.rows_of(batch))
         except pa.ArrowInvalid:

@@ -70,6 +70,7 @@ def test_an_embedders_export_gives_its_checkpoints_scores(exports, name):
         ("clip_onnx_int4", "tiny_clip", 7),
     ],
 )
+@pytest.mark.slow
 def test_a_quantised_exports_weights_are_within_a_step_of_the_checkpoints(exports, name, family, levels):
     found = Source.resolve(exports / name).family()
     weights = ExportedWeights(Export.find(exports / name), found)

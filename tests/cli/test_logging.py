@@ -21,6 +21,7 @@ from tests.cli.served import FILES, number_of, photos
 from tests.mock_server import MODEL, chat_server, error
 from tests.support import child_environment, serving
 
+pytestmark = pytest.mark.slow
 LINE = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (DEBUG|INFO|WARNING) sparkvlm[\w.]*: .*"
 COMMAND = [sys.executable, "-m", "sparkvlm"]
 

@@ -150,6 +150,7 @@ def test_a_default_that_is_spelt_out_is_the_same_job(tmp_path):
         assert "in their settings" in invoke(*flags, tmp_path / "a", *other, ok=False)
 
 
+@pytest.mark.slow
 def test_a_second_job_changes_nothing_and_a_fit_serves_only_its_own_job(tmp_path):
     (tmp_path / "in").mkdir()
     for at, data in enumerate(tinted(50)):

@@ -63,6 +63,7 @@ def opened(path):
         assert (faults, page.title()) == ([], "out.parquet")
 
 
+@pytest.mark.slow
 def test_paging_search_and_errors_in_a_browser(tmp_path):
     blank = {"answer": None, "logprob": None, "error": None, "error_kind": None}
     rows = [{**blank, "path": f"{at}.png", "answer": f"row {at}", "logprob": -at / 1e4} for at in range(10_000)]
@@ -82,6 +83,7 @@ def test_paging_search_and_errors_in_a_browser(tmp_path):
         assert page.locator(".entry:not([hidden]) .fault").all_text_contents() == ["Gone"] * 2
 
 
+@pytest.mark.slow
 def test_from_a_correction_in_a_browser_through_to_evaluate(tmp_path):
     def row(at, kind, other):
         (tmp_path / f"{at}.png").write_bytes(encoded(picture(size=(900, 1400))))

@@ -11,7 +11,7 @@ from sparkvlm.jobs.inputs.kinds import table_of
 from sparkvlm.review.entries import Entry
 from tests.cli.helpers import SHORT, answer, invoke, written
 from tests.spark.helpers import assembler, expected, generated, images, run, stage, texts
-from tests.support import one, shared, tiny
+from tests.support import encoded, one, picture, shared, tiny
 
 FILES = images(3)
 STRUCT = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -117,3 +117,15 @@ def test_the_shared_samples(name, tmp_path):
         return together(*files, prompt=row.get("question")).strip()
 
     assert sorted(outcomes(tmp_path / "out")) == sorted(map(right, rows))
+
+
+def test_sparks_decoded_images_in_the_command(mode, tmp_path):
+    image = picture(3)
+    pixels = {"origin": "a", "height": image.height, "width": image.width, "nChannels": 3, "mode": 16}
+    sizes = [(name, pa.int32()) for name in ("height", "width", "nChannels", "mode")]
+    kind = pa.struct([("origin", pa.string()), *sizes, ("data", pa.binary())])
+    column = pa.array([{**pixels, "data": image.tobytes("raw", "BGR")}, None], kind)
+    pq.write_table(pa.table({"image": column, "prompt": ["Hi"] * 2}), tmp_path / "in.parquet")
+    invoke("run", tmp_path / "in.parquet", *SHORT, *mode, "-o", tmp_path / "out")
+    found = [row["error_kind"] or row["answer"] for row in written(tmp_path / "out", "row_id")]
+    assert found == [answer(encoded(image), "Hi"), "missing_image"]

@@ -8,6 +8,7 @@ import pytest
 import sparkvlm
 from sparkvlm.review.comparing import is_right, shown
 from sparkvlm.review.scores import wilson_interval
+from tests.support import object_store
 
 PETS = [("cat", 0.99), ("dog", 0.95), ("dog", 0.92), ("cat", 0.6), (None, None)]
 OUTPUT = [
@@ -114,3 +115,13 @@ def test_what_cannot_be_matched_is_named(output, labels, message):
 def test_a_spreadsheets_error_is_no_label(answer, cell):
     with pytest.raises(ValueError, match="is a spreadsheet's error"):
         sparkvlm.evaluate([{"id": 1, "answer": answer}], [{"id": 1, "label": cell}], key="id")
+
+
+def test_a_delta_table_is_never_read_with_its_replaced_rows(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    pd.DataFrame(OUTPUT).to_parquet(tmp_path / "a.parquet")
+    objects = {"out/a.parquet": (tmp_path / "a.parquet").read_bytes(), "out/_delta_log/0.json": b"{}"}
+    with object_store(objects) as options:
+        for output in tmp_path, f"s3://bucket/out{options}":
+            with pytest.raises(ValueError, match="is in the Delta format"):
+                sparkvlm.evaluate(output, LABELS)

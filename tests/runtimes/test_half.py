@@ -31,6 +31,7 @@ def as_on_cuda(family, precision):
         return DeviceBatch(session, shape, *limits, runtime.RAGGED, device="cpu", index=0)
 
     loaded.decoder, loaded.on_gpu = SimpleNamespace(batch=batch), True
+    model._descriptor = replace(model._descriptor, loading=Loading(device="cuda"))
     return model
 
 

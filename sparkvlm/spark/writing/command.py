@@ -90,8 +90,10 @@ class _Answering:
 
     def _with_images(self, rows: DataFrame, tasks: int) -> DataFrame:
         table, reader = self._plan.table, self._plan.reader
-        sources = as_sources(F.col(IMAGE), table.image_type == "structs")
-        rows = with_pages(rows, "_images", sources, reader) if table.has_files else rows.withColumn("_images", sources)
+        if table.has_files:
+            rows = with_pages(rows, "_images", as_sources(F.col(IMAGE), table.image_type == "structs"), reader)
+        else:  # a null is a missing image, where an empty array would ask about the prompt alone
+            rows = rows.withColumn("_images", F.when(F.col(IMAGE).isNotNull(), F.array(IMAGE)))
         if reader.paging.mode != "each":
             return rows.withColumn("_page", F.lit(None).cast("int"))
         rows = rows.withColumn("_page", F.col("_images")[0]["number"])
