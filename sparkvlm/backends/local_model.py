@@ -49,7 +49,8 @@ class LocalModel(Descriptor):
             raise ValueError(f"device={device!r} runs on engine={_ENGINE_OF[device]!r}. Leave the engine at auto.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "family"}
+        """A worker gets no source. It is a folder on the driver, and a Windows path would not unpickle on Linux."""
+        return {"loading": self.loading, "sent": self.sent}
 
     @classmethod
     def named(cls, name: str | os.PathLike[str], loading: Loading, revision: str | None) -> LocalModel:
@@ -57,7 +58,6 @@ class LocalModel(Descriptor):
 
     @cached_property
     def family(self) -> BaseFamily:
-        """It is read from the driver's folder, which a worker may not see."""
         return self.source.family()
 
     @property
@@ -102,7 +102,8 @@ class LocalModel(Descriptor):
         return replace(self, source=Source.of(bundle), sent=cluster.send(bundle))
 
     def info(self, result: Result | None = None) -> ModelInfo:
-        return ModelInfo(self.name, main_engine(self.engine), self._sent.manifest.precision, self.loading.device)
+        manifest = self._sent.manifest
+        return ModelInfo(manifest.name, main_engine(self.engine), manifest.precision, self.loading.device)
 
     def open(self, context: WorkerContext) -> Backend:
         threads = self.loading.threads or context.threads or hardware.cores()
@@ -127,7 +128,7 @@ class LocalModel(Descriptor):
 
     def _load(self, context: WorkerContext, threads: int, gpu: int | None) -> Backend:
         started, bundle, info = time.monotonic(), self._sent.open(context.broadcasts), self.info()
-        family = self.family if bundle.folder == self.source.folder else Source.of(bundle).family()
+        family = Source.of(bundle).family() if context.is_reused else self.family  # which shares its tokenizer
         runtime = runtime_for(bundle, self.engine, threads, gpu)
         backend = (
             EmbedderBackend(family, bundle, runtime, info.device, threads)

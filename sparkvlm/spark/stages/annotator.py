@@ -22,6 +22,7 @@ from sparkvlm.spark.stages.params import HasSettings, Setting, boolean, integer,
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import advice, rows
 from sparkvlm.spark.udf.answers import IMAGE_KEYS, OWN_KEYS, AnswerFormat
+from sparkvlm.spark.udf.frames import Record
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import ANSWERS, OUTCOME_PREFIX, Inference
@@ -135,9 +136,8 @@ class Annotator(Wiring, Stage):
             advice.warn_of_idle_cores(dataset)
         else:
             dataset = dataset.repartition(partitions)
-        inference = Inference(
-            config.deployed(cluster := SparkCluster(spark, self._shipping())), sharing, self._answer_format()
-        )
+        cluster = SparkCluster(spark, self._shipping())
+        inference = Inference(config.deployed(cluster), sharing, self._answer_format())
         return UdfCall(dataset, kind, inputs, row, inference, cluster.broadcasts)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -172,22 +172,12 @@ class Annotator(Wiring, Stage):
     def _annotate(self, table: list[LightRow], kinds: dict[str, str]) -> None:
         (name,), output = self._required("inputCols"), self._required("outputCol")
         kind = self._check_input(name, kinds, TypeError)
-        config, choices, each = self._config(), self._choices_column(), self._answers_each()
+        config, each = self._config(), self._answers_each()
         inference = Inference(config.deployed(THIS_MACHINE), Sharing(), self._answer_format())
         every = kind == A.IMAGE or self._answers_empty_texts()
         inputs = [[item for item in row[name] if every or item.result] for row in table]
         records = [
-            {
-                **(
-                    rows.light_images(given, self._each_image)
-                    if kind == A.IMAGE
-                    else rows.light_texts(given, self._prefix())
-                ),
-                rows.CELLS: [_light_cell(row, field) for field in config.fields],
-                "choices": _light_cell(row, choices) if choices else None,
-                rows.WANTED: self._light_wanted(row),
-            }
-            for row, given in zip(table, inputs, strict=True)
+            self._light_record(row, given, kind, config.fields) for row, given in zip(table, inputs, strict=True)
         ]
         answered = inference.answer((rows.requests_in(config, record) for record in records), ())
         for row, given, found in zip(table, inputs, answered, strict=True):
@@ -196,11 +186,9 @@ class Annotator(Wiring, Stage):
                 source = given[index // each] if given and self._inherits(kind) else None
                 metadata = _light_inherited(source) if source else {}
                 metadata.update(zip(answer["keys"], answer["values"], strict=True))
-                text = (
-                    getattr(source, "result" if kind == A.DOCUMENT else "origin")
-                    if self.outputAnnotatorType == A.EMBEDDINGS
-                    else answer["text"]
-                )
+                text = answer["text"]
+                if self.outputAnnotatorType == A.EMBEDDINGS:
+                    text = getattr(source, "result" if kind == A.DOCUMENT else "origin")
                 made = A.document(text, metadata)
                 row[output].append(
                     replace(made, annotatorType=self.outputAnnotatorType, embeddings=answer["embedding"])
@@ -209,6 +197,16 @@ class Annotator(Wiring, Stage):
                 files = [data for answer in found[ANSWERS] for data in answer["images"]]
                 row[column] = [A.encoded_image(data, "", {"image": str(at)}, "") for at, data in enumerate(files)]
         kinds.update({output: self.outputAnnotatorType, self._image_column() or "": A.IMAGE})
+
+    def _light_record(self, row: LightRow, given: list[Any], kind: str, fields: Sequence[str]) -> Record:
+        """What `_checked` has the JVM send for a row."""
+        choices, each_image = self._choices_column(), self._each_image
+        return {
+            **(rows.light_images(given, each_image) if kind == A.IMAGE else rows.light_texts(given, self._prefix())),
+            rows.CELLS: [_light_cell(row, field) for field in fields],
+            "choices": _light_cell(row, choices) if choices else None,
+            rows.WANTED: self._light_wanted(row),
+        }
 
     def _inherits(self, kind: str) -> bool:
         return kind == A.DOCUMENT or self._each_image or self._one_image

@@ -2,6 +2,7 @@ import datetime
 import decimal
 import io
 import json
+import pickle
 import shutil
 import warnings
 
@@ -378,3 +379,8 @@ def test_display_shows_pictures_and_escapes_answers(spark):
     )
     assert (html.count("data:image/webp"), html.count("&lt;b&gt;hi"), "<b>" in html) == (1, 1, False)
     assert "This is an HTML page" in html
+
+
+def test_a_task_carries_no_path_object_which_a_windows_driver_would_break(spark):
+    call = stage()._call(assembler().transform(table(spark, images(1))))
+    assert b"pathlib" not in pickle.dumps(call.inference)
