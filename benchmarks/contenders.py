@@ -66,7 +66,8 @@ def sparkvlm_spark(spec):
     workers = CORES // int(spark.conf.get("spark.task.cpus"))
     kind = CLIPForZeroShotClassification if "siglip" in spec["model"] else SmolVLMTransformer
     stage = kind.pretrained(spec["model"]).setParams(inputCols="image", outputCol="answer", onError="fail")
-    stage.setParams(**spec.get("load", {}), **stage._from_options(sparkvlm_options(spec)))
+    params = {setting.option: setting.name for setting in stage._settings()}
+    stage.setParams(**spec.get("load", {}), **{params[name]: value for name, value in sparkvlm_options(spec).items()})
 
     def answer(rows):
         images = ImageAssembler(inputCol="content", outputCol="image").transform(table(spark, rows, workers))
