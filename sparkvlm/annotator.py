@@ -12,6 +12,7 @@ from sparkvlm.spark.stages.generators import (
     Qwen3VLTransformer,
     SmolVLMTransformer,
 )
+from sparkvlm.spark.stages.ocr import ImageToText
 from sparkvlm.spark.stages.parser import DocumentParser
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "EvaByteTransformer",
     "GPT2Transformer",
     "ImageEmbeddings",
+    "ImageToText",
     "Phi3Vision",
     "Qwen2VLTransformer",
     "Qwen3VLTransformer",

@@ -804,6 +804,58 @@ class ImageEmbeddings(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAn
     def setMaxPromptChars(self: _S, value: int | None) -> _S:
         """A longer prompt is refused untokenised"""
 
+class ImageToText(_Wiring, Annotator):
+    """Reads each row's page by OCR, and gives its text, and its words with their boxes and confidences."""
+    def __init__(
+        self,
+        *,
+        device: Any | None = ...,
+        engine: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        ocr: str | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    ocr: Setting
+    def getOcr(self) -> Any: ...
+    def setOcr(self: _S, value: str | None) -> _S:
+        """A hub id, a folder, or tesseract; auto is PP-OCRv6 small from the hub"""
+    engine: Setting
+    def getEngine(self) -> Any: ...
+    def setEngine(self: _S, value: Any | None) -> _S:
+        """The runtime"""
+    precision: Setting
+    def getPrecision(self) -> Any: ...
+    def setPrecision(self: _S, value: Any | None) -> _S:
+        """fp32 gives the publisher's answers"""
+    device: Setting
+    def getDevice(self) -> Any: ...
+    def setDevice(self: _S, value: Any | None) -> _S:
+        """Where the model runs"""
+    threads: Setting
+    def getThreads(self) -> Any: ...
+    def setThreads(self: _S, value: int | None) -> _S:
+        """Threads for each worker; by default spark.task.cpus"""
+    modelShipping: Setting
+    def getModelShipping(self) -> Any: ...
+    def setModelShipping(self: _S, value: Any | None) -> _S:
+        """Whether the model is sent to the executors"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+
 class Phi3Vision(_VisionGenerator, _ImageParams, _Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Answers questions about images with Phi-3-vision or Phi-3.5-vision."""
     def __init__(

@@ -58,6 +58,21 @@ def weights(repo: str, commit: str) -> Path:
     return _download(repo, commit, [*_SMALL, adapter.WEIGHTS, "model*.safetensors", "model.safetensors.index.json"])
 
 
+def files(repo: str, revision: str, names: list[str]) -> Path:
+    """Return a folder with those files, fetched once, so that a publisher's update never changes a job's answers."""
+
+    def fill(folder: Path) -> None:
+        snapshot = _download(repo, revision, names)
+        for name in names:
+            if not (snapshot / name).is_file():
+                raise CheckpointError(f"{repo} has no {name}. Check the name.")
+            shutil.copyfile(snapshot / name, folder / name)
+
+    folder = cache_folder() / "hub" / repo / quote(revision, safe="")
+    fill_once(folder, folder.is_dir, fill)
+    return folder
+
+
 def _download(repo: str, revision: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download  # slow to import, and executors never need it
 

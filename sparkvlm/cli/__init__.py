@@ -11,7 +11,7 @@ from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
 from sparkvlm.cli.report import report
-from sparkvlm.cli.run import embed, parse, run
+from sparkvlm.cli.run import embed, ocr, parse, run
 from sparkvlm.cli.verbosity import verbosity_flags
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
@@ -32,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*map(verbosity_flags, (run, embed, parse)), convert, report, evaluate, cache, doctor],
+    commands=[*map(verbosity_flags, (run, embed, parse, ocr)), convert, report, evaluate, cache, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")

@@ -1,4 +1,4 @@
-"""From the flags of a command to who answers: a local model, an endpoint, a cascade of two, or a parser."""
+"""From the flags of a command to who answers: a local model, an endpoint, a cascade of two, a parser or OCR."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.backends.local_model import LocalModel
+from sparkvlm.backends.ocr.descriptor import OcrChoice, ocr_model
 from sparkvlm.backends.parser.descriptor import PageParser
 from sparkvlm.backends.parser.markdown import check_installed
 from sparkvlm.cli.flags import given_options
@@ -40,6 +41,10 @@ def model_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]
 def parser_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
     check_installed()  # before anything is downloaded
     return PageParser(LocalModel.named(flags["model"], Loading.taken_from(flags), None)), keywords
+
+
+def ocr_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
+    return ocr_model(OcrChoice(**given_options(flags, OcrChoice)).ocr, Loading.taken_from(flags)), keywords
 
 
 def _local(name: str, loading: Loading) -> Descriptor:

@@ -1,4 +1,4 @@
-"""`sparkvlm run`, `embed` and `parse`: their flags, and their input."""
+"""`sparkvlm run`, `embed`, `parse` and `ocr`: their flags, and their input."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from click.core import ParameterSource
 
 from sparkvlm.backends.cascade.descriptor import Agreement
 from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.backends.ocr.descriptor import OcrChoice
 from sparkvlm.cli.flags import given_options, option_flags
-from sparkvlm.cli.models import Keywords, model_of, parser_of
+from sparkvlm.cli.models import Keywords, model_of, ocr_of, parser_of
 from sparkvlm.core.options import Options
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs.options import MAX_ERROR_RATE, MAX_PRUNE, JobOptions
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.ocr import ReadText
 from sparkvlm.tasks.parse import Parse
 from sparkvlm.tasks.task import Task
 
@@ -59,9 +61,10 @@ _JOB_FLAGS = [
 ]
 
 
-def _job_flags(model: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _job_flags(model: str | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """`model` is the default of --model, or None for a command without that flag."""
     flag = click.option("--model", "-m", default=model, show_default=True, help="A Hugging Face id or a folder.")
-    flags = [*_JOB_FLAGS[:2], flag, *_JOB_FLAGS[2:]]
+    flags = [*_JOB_FLAGS[:2], *([flag] if model else []), *_JOB_FLAGS[2:]]
     return lambda command: functools.reduce(lambda made, add: add(made), reversed(flags), command)
 
 
@@ -95,6 +98,16 @@ def parse(source: str, output: str, **flags: Any) -> None:
     if flags["pages"] == "together":
         raise click.UsageError("parse writes a row for each page. Remove --pages.")
     _start(source, output, flags, parser_of, Parse)
+
+
+@option_flags(OcrChoice, ReadText)
+@click.command()
+@_job_flags(None)
+def ocr(source: str, output: str, **flags: Any) -> None:
+    """Write the text, and the words with their boxes, of every page in INPUT, which is as for `run`."""
+    if flags["pages"] == "together":
+        raise click.UsageError("ocr writes a row for each page. Remove --pages.")
+    _start(source, output, flags, ocr_of, ReadText)
 
 
 def _start(

@@ -15,6 +15,7 @@ from sparkvlm.core.errors import RowError
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
+Network = Callable[[Array], Array]  # a publisher's own ONNX model, with one input and one output
 # Where a runtime keeps files for a machine's workers to share: weight_cache(key, fill) returns a filled folder.
 PackedWeightCache = Callable[[str, Callable[[Path], None]], Path]
 

@@ -19,7 +19,7 @@ QUESTION_ERRORS = (
 ERROR_KINDS = (
     *TRANSIENT_ERRORS,
     *("missing_image", "empty_image", "html_page", "not_an_image", "truncated_image", "damaged_image"),
-    *("unsupported_image", "xfa_form", "missing_font"),
+    *("unsupported_image", "xfa_form", "missing_font", "unreadable_text"),
     *("encrypted_pdf", "several_pages", "no_pages", "render_timeout", "image_shape", "image_token_cap"),
     *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
     *("bad_source", "http_not_found", "http_error"),

@@ -77,6 +77,7 @@ class Word(NamedTuple):
     text: str
     box: Box
     style: str = ""  # or "bold" or "code"
+    confidence: float = 1.0  # below 1 only from OCR, whose words are not stored in the chunk
 
 
 def marked_columns(pixels: Array, box: Box) -> Array:
@@ -117,7 +118,8 @@ class PageText:
 
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()
-        info.add(_CHUNK, json.dumps([_FORMAT_VERSION, self.words, self.pictures, self.annotated]).encode())
+        words = [(word.text, word.box, word.style) for word in self.words]
+        info.add(_CHUNK, json.dumps([_FORMAT_VERSION, words, self.pictures, self.annotated]).encode())
         return info
 
     @classmethod

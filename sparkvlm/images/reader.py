@@ -51,6 +51,12 @@ class Reader:
             )
         return pictures
 
+    def one_page(self, images: Sequence[object]) -> Picture:
+        picture, *more = (picture for source in images or [None] for picture in self.pictures(source))
+        if more:
+            raise RowError("several_pages", f"The row has {1 + len(more)} pages. Set the assembler's pages to 'each'.")
+        return picture
+
     def pictures(self, source: object) -> list[Picture]:
         if isinstance(source, Page):
             return [source.picture(self.limits)]

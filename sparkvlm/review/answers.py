@@ -14,6 +14,7 @@ from sparkvlm.tasks.parse import PAGE_COLUMNS
 
 Row = Mapping[str, Any]
 SOLE = "answer"  # the name of an answer that has none
+_OCR_COLUMNS = ("text", "words", "confidence")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Found:
     answers: list[Answer] = field(default_factory=list)
     outcomes: list[Row] = field(default_factory=list)  # each has `finish_reason`, and perhaps `error`
     others: dict[str, Any] = field(default_factory=dict)  # the columns that hold no answer
-    is_page: bool = False  # whether the parser made it
+    is_page: bool = False  # whether the parser or OCR made it
 
 
 def answers_in(row: Row) -> Found:
@@ -64,12 +65,18 @@ def answers_in(row: Row) -> Found:
 def _add_page(found: Found) -> None:
     cells = found.others
     names = {name: _ours(cells, name) for name in PAGE_COLUMNS}
-    found.is_page = any("route" in outcome for outcome in found.outcomes)
-    if cells.keys() >= set(names.values()) and (found.is_page or SOLE not in cells):
+    is_annotated = any("route" in outcome for outcome in found.outcomes)
+    found.is_page |= is_annotated
+    if cells.keys() >= set(names.values()) and (is_annotated or SOLE not in cells):
         text, _, _ = (cells.pop(names[name]) for name in ("markdown", "tables", "elements"))
-        if not found.is_page:  # or its annotation has given the same text
+        if not is_annotated:  # or its annotation has given the same text
             found.answers.append(Answer("markdown", None, text, cells.pop(_ours(cells, "confidence"), None)))
         found.is_page = True
+
+
+def _has_ocr(cells: Row, prefix: str) -> bool:
+    text, words, confidence = (cells.get(_ours(cells, prefix + key), ...) for key in _OCR_COLUMNS)
+    return isinstance(text, (str, type(None))) and isinstance(words, (list, type(None))) and _is_confidence(confidence)
 
 
 def is_annotations(value: Any) -> bool:
@@ -83,6 +90,10 @@ def _add_annotations(found: Found, column: str, annotations: list[Row]) -> None:
     found.outcomes += said
     if any(item["annotatorType"] == "sentence_embeddings" for item in texts):
         return  # a vector is neither right nor wrong
+    if said and _has_ocr(found.others, f"{column}_"):  # the annotation has the same text
+        for key in ("text", "words"):
+            del found.others[_ours(found.others, f"{column}_{key}")]
+        found.is_page = True
     for item in said:
         name = item.get("question")
         text = None if item.get("error") else item["text"].strip()
@@ -94,6 +105,10 @@ def _add_flat(found: Found, cells: dict[str, Any], name: str) -> None:
     """Takes the columns that it reads out of `cells`."""
     outcome = {key: cells.pop(key) for key in OUTCOME if key in cells}
     found.outcomes += [outcome] if outcome else []
+    if SOLE not in cells and _has_ocr(cells, ""):
+        text, _, confidence = (cells.pop(_ours(cells, key)) for key in _OCR_COLUMNS)
+        found.answers.append(Answer("text" if name == SOLE else name, None, text, confidence))
+        found.is_page = True
     if SOLE in cells and not is_annotations(cells[SOLE]):
         found.answers += _answers(cells, "", name, cells.pop(SOLE), outcome)
     for start in (key.removeprefix(COLLISION_PREFIX).removesuffix("_confidence") for key in list(cells)):

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, PackedWeightCache
+from sparkvlm.core.decoding import CacheShape, Decoder, Encoder, Network, PackedWeightCache
 
 # ONNX Runtime reads it when it is imported, which every process that uses sparkvlm does after this.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -29,3 +29,14 @@ def open_runtime(engine: str, threads: int, gpu: int | None, weight_cache: Packe
     from sparkvlm.runtimes.ov.runtime import OvRuntime
 
     return OvRuntime(threads, gpu)
+
+
+def open_network(path: Path, engine: str, threads: int, bf16: bool) -> Network:
+    """A publisher's ONNX model as it is, on the CPU. Only OpenVINO uses `bf16`."""
+    if engine == "onnx":
+        from sparkvlm.runtimes.ort.runtime import OrtRuntime
+
+        return OrtRuntime(threads, None).network(path)
+    from sparkvlm.runtimes.ov.runtime import OvRuntime
+
+    return OvRuntime(threads, None).network(path, bf16)

@@ -56,9 +56,7 @@ class ParserBackend:
             yield [self._read(sent[0][0], found, asking) if isinstance(found, _Unread) else found]
 
     def _without_model(self, request: Request, reader: Reader, mode: str) -> Result | _Unread:
-        picture, *more = (picture for source in images_of(request) or [None] for picture in reader.pictures(source))
-        if more:
-            raise RowError("several_pages", f"The row has {1 + len(more)} pages. Set the assembler's pages to 'each'.")
+        picture = reader.one_page(images_of(request))
         page = picture.reduced(lettering.LONGEST_SIDE)
         text = None if mode == "never" else picture.own_text(page)
         if text and text.words:

@@ -73,7 +73,7 @@ def _is_sideways(text: PageText, page: Image.Image) -> bool:
 def _is_overprinted(words: Sequence[Word], page: Image.Image) -> bool:
     """Whether a word lies on another, or a bar covers part of one."""
     pixels, taken = np.asarray(page), np.zeros((page.height, page.width), bool)
-    for text, box, _ in words:
+    for text, box, *_ in words:
         marked = np.flatnonzero(marked_columns(pixels, box))
         ends = [0, *marked, (box.right - box.left) * page.width]
         if len(text) > 2 and np.diff(ends).max() > max(4, box.height * page.height):

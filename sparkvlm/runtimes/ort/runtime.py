@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
+from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Network, PackedWeightCache, Tensors
 from sparkvlm.runtimes import processor
 from sparkvlm.runtimes.common import read_graph
 from sparkvlm.runtimes.ort.batch import DenseBatch
@@ -60,6 +60,11 @@ class OrtRuntime:
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         lowering = Lowering(shape, RAGGED, half_cache=self._gpu is not None)
         return _Decoder(self._session(graph, lowering), shape, RAGGED, self._gpu)
+
+    def network(self, path: Path) -> Network:
+        session = ort.InferenceSession(str(path), self._options({}), [_CPU])
+        name = session.get_inputs()[0].name
+        return lambda values: session.run(None, {name: values})[0]
 
     def _session(self, graph: Path, lowering: Lowering) -> ort.InferenceSession:
         model = lowering.apply(read_graph(graph)).SerializeToString()

@@ -9,7 +9,7 @@ from typing import Any
 
 import openvino as ov
 
-from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Tensors
+from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Network, Tensors
 from sparkvlm.runtimes import processor
 from sparkvlm.runtimes.common import is_large_int8
 from sparkvlm.runtimes.ov.batch import PagedBatch
@@ -87,6 +87,13 @@ class OvRuntime:
                 f"OpenVINO {describe()}, cannot compile the decoder. It needs OpenVINO's paged attention, which some "
                 f"releases lack, as do Arm processors without SVE. Use engine='onnx'. ({' '.join(str(error).split())})"
             ) from error
+
+    def network(self, path: Path, bf16: bool) -> Network:
+        hint = {"INFERENCE_PRECISION_HINT": "bf16"} if bf16 else {}
+        request = self._core.compile_model(str(path), self._device, self._settings | hint).create_infer_request()
+        encoder = _Encoder(request, None, threading.Lock(), True)
+        name = request.model_inputs[0].any_name
+        return lambda values: encoder({name: values})
 
     def _compile(self, graph: Path, lowering: Lowering, **settings: str) -> ov.CompiledModel:
         model = lowering.apply(graph)
