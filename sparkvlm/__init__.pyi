@@ -124,6 +124,8 @@ class Model:
         self,
         requests: Iterable[Request | str] | Request,
         *,
+        embed_as: str = ...,
+        text_prefix: str | None = ...,
         max_prompt_chars: int = ...,
         max_image_pixels: int = ...,
         image_detail: str = ...,

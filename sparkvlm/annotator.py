@@ -1,7 +1,7 @@
 """The models as Spark ML stages, under Spark NLP's import path."""
 
 from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
-from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings
+from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings, TextEmbeddings
 from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
 from sparkvlm.spark.stages.generators import (
@@ -30,4 +30,5 @@ __all__ = [
     "Qwen2VLTransformer",
     "Qwen3VLTransformer",
     "SmolVLMTransformer",
+    "TextEmbeddings",
 ]

@@ -770,7 +770,13 @@ class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     def setMaxOutputLength(self: _S, value: int | None) -> _S:
         """The most tokens, the prompt's included"""
 
-class ImageEmbeddings(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAnnotator):
+class _VectorAnnotator:
+    maxPromptChars: Setting
+    def getMaxPromptChars(self) -> Any: ...
+    def setMaxPromptChars(self: _S, value: int | None) -> _S:
+        """A longer prompt is refused untokenised"""
+
+class ImageEmbeddings(_Embedder, _ImageParams, _VectorAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
     def __init__(
         self,
@@ -799,10 +805,6 @@ class ImageEmbeddings(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAn
         threads: int | None = ...,
         whenCol: str | None = ...,
     ) -> None: ...
-    maxPromptChars: Setting
-    def getMaxPromptChars(self) -> Any: ...
-    def setMaxPromptChars(self: _S, value: int | None) -> _S:
-        """A longer prompt is refused untokenised"""
 
 class ImageToText(_Wiring, Annotator):
     """Reads each row's page by OCR, and gives its text, and its words with their boxes and confidences."""
@@ -1159,3 +1161,41 @@ class SmolVLMTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
     def getPatchSize(self) -> Any: ...
     def setPatchSize(self: _S, value: int | None) -> _S:
         """A patch's side; must match the checkpoint"""
+
+class TextEmbeddings(_VectorAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator):
+    """Gives each document a unit vector, with a sentence-transformers checkpoint of type BERT."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        device: Any | None = ...,
+        embedAs: Any | None = ...,
+        engine: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxPromptChars: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        textPrefix: str | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    embedAs: Setting
+    def getEmbedAs(self) -> Any: ...
+    def setEmbedAs(self: _S, value: Any | None) -> _S:
+        """The texts' role in a search, which picks a text embedder's prefix"""
+    textPrefix: Setting
+    def getTextPrefix(self) -> Any: ...
+    def setTextPrefix(self: _S, value: str | None) -> _S:
+        """Goes before each text, in place of the text embedder's own prefix"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""

@@ -10,6 +10,8 @@ def embed(
     text: Column | str | None = ...,
     model: str | os.PathLike[str] = ...,
     *,
+    embed_as: str = ...,
+    text_prefix: str | None = ...,
     max_prompt_chars: int = ...,
     max_image_pixels: int = ...,
     image_detail: str = ...,
@@ -192,4 +194,5 @@ def register(
 ) -> None:
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments.
 
-    With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text."""
+    With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text.
+    With a text embedder it is `name(text)`, which takes the keywords `embed_as` and `text_prefix`."""

@@ -30,6 +30,7 @@ TINY = (*VISION, "tiny_gpt2")
 SMOLVLM, SMOLVLM_500M = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
 SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
 EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")
+MINILM, E5 = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
 
 
 def shared(path):

@@ -15,6 +15,7 @@ from sparkvlm.backends.cluster import THIS_MACHINE, Cluster, SentBundle, WorkerC
 from sparkvlm.backends.descriptor import Backend, Descriptor, ModelInfo
 from sparkvlm.backends.embedder import checks as embedder
 from sparkvlm.backends.embedder.backend import EmbedderBackend
+from sparkvlm.backends.embedder.texts import TextEmbedderBackend
 from sparkvlm.backends.generator import checks as generator
 from sparkvlm.backends.generator.backend import GeneratorBackend
 from sparkvlm.backends.identity import ModelIdentity
@@ -24,6 +25,7 @@ from sparkvlm.bundles.source import Source
 from sparkvlm.core import hardware
 from sparkvlm.core.options import Loading
 from sparkvlm.core.request import Request, Result
+from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import BaseFamily, Family
 from sparkvlm.tasks.embed import Embed
@@ -66,6 +68,8 @@ class LocalModel(Descriptor):
 
     @property
     def tasks(self) -> Sequence[type[Task]]:
+        if isinstance(self.family, Bert):
+            return (Embed,)
         return (Classify, Embed) if isinstance(self.family, DualEncoder) else (Generate,)
 
     @property
@@ -80,18 +84,25 @@ class LocalModel(Descriptor):
     def check(self, task: Any, row_choices: bool) -> None:
         if isinstance(self.family, DualEncoder):
             embedder.check_task(self.family, task, row_choices)
+        elif isinstance(self.family, Bert):
+            embedder.check_text_task(task)
         else:
             generator.check_task(cast(Family, self.family), task, self.loading.device)
 
     def identities(self, cluster: Cluster) -> list[ModelIdentity]:
         return [ModelIdentity(self.bundle(cluster).manifest, self.source.revision)]
 
+    def settings(self) -> dict[str, Any]:
+        """Prefixes that follow from the model's name are in none of its files, so its identity does not cover them."""
+        implied = self.family.sentence.implied_prefixes(self.name) if isinstance(self.family, Bert) else {}
+        return {"prefixes": dict(implied)} if implied else {}
+
     def bundle(self, cluster: Cluster = THIS_MACHINE) -> Bundle:
         """The model at the precision that suits the cluster, converted if that has not been done."""
         precision, device = self.loading.precision, self.loading.device
         if precision == "auto":
             precision = self._usual_precision(cluster)
-        if precision == "int4" and isinstance(self.family, DualEncoder):
+        if precision == "int4" and not isinstance(self.family, Family):
             raise ValueError("int4 is for a decoder, and this model has none. Use int8 or fp32.")
         if device != "cpu" and precision not in _FLOATS:
             raise ValueError(f"{precision} runs on the CPU only. On a GPU, use precision='fp16' or 'fp32'.")
@@ -118,7 +129,9 @@ class LocalModel(Descriptor):
         _loaded.move_to_end(key)
         return _loaded[key]
 
-    def count_tokens(self, backend: EmbedderBackend | GeneratorBackend, request: Request, task: Any) -> int:
+    def count_tokens(
+        self, backend: EmbedderBackend | TextEmbedderBackend | GeneratorBackend, request: Request, task: Any
+    ) -> int:
         return backend.count_tokens(request, task)
 
     @property
@@ -130,11 +143,13 @@ class LocalModel(Descriptor):
         started, bundle, info = time.monotonic(), self._sent.open(context.broadcasts), self.info()
         family = Source.of(bundle).family() if context.is_reused else self.family  # which shares its tokenizer
         runtime = runtime_for(bundle, self.engine, threads, gpu)
-        backend = (
-            EmbedderBackend(family, bundle, runtime, info.device, threads)
-            if isinstance(family, DualEncoder)
-            else GeneratorBackend(cast(Family, family), bundle, runtime, info.device)
-        )
+        backend: Backend
+        if isinstance(family, DualEncoder):
+            backend = EmbedderBackend(family, bundle, runtime, info.device, threads)
+        elif isinstance(family, Bert):
+            backend = TextEmbedderBackend(family, bundle, runtime)
+        else:
+            backend = GeneratorBackend(cast(Family, family), bundle, runtime, info.device)
         about = info.precision, info.engine, info.device, threads
         _log.info("Loaded %r (%s, %s, %s, %d thread(s)) in %.1f s.", info.name, *about, time.monotonic() - started)
         return backend
@@ -143,6 +158,8 @@ class LocalModel(Descriptor):
         implied, device = self.source.precision, self.loading.device
         if implied and (device == "cpu" or implied in _FLOATS or self.source.base is None):
             return implied
+        if isinstance(self.family, Bert):
+            return "fp32"
         if device != "cpu":
             return "fp16" if device == "cuda" else "fp32"  # OpenVINO's GPU plugin halves a model by itself
         return "int8" if self.reads_images and cluster.has_fast_int8() else "fp32"

@@ -12,11 +12,11 @@ from sparkvlm.bundles import adapter
 from sparkvlm.bundles.cache import cache_folder, fill_once
 from sparkvlm.bundles.checkpoint import has_weights
 from sparkvlm.core.errors import CheckpointError
-from sparkvlm.models.assets import ASSET_NAMES, Assets
+from sparkvlm.models.assets import ASSET_NAMES, MODULES, SENTENCE_PATTERNS, Assets
 
 _COMMIT, _CHECKED = "commit", "checked"
 HAS_BASE = "has_base"  # marks an adapter whose repository has its base too
-_SMALL = (*ASSET_NAMES, adapter.CONFIG)
+_SMALL = (*ASSET_NAMES, *SENTENCE_PATTERNS, adapter.CONFIG)
 
 
 def configs(repo: str, revision: str) -> tuple[str, Path]:
@@ -36,6 +36,10 @@ def configs(repo: str, revision: str) -> tuple[str, Path]:
         with contextlib.suppress(OSError, CheckpointError):
             (folder / _CHECKED).touch()
             _note_adapter(repo, _download(repo, commit, list(_SMALL)), folder)
+    if not (folder / MODULES).is_file() and Assets(folder).optional("config.json").get("model_type") == "bert":
+        with contextlib.suppress(OSError, CheckpointError):  # perhaps cached by a release that refused BERT
+            for name, path in Assets(_download(repo, commit, list(_SMALL))).sentence_files().items():
+                shutil.copyfile(path, folder / name)
     return commit, folder
 
 

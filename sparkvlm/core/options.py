@@ -144,6 +144,18 @@ class Labelling(OptionGroup):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Prefixing(OptionGroup):
+    embed_as: str = option(
+        "document", "The texts' role in a search, which picks a text embedder's prefix", choices=("document", "query")
+    )
+    text_prefix: str | None = option(
+        None,
+        "Goes before each text, in place of the text embedder's own prefix",
+        rule=("a string", lambda value: isinstance(value, str)),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Constraints(Choosing):
     output_schema: Any = option(None, "A JSON Schema, DDL string, StructType or Pydantic model", flag="--schema")
     schema_mode: str = option(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
+from sparkvlm.models.bert import Bert
 from sparkvlm.models.clip import Clip
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.family import BaseFamily
@@ -17,7 +18,10 @@ from sparkvlm.models.smolvlm import SmolVlm
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_EMBEDDER = "google/siglip-base-patch16-224"
 DEFAULT_PARSER = "ibm-granite/granite-docling-258M"
-_FAMILIES: tuple[type[BaseFamily], ...] = (SmolVlm, Qwen2Vl, Qwen25Vl, Qwen3Vl, Phi3V, EvaByte, Gpt2, Siglip, Clip)
+_FAMILIES: tuple[type[BaseFamily], ...] = (
+    *(SmolVlm, Qwen2Vl, Qwen25Vl, Qwen3Vl, Phi3V, EvaByte, Gpt2),
+    *(Siglip, Clip, Bert),
+)
 
 
 def family_for(assets: Assets) -> BaseFamily:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,10 @@ ASSET_NAMES = (
     "chat_template.jinja",
     SENTENCEPIECE,
 )
+# What sentence-transformers adds. A bundle has no subfolders, so the pooling's config gets a name of its own there.
+MODULES, TRANSFORMER, PROMPTS = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+POOLING = "pooling_config.json"
+SENTENCE_PATTERNS = (MODULES, TRANSFORMER, PROMPTS, "*Pooling/config.json")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,26 @@ class Assets:
     folder: Path
 
     def files(self) -> dict[str, Path]:
-        return {name: self.folder / name for name in ASSET_NAMES if (self.folder / name).is_file()}
+        """By the names that a bundle stores them under."""
+        found = {name: self.folder / name for name in ASSET_NAMES if (self.folder / name).is_file()}
+        return {**found, **self.sentence_files()}
+
+    def sentence_files(self) -> dict[str, Path]:
+        """Only BERT reads these, or an adapter for it. In another family's bundle they would change its hash."""
+        if not (self.folder / MODULES).is_file() or self.optional("config.json").get("model_type", "bert") != "bert":
+            return {}
+        with self.translate_config_errors():
+            places = [item["path"] for item in self.modules() if item["type"].endswith(".Pooling")]
+            # Only a subfolder counts, or a checkpoint could have any config.json on this machine copied and shipped.
+            own = [f"{place}/config.json" for place in places if re.fullmatch(r"\w[\w.-]*", place)]
+        # modules.json comes last, so that a copy which has it is complete.
+        names = {POOLING: POOLING, TRANSFORMER: TRANSFORMER, PROMPTS: PROMPTS, MODULES: MODULES}
+        if own and (self.folder / own[0]).is_file():
+            names[POOLING] = own[0]
+        return {name: self.folder / path for name, path in names.items() if (self.folder / path).is_file()}
+
+    def modules(self) -> list[dict[str, Any]]:
+        return json.loads(self.text(MODULES))
 
     def text(self, name: str) -> str:
         try:

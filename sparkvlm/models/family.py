@@ -61,7 +61,7 @@ class DecodedOutput:
 
 
 class BaseFamily(ABC):
-    """What converting a checkpoint needs. A `Family` writes text; a `DualEncoder` makes vectors."""
+    """What converting a checkpoint needs. A `Family` writes text; a `DualEncoder` or `Bert` makes vectors."""
 
     name: ClassVar[str]
     model_types: ClassVar[tuple[str, ...]]

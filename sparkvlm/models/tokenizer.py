@@ -91,6 +91,45 @@ class JsonTokenizer(Tokenizer):
         return self._whole.decode(known, skip_special_tokens=not special)
 
 
+class SentenceTokenizer:
+    """A text encoder's `tokenizer.json`. It puts the start and end tokens around a text, and no special token in it."""
+
+    def __init__(self, assets: Assets) -> None:
+        spec, config = assets.json("tokenizer.json"), assets.optional("tokenizer_config.json")
+        model, added = spec["model"], spec["added_tokens"]
+        if (config.get("tokenizer_class") or "BertTokenizer").startswith("BertTokenizer"):
+            _configure_bert_normalizer(spec.get("normalizer") or {}, config)
+        if model.get("type") == "Unigram":
+            # Its vocabulary has the special tokens too, where a text could match them. None matches a space.
+            special = {token["content"] for token in added if token["special"]}
+            model["vocab"] = [[f" {piece}" if piece in special else piece, score] for piece, score in model["vocab"]]
+            self.unknown_id, highest = model["unk_id"], len(model["vocab"]) - 1
+        else:
+            self.unknown_id, highest = model["vocab"].get(model.get("unk_token")), max(model["vocab"].values())
+        words = [token for token in added if not token["special"]]
+        self.highest_id = max([highest, *(token["id"] for token in words)])
+        spec.update(added_tokens=words, truncation=None, padding=None)
+        self._tokenizer = _compile(spec)
+        # The library numbers added words anew, so they move if a special token came before them.
+        self._moved = {self._tokenizer.token_to_id(token["content"]): token["id"] for token in words}
+        if len(self.encode("")) != 2:
+            raise ValueError("tokenizer.json does not put one token before a text and one after it")
+
+    def encode(self, text: str) -> list[int]:
+        ids = list(self._tokenizer.encode(well_formed(text), add_special_tokens=True).ids)
+        return [*ids[:1], *(self._moved.get(token, token) for token in ids[1:-1]), *ids[1:][-1:]]
+
+
+def _configure_bert_normalizer(normalizer: dict[str, Any], config: dict[str, Any]) -> None:
+    """In transformers' BertTokenizer, tokenizer_config.json overrules tokenizer.json."""
+    if normalizer.get("type") == "BertNormalizer":
+        normalizer.update(
+            lowercase=config.get("do_lower_case", True),
+            strip_accents=config.get("strip_accents"),
+            handle_chinese_chars=config.get("tokenize_chinese_chars", True),
+        )
+
+
 def well_formed(text: str) -> str:
     """A lone surrogate is not Unicode, and would make a tokenizer raise."""
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

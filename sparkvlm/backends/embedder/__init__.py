@@ -1,1 +1,1 @@
-"""Private. Answers with SigLIP or CLIP, by the nearness of vectors."""
+"""Private. Answers with vectors: from SigLIP or CLIP, which also pick labels by them, or from a text encoder."""

@@ -89,7 +89,7 @@ class EmbedderBackend:
                         "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
                     )
                 return _Row(pictures[0], choices=request.choices)
-            if not (tokens := self._family.tokens(_text_of(request, task))).readable:
+            if not (tokens := self._family.tokens(text_of(request, task))).readable:
                 # Or every text in that script would get the same vector.
                 problem = "The model's vocabulary lacks most of this text's characters. Translate it, or use SigLIP 2."
                 raise RowError("bad_prompt", problem)
@@ -137,7 +137,7 @@ def _check_beside_image(request: Request, task: Classify | Embed) -> None:
         raise RowError("bad_choices", problem)
 
 
-def _text_of(request: Request, task: Classify | Embed) -> str:
+def text_of(request: Request, task: Classify | Embed) -> str:
     text = request.prompt or ""
     if not isinstance(task, Embed):
         raise RowError("missing_image", "An embedder compares choices with an image, and the row has none. Give one.")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from sparkvlm.backends.embedder.labels import label_tokens, ties_in
 from sparkvlm.backends.local import check_images
-from sparkvlm.core.options import CLASSIFYING, Options
+from sparkvlm.core.options import CLASSIFYING, Batching, Options, Prefixing, TextLimit
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.questions.question import questions_in
@@ -19,6 +19,8 @@ _GENERATOR = f"use a model that writes text, such as {DEFAULT_MODEL}"
 
 def check_task(family: DualEncoder, task: Classify | Embed, row_choices: bool) -> None:
     check_images(family, task)
+    if prefixing := [item.name for item in task.set_beyond(()) if item.name in Prefixing.declared()]:
+        raise ValueError(f"{prefixing[0]} is for a text embedder, and {family.name} has no prefixes. Remove it.")
     size = task.preprocessor.get("size", family.side)
     if set(size.values() if isinstance(size, Mapping) else [size]) != {family.side}:
         raise ValueError(f"The checkpoint's weights fix size at {family.side}. Remove the setting.")
@@ -32,6 +34,12 @@ def check_task(family: DualEncoder, task: Classify | Embed, row_choices: bool) -
         if not (question.options.choices or row_choices):
             raise ValueError(f"{family.name} writes no text. Give it choices, embed with it, or {_GENERATOR}.")
         _check_labels(family, question.options)
+
+
+def check_text_task(task: Embed) -> None:
+    for item in task.set_beyond((Batching, TextLimit, Prefixing)):
+        if getattr(task, item.name) != ():  # the column function allows no roots, unless it is given some
+            raise ValueError(f"{item.name} is for images, and this model embeds only texts. Remove it.")
 
 
 def _check_labels(family: DualEncoder, options: Options) -> None:

@@ -39,7 +39,7 @@ def small_files(export: Export) -> dict[str, Path]:
         for folder in (export.folder, export.folder / "assets")
         for name in (*ASSET_NAMES, _VOCABULARY, _MERGES)
     )
-    return {path.name: path for path in places if path.is_file()}
+    return {**{path.name: path for path in places if path.is_file()}, **Assets(export.folder).sentence_files()}
 
 
 def complete(export: Export, folder: Path) -> None:

@@ -1,12 +1,14 @@
-"""SigLIP and CLIP as stages."""
+"""SigLIP, CLIP and text embedders as stages."""
 
 from __future__ import annotations
 
 from typing import Any, cast
 
-from sparkvlm.core.options import Batching, Choosing, Labelling, TextLimit, Viewing
+from sparkvlm.core.options import Batching, Choosing, Labelling, Prefixing, TextLimit, Viewing
 from sparkvlm.models import DEFAULT_EMBEDDER
+from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.models.sentence_config import DEFAULT_TEXT_EMBEDDER
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
 from sparkvlm.spark.stages.local import LocalAnnotator
@@ -36,15 +38,28 @@ class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, opt
         return AnswerFormat(label_keys=True)
 
 
-class ImageEmbeddings(Embedder, public=_PUBLIC, task=Embed, options=(TextLimit,)):
-    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
-
-    _reads = (A.IMAGE, A.DOCUMENT)
-
+class VectorAnnotator(LocalAnnotator, task=Embed, options=(TextLimit,)):
     def _answers_empty_texts(self) -> bool:
         return True
 
     def _column_metadata(self) -> dict[str, Any]:
         """Spark NLP's trainable stages read these."""
         model = self._model()
-        return {"dimension": cast(DualEncoder, model.family).dimension, "ref": model.name}
+        return {"dimension": cast(DualEncoder | Bert, model.family).dimension, "ref": model.name}
+
+
+class ImageEmbeddings(Embedder, VectorAnnotator, public=_PUBLIC):
+    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+
+    _reads = (A.IMAGE, A.DOCUMENT)
+
+
+class TextEmbeddings(VectorAnnotator, public=_PUBLIC, options=(Prefixing, Batching)):
+    """Gives each document a unit vector, with a sentence-transformers checkpoint of type BERT."""
+
+    _family = Bert
+    _default_model = DEFAULT_TEXT_EMBEDDER
+    _reads = (A.DOCUMENT,)
+
+    def _keywords(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._keywords().items() if name != "max_image_bytes"}

@@ -122,6 +122,8 @@ def _column(
     config = _configured(spark, backend, options, task_type, image is not None, choices is not None)
     if config.task.text_role is None and (prompt is not None or image is None):
         raise ValueError(f"{os.fspath(model)} reads images alone. Pass a column of images, and no prompt.")
+    if config.task.text_role == "input" and image is not None and not backend.reads_images:
+        raise ValueError(f"{os.fspath(model)} reads no images. Pass a column of texts, as embed(text=...).")
     inference = Inference(config.deployed(cluster), sharing)
     call = FunctionCall(
         config,
@@ -150,6 +152,7 @@ def register(
     """Make `name(image, prompt)` available in SQL. The fields of a `prompt` option follow as further arguments.
 
     With SigLIP or CLIP it is `name(image)`. Given no choices, that embeds, and `name(NULL, text)` embeds a text.
+    With a text embedder it is `name(text)`, which takes the keywords `embed_as` and `text_prefix`.
     """
     backend, sharing, cluster = _backend_of(spark, model, options)
     task_type = next((kind for kind in backend.tasks if kind.is_meant_by(options)), None)
@@ -226,11 +229,14 @@ def _from_sql(
     def requests() -> Iterator[list[Request]]:
         for batch in batches:
             if text_role != "prompt" and not isinstance(batch, tuple):
-                batch = (batch, pd.Series([None] * len(batch)))
+                nulls = pd.Series([None] * len(batch))
+                batch = (batch, nulls) if has_images else (nulls, batch)
             if not isinstance(batch, tuple) or len(batch) != len(names):
                 raise ValueError(f"This function takes the arguments ({', '.join(names)}).")
             for image, text, *cells in zip(*map(_cells, batch), strict=True):
-                is_text_alone = not has_images or (text_role == "input" and image is None and text is not None)
+                is_text_alone = not has_images
+                if text_role == "input":
+                    is_text_alone = image is None and (text is not None or not has_images)
                 yield [config.request(text, [] if is_text_alone else sources_in(image), cells)]
 
     return in_frames(inference.answer(requests(), broadcasts))

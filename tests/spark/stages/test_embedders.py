@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 import sparkvlm
 from sparkvlm import Request, functions
-from sparkvlm.annotator import CLIPForZeroShotClassification, ImageEmbeddings, SmolVLMTransformer
+from sparkvlm.annotator import CLIPForZeroShotClassification, ImageEmbeddings, SmolVLMTransformer, TextEmbeddings
 from sparkvlm.base import LightPipeline
 from tests.cli.helpers import invoke, lines, written
 from tests.spark.helpers import assembler, classifier, documents, embedded, embeddings, fitted, images, read, run, table
@@ -99,6 +99,31 @@ def test_texts_by_the_stage_the_function_and_sql(spark):
         assert row.picked.answer == row.sql2.answer == labelled(data, ["a", "b"]).text
     light = LightPipeline(PipelineModel([documents(), embeddings()]), parse_embeddings=True).annotate("a cat")
     assert list(map(float, light["vec"][0].split())) == embedded("a cat")
+
+
+@pytest.mark.only_on(4)
+def test_a_text_embedder_by_a_saved_stage_the_function_and_sql(spark, tmp_path):
+    texts, bert = ["a cat", "dog " * 99, ""], {"model": checkpoint("tiny_bert"), "embed_as": "query"}
+    df = table(spark, images(3), texts)
+    stage = TextEmbeddings.pretrained(bert["model"]).setParams(inputCols="input", outputCol="vec", embedAs="query")
+    fitted(df, documents(), stage).save(str(tmp_path / "m"))
+    model = PipelineModel.load(str(tmp_path / "m"))
+    functions.register(spark, "sentence", **bert)
+    calls = {"called": functions.embed(text="text", **bert), "sql": F.expr("sentence(text)")}
+    result = model.transform(df.withColumns({**calls, "image": F.expr("sentence(content)")}))
+    rows = sorted(result.collect(), key=lambda row: row.id)
+    for row, right in zip(rows, tiny("tiny_bert").embed(texts, embed_as="query"), strict=True):
+        assert row.vec_embedding == row.called.embedding == row.sql.embedding == right.embedding
+        assert (row.vec[0].result, row.vec[0].metadata["finish_reason"]) == (row.text, right.finish_reason)
+        assert "embeds only texts" in row.image.error
+    assert result.schema["vec"].metadata["dimension"] == 32
+
+    sparkvlm.write(model, df.limit(1), tmp_path / "out", key="id")
+    model.stages[1].setEmbedAs("document")
+    with pytest.raises(ValueError, match="differ from this run in their settings"):
+        sparkvlm.write(model, df, tmp_path / "out", key="id", resume=True)
+    with pytest.raises(ValueError, match="reads no images"):
+        functions.embed("content", **bert)
 
 
 @pytest.mark.only_on(3)
