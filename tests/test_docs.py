@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from tests.mock_server import MODEL, chat_server
 from tests.pdfs import PROSE, doctags_checkpoint
-from tests.support import GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
+from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
 
 PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 # The examples that are not run: a page, a text that only that example has, and the reason.
@@ -48,6 +48,7 @@ def tiny_models(tmp_path_factory):
         SMOLVLM: checkpoint("tiny_smolvlm"),
         SMOLVLM_500M: checkpoint("tiny_smolvlm"),
         SIGLIP: checkpoint("tiny_siglip"),
+        E5: checkpoint("tiny_bert"),
         GRANITE: doctags_checkpoint(tmp_path_factory.mktemp("parser") / "model"),
     }
 
@@ -125,6 +126,7 @@ def check_embedders(page):
     vectors = page.vectors.select("photo.embedding", "words.embedding").collect()
     assert len(vectors) == PHOTOS and all(photo and words for photo, words in vectors)
     assert sorted(map(tuple, vectors)) == sorted(map(tuple, page.in_sql.collect()))
+    assert page.best.text in page.passages and -1 <= page.best.score <= 1
 
 
 def check_endpoints(page):
