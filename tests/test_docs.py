@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.mock_server import MODEL, chat_server
+from tests.ocr_models import publishers_layout
 from tests.pdfs import PROSE, doctags_checkpoint
 from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
 
@@ -56,7 +57,13 @@ def tiny_models(tmp_path_factory):
 @pytest.fixture
 def tiny_hub(tiny_models, tmp_path_factory, monkeypatch):
     """The hub serves tiny checkpoints under the real names. A cache of their own keeps them from the other tests."""
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: str(tiny_models[name]))
+
+    def download(name, **_):
+        if "PP-OCR" in name:  # which is small enough to run as it is
+            return str(publishers_layout(tmp_path_factory.mktemp("ocr")) / name.partition("/")[2])
+        return str(tiny_models[name])
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path_factory.getbasetemp() / "docs_cache"))
 
 
@@ -161,6 +168,12 @@ def check_models(page):
     assert page.result.token_ids and page.result.error is None
 
 
+def check_ocr(page):
+    first, _ = page.pages.orderBy("page").collect()
+    assert first.ocr_text == page.result.text == "\n".join(["Harbour dues", *PROSE])
+    assert first.ocr_words[0].text == "Harbour"
+
+
 def check_parameters(page):
     assert_answered(page.answers)
     assert_answered(page.checked, "said")
@@ -192,6 +205,7 @@ CHECKS = {
     "images.md": check_images,
     "long-jobs.md": check_long_jobs,
     "models.md": check_models,
+    "ocr.md": check_ocr,
     "parameters.md": check_parameters,
     "spark-nlp.md": check_spark_nlp,
     "typed-answers.md": check_typed_answers,

@@ -1,1 +1,1 @@
-"""Private. What can be asked about a row: generate, classify, embed or parse."""
+"""Private. What can be asked about a row: generate, classify, embed, parse or read text."""

@@ -13,7 +13,7 @@ from sparkvlm.core.decoding import Array, Network
 _FIRST_SIDE = 1120  # of the page, on the first look
 _MOST_PIXELS = 2048 * 2048  # on any look
 _LEAST_HEIGHT = 13  # pixels, as the network sees them; smaller lines run together, and get a closer look
-_STRIDE = 32
+_SIDE_STEP = 160  # a page is padded to a multiple of it, so that the runtime meets few shapes
 _INK, _LINE = 0.3, 0.5  # the least chance for a pixel, and the least mean for a line
 _UNCLIP = 1.6  # the network marks a line's core, which grows by this times its area over its perimeter
 
@@ -73,7 +73,7 @@ def _look(network: Network, pixels: Array, scale: float) -> list[Strip]:
     height, width = pixels.shape[:2]
     size = max(1, round(width * scale)), max(1, round(height * scale))
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-    small = cv2.copyMakeBorder(small, 0, -size[1] % _STRIDE, 0, -size[0] % _STRIDE, cv2.BORDER_REPLICATE)
+    small = cv2.copyMakeBorder(small, 0, -size[1] % _SIDE_STEP, 0, -size[0] % _SIDE_STEP, cv2.BORDER_REPLICATE)
     chances = network(cv2.dnn.blobFromImage(small, 1 / 127.5, mean=(127.5,) * 3))[0, 0, : size[1], : size[0]]
     marked = cv2.dilate((chances > _INK).astype(np.uint8), np.ones((2, 2), np.uint8))
     lines = []

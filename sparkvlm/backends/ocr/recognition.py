@@ -15,7 +15,6 @@ from sparkvlm.core.decoding import Array, Network, finite
 
 _HEIGHT = 48
 _WIDTH_STEP = 64  # lines are padded to a multiple of it, so that the runtime meets few shapes
-_BATCH_WIDTH = 1536  # of all the lines in one run
 _MOST_WIDTH = 6400
 _LEAST_DENSITY = 0.5  # characters for each line height of length; Chinese has about 1, and English over 2
 
@@ -42,17 +41,16 @@ class Recogniser:
     characters: Sequence[str]  # for each of the network's classes; the first is the blank
 
     def read(self, pixels: Array, strips: Sequence[Strip]) -> list[ReadLine]:
-        widths = [min(_MOST_WIDTH, max(8, round(_HEIGHT * item.length / item.height))) for item in strips]
-        padded = [max(2, -(-width // _WIDTH_STEP)) * _WIDTH_STEP for width in widths]
-        found = {}
-        for width, group in itertools.groupby(sorted(range(len(strips)), key=padded.__getitem__), padded.__getitem__):
-            while some := list(itertools.islice(group, max(1, _BATCH_WIDTH // width))):
-                batch = np.zeros((len(some), 3, _HEIGHT, width), np.float32)
-                for row, at in zip(batch, some, strict=True):
-                    row[:, :, : widths[at]] = _cut_out(pixels, strips[at], widths[at]).transpose(2, 0, 1) / 127.5 - 1
-                for chances, at in zip(finite(self.network(batch)), some, strict=True):
-                    found[at] = self._decoded(strips[at], chances, width / widths[at] / len(chances))
-        return [found[at] for at in range(len(strips))]
+        """One line in each run. Batches gain nothing on one thread and 8% on two, and their many shapes cost 200 MB."""
+        return [self._read(pixels, strip) for strip in strips]
+
+    def _read(self, pixels: Array, strip: Strip) -> ReadLine:
+        width = min(_MOST_WIDTH, max(8, round(_HEIGHT * strip.length / strip.height)))
+        padded = max(2, -(-width // _WIDTH_STEP)) * _WIDTH_STEP
+        values = np.zeros((1, 3, _HEIGHT, padded), np.float32)
+        values[0, :, :, :width] = _cut_out(pixels, strip, width).transpose(2, 0, 1) / 127.5 - 1
+        (chances,) = finite(self.network(values))
+        return self._decoded(strip, chances, padded / width / len(chances))
 
     def _decoded(self, strip: Strip, chances: Array, step: float) -> ReadLine:
         """`chances` is [slices, classes], and `step` is one slice as a share of the line's length."""
