@@ -68,6 +68,8 @@ class Descriptor(ABC):
         """A task of that kind, or else of its first, with those options."""
         if kind and kind not in self.tasks:
             raise ValueError(f"{self.name} {kind.if_unsupported}")
+        if kind is None and self.tasks[0].text_role == "input":  # or a prompt would get an empty answer
+            raise ValueError(f"{self.name} writes no text. Call embed with it.")
         return (kind or self.tasks[0]).of(keywords)
 
     def takes(self, option: str) -> bool:

@@ -183,3 +183,8 @@ def test_another_familys_bundle_leaves_these_files_out(tmp_path):
         shutil.copyfile(checkpoint(BERT) / name, folder / name)
     with_them, without = (Source.resolve(path).bundle("fp32").manifest for path in (folder, checkpoint("tiny_clip")))
     assert (with_them.files, with_them.revision) == (without.files, without.revision)
+
+
+def test_a_prompt_is_refused_and_never_gets_an_empty_answer():
+    with pytest.raises(ValueError, match="writes no text"):
+        tiny(BERT).generate(["What is this?"])
