@@ -13,6 +13,7 @@ from sparkvlm.core.decoding import Array, Network
 _FIRST_SIDE = 1120  # of the page, on the first look
 _MOST_PIXELS = 2048 * 2048  # on any look
 _LEAST_HEIGHT = 13  # pixels, as the network sees them; smaller lines run together, and get a closer look
+_CLOSE_HEIGHT = 32  # on that look. It is generous, since lines that run together measure too high
 _SIDE_STEP = 160  # a page is padded to a multiple of it, so that the runtime meets few shapes
 _INK, _LINE = 0.3, 0.5  # the least chance for a pixel, and the least mean for a line
 _UNCLIP = 1.6  # the network marks a line's core, which grows by this times its area over its perimeter
@@ -50,16 +51,20 @@ def find_lines(network: Network, pixels: Array) -> list[Strip]:
     # A long receipt is scaled by its area, or its print would vanish.
     scale = min(_most_scale(pixels), _FIRST_SIDE / min(max(height, width), 1.2 * math.sqrt(height * width)))
     lines = _look(network, pixels, scale)
-    usual = float(np.percentile([line.height for line in lines], 25)) if lines else 0.0
-    if usual * scale >= _LEAST_HEIGHT:
-        return lines
-    wanted, left, top = 1.6 * _LEAST_HEIGHT / usual if lines else 2 * scale, 0, 0
-    if lines and wanted > _most_scale(pixels):  # too large to see whole, so the desk or the margins are cut off
+    wanted, left, top = 2 * scale, 0, 0
+    if lines:
+        usual, readable = float(np.percentile([line.height for line in lines], 25)), _LEAST_HEIGHT / scale
         corners = np.concatenate([line.corners() for line in lines])
-        margin = np.ptp(corners, axis=0) / 2 + 8 * usual
-        bounds = np.maximum(0, [*(corners.min(axis=0) - margin), *(corners.max(axis=0) + margin)])
-        left, top, right, bottom = bounds.astype(int).tolist()
-        pixels = pixels[top:bottom, left:right]
+        # In a small patch of a large image, a whole paragraph can pass for one tall line.
+        is_patch = scale < 0.5 and np.ptp(corners, axis=0).max() < max(height, width) / 3
+        if usual >= readable and not is_patch:
+            return lines
+        wanted = _CLOSE_HEIGHT / min(usual, readable)
+        if wanted > _most_scale(pixels):  # too large to see whole, so the desk or the margins are cut off
+            margin = np.ptp(corners, axis=0) / 2 + 8 * min(usual, readable)
+            bounds = np.maximum(0, [*(corners.min(axis=0) - margin), *(corners.max(axis=0) + margin)])
+            left, top, right, bottom = bounds.astype(int).tolist()
+            pixels = pixels[top:bottom, left:right]
     if (wanted := min(wanted, _most_scale(pixels))) < 1.2 * scale:
         return lines
     return [replace(line, x=line.x + left, y=line.y + top) for line in _look(network, pixels, wanted)]

@@ -63,9 +63,17 @@ def test_a_turned_page_gives_the_same_text_and_boxes_on_the_image_as_given(degre
     assert np.array(word.box) * [*page.size, *page.size] == pytest.approx(mask.getbbox(), abs=12.5)
 
 
-def test_small_print_on_a_dark_desk():
-    desk = Image.new("RGB", (4000, 5000), (40, 30, 20))
-    desk.paste(scan(LETTER), (2500, 300))
+@pytest.mark.parametrize(
+    ("size", "place", "colour"),
+    [
+        ((4000, 5000), (2500, 300), "#281e14"),
+        ((5000, 5000), (1500, 3000), "#5a3c28"),
+        ((3000, 4000), (900, 1500), "white"),
+    ],
+)
+def test_small_print_on_a_desk_or_a_large_sheet(size, place, colour):
+    desk = Image.new("RGB", size, colour)
+    desk.paste(scan(LETTER), place)
     assert read(desk).text == PRINTED
 
 
