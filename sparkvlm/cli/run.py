@@ -95,8 +95,6 @@ def embed(source: str, output: str, **flags: Any) -> None:
 @_job_flags(DEFAULT_PARSER)
 def parse(source: str, output: str, **flags: Any) -> None:
     """Write Markdown, tables and elements for every page of the PDFs and scans in INPUT, which is as for `run`."""
-    if flags["pages"] == "together":
-        raise click.UsageError("parse writes a row for each page. Remove --pages.")
     _start(source, output, flags, parser_of, Parse)
 
 
@@ -105,8 +103,6 @@ def parse(source: str, output: str, **flags: Any) -> None:
 @_job_flags(None)
 def ocr(source: str, output: str, **flags: Any) -> None:
     """Write the text, and the words with their boxes, of every page in INPUT, which is as for `run`."""
-    if flags["pages"] == "together":
-        raise click.UsageError("ocr writes a row for each page. Remove --pages.")
     _start(source, output, flags, ocr_of, ReadText)
 
 
@@ -124,6 +120,8 @@ def _start(
     from sparkvlm.cli.planning import job_config, make_plan, task_keywords
     from sparkvlm.jobs.inputs.kinds import table_of
 
+    if task_type and task_type.reads_one_page and flags["pages"] == "together":
+        raise click.UsageError("This command writes a row for each page. Remove --pages.")
     flags = {"prompt_col": None, "choices_col": None, **flags}
     options = JobOptions(**{item.name: flags[item.name] for item in fields(JobOptions) if item.name in flags})
     source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))

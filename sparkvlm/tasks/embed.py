@@ -20,15 +20,12 @@ class Embed(Task, Batching, Viewing, TextLimit, Prefixing):
     if_unsupported = f"gives no vectors. Use an embedder, SigLIP or CLIP, such as {DEFAULT_EMBEDDER}."
     annotation_type = "sentence_embeddings"
     text_role = "input"
+    has_text_answer = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.text_prefix is not None and self.embed_as != Prefixing.embed_as:
             raise ValueError("text_prefix replaces the prefix that embed_as picks. Set only one of them.")
-
-    @property
-    def has_text_answer(self) -> bool:
-        return False
 
     def columns(self, prefix: str, row_choices: bool) -> list[OutputColumn]:
         read = attrgetter("embedding")

@@ -29,10 +29,8 @@ class ReadText(Task):
     """Each result's payload is a list of the page's `Word`s, in reading order."""
 
     noun = "OCR"
-
-    @property
-    def has_text_answer(self) -> bool:
-        return False
+    has_text_answer = False
+    reads_one_page = True
 
     def columns(self, prefix: str, row_choices: bool) -> list[OutputColumn]:
         column = partial(OutputColumn, rename_on_collision=True)

@@ -35,10 +35,8 @@ class Parse(Task, Resources, Parsing):
     """Each result's payload is a `ParsedPage`."""
 
     noun = "parsing"
-
-    @property
-    def has_text_answer(self) -> bool:
-        return False
+    has_text_answer = False
+    reads_one_page = True
 
     def columns(self, prefix: str, row_choices: bool) -> list[OutputColumn]:
         column = partial(OutputColumn, rename_on_collision=True)

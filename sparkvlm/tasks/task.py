@@ -26,14 +26,16 @@ class Task(ErrorHandling, Reading, PixelLimit):
     annotation_type: ClassVar[str] = "document"
     # What a row's own text is: a "prompt" about its images, an "input" in place of an image, or None if not read.
     text_role: ClassVar[Literal["prompt", "input"] | None] = None
+    reads_one_page: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
     cut_off_notice: ClassVar[str] = "answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off."
 
     @classmethod
     def of(cls: type[T], keywords: Mapping[str, Any]) -> T:
         """An option of `Model.generate` that this task lacks is accepted only at its default."""
-        foreign = Options.declared().keys() - cls.declared().keys()
-        for name, option in Options.declared().items():
-            if name in foreign and keywords.get(name, option.default) not in (option.default, []):
+        own = cls.declared()
+        foreign = {name: option for name, option in Options.declared().items() if name not in own}
+        for name, option in foreign.items():
+            if keywords.get(name, option.default) not in (option.default, []):
                 raise ValueError(f"{name} has no effect on {cls.noun}. Remove it.")
         task = cls(**{name: value for name, value in keywords.items() if name not in foreign})
         if task.reader.paging.mode == "each":

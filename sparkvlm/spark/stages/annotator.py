@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BooleanType
 
 from sparkvlm.backends.cluster import THIS_MACHINE
 from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.bundles.bundle import Bundle, Manifest
 from sparkvlm.jobs.columns import stage_columns
 from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.shipping.cluster import SparkCluster
+from sparkvlm.spark.stages import saved_bundle
 from sparkvlm.spark.stages.params import HasSettings, Setting, boolean, integer, string, strings
 from sparkvlm.spark.stages.stage import LightRow, Stage
 from sparkvlm.spark.udf import advice, rows
@@ -63,7 +65,6 @@ class Annotator(Wiring, Stage):
     _task: ClassVar[type[Task] | None] = None  # by default its backend's first
     _reads: ClassVar[tuple[str, ...]]  # the kinds of annotation
     _each_image: ClassVar[bool] = False  # whether a row's images get an answer each, or one together
-    _one_image: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
     _tally_file: str | None = None
     _outcome: Sequence[str] = ()  # the fields of the outcome that `write` wants as columns
 
@@ -74,6 +75,25 @@ class Annotator(Wiring, Stage):
 
     def _backend(self) -> Descriptor:
         raise NotImplementedError
+
+    def _bundle(self, spark: SparkSession) -> Bundle | None:
+        """The model files that are saved with the stage."""
+        return None
+
+    def _use_bundle(self, bundle: Bundle) -> None:
+        """Take the model files that the stage was saved with."""
+        raise NotImplementedError
+
+    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
+        return {"bundle": asdict(bundle.manifest)} if (bundle := self._bundle(spark)) else {}
+
+    def _save_data(self, spark: SparkSession, path: str) -> None:
+        if bundle := self._bundle(spark):
+            saved_bundle.save(spark, bundle, f"{path}/bundle", self._shipping())
+
+    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
+        if "bundle" in stored:
+            self._use_bundle(saved_bundle.load(spark, Manifest.parse(stored["bundle"], path), f"{path}/bundle"))
 
     def _keywords(self) -> dict[str, Any]:
         """The Params as the task's options."""
@@ -209,7 +229,7 @@ class Annotator(Wiring, Stage):
         }
 
     def _inherits(self, kind: str) -> bool:
-        return kind == A.DOCUMENT or self._each_image or self._one_image
+        return kind == A.DOCUMENT or self._each_image or bool(self._task and self._task.reads_one_page)
 
     def _light_wanted(self, row: LightRow) -> bool:
         cell = _light_cell(row, self._value("whenCol")) if self._value("whenCol") else True

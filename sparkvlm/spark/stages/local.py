@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.sql import SparkSession
 
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.backends.local_model import LocalModel
-from sparkvlm.bundles.bundle import Manifest
+from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.models.family import BaseFamily
 from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.shipping.shipment import Shipping
-from sparkvlm.spark.stages import saved_bundle
 from sparkvlm.spark.stages.annotator import Annotator
 from sparkvlm.spark.stages.params import refused
 
@@ -71,16 +69,8 @@ class LocalAnnotator(Annotator, options=(Loading, Shipping)):
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
         return LocalModel(self._source, Loading.taken_from(self._gather("option")))
 
-    def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(self._model().bundle(SparkCluster(spark)).manifest)} if self._source else {}
+    def _bundle(self, spark: SparkSession) -> Bundle | None:
+        return self._model().bundle(SparkCluster(spark)) if self._source else None
 
-    def _save_data(self, spark: SparkSession, path: str) -> None:
-        if self._source:
-            saved_bundle.save(
-                spark, self._model().bundle(SparkCluster(spark)), f"{path}/bundle", self._value("modelShipping")
-            )
-
-    def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
-        if "bundle" in stored:
-            manifest = Manifest.parse(stored["bundle"], path)
-            self._source = Source.of(saved_bundle.load(spark, manifest, f"{path}/bundle"))
+    def _use_bundle(self, bundle: Bundle) -> None:
+        self._source = Source.of(bundle)

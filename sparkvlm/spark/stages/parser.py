@@ -17,7 +17,6 @@ class DocumentParser(LocalAnnotator, public="sparkvlm.annotator", task=Parse, op
     _family = SmolVlm
     _default_model = DEFAULT_PARSER
     _reads = (A.IMAGE,)
-    _one_image = True
 
     def _backend(self) -> PageParser:
         return PageParser(self._model())

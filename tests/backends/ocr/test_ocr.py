@@ -24,6 +24,7 @@ from tests.ocr_models import publishers_layout, wheel_folder
 from tests.pdfs import DUES, PROSE, line, pdf, prose, table
 from tests.support import encoded, serving, shared
 
+pytestmark = pytest.mark.slow
 LETTER = pdf(prose(y=250) + table(y=180), height=300)
 PRINTED = "\n".join([*PROSE, *map(" ".join, DUES)])
 needs_tesseract = pytest.mark.skipif(not shutil.which("tesseract"), reason="needs the program tesseract")
