@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from sparkvlm.core.request import Result
 from sparkvlm.images.page_text import Box, Word
@@ -14,14 +13,6 @@ from sparkvlm.tasks.columns import OutputColumn, answer_text, array_of, struct_o
 from sparkvlm.tasks.task import Task
 
 _WORDS = array_of(struct_of(text="string", **dict.fromkeys((*Box._fields, "confidence"), "double")))
-
-
-class TextLine(NamedTuple):
-    """One row of print, as a reader gives it. It has no words if none could be read."""
-
-    words: Sequence[Word]
-    confidence: float
-    length: float  # of its print, in line heights
 
 
 @dataclass(frozen=True, kw_only=True)

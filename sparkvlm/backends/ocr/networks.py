@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from sparkvlm.backends.ocr.detection import Strip, find_lines
-from sparkvlm.backends.ocr.order import rows_in_order
+from sparkvlm.backends.ocr.page import OcrPage, TextLine
 from sparkvlm.backends.ocr.recognition import ReadLine, Recogniser
 from sparkvlm.core.decoding import Array, Network
 from sparkvlm.images.page_text import Box, Word
-from sparkvlm.tasks.ocr import TextLine
+from sparkvlm.images.upright import QUARTER, Frame
 
 cv2.setNumThreads(1)  # a worker's threads are the networks'
 _PROBES, _PROBE_LENGTH = 4, 8  # the lines that are read both ways up, and their most length in line heights
@@ -27,20 +27,19 @@ class NetworkReader:
     detector: Network
     recogniser: Recogniser
 
-    def __call__(self, image: Image.Image) -> list[TextLine]:
-        pixels = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+    def __call__(self, image: Image.Image) -> OcrPage:
+        pixels, turned = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR), Frame.whole(image.size)
         if not (strips := find_lines(self.detector, pixels)):
-            return []
+            return OcrPage([], turned)
         angle = self._direction(pixels, strips)
-        if quarters := round(angle / (math.pi / 2)) % 4:  # the detector does best on an upright page
-            pixels = np.ascontiguousarray(np.rot90(pixels, quarters))
+        if quarters := round(angle / QUARTER) % 4:  # the detector does best on an upright page
+            pixels, turned = np.ascontiguousarray(np.rot90(pixels, quarters)), turned.turned(quarters)
             strips = find_lines(self.detector, pixels)
             angle = _axis(strips)
         lines = self._read(pixels, [strip.along(angle) for strip in strips], angle)
-        level = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-        boxes = np.array([_level_box(line.strip.along(angle), level) for line in lines])
-        size = pixels.shape[1::-1]
-        return [_text_line([lines[at] for at in row], size, quarters) for row in rows_in_order(boxes)]
+        corners = turned.source_pixels(np.reshape([line.strip.corners() for line in lines], (-1, 2)))
+        frame = Frame.of_print(image, turned.angle + angle, corners)
+        return OcrPage([_text_line(line, turned, frame) for line in lines], frame)
 
     def _direction(self, pixels: Array, strips: Sequence[Strip]) -> float:
         """The page's direction of reading. Of the two along its lines, it is the one that reads better."""
@@ -81,24 +80,11 @@ def _evidence(line: ReadLine) -> float:
     return sum(len(span.text) * span.confidence**2 for span in line.spans)
 
 
-def _level_box(strip: Strip, level: list[list[float]]) -> list[float]:
-    x, y = np.array([strip.x, strip.y]) @ level
-    return [x - strip.length / 2, y - strip.height / 2, x + strip.length / 2, y + strip.height / 2]
+def _text_line(line: ReadLine, turned: Frame, frame: Frame) -> TextLine:
+    """The line was found in the pixels of `turned`."""
 
+    def box(start: float, stop: float) -> Box:
+        return frame.box_of(turned.source_pixels(line.strip.corners(start, stop)))
 
-def _text_line(row: Sequence[ReadLine], size: Sequence[int], quarters: int) -> TextLine:
-    words = [
-        Word(span.text, _original_box(line.strip.corners(span.start, span.stop) / size, quarters), "", span.confidence)
-        for line in row
-        for span in line.spans
-    ]
-    lengths = [line.strip.length / line.strip.height for line in row]
-    return TextLine(words, float(np.average([line.confidence for line in row], weights=lengths)), sum(lengths))
-
-
-def _original_box(corners: Array, quarters: int) -> Box:
-    """From fractions of the page after it was turned anticlockwise by that many quarters."""
-    x, y = corners.T
-    for _ in range(quarters):
-        x, y = 1 - y, x
-    return Box(*np.clip([x.min(), y.min(), x.max(), y.max()], 0, 1).tolist())
+    words = [Word(span.text, box(span.start, span.stop), "", span.confidence) for span in line.spans]
+    return TextLine(words, box(0, 1), line.confidence, line.strip.length / line.strip.height)

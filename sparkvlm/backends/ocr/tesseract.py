@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import csv
 import io
 import itertools
@@ -12,9 +13,10 @@ import subprocess
 
 from PIL import Image
 
+from sparkvlm.backends.ocr.page import OcrPage, TextLine
 from sparkvlm.core.errors import RowError
 from sparkvlm.images.page_text import Box, Word
-from sparkvlm.tasks.ocr import TextLine
+from sparkvlm.images.upright import QUARTER, levelled
 
 _SECONDS = 300
 
@@ -30,8 +32,9 @@ class TesseractReader:
         if missing := [name for name in (*languages.split("+"), "osd") if name not in installed]:
             raise ValueError(f"Tesseract on {host} has no data for {missing[0]!r}. Install it on every worker.")
 
-    def __call__(self, image: Image.Image) -> list[TextLine]:
-        image.save(file := io.BytesIO(), "PPM")
+    def __call__(self, image: Image.Image) -> OcrPage:
+        frame = levelled(image)
+        (view := frame.view(image)).save(file := io.BytesIO(), "PPM")
         try:
             table = _run(["stdin", "stdout", "-l", self._languages, "--psm", "1", "tsv"], file.getvalue())
         except subprocess.TimeoutExpired:
@@ -39,7 +42,16 @@ class TesseractReader:
         rows = csv.DictReader(io.StringIO(table), delimiter="\t", quoting=csv.QUOTE_NONE)
         words = (row for row in rows if (row["text"] or "").strip())
         lines = itertools.groupby(words, lambda row: (row["block_num"], row["par_num"], row["line_num"]))
-        return [_line([_word(row, *image.size) for row in line]) for _, line in lines]
+        read = [[_word(row, *view.size) for row in line] for _, line in lines]
+        # Tesseract turns the page by itself, and gives boxes on the page as it was. Its words' order shows the turn.
+        way = sum((_centre(line[-1].box) - _centre(line[0].box) for line in read), 0j)
+        upright = frame.turned(round(cmath.phase(way) / QUARTER))
+        read = [[word._replace(box=upright.box_in(frame, word.box)) for word in line] for line in read]
+        return OcrPage(list(map(_line, read)), upright)
+
+
+def _centre(box: Box) -> complex:
+    return complex(box.left + box.right, box.top + box.bottom) / 2
 
 
 def _word(row: dict[str, str], width: int, height: int) -> Word:
@@ -50,7 +62,8 @@ def _word(row: dict[str, str], width: int, height: int) -> Word:
 
 def _line(words: list[Word]) -> TextLine:
     letters = [word.confidence for word in words for _ in word.text]
-    return TextLine(words, statistics.fmean(letters), len(letters) / 2)  # a letter is about half as wide as high
+    # A letter is about half as wide as high.
+    return TextLine(words, Box.around([word.box for word in words]), statistics.fmean(letters), len(letters) / 2)
 
 
 def _run(arguments: list[str], data: bytes) -> str:

@@ -121,9 +121,15 @@ def test_a_paper_at_a_slant():
 
 
 @needs_tesseract
+@pytest.mark.parametrize("degrees", [180, 8, 83])
+def test_tesseract_reads_a_turned_page_on_a_desk(degrees):
+    page = scan(pdf(prose(PROSE * 3, y=250), height=300)).convert("RGBA").rotate(degrees, Image.BICUBIC, True)
+    (desk := Image.new("RGB", (2500, 2500), "#5a3c28")).paste(page, (700, 300), page)
+    assert read(desk, "tesseract").text == "\n".join(PROSE * 3)
+
+
+@needs_tesseract
 def test_tesseract():
-    result = read(scan(pdf(prose(PROSE * 3, y=250), height=300)).rotate(180), "tesseract")
-    assert result.text == "\n".join(PROSE * 3)
     (word,) = (word for word in read(scan(LETTER), "tesseract").payload if word.text == "lifeboats")
     assert word.box == pytest.approx(box_in_pdf("lifeboats"), abs=0.01)
     with pytest.raises(ValueError, match="has no data for 'xyz'"):
