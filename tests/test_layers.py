@@ -12,7 +12,7 @@ PACKAGE = ROOT / "sparkvlm"
 PUBLIC = {"__init__", "__main__", "base", "annotator", "functions"}
 LAYERS = [
     *("cli", "spark", "jobs", "review", "backends", "tasks", "questions", "engine"),
-    *("bundles", "models", "graphs", "runtimes", "images", "core"),
+    *("bundles", "models", "graphs", "runtimes", "layout", "images", "core"),
 ]
 # These know less than all that lies below them.
 ONLY = {

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from PIL import Image, PngImagePlugin
 from sparkvlm.core.decoding import Array
 
 _CHUNK = b"spTX"  # the letters' cases tell an image editor that it is private, and unsafe to copy
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # version 1 has no angles or sizes
 _VISIBLE = 16  # the least contrast, out of 255
 
 
@@ -37,8 +38,17 @@ class Box(NamedTuple):
         return self.bottom - self.top
 
     @property
+    def width(self) -> float:
+        return self.right - self.left
+
+    @property
+    def middle(self) -> float:
+        """Between the top and the bottom."""
+        return (self.top + self.bottom) / 2
+
+    @property
     def area(self) -> float:
-        return (self.right - self.left) * self.height
+        return self.width * self.height
 
     def widened(self, margin: float) -> Box:
         return _box((self.left - margin, self.top - margin, self.right + margin, self.bottom + margin))
@@ -56,14 +66,6 @@ class Box(NamedTuple):
     def is_level_with(self, other: Box) -> bool:
         return min(self.bottom, other.bottom) - max(self.top, other.top) > min(self.height, other.height) / 2
 
-    def script_after(self, base: Box) -> str:
-        """`^` if this box is a superscript of `base`, `_` if it is a subscript, and otherwise empty."""
-        if self.height >= 0.87 * base.height:
-            return ""
-        if base.top < self.bottom < base.bottom - 0.25 * base.height:
-            return "^"
-        return "_" if self.top < base.bottom < self.bottom - 0.03 * base.height else ""
-
     def within(self, shape: Sequence[int], margin: int = 0) -> tuple[slice, slice]:
         """The rows and columns that the box covers in an array of that shape."""
         rows, columns = (
@@ -78,6 +80,8 @@ class Word(NamedTuple):
     box: Box
     style: str = ""  # or "bold" or "code"
     confidence: float = 1.0  # below 1 only from OCR, whose words are not stored in the chunk
+    angle: int = 0  # the direction of its line, in degrees clockwise from upright: 0 to 359
+    size: float = 0.0  # its font's, as a fraction of the page's longer side; 0 if unknown, as from OCR
 
 
 def marked_columns(pixels: Array, box: Box) -> Array:
@@ -87,14 +91,16 @@ def marked_columns(pixels: Array, box: Box) -> Array:
     return np.ptp(area, axis=0).max(axis=-1) >= _VISIBLE if area.size else np.zeros(0, bool)
 
 
-def joined(parts: Sequence[tuple[str, Box]], between: str) -> str:
-    """Join letters or words, marking superscripts and subscripts so that 10³ becomes 10^3 and not 103."""
-    marks, base = [], parts[0][1]
-    for _, box in parts:
-        marks.append(box.script_after(base))
-        base = base if marks[-1] else box
-    groups = itertools.groupby(zip(marks, parts, strict=True), lambda pair: pair[0])
-    runs = [(mark, between.join(text for _, (text, _) in run)) for mark, run in groups]
+def script_mark(size: float, rise: float, base_size: float) -> str:
+    """`^` for a superscript, `_` for a subscript, or nothing. `rise` is how far its baseline is above its base's."""
+    if not 0 < size < 0.87 * base_size:
+        return ""
+    return "^" if rise > 0.2 * base_size else "_" if rise < -0.08 * base_size else ""
+
+
+def joined(parts: Sequence[tuple[str, str]], between: str) -> str:
+    """Join letters or words, each with its `script_mark`, so that 10³ becomes 10^3 and not 103."""
+    runs = [(mark, between.join(text for text, _ in run)) for mark, run in itertools.groupby(parts, itemgetter(1))]
     whole = ""
     for (mark, text), (_, following) in zip(runs, [*runs[1:], ("", "")], strict=True):
         if mark and any(map(str.isalnum, text)):
@@ -118,7 +124,7 @@ class PageText:
 
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()
-        words = [(word.text, word.box, word.style) for word in self.words]
+        words = [(word.text, word.box, word.style, word.angle, word.size) for word in self.words]
         info.add(_CHUNK, json.dumps([_FORMAT_VERSION, words, self.pictures, self.annotated]).encode())
         return info
 
@@ -127,10 +133,14 @@ class PageText:
         """The stored text, or None if the chunk is missing, damaged or of another version."""
         try:
             version, words, pictures, annotated = json.loads(next(c[1] for c in image.private_chunks if c[0] == _CHUNK))
-            words = [Word(str(text), _box(box), str(style)) for text, box, style in words if text != ""]
-            return cls(words, list(map(_box, pictures)), annotated) if version == _FORMAT_VERSION else None
-        except (StopIteration, ValueError, TypeError, RecursionError):
+            words = [_word(*stored) for stored in words if stored[0] != ""]
+            return cls(words, list(map(_box, pictures)), annotated) if version in (1, _FORMAT_VERSION) else None
+        except (StopIteration, ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
+
+
+def _word(text: str, box: Sequence[float], style: str, angle: int = 0, size: float = 0.0) -> Word:
+    return Word(str(text), _box(box), str(style), angle=int(angle) % 360, size=min(1.0, max(0.0, size)))
 
 
 def _box(values: Sequence[float]) -> Box:

@@ -1,21 +1,24 @@
-"""A page's DocTags as Markdown, tables and elements, by docling-core."""
+"""A page's blocks as Markdown, tables and elements."""
 
 from __future__ import annotations
 
 import functools
+import html
 import importlib.util
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image
-
 from sparkvlm.images.page_text import Box
+from sparkvlm.layout.blocks import Block
+from sparkvlm.layout.text import ends_sentence, line_end
 
 LESS_THAN = "\ufdd0"  # stands for a `<` that begins no tag; it is a noncharacter
 LOCATIONS = 500  # along a side of the page
-# Where what a page prints would become a heading, a list, a fence, a link or emphasis. docling-core escapes HTML.
-_MARKUP = re.compile(r"^(?=#{1,6} |[-+] |~~~)|(?<=\])(?=[(:])|(?=[*`])", re.MULTILINE)
+# Where what a page prints would become a heading, a list, a fence, a rule, a link or emphasis.
+_MARKUP = re.compile(r"^(?=#{1,6}( |$)|[-+] |~~~|[-=]+ *$)|(?<=\])(?=[(:])|(?=[*`_])|(?=\\[^\w\s]|\\_)", re.MULTILINE)
+_TICKS = {"checkbox_selected": "[x] ", "checkbox_unselected": "[ ] "}
+_ITEMS = ("list_item", *_TICKS)
 
 
 def check_installed() -> None:
@@ -30,29 +33,100 @@ def known_tags() -> frozenset[str]:
     return frozenset(_docling().DocumentToken.get_special_tokens())
 
 
-def columns_of(elements: Sequence[str], confidences: Sequence[float]) -> dict[str, Any]:
-    """From whole elements, and a confidence for each table among them."""
-    doc = _docling()
-    # Boxes are scaled by the image's size, and without an image some are dropped. Pictures are cut from it.
-    page = Image.new("1", (LOCATIONS, LOCATIONS))
-    tagged = doc.DocTagsDocument.from_doctags_and_image_pairs(["".join(elements)], [page])
-    document = doc.DoclingDocument.load_from_doctags(tagged)
-    cells = [cell for table in document.tables for cell in table.data.table_cells]
-    for item in (*document.texts, *cells):
-        item.text = item.text.replace(LESS_THAN, "<")
-    # Headers and footers stay: a model may take any line near an edge for one.
-    layers = {doc.ContentLayer.BODY, doc.ContentLayer.FURNITURE}
-    items = (item for item, _ in document.iterate_items(included_content_layers=layers))
-    columns = {
-        "tables": [_table(table, document, sure) for table, sure in zip(document.tables, confidences, strict=True)],
-        "elements": [{"kind": item.label.value, "text": getattr(item, "text", None), **_sides(item)} for item in items],
+def columns_of(blocks: Sequence[Block]) -> dict[str, Any]:
+    """Headers and footers stay in the Markdown, since any line near an edge may be taken for one."""
+    parts: list[str] = []
+    indents: list[int] = []
+    for last, block in zip([None, *blocks], blocks, strict=False):
+        if block.kind in _ITEMS:
+            in_list = last is not None and last.kind in _ITEMS
+            indents = indents[: block.level] if in_list else []
+            marker, text = _item(block)
+            is_same_list = in_list and last and (last.level != block.level or bool(last.marker) == bool(block.marker))
+            parts.append(("\n" if is_same_list else "\n\n") + " " * sum(indents) + marker + text)
+            indents.append(max(4, len(marker)))
+        elif last and _runs_on(last, block):
+            parts[-1] = line_end(parts[-1], block.text) + _escaped(block.text)
+        elif text := _markdown(block):
+            parts.append(f"\n\n{text}")
+    captions = _captions(blocks)
+    return {
+        "markdown": "".join(parts).lstrip("\n"),
+        "tables": [
+            {"caption": captions.get(at), "rows": _rows(block), "confidence": block.confidence, **_sides(block)}
+            for at, block in enumerate(blocks)
+            if block.kind == "table"
+        ],
+        "elements": [
+            {"kind": block.kind, "text": None if block.kind in ("table", "picture") else block.text, **_sides(block)}
+            for block in blocks
+        ],
     }
-    for item in (*(item for item in document.texts if item.label.value not in ("code", "formula")), *cells):
-        item.text = _MARKUP.sub(r"\\", item.text)
-    text = document.export_to_markdown(
-        included_content_layers=layers, compact_tables=True, include_picture_classification=False
-    )
-    return {"markdown": text, **columns}
+
+
+def _markdown(block: Block) -> str:
+    if block.kind == "picture":
+        return "\n\n".join(filter(None, ["<!-- image -->", _escaped(block.text)]))
+    if block.kind == "table":
+        rows = [[_escaped(" ".join(cell.split()), True).replace("|", "&#124;") for cell in row] for row in _rows(block)]
+        rows[1:1] = [["-"] * len(row) for row in rows[:1]]
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows if row)
+    if not block.text.strip():
+        return ""
+    if block.kind == "code":
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
+        return f"{fence}\n{block.text}\n{fence}"
+    if block.kind == "formula":
+        # Where dollars mean nothing to the reader of the Markdown, a formula must not turn into a tag or a link.
+        latex = re.sub(r"(?<=<)(?=\S)|(?<=\])(?=\()", " ", " ".join(block.text.split()))
+        return "$$" + re.sub(r"(?<!\\)\$", r"\\$", latex) + "$$"
+    if block.kind in ("title", "section_header"):
+        depth = 1 if block.kind == "title" else min(6, max(1, block.level) + 1)
+        return f"{'#' * depth} {_escaped(' '.join(block.text.split()))}"
+    return _escaped(block.text)
+
+
+def _item(block: Block) -> tuple[str, str]:
+    """Markdown numbers items only with digits, so any other marker follows a bullet."""
+    text = " ".join(block.text.split())
+    if re.fullmatch(r"\d{1,9}[.)]", block.marker):
+        return f"{block.marker} ", _escaped(text)
+    return "- ", _TICKS.get(block.kind, "") + _escaped(f"{block.marker} {text}".strip())
+
+
+def _runs_on(last: Block, block: Block) -> bool:
+    """Whether a sentence goes on at the top of the next column."""
+    if not (last.kind == block.kind == "text" and last.box and block.box and len(last.text) > 40):
+        return False
+    is_next_column = block.box.top < last.box.bottom and block.box.left > last.box.right
+    return is_next_column and block.text[:1].islower() and not ends_sentence(last.text)
+
+
+def _escaped(text: str, in_cell: bool = False) -> str:
+    """Nothing in a table's cell is at the start of a line."""
+    return _MARKUP.sub(r"\\", " " * in_cell + html.escape(text, quote=False))[in_cell:]
+
+
+def _captions(blocks: Sequence[Block]) -> dict[int, str]:
+    """By the place of its table. A caption between two tables or pictures belongs to the nearer."""
+    found: dict[int, str] = {}
+    for at, block in enumerate(blocks):
+        near = [n for n in (at - 1, at + 1) if 0 <= n < len(blocks) and blocks[n].kind in ("table", "picture")]
+        if block.kind == "caption" and (free := [n for n in near if n not in found]):
+            found[min((_gap(block.box, blocks[n].box), n) for n in free)[1]] = block.text
+    return found
+
+
+def _gap(a: Box | None, b: Box | None) -> float:
+    return max(a.top - b.bottom, b.top - a.bottom) if a and b else 0.0
+
+
+def _rows(block: Block) -> list[list[str]]:
+    return [list(row) for row in block.rows or ()]
+
+
+def _sides(block: Block) -> dict[str, float | None]:
+    return {name: block.box and round(float(getattr(block.box, name)), 3) for name in Box._fields}
 
 
 @functools.cache
@@ -61,19 +135,3 @@ def _docling() -> Any:
     from docling_core.types import doc  # slow to import
 
     return doc
-
-
-def _table(table: Any, document: Any, confidence: float) -> dict[str, Any]:
-    """A cell that spans others is repeated in each."""
-    grid = table.data.grid
-    return {
-        "caption": table.caption_text(document) or None,
-        "rows": [[cell.text for cell in row] for row in grid],
-        "confidence": confidence,
-        **_sides(table),
-    }
-
-
-def _sides(item: Any) -> dict[str, float | None]:
-    box = item.prov[0].bbox if item.prov else None
-    return {name: box and round(getattr(box, name[0]) / LOCATIONS, 3) for name in Box._fields}

@@ -1,0 +1,90 @@
+"""Finds what is on a page but no part of its text: running headers and footers, and line numbers."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import statistics
+from collections.abc import Sequence
+
+from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker
+from sparkvlm.layout.text import LEADER, ends_sentence
+
+_PAGE_NUMBER = re.compile(
+    r"[-\u2013 ]*([^\W\d]{1,8}[.:]? ?)?(\d{1,4}|[ivx]{1,5})( ?(/|[^\W\d]{2,3}) ?\d{1,4})?[-\u2013 ]*"
+)
+_BARE_NUMBER = re.compile(r"[-\u2013 ]*(\d{1,4}|[ivx]{1,5})[-\u2013 ]*")
+_AMOUNT = re.compile(r"\d[.,]\d\d\W{0,2}$")
+# As fractions of the page's height: how far a header or a footer reaches, without and with a page number.
+_TOP, _BOTTOM, _NUMBERED = 0.085, 0.11, 0.2
+
+
+def running_lines(lines: Sequence[Line], height: float, size: float, at_top: bool) -> list[Line]:
+    """Those of the page's lines that are its header, or its footer: small print near the edge, set off by a gap."""
+    inward, count = list(lines if at_top else reversed(lines)), 0
+    for at, (line, inner) in enumerate(itertools.pairwise(inward[: 4 if at_top else 8])):
+        depth = (line.box.bottom if at_top else height - line.box.top) / height
+        gap = max(inner.box.top - line.box.bottom, line.box.top - inner.box.bottom)
+        is_alone = at == count
+        numbered = is_alone and not any(map(_is_numbered, inward[:at])) and _is_numbered(line)
+        is_bare = numbered and bool(_BARE_NUMBER.fullmatch(line.plain))
+        if depth > (_NUMBERED if numbered else _TOP if at_top else _BOTTOM) or not (
+            is_bare or _may_run(line, size, at_top)
+        ):
+            break
+        if not is_alone and max(line.size, inward[at - 1].size) > 0.93 * size and (at_top or depth > _TOP):
+            break  # several lines of ordinary print are a paragraph or an address
+        beyond = inward[at + 2 : at + 3]
+        usual = min((max(b.box.top - inner.box.bottom, inner.box.top - b.box.bottom) for b in beyond), default=0)
+        is_row = len(line.spans) > 1 and len(line.spans) == len(inner.spans) and gap < 1.3 * usual
+        if gap > (0.9 if numbered or depth < 0.06 else 1.4) * min(size, line.size) and not is_row:
+            count = at + 1
+            if at_top and numbered:
+                break
+    return inward[:count][:: 1 if at_top else -1]
+
+
+def _is_numbered(line: Line) -> bool:
+    ends = (line.spans[0], line.spans[-1])
+    if len(line.spans) == 1:
+        return bool(
+            _BARE_NUMBER.fullmatch(line.plain) or re.fullmatch(r"(?i)(page|seite|p[a\xe1]gina)\W*\d+.{0,9}", line.plain)
+        )
+    # A section's number stands close to its heading, and a page's far from the running title.
+    gaps = (line.spans[1].box.left - ends[0].box.right, ends[1].box.left - line.spans[-2].box.right)
+    return len(line.spans) <= 3 and any(
+        _BARE_NUMBER.fullmatch(end.plain) and gap > 1.6 * line.size for end, gap in zip(ends, gaps, strict=True)
+    )
+
+
+def _may_run(line: Line, size: float, at_top: bool) -> bool:
+    is_heading = line.size > 1.2 * size or (
+        at_top and line.style == "bold" and line.size > 0.95 * size and not _is_numbered(line)
+    )
+    is_note = line.tokens[0].size < 0.87 * line.size or (is_marker(line.tokens[0].text) and not _is_numbered(line))
+    is_prose = line.size > 0.95 * size and len(line.spans) == 1 and ends_sentence(line.plain)
+    is_data = _AMOUNT.search(line.plain) or sum(bool(FIGURE.fullmatch(span.plain)) for span in line.spans) > 2
+    return not (is_heading or (is_note and not at_top) or is_prose or is_data or LEADER.search(line.plain))
+
+
+def line_numbers(spans: Sequence[Span]) -> list[Span]:
+    """A column of evenly rising numbers in the margin, beside lines that run on from one to the next."""
+    numbers = [span for span in spans if re.fullmatch(r"\d{1,4}", span.plain)]
+    rest = [span for span in spans if len(span.tokens) > 3]
+    if len(numbers) < 4 or len(rest) < 4:
+        return []
+    text, found = box_around(rest), []
+    for side in ([s for s in numbers if s.box.right < text.left], [s for s in numbers if s.box.left > text.right]):
+        side = sorted(side, key=lambda span: span.box.top)
+        steps = [int(b.plain) - int(a.plain) for a, b in itertools.pairwise(side)]
+        if len(steps) >= 3 and (step := statistics.mode(steps)) in (1, 5, 10) and steps.count(step) >= 0.7 * len(steps):
+            beside = [span for span in rest if side[0].box.top < span.box.middle < side[-1].box.bottom]
+            running_on = sum(span.plain[0].islower() and len(span.tokens) > 5 for span in beside)
+            # A list's items run on too, but only from lines that have no number.
+            level = sum(
+                any(span.box.is_level_with(number.box) for number in side) for span in beside if span.plain[0].islower()
+            )
+            found += (
+                side if running_on >= 0.25 * len(beside) and level >= 0.25 * min(len(side), len(beside)) > 0 else []
+            )
+    return found

@@ -1,0 +1,151 @@
+"""Finds in a page's pixels what its words do not say: rules, figures, bullets, checkboxes and the weight of print."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from sparkvlm.core.decoding import Array
+from sparkvlm.images.page_text import Box
+from sparkvlm.layout.lines import Span, Token, is_marker
+
+_EDGE, _INK = 14, 60  # the least contrast of a rule, and of a drawing or a bullet, out of 255
+_CELL = 4  # pixels; edges are gathered into cells this wide
+_MOST_RULES = 300
+_CAPITAL = 0.72  # the height of a capital, in font sizes
+
+
+class Marks:
+    """Lengths are in pixels, and `size` is the page's usual font size."""
+
+    def __init__(self, page: Image.Image, tokens: Sequence[Token], pictures: Sequence[Box], size: float) -> None:
+        self._grey, self._size = np.asarray(page.convert("L")), size
+        down, across = (_steps(self._grey, axis) for axis in (0, 1))
+        for box in [*pictures, *(_grown(token.box, 0, -0.1 * token.size) for token in tokens)]:
+            down[_area(box)] = across[_area(box)] = 0
+        self.rules = _rules(down >= _EDGE, 3 * size)
+        self.uprights = [Box(b.top, b.left, b.bottom, b.right) for b in _rules((across >= _EDGE).T, 1.5 * size)]
+        self._drawn = np.maximum(down, across) >= _INK
+        for box in [
+            *(_grown(rule, 5, 5) for rule in self.rules + self.uprights),
+            *(_grown(t.box, 3, 0.25 * t.size) for t in tokens),
+        ]:
+            self._drawn[_area(box)] = False
+
+    def figures(self) -> Iterator[Box]:
+        """Areas with drawing that is neither print nor straight rules, with the axes or frames around them."""
+        step = max(8, round(1.5 * self._size))
+        cells = {(row, column) for row, column in np.argwhere(_pooled(_pooled(self._drawn, step).T, step).T).tolist()}
+        while cells:
+            group = [min(cells)]
+            cells.remove(group[0])
+            for row, column in group:
+                near = cells.intersection(itertools.product(range(row - 1, row + 2), range(column - 1, column + 2)))
+                cells -= near
+                group += near
+            rows, columns = zip(*group, strict=True)
+            box = Box(min(columns) * step, min(rows) * step, (max(columns) + 1) * step, (max(rows) + 1) * step)
+            if len(group) >= 10 and min(box.width, box.height) >= 3 * step:
+                reach = _grown(box, box.width / 2, box.height / 2)
+                axes = [rule for rule in self.rules + self.uprights if Box.around([rule, reach]) == reach]
+                near_axes = [rule for rule in axes if _overlap(_grown(box, step, step), rule)]
+                yield Box.around([box, *near_axes])
+
+    def with_marker(self, span: Span) -> Span:
+        """With the bullet or the checkbox that is drawn just before it, if there is one."""
+        box, size = span.box, span.size
+        window = Box(box.left - 2.2 * size, box.top - 0.2 * size, box.left - 0.1 * size, box.bottom + 0.2 * size)
+        if window.left < 0 or is_marker(span.tokens[0].text) or not self._drawn[_area(window)].any():
+            return span
+        area = self._grey[_area(window)].astype(np.int16)
+        ink = abs(area - np.median(area[:, [0, -1]])) > _INK
+        rows, columns = np.flatnonzero(ink.any(axis=1)), np.flatnonzero(ink.any(axis=0))
+        if (
+            not len(rows)
+            or not columns[0]
+            or not rows[0]
+            or rows[-1] == len(ink) - 1
+            or columns[-1] == ink.shape[1] - 1
+        ):
+            return span
+        ink = ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        height, width = ink.shape
+        if not 0.7 < height / width < 1.4 or height < 0.18 * size:
+            return span
+        if height < 0.55 * size and abs((rows[0] + rows[-1]) / 2 - len(area) / 2) < 0.25 * size:
+            text = "\u2022"
+        elif min(side.any(axis=0).mean() for side in (ink[:2], ink[-2:], ink.T[:2], ink.T[-2:])) > 0.8:
+            text = "\u2611" if ink[height // 4 : -height // 4, width // 4 : -width // 4].mean() > 0.1 else "\u2610"
+        else:
+            return span
+        place = box._replace(left=window.left + columns[0], right=window.left + columns[-1])
+        return Span([Token(place, text, size, span.style, ()), *span.tokens])
+
+    def is_partly_covered(self, token: Token) -> bool:
+        """Whether a bar hides some of a word's letters."""
+        area = self._grey[_area(_grown(token.box, 0, -0.1 * token.size))]
+        if len(token.text) < 3 or not area.size or not token.text.strip("._- "):
+            return False
+        blank = (area.max(axis=0) - area.min(axis=0) < _EDGE).tobytes()
+        return b"\1" * max(5, round(1.1 * token.size)) in blank
+
+    def measured(self, span: Span) -> tuple[float, float] | None:
+        """The font size and the width of the strokes, from the ink of the words that have tall letters."""
+        sizes, strokes = [], []
+        tall = (token for token in span.tokens if any(c.isupper() or c.isdecimal() or c in "bdhkl" for c in token.text))
+        for token in sorted(tall, key=lambda token: -len(token.text))[:3]:
+            area = self._grey[_area(_grown(token.box, 0, 0.15 * token.size))].astype(np.float32)
+            if min(area.shape) < 4 or (contrast := np.ptp(area)) < _INK:
+                continue
+            ink = (area - area.min()) / contrast
+            ink = ((1 - ink if ink.mean() > 0.5 else ink) * 1.25 - 0.25).clip(0)
+            profile = ink.sum(axis=1)
+            dense = np.flatnonzero(profile > 0.35 * profile.max())
+            clear = np.flatnonzero(profile[: dense[0]] < 0.03 * profile.max())
+            sizes.append((dense[-1] - (clear[-1] if len(clear) else -1)) / _CAPITAL)
+            strokes.append(2 * ink.sum() / max(1, abs(np.diff(ink, axis=1)).sum()))
+        return (float(statistics.median(sizes)), float(statistics.median(strokes))) if sizes else None
+
+
+def _area(box: Box) -> tuple[slice, slice]:
+    left, top, right, bottom = (max(0, round(side)) for side in box)
+    return slice(top, bottom + 1), slice(left, right + 1)
+
+
+def _grown(box: Box, across: float, down: float) -> Box:
+    return Box(box.left - across, box.top - down, box.right + across, box.bottom + down)
+
+
+def _overlap(a: Box, b: Box) -> bool:
+    return a.left <= b.right and b.left <= a.right and a.top <= b.bottom and b.top <= a.bottom
+
+
+def _steps(grey: Array, axis: int) -> Array:
+    """The contrast between each pixel's two neighbours."""
+    steps = np.zeros_like(grey)
+    source, target = (grey, steps) if axis == 0 else (grey.T, steps.T)
+    target[1:-1] = np.maximum(source[2:], source[:-2]) - np.minimum(source[2:], source[:-2])
+    return steps
+
+
+def _pooled(flags: Array, step: int) -> Array:
+    """Whether any is set, in each `step` rows."""
+    return flags[: len(flags) // step * step].reshape(len(flags) // step, step, flags.shape[1]).any(axis=1)
+
+
+def _rules(edges: Array, shortest: float) -> list[Box]:
+    """Long horizontal runs of edges. The two edges of a thin line give one rule."""
+    cells = np.pad(_pooled(_pooled(edges, 2).T, _CELL).T, ((0, 0), (1, 1)))
+    rows, ends = (found.reshape(-1, 2) for found in np.nonzero(cells[:, 1:] != cells[:, :-1]))
+    lengths = (ends[:, 1] - ends[:, 0]) * _CELL
+    longest = np.sort(np.argsort(-lengths, kind="stable")[: min(4 * _MOST_RULES, np.sum(lengths >= shortest))])
+    rules: list[Box] = []
+    for row, (start, stop) in zip((rows[longest, 0] * 2 + 1).tolist(), (ends[longest] * _CELL).tolist(), strict=True):
+        run = Box(start, row, stop, row)
+        same = [rule for rule in rules[-30:] if row - rule.bottom <= 4 and rule.is_stacked_with(run)]
+        rules = [*(rule for rule in rules if rule not in same), Box.around([run, *same])]
+    return [rule._replace(top=rule.middle, bottom=rule.middle) for rule in rules[:_MOST_RULES]]

@@ -1,0 +1,250 @@
+"""Finds a page's columns from its boxes, and so the order in which they are read.
+
+The page is cut at its tallest gutter, and so is each part in turn. A gutter counts only if its two sides are separate
+texts, so that a table, a form or a receipt is read across.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkvlm.core.decoding import Array
+from sparkvlm.images.page_text import Box
+
+# Lengths are in font sizes.
+_PROSE = 9  # the shortest line of a column of prose
+_CELL_GAP = 1.5
+_NEXT_LINE = 2.3  # the greatest step from one line of a paragraph to the next
+_SECTION_GAP = 2.6  # columns end at a gap this high that runs across them
+_MOST_GUTTERS, _MOST_VISITS = 24, 300_000  # bound the work on a page of scattered words
+
+
+def rows_in_order(boxes: Array) -> list[list[int]]:
+    """From each OCR line's left, top, right and bottom on the upright page, the lines of each row of text."""
+    margins = (boxes[:, 3:] - boxes[:, 1:2]) * [0.1, 0.12, -0.1, -0.12] if len(boxes) else 0
+    inner = [Box(*box) for box in (boxes + margins).tolist()]
+    return [row for region in Columns(inner).regions() for row in rows_of(inner, region)]
+
+
+def rows_of(boxes: Sequence[Box], chosen: Sequence[int]) -> list[list[int]]:
+    """The boxes that are level with each other, from the top and then from the left."""
+    rows: list[list[int]] = []
+    widest = Box(0, 0, 0, 0)
+    for at in sorted(chosen, key=lambda at: (boxes[at].middle, boxes[at])):
+        box = boxes[at]
+        is_level = rows and box.middle - widest.middle < 0.4 * max(box.height, widest.height)
+        if not is_level or (box.middle - widest.middle > 0.6 * box.height and box.is_stacked_with(widest)):
+            rows.append([])
+        widest = box if not rows[-1] or box.width > widest.width else widest
+        rows[-1].append(at)
+    return [sorted(row, key=boxes.__getitem__) for row in rows]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """What lies on one side of a gutter."""
+
+    middles: Array  # of its rows
+    width: float  # of its longest line next to the gutter
+    full_lines: int  # how many long lines are followed by one of about the same length
+    stack: int  # the most rows that follow each other closely
+    has_cells: bool
+    has_picture: bool
+
+    @property
+    def is_prose(self) -> bool:
+        return not self.has_cells and self.full_lines >= max(2, min(5, len(self.middles) / 5))
+
+
+class Columns:
+    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal."""
+
+    def __init__(
+        self, boxes: Sequence[Box], pictures: int = 0, rules: Sequence[Box] = (), right_to_left: bool = False
+    ) -> None:
+        self._boxes, self._texts, self._rules = boxes, len(boxes) - pictures, rules
+        self._sides, self._right_to_left = np.array(boxes).reshape(-1, 4), right_to_left
+        self._visits = 0
+
+    @property
+    def gave_up(self) -> bool:
+        return self._visits > _MOST_VISITS
+
+    def regions(self) -> list[list[int]]:
+        """The boxes of each column or part of one, in reading order."""
+        regions, pending = [], [list(range(len(self._boxes)))] if self._boxes else []
+        while pending:
+            chosen = pending.pop()
+            if parts := self._cut(chosen):
+                pending += (part for part in reversed(parts) if part)
+            else:
+                regions.append(chosen)
+        return regions
+
+    def _cut(self, chosen: list[int]) -> list[list[int]]:
+        heights = [self._boxes[at].height for at in chosen if at < self._texts]
+        if len(heights) < 3 or self.gave_up:
+            return []
+        size = float(np.median(heights))
+        for place, band in self._bands(np.array(chosen), size):
+            self._visits += len(band)
+            if self.gave_up:
+                break
+            strips = self._trimmed(self._strips(band), place, chosen, size)
+            band = list(itertools.chain(*strips))
+            left, right = (
+                [at for at in band if (self._boxes[at].left < place) == is_left] for is_left in (True, False)
+            )
+            if left and right and self._are_separate(left, right, size):
+                top, inside = self._around(band).top, set(band)
+                rest = [at for at in chosen if at not in inside]
+                above, below = (
+                    [at for at in rest if (self._boxes[at].middle < top) == is_up] for is_up in (True, False)
+                )
+                parts = []
+                for section in self._sections(strips, size):
+                    sides = [[at for at in side if at in section] for side in (left, right)]
+                    parts += sides[:: -1 if self._right_to_left else 1]
+                return [above, *parts, below]
+        return []
+
+    def _bands(self, chosen: Array, size: float) -> Iterator[tuple[float, list[int]]]:
+        """Each gutter's place and the boxes beside it, down to whatever crosses it. The tallest comes first."""
+        left, top, right, bottom = self._sides[chosen].T
+        middle, found = (top + bottom) / 2, {}
+        starts = left[left > left.min() + 3 * size] - 0.35 * size
+        stops = right[right < right.max() - 3 * size] + 0.35 * size
+        for edges, pick in ((starts, np.min), (stops, np.max)):
+            steps = np.floor(edges / size * 2)
+            for step, _ in Counter(sorted(steps.tolist())).most_common(_MOST_GUTTERS):
+                place = float(pick(edges[steps == step]))
+                crosses = (left < place + 0.25 * size) & (right > place - 0.25 * size)
+                rules = [rule for rule in self._rules if rule.left + 2 * size < place < rule.right - 2 * size]
+                ends = np.sort([*middle[crosses], *(rule.top for rule in rules)])
+                bands = np.where(crosses, -1, np.searchsorted(ends, middle))
+                self._visits += len(chosen) // 20
+                for number in set(bands[left < place].tolist()) & set(bands[left > place].tolist()) - {-1}:
+                    inside = bands == number
+                    start, stop = top[inside].min(), bottom[inside].max()
+                    if stop - start > 2.5 * size and not _is_table_row(start, stop, rules, size):
+                        gap = left[inside & (left > place)].min() - right[inside & (left < place)].max()
+                        found[round((start - stop) / size), -gap, start] = place, chosen[inside].tolist()
+        return (found[key] for key in sorted(found))
+
+    def _strips(self, chosen: Sequence[int]) -> list[list[int]]:
+        """Cut at every gap that runs right across."""
+        strips: list[list[int]] = []
+        reach = -np.inf
+        for at in sorted(chosen, key=lambda at: self._boxes[at].top):
+            if self._boxes[at].top > reach:
+                strips.append([])
+            strips[-1].append(at)
+            reach = max(reach, self._boxes[at].bottom)
+        return strips
+
+    def _trimmed(self, strips: list[list[int]], place: float, chosen: list[int], size: float) -> list[list[int]]:
+        """Without the short last line of what lies above the columns, or the heading of what lies below them."""
+        others = self._sides[sorted(set(chosen).difference(*strips))]
+        for end, inner in ((0, 1), (-1, -2), (-1, -2)):
+            if len(strips) > 2 and len(others) and len({self._boxes[at].left < place for at in strips[end]}) == 1:
+                box, near = self._around(strips[end]), self._around(strips[inner])
+                gap = max(near.top - box.bottom, box.top - near.bottom)
+                outer = np.maximum(others[:, 1] - box.bottom, box.top - others[:, 3]).min()
+                if box.height < 2.5 * size and gap > max(0.6 * size, 1.2 * outer):
+                    strips = strips[1:] if end == 0 else strips[:-1]
+        return strips
+
+    def _sections(self, strips: Sequence[list[int]], size: float) -> list[set[int]]:
+        sections = [set(strips[0])]
+        for upper, lower in itertools.pairwise(strips):
+            if self._around(lower).top - self._around(upper).bottom > _SECTION_GAP * size:
+                sections.append(set())
+            sections[-1].update(lower)
+        return sections
+
+    def _around(self, chosen: Sequence[int]) -> Box:
+        return Box.around([self._boxes[at] for at in chosen])
+
+    def _are_separate(self, left: list[int], right: list[int], size: float) -> bool:
+        edge = self._around(left).right
+        widths = [box.width for at in left if (box := self._boxes[at]).right > edge - 1.5 * size]
+        if len(widths) > 2 and np.percentile(widths, 80) < 2.2 * size and len(widths) > len(left) / 8:
+            is_close = self._around(right).left - edge < 1.2 * size
+            if is_close or len(widths) == len(left):  # bullets or numbers, which belong to what follows them
+                return False
+        main, other = sorted(
+            (self._side(left, -1), self._side(right, 1)), key=lambda side: (not side.is_prose, -side.full_lines)
+        )
+        is_aligned = _are_aligned(main.middles, other.middles, size)
+        if not main.is_prose:
+            if (main.has_picture or other.has_picture) and not (main.has_cells or other.has_cells):
+                return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
+            are_blocks = min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size
+            return are_blocks and not is_aligned and not (main.has_cells and other.has_cells)
+        if other.is_prose or other.has_picture:
+            return True
+        if main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25:
+            return True  # a column that has only just begun
+        is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
+        return other.stack >= 3 and (other.width >= 4 * size or other.has_cells) and (is_sidebar or not is_aligned)
+
+    def _side(self, chosen: Sequence[int], direction: int) -> _Side:
+        rows = [
+            _pieces([self._boxes[at] for at in row])
+            for row in rows_of(self._boxes, [at for at in chosen if at < self._texts])
+        ]
+        lines = [row[0 if direction > 0 else -1] for row in rows]
+        pairs = [
+            (a, b, b.middle - a.middle < _NEXT_LINE * max(a.height, b.height)) for a, b in itertools.pairwise(lines)
+        ]
+        full = sum(
+            near and min(a.width, b.width) > max(_PROSE * a.height, 0.75 * a.width, 0.75 * b.width)
+            for a, b, near in pairs
+        )
+        stacks = (len(list(run)) + 1 for near, run in itertools.groupby(pair[2] for pair in pairs) if near)
+        cells = sum(len(row) > 1 and sum(box.width < 7 * box.height for box in row) >= len(row) / 2 for row in rows)
+        size = lines[0].height if lines else 0
+        return _Side(
+            middles=np.array([line.middle for line in lines]),
+            width=max((line.width for line in lines), default=0),
+            full_lines=full,
+            stack=max(stacks, default=1),
+            has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows),
+            has_picture=any(at >= self._texts and self._boxes[at].height > 4 * size for at in chosen),
+        )
+
+
+def _pieces(row: Sequence[Box]) -> list[Box]:
+    pieces = [row[0]]
+    for box in row[1:]:
+        if box.left - pieces[-1].right < _CELL_GAP * box.height:
+            pieces[-1] = pieces[-1]._replace(right=max(box.right, pieces[-1].right))
+        else:
+            pieces.append(box)
+    return pieces
+
+
+def _are_aligned(some: Array, others: Array, size: float) -> bool:
+    """Whether the rows of the shorter side are level with rows of the other. On a scan they may all be a little off."""
+    few, many = sorted((some, others), key=len)
+    if len(many) < 2 or not len(few):
+        return True
+    after = np.searchsorted(many, few).clip(1, len(many) - 1)
+    offsets = np.where(few - many[after - 1] < many[after] - few, few - many[after - 1], few - many[after])
+    offsets = offsets[abs(offsets) < 1.5 * size]
+    return len(offsets) < 2 or bool(np.mean(abs(offsets - np.median(offsets)) < 0.2 * size) >= 0.7)
+
+
+def _is_table_row(top: float, bottom: float, rules: Sequence[Box], size: float) -> bool:
+    """Whether a band lies between two of several rules that have the same ends."""
+    above = max((rule for rule in rules if rule.top < top + size / 2), key=lambda rule: rule.top, default=None)
+    alike = [
+        rule.top for rule in rules if above and abs(rule.left - above.left) + abs(rule.right - above.right) < 2 * size
+    ]
+    is_closed = above and top - above.top < 2 * size and any(-size / 2 < place - bottom < 2 * size for place in alike)
+    return bool(is_closed) and len(alike) >= 3 and bottom - top < 22 * size

@@ -1,0 +1,158 @@
+"""Finds the runs of lines that are tables, from the gaps that they share and the rules around them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+
+from sparkvlm.images.page_text import Box
+from sparkvlm.layout.formulas import is_maths
+from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker, tokens_in
+from sparkvlm.layout.paragraphs import CAPTION, CODE_SIGNS
+from sparkvlm.layout.text import LEADER
+
+_MOST_BETWEEN = 7  # lines of one cell, between two rows
+
+
+def with_cells(line: Line, uprights: Sequence[Box]) -> Line:
+    """Join the spans that are not separate cells: a bullet and its item, or the words of a stretched line."""
+    if len(line.spans) == 1:
+        return line
+    gaps = [b.box.left - a.box.right for a, b in itertools.pairwise(line.tokens)]
+    is_prose = len(gaps) >= 3 and sum(token.text[0].islower() for token in line.tokens) > len(gaps) / 2
+    space = min(1.8 * line.size, 2.5 * statistics.median(gaps)) if is_prose and line.style != "code" else 0
+    cuts = [rule.left for rule in uprights if rule.top < line.box.middle < rule.bottom]
+    cells = [line.spans[0]]
+    for span in line.spans[1:]:
+        last = cells[-1]
+        gap = span.box.left - last.box.right
+        is_item = len(cells) == 1 and len(line.spans) == 2 and is_marker(last.plain) and gap < 4 * line.size
+        is_sign = bool(re.fullmatch(r"[$\xa3\xa5\u20ac\u20b9]", last.plain) and FIGURE.fullmatch(span.plain))
+        is_cut = any(last.box.right - 2 < place < span.box.left + 2 for place in cuts)
+        if not is_cut and (gap < space or is_item or is_sign or last.plain == ":"):
+            cells[-1] = Span([*last.tokens, *span.tokens])
+        else:
+            cells.append(span)
+    return Line(line.tokens, cells)
+
+
+def rules_across(box: Box, rules: Sequence[Box], top: float, bottom: float) -> list[Box]:
+    """Those between two heights that run along most of the box."""
+    return [
+        rule
+        for rule in rules
+        if top < rule.top < bottom and min(rule.right, box.right) - max(rule.left, box.left) > 0.7 * box.width
+    ]
+
+
+def tables_in(lines: Sequence[Line], rules: Sequence[Box]) -> Iterator[range]:
+    at = done = 0
+    while at < len(lines):
+        stop = _end(lines, at, rules) if _is_row(lines[at]) else at + 1
+        if _is_table(lines[at:stop], rules):
+            start = at
+            while start > max(done, at - 3) and _is_header(lines[start - 1], lines[start:stop], rules):
+                start -= 1
+            yield range(start, stop)
+            done = stop
+        at = stop
+
+
+def _is_row(line: Line) -> bool:
+    return len(line.spans) > 1 and not LEADER.search(line.plain) and not CAPTION.match(line.plain)
+
+
+def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
+    """Where the run of rows that begins at `start` ends."""
+    fullest, stop, rows, widest_gap = lines[start], start + 1, 1, 0.0
+    for at in range(start + 1, len(lines)):
+        last, line = lines[at - 1], lines[at]
+        size = min(last.size, line.size)
+        gap = (line.box.top - last.box.bottom) / size
+        is_ruled = bool(rules_across(fullest.box, rules, last.box.middle, line.box.middle))
+        if gap > (3.5 if rows == 1 or is_ruled else max(1.7, 1.6 * widest_gap)) or CAPTION.match(line.plain):
+            break
+        if _is_row(line):
+            clashes = max(_clashes(line, fullest), _clashes(fullest, line))
+            if not _share_gap(line, fullest) or (
+                clashes > (0 if gap > max(1.5, 1.3 * widest_gap) else 1) and (rows > 1 or gap > 1.2)
+            ):
+                break
+            fullest = line if len(line.spans) >= len(fullest.spans) else fullest
+            stop, rows = at + 1, rows + 1
+        else:
+            is_wide = line.box.left < fullest.spans[0].box.right and line.box.right > fullest.spans[-1].box.left
+            crosses = _clashes(line, fullest)
+            is_apart = gap > max(0.9, 1.3 * widest_gap) and not is_ruled and (rows > 1 or crosses)
+            if (
+                is_wide
+                or is_apart
+                or at - stop >= _MOST_BETWEEN
+                or line.size > 1.25 * fullest.size
+                or LEADER.search(line.plain)
+            ):
+                break
+            is_inset = line.box.left > fullest.spans[0].box.left + 0.3 * size or line.plain[0].islower()
+            is_closed = rules_across(fullest.box, rules, line.box.middle, line.box.bottom + size)
+            if stop == at and gap < 0.75 and not crosses and not is_ruled and (is_inset or is_closed):
+                stop = at + 1  # the rest of a cell in the last row
+        widest_gap = max(widest_gap, min(gap, 2.2))
+    return stop
+
+
+def _clashes(line: Line, other: Line) -> int:
+    """How many of its cells lie over two of the other's."""
+    if len(line.spans) * len(other.spans) > 2_500:
+        return 0
+    return sum(sum(span.box.is_stacked_with(cell.box) for cell in other.spans) > 1 for span in line.spans)
+
+
+def _share_gap(line: Line, other: Line) -> bool:
+    some, others = (
+        [(a.box.right, b.box.left) for a, b in itertools.pairwise(item.spans[:50])] for item in (line, other)
+    )
+    return any(min(a[1], b[1]) - max(a[0], b[0]) > 0.25 * line.size for a in some for b in others)
+
+
+def _is_header(line: Line, table: Sequence[Line], rules: Sequence[Box]) -> bool:
+    """Whether a line just above a table is a heading over some of its columns."""
+    first, box = table[0], box_around(table)
+    is_inside = (
+        line.box.left > first.spans[0].box.right or len(first.spans) == 1 and line.box.left > box.left + line.size
+    )
+    is_near = first.box.top - line.box.bottom < 0.7 * line.size and line.box.right < box.right + line.size
+    is_cut_off = rules_across(box, rules, line.box.middle, first.box.middle)
+    return is_inside and is_near and not is_cut_off and len(line.tokens) < 8 and not CAPTION.match(line.plain)
+
+
+def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
+    rows = [line for line in lines if len(line.spans) > 1]
+    if len(rows) < 2:
+        return False
+    box, size = box_around(lines), rows[0].size
+    is_ruled = len(rules_across(box, rules, box.top - 1.5 * size, box.bottom + 1.5 * size)) >= 3
+    tokens = tokens_in(rows)
+    if not is_ruled and (
+        any(map(is_maths, lines)) and sum(len(token.text) > 3 and token.text.isalpha() for token in tokens) < len(rows)
+    ):
+        return False
+    if all(line.style == "code" for line in rows) and not is_ruled:
+        has_figures = sum(bool(FIGURE.fullmatch(token.text)) for token in tokens) >= len(rows)
+        if not has_figures or sum(bool(CODE_SIGNS.search(line.plain)) for line in lines) > len(lines) / 5:
+            return False
+    if is_ruled or sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
+        return is_ruled or not _are_fields(rows)
+    # Two columns without rules may as well be labels with their values, or terms with their definitions.
+    is_wordy = statistics.median(len(row.spans[-1].tokens) for row in rows) > 5 or len(lines) > 2.5 * len(rows)
+    is_numbered = all(re.fullmatch(r"[\d.]+|\W", row.spans[0].plain) for row in rows) and not FIGURE.fullmatch(
+        rows[-1].spans[-1].plain
+    )
+    is_headed = rows[0].style == "bold" and rows[1].style != "bold"
+    return (len(rows) >= 3 or is_headed) and not (is_wordy or is_numbered or _are_fields(rows))
+
+
+def _are_fields(rows: Sequence[Line]) -> bool:
+    """Whether most rows are a label, a colon and a value."""
+    return sum(row.spans[0].plain.endswith(":") or row.spans[1].plain.startswith(":") for row in rows) > len(rows) / 2

@@ -1,0 +1,116 @@
+"""Turns lines into text: the direction of writing, superscripts, hyphens at the ends of lines, and code."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from sparkvlm.images.page_text import joined, script_mark
+from sparkvlm.layout.lines import Span, Token, box_around, tokens_in
+
+_JOINED_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc]")  # ligatures, and Arabic letters' shapes
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+UNSPACED = re.compile(r"[\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uffef]")  # Chinese and Japanese
+LEADER = re.compile(r"( ?[.\u00b7\u2026]){5,}")
+_WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
+_KEEPS_HYPHEN = {"self", "well", "half", "ill", "cross", "all", "non", "twenty", "thirty", "forty", "fifty"}
+_ENDINGS = re.compile(r"ing|ed|ers?|ish|ness|less|ly|ow\w*|oc\w+|sense|ways?|e?s")
+
+
+def is_right_to_left(text: str) -> bool:
+    return 2 * len(_RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
+
+
+def ends_sentence(text: str) -> bool:
+    return bool(re.search(r"[.!?:;\u3002\uff01\uff1f\u061f][\"'\u2019\u201d)\]]*(\^\S+)?$", text[-20:]))
+
+
+def vocabulary_of(tokens: Iterable[Token]) -> set[str]:
+    return set(_WORD.findall(" ".join(token.text for token in tokens).lower()))
+
+
+def text_of(line: Span, right_to_left: bool | None = None) -> str:
+    tokens = list(line.tokens)
+    if _RIGHT_TO_LEFT.search(line.plain):
+        tokens = _in_logical_order(tokens, is_right_to_left(line.plain) if right_to_left is None else right_to_left)
+    words: list[list[tuple[str, str]]] = []
+    base = None
+    for last, token in zip([None, *tokens], tokens, strict=False):
+        mark = _mark(token, base) if base else ""
+        base = base if mark else token
+        if not last or not (_touch(last, token) or (mark and not words[-1][-1][1])):
+            words.append([])
+        words[-1].append((token.text, mark))
+    text = " ".join(joined(parts, "") for parts in words)
+    return _JOINED_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+
+
+def _mark(token: Token, base: Token) -> str:
+    if not (token.is_exact and base.is_exact) or token.box.left - base.box.right > 4 * base.size:
+        return ""
+    rise = (base.box.middle + 0.3 * base.size) - (token.box.middle + 0.3 * token.size)
+    return script_mark(token.size, rise, base.size)
+
+
+def _touch(last: Token, token: Token) -> bool:
+    """Whether two pieces of one word were drawn apart."""
+    gap = max(token.box.left - last.box.right, last.box.left - token.box.right) / max(token.size, last.size)
+    if UNSPACED.match(last.text[-1]) and UNSPACED.match(token.text):
+        return gap < 0.4
+    is_mixed = bool(_RIGHT_TO_LEFT.search(last.text)) != bool(_RIGHT_TO_LEFT.search(token.text))
+    is_mixed = is_mixed and last.text[-1].isalnum() and token.text[0].isalnum()
+    overhangs = "f" in (last.text[-1], token.text[0]) or token.text[0] == "j"  # in italics, into the space
+    return last.is_exact and token.is_exact and not is_mixed and not overhangs and -0.3 < gap < 0.06
+
+
+def _in_logical_order(tokens: Sequence[Token], right_to_left: bool) -> list[Token]:
+    """A word without letters runs against the line only between two words that do."""
+    against = [
+        bool(_RIGHT_TO_LEFT.search(token.text)) != right_to_left if any(map(str.isalpha, token.text)) else None
+        for token in tokens
+    ]
+    strong = [at for at, value in enumerate(against) if value is not None]
+    for start, stop in itertools.pairwise(strong):
+        against[start + 1 : stop] = [against[start] and against[stop]] * (stop - start - 1)
+    pairs = list(zip(map(bool, against), tokens, strict=True))[:: -1 if right_to_left else 1]
+    runs = itertools.groupby(pairs, lambda pair: pair[0])
+    return [token for is_against, run in runs for _, token in list(run)[:: -1 if is_against else 1]]
+
+
+def paragraph_of(lines: Sequence[Span], vocabulary: Collection[str]) -> str:
+    right_to_left = is_right_to_left(" ".join(line.plain for line in lines))
+    texts = [text_of(line, right_to_left) for line in lines]
+    return "".join([*(line_end(text, more, vocabulary) for text, more in itertools.pairwise(texts)), texts[-1]])
+
+
+def line_end(text: str, more: str, vocabulary: Collection[str] = ()) -> str:
+    """`text` as it stands before the next line. A hyphen is dropped inside a word, but kept in a compound."""
+    last, first = text.rpartition(" ")[2], more.partition(" ")[0]
+    head, tail = (
+        re.fullmatch(r"\W?([^\W\d]+)[-\u2010]", last),
+        re.fullmatch(r"([^\W\d]+)(['\u2019]s)?\W*(\^\S+)?", first),
+    )
+    if head and tail and (first[0].islower() or (head[1] + tail[1]).isupper()):
+        return text if _is_compound(head[1].lower(), tail[1].lower(), vocabulary) else text[:-1]
+    is_unspaced = UNSPACED.match(text[-1:]) and UNSPACED.match(more)
+    return text if is_unspaced or re.search(r"\w[-\u2010\u2013\u2014]$|://\S*/$", last) else f"{text} "
+
+
+def _is_compound(head: str, tail: str, vocabulary: Collection[str]) -> bool:
+    """How the page spells the word elsewhere decides. Failing that, a few English words nearly always take a hyphen."""
+    if head + tail in vocabulary or f"{head}-{tail}" in vocabulary:
+        return head + tail not in vocabulary
+    return head in _KEEPS_HYPHEN and not _ENDINGS.fullmatch(tail)
+
+
+def code_of(lines: Sequence[Span]) -> str:
+    """With as many spaces as would fill each gap."""
+    widths = sorted(token.box.width / len(token.text) for token in tokens_in(lines))
+    width, left, texts = widths[len(widths) // 2] or 1, box_around(lines).left, []
+    for line in lines:
+        rights = [left, *(token.box.right for token in line.tokens)]
+        gaps = (round((token.box.left - right) / width) for token, right in zip(line.tokens, rights, strict=False))
+        texts.append("".join(" " * min(200, gap) + token.text for gap, token in zip(gaps, line.tokens, strict=True)))
+    return "\n".join(texts)
