@@ -255,7 +255,13 @@ class CascadeModel(_Wiring, Annotator):
     second: Annotator
     summary: CascadeSummary
 
-class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
+class _OcrAnnotator:
+    ocr: Setting
+    def getOcr(self) -> Any: ...
+    def setOcr(self: _S, value: str | None) -> _S:
+        """A hub id, a folder, tesseract or none; auto is PP-OCRv6 small from the hub"""
+
+class DocumentParser(_OcrAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Turns each row's page into Markdown, tables and elements. Set the assembler's pages to 'each' for PDFs."""
     def __init__(
         self,
@@ -271,6 +277,7 @@ class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
         maxOutputLength: int | None = ...,
         modelShipping: Any | None = ...,
         numPartitions: int | None = ...,
+        ocr: str | None = ...,
         onError: Any | None = ...,
         outputCol: str | None = ...,
         precision: Any | None = ...,
@@ -806,7 +813,7 @@ class ImageEmbeddings(_Embedder, _ImageParams, _VectorAnnotator, _LocalAnnotator
         whenCol: str | None = ...,
     ) -> None: ...
 
-class ImageToText(_Wiring, Annotator):
+class ImageToText(_OcrAnnotator, _Wiring, Annotator):
     """Reads each row's page by OCR, and gives its text, and its words with their boxes and confidences."""
     def __init__(
         self,
@@ -825,10 +832,6 @@ class ImageToText(_Wiring, Annotator):
         threads: int | None = ...,
         whenCol: str | None = ...,
     ) -> None: ...
-    ocr: Setting
-    def getOcr(self) -> Any: ...
-    def setOcr(self: _S, value: str | None) -> _S:
-        """A hub id, a folder, or tesseract; auto is PP-OCRv6 small from the hub"""
     engine: Setting
     def getEngine(self) -> Any: ...
     def setEngine(self: _S, value: Any | None) -> _S:

@@ -94,6 +94,10 @@ class Descriptor(ABC):
         """Its own settings that change answers, as a run's fingerprint records them."""
         return {}
 
+    def fallback(self) -> Descriptor | None:
+        """Itself without the OCR that `auto` chose, to resume an output that was made without."""
+        return None
+
     def deployed(self, cluster: Cluster) -> Descriptor:
         """A copy that the cluster's workers can open. Its models have been converted, and their files sent."""
         return self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from sparkvlm.cli.progress import ProgressBar
 from sparkvlm.cli.summary import SHOWN, summarise
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
+from sparkvlm.jobs.job import Runner
 from sparkvlm.jobs.local.runner import LocalRunner
 from sparkvlm.jobs.plan import Plan
 from sparkvlm.jobs.stats import BudgetSpent, JobStats
@@ -55,9 +57,7 @@ def _export(plan: Plan, output: OutputPath, known: str | None) -> None:
 
 
 def _in_process(plan: Plan, tally: Path) -> JobStats:
-    job = plan.job()  # converts now, so that its progress bar is not under ours
-    with ProgressBar(plan.table.count, tally) as bar:
-        return steps.run(job, LocalRunner(_tallying(plan, tally)), bar.show)
+    return _run(plan, tally, lambda chosen: LocalRunner(_tallying(chosen, tally)))
 
 
 def _on_spark(plan: Plan, tally: Path, session: dict[str, Any]) -> JobStats:
@@ -67,9 +67,18 @@ def _on_spark(plan: Plan, tally: Path, session: dict[str, Any]) -> JobStats:
 
     with command.session(**session) as spark:
         plan = replace(plan, cluster=SparkCluster(spark, "never"))  # a cascade is fitted here, so it sends nothing
-        job = plan.job()
-        with ProgressBar(plan.table.count, tally) as bar:
-            return steps.run(job, command.runner(spark, _tallying(plan, tally) if is_local(spark) else plan), bar.show)
+        return _run(
+            plan, tally, lambda chosen: command.runner(spark, _tallying(chosen, tally) if is_local(spark) else chosen)
+        )
+
+
+def _run(plan: Plan, tally: Path, runner_of: Callable[[Plan], Runner]) -> JobStats:
+    def attempt(chosen: Plan) -> JobStats:
+        job = chosen.job()  # converts now, so that its progress bar is not under ours
+        with ProgressBar(chosen.table.count, tally) as bar:
+            return steps.run(job, runner_of(chosen), bar.show)
+
+    return steps.run_or_fall_back(attempt, plan, plan.fallback())
 
 
 def _tallying(plan: Plan, tally: Path) -> Plan:

@@ -11,7 +11,7 @@ from sparkvlm.backends.endpoint.descriptor import ServedModel
 from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.backends.ocr.descriptor import OcrChoice, ocr_model
 from sparkvlm.backends.parser.descriptor import PageParser
-from sparkvlm.backends.parser.markdown import check_installed
+from sparkvlm.backends.parser.doctags import check_installed
 from sparkvlm.cli.flags import given_options
 from sparkvlm.core.declaration import OptionGroup
 from sparkvlm.core.options import Loading
@@ -40,11 +40,15 @@ def model_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]
 
 def parser_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
     check_installed()  # before anything is downloaded
-    return PageParser(LocalModel.named(flags["model"], Loading.taken_from(flags), None)), keywords
+    return PageParser.of(LocalModel.named(flags["model"], Loading.taken_from(flags), None), _ocr(flags)), keywords
 
 
 def ocr_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
-    return ocr_model(OcrChoice(**given_options(flags, OcrChoice)).ocr, Loading.taken_from(flags)), keywords
+    return ocr_model(_ocr(flags), Loading.taken_from(flags)), keywords
+
+
+def _ocr(flags: Keywords) -> str:
+    return OcrChoice(**given_options(flags, OcrChoice)).ocr
 
 
 def _local(name: str, loading: Loading) -> Descriptor:

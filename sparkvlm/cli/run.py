@@ -90,7 +90,7 @@ def embed(source: str, output: str, **flags: Any) -> None:
     _start(source, output, flags, model_of, Embed)
 
 
-@option_flags(Parse)
+@option_flags(Parse, OcrChoice)
 @click.command()
 @_job_flags(DEFAULT_PARSER)
 def parse(source: str, output: str, **flags: Any) -> None:

@@ -13,6 +13,7 @@ from sparkvlm.images.page_text import Box
 
 QUARTER = math.pi / 2
 _SIDE = 1200  # edges are found on a copy that is no longer than this
+_LEAST_EDGES = 200  # pixels; about one word's
 _LEVEL = math.radians(0.3)  # a smaller skew is left alone
 _BORDER = 0.025  # of the image; a scanner's shadows lie there
 _NARROW = 0.55  # print that is narrower than this share of the image is cropped to
@@ -42,7 +43,7 @@ class Frame:
         angle = straight if abs(angle - straight) < _LEVEL else angle
         whole, (grey, factor) = cls.whole(image.size, angle), _reduced(image)
         points = np.concatenate([_edges(grey) * factor, np.empty((0, 2)) if known is None else known])
-        if not len(points):
+        if len(points) < _LEAST_EDGES:
             return whole
         turned = points @ _axes(angle).T
         tight = cls._around(image.size, angle, turned)
@@ -132,7 +133,7 @@ def _skew(points: Array) -> float:
         bins = ((turned - turned.min(axis=0)) / 2).astype(int)
         return max(float(np.square(np.diff(np.bincount(axis))).sum()) for axis in bins.T)
 
-    if len(points) < 200:
+    if len(points) < _LEAST_EDGES:
         return 0.0
     coarse = max(np.radians(np.arange(-45, 45, 0.5)), key=sharpness)
     best = max(coarse + np.radians(np.arange(-0.4, 0.5, 0.1)), key=sharpness)

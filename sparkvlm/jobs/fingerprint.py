@@ -19,8 +19,12 @@ from sparkvlm.core.declaration import SpeltDefault
 FORMAT_VERSION = 3
 # Raise it when a release changes how it prompts a model or reads its answers, or changes a default.
 # It is recorded in each row, but a difference never stops a resume.
-METHOD = 4
+METHOD = 5
 _AMENDS = " amends "
+
+
+class OtherResults(ValueError):
+    """The output was made with another model, prompt, settings or input columns."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class RunFingerprint:
                 return f"{self}{_AMENDS}{fingerprints[-1]}"
             if not all(changes):
                 continue
-            raise ValueError(
+            raise OtherResults(
                 f"{name} holds results that differ from this run in their {' and '.join(changes[-1])}, and the two "
                 "will not be mixed. Restore what changed, say which rows to redo, or write elsewhere."
             )

@@ -43,6 +43,7 @@ class Job:
     replaces_file: bool = False  # whether overwriting also replaces a file that the runner does not see, such as a CSV
     # The command's way to find output rows whose keys have changed, given this run's fingerprint and the output's.
     recognise: Callable[[RunFingerprint, Collection[str | None]], Renaming] | None = None
+    is_fallback: bool = False  # whether it leaves out the OCR that `auto` chose
 
 
 @dataclass(frozen=True)

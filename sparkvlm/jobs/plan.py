@@ -36,6 +36,7 @@ class Plan:
     fits_cascade: bool
     tell: Callable[[str], object]  # prints a message for the user
     cluster: Cluster = THIS_MACHINE  # settles a model's precision
+    is_fallback: bool = False
 
     @property
     def reader(self) -> Reader:
@@ -66,4 +67,9 @@ class Plan:
         # The command has already refused an existing output, unless it was told to resume or overwrite it.
         options = replace(self.options, resume=not self.options.overwrite)
         budget = self.config.backend.limits.budget
-        return Job(self.fingerprint(), options, budget, self.replaces_file, recognition)
+        return Job(self.fingerprint(), options, budget, self.replaces_file, recognition, self.is_fallback)
+
+    def fallback(self) -> Plan | None:
+        if (backend := self.config.backend.fallback()) is None:
+            return None
+        return replace(self, config=replace(self.config, backend=backend), is_fallback=True)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from sparkvlm.core.errors import RowError, WorkerDied
 from sparkvlm.core.logs import duration
 from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.claim import JobError, machine_lock
-from sparkvlm.jobs.fingerprint import is_amending, records_key
+from sparkvlm.jobs.fingerprint import OtherResults, is_amending, records_key
 from sparkvlm.jobs.guards import check_overlap
 from sparkvlm.jobs.job import Answers, Job, Runner, Step, WorkList
 from sparkvlm.jobs.pace import StepTimer
 from sparkvlm.jobs.stats import BudgetSpent, ErrorRateMonitor, JobStats, TooManyErrors, add_tallies
 
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _LAST_POSITION = 2**63 - 1
 _DIED = RowError(
@@ -44,6 +47,8 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
         if has_old_rows and options.sample:
             raise ValueError(f"--overwrite with --sample would replace all of {name} by a sample. Write it elsewhere.")
         fingerprint = job.fingerprint.for_output(found, name, options.redoes)
+        if job.is_fallback:
+            _log.warning(f"{name} was made without OCR, so this run uses none. For OCR's speed, write a new output.")
         if found:
             runner.check_columns(is_amending(fingerprint), any(map(records_key, found)))
         with runner.claim.held():
@@ -62,6 +67,17 @@ def run(job: Job, runner: Runner, progress: Callable[[JobStats], object] | None 
                 runner.claim.check()
                 stats = JobStats(skipped=work.keys - work.pending, versioned=runner.prepare(), renamed=renamed)
                 return _StepLoop(job, runner, fingerprint, work, pace, spent, has_old_rows).run(stats, progress)
+
+
+def run_or_fall_back(attempt: Callable[[T], JobStats], asked: T, fallback: T | None) -> JobStats:
+    """Run the job as it was asked for. If the output refuses it, and takes its fallback, run that."""
+    try:
+        return attempt(asked)
+    except OtherResults:
+        if fallback:
+            with contextlib.suppress(OtherResults):
+                return attempt(fallback)
+        raise
 
 
 def lost_rows(step: Step, found: int) -> JobError:

@@ -25,7 +25,7 @@ PAGE_COLUMNS = {
 @dataclass(frozen=True)
 class ParsedPage:
     markdown: str
-    route: str  # how the page was read: "text_layer", "model" or "blank"
+    route: str  # how the page was read: "text_layer", "ocr", "model" or "blank"
     tables: Sequence[Mapping[str, Any]]
     elements: Sequence[Mapping[str, Any]]
 

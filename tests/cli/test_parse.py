@@ -4,13 +4,18 @@ import csv
 import importlib.util
 import json
 import re
+import shutil
 
 import pytest
 
+import sparkvlm
 from sparkvlm.annotator import DocumentParser
+from sparkvlm.backends.ocr import descriptor
 from sparkvlm.base import LightPipeline
+from tests.backends.ocr.test_ocr import scan
 from tests.cli.helpers import invoke, lines
-from tests.pdfs import PROSE, doctags_checkpoint, line, pdf, prose, table
+from tests.ocr_models import wheel_folder
+from tests.pdfs import DUES, PROSE, doctags_checkpoint, line, pdf, prose, table
 from tests.spark.helpers import assembler, fitted
 from tests.support import checkpoint, encoded, printed_page
 
@@ -33,15 +38,16 @@ def folder(tmp_path):
 
 @needs_docling
 def test_a_row_for_each_page_then_a_resume_and_a_report(folder, model, tmp_path, mode):
-    flags = ["parse", folder, "-m", model, "-o", tmp_path / "out.jsonl", "--max-new-tokens", 5]
-    assert "text_layer: 1" in invoke(*flags, *mode)
+    flags = ["parse", folder, "-m", model, "-o", tmp_path / "out.jsonl", "--max-new-tokens", 5, "--ocr", "none"]
+    assert "text_layer: 2" in invoke(*flags, *mode)
     rows = lines(tmp_path / "out.jsonl")
     assert [(row["page"], row["route"], row["finish_reason"]) for row in rows] == [
-        *((1, "text_layer", "stop"), (2, "blank", "stop"), (3, "model", "length")),
+        *((1, "text_layer", "stop"), (2, "blank", "stop"), (3, "text_layer", "stop")),
         *((1, "model", "length"), (None, None, "error")),
     ]
     assert [row["markdown"] for row in (*rows[:2], rows[4])] == [" ".join(PROSE), "", None]
-    assert [element["text"] for element in rows[0]["elements"]] == [" ".join(PROSE)] and rows[2]["output_tokens"] == 5
+    assert [element["text"] for element in rows[0]["elements"]] == [" ".join(PROSE)]
+    assert rows[2]["tables"][0]["rows"] == DUES and rows[3]["output_tokens"] == 2 * 5  # it was tried both ways up
     assert "0 row(s)" in invoke(*flags, "--no-spark", "--resume")
     assert "settings" in invoke(*flags, "--no-spark", "--resume", "--text-layer", "never", ok=False)
     invoke("report", tmp_path / "out.jsonl")
@@ -83,3 +89,58 @@ def test_the_stage_saved_and_loaded(spark, model, tmp_path):
     (page := tmp_path / "one.pdf").write_bytes(pdf(prose()))
     (light,) = LightPipeline(fitted(df, assembler(), parser)).fullAnnotateImage(str(page))
     assert light["said"][0].result == " ".join(PROSE)
+
+
+@pytest.fixture
+def scans(tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    scan(pdf(prose(y=200), height=300)).save(folder / "a.png")
+    return folder
+
+
+@pytest.fixture
+def hub_has_ocr(monkeypatch):
+    """Call it to say whether the default OCR model can be had from now on."""
+
+    def settle(has):
+        monkeypatch.setattr(descriptor, "DEFAULT_OCR", str(wheel_folder()) if has else "absent")
+        descriptor._has_default.cache_clear()
+
+    yield settle
+    descriptor._has_default.cache_clear()
+
+
+@needs_docling
+@pytest.mark.slow
+def test_auto_is_settled_once_for_an_output(scans, model, tmp_path, hub_has_ocr):
+    def run(output, *more, ok=True):
+        return invoke("parse", scans, "-m", model, "-o", tmp_path / output, "--max-new-tokens", 5, *more, ok=ok)
+
+    hub_has_ocr(False)
+    assert run("old.jsonl", "--no-spark").count("to a folder with PP-OCR's networks, or to tesseract") == 1
+    hub_has_ocr(True)
+    shutil.copy(scans / "a.png", scans / "b.png")
+    assert "made without OCR" in run("old.jsonl", "--no-spark", "--resume")
+    assert [row["route"] for row in lines(tmp_path / "old.jsonl")] == ["model"] * 2
+    assert "their model" in run("old.jsonl", "--no-spark", "--resume", "--ocr", wheel_folder(), ok=False)
+    run("new.jsonl", "--no-spark")
+    assert [(row["route"], row["markdown"]) for row in lines(tmp_path / "new.jsonl")] == [("ocr", " ".join(PROSE))] * 2
+    hub_has_ocr(False)
+    assert "their model" in run("new.jsonl", "--no-spark", "--resume", ok=False)
+
+
+@needs_docling
+def test_the_stage_is_saved_with_its_ocr_and_resumes_an_output_without(spark, scans, model, tmp_path, hub_has_ocr):
+    def written(stage, output, keys):
+        df = spark.createDataFrame([(key, (scans / "a.png").read_bytes()) for key in keys], "id int, content binary")
+        sparkvlm.write(fitted(df, assembler(), stage), df, tmp_path / output, "id", resume=True)
+        return [row.route for row in spark.read.parquet(str(tmp_path / output)).collect()]
+
+    parser = DocumentParser.pretrained(model).setParams(inputCols="input", outputCol="said", maxOutputLength=5)
+    assert written(parser.copy().setOcr("none"), "old", [1]) == ["model"]
+    hub_has_ocr(True)
+    parser.save(str(tmp_path / "saved"))
+    hub_has_ocr(False)
+    parser = DocumentParser.load(str(tmp_path / "saved"))
+    assert written(parser, "old", [1, 2]) == ["model"] * 2
+    assert written(parser.setModelShipping("always"), "new", [1]) == ["ocr"]

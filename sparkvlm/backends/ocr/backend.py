@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from sparkvlm.backends.ocr.order import rows_in_order
 from sparkvlm.backends.ocr.page import OcrPage
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.prefetch import map_ahead
@@ -17,6 +16,7 @@ from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.picture import Picture
 from sparkvlm.images.reader import Reader
+from sparkvlm.layout.order import rows_in_order
 from sparkvlm.tasks.ocr import ReadText
 
 _LONGEST_SIDE = 12_000  # OpenCV and Tesseract take no side of 32,768 or more
@@ -27,7 +27,7 @@ class OcrBackend:
     read: Callable[[Image.Image], OcrPage]
 
     def answer(self, requests: Iterable[Request], task: ReadText) -> Iterator[list[Result]]:
-        for page in map_ahead(functools.partial(_fetched, task.reader), requests, FETCHES_AT_ONCE):
+        for page in fetched(task.reader, requests):
             try:
                 if isinstance(page, RowError):
                     raise page
@@ -37,9 +37,14 @@ class OcrBackend:
             yield [result]
 
 
+def fetched(reader: Reader, requests: Iterable[Request]) -> Iterator[Picture | RowError]:
+    """Each request's page, fetched ahead of its use."""
+    return map_ahead(functools.partial(_fetched, reader), requests, FETCHES_AT_ONCE)
+
+
 def _fetched(reader: Reader, request: Request) -> Picture | RowError:
     if request.prompt or request.values or request.choices is not None:
-        return RowError("bad_prompt", "OCR reads a page, and takes no prompt or choices. Remove them.")
+        return RowError("bad_prompt", "This reads a page, and takes no prompt or choices. Remove them.")
     try:
         return reader.one_page(images_of(request))
     except RowError as error:

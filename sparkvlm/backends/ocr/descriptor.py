@@ -35,7 +35,10 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class OcrChoice(OptionGroup):
     ocr: str = option(
-        "auto", "A hub id, a folder, or tesseract; auto is PP-OCRv6 small from the hub", flag=True, fingerprint=None
+        "auto",
+        "A hub id, a folder, tesseract or none; auto is PP-OCRv6 small from the hub",
+        flag=True,
+        fingerprint=None,
     )
 
 
@@ -100,11 +103,17 @@ class Tesseract(Descriptor):
     def name(self) -> str:
         return f"tesseract:{self.languages}"
 
+    def deployed(self, cluster: Cluster) -> Tesseract:
+        return self
+
     def open(self, context: WorkerContext) -> OcrBackend:
         return OcrBackend(TesseractReader(self.languages))
 
 
-def ocr_model(name: str, loading: Loading, revision: str | None = None) -> OcrNetworks | Tesseract:
+OcrModel = OcrNetworks | Tesseract
+
+
+def ocr_model(name: str, loading: Loading, revision: str | None = None) -> OcrModel:
     """From a value of the option `ocr`."""
     if found := _TESSERACT.fullmatch(name):
         if refused := [item.name for item in loading.set_beyond(())] + ["revision"] * bool(revision):
@@ -122,6 +131,30 @@ def ocr_model(name: str, loading: Loading, revision: str | None = None) -> OcrNe
         raise CheckpointError(
             f"{error} For OCR, ocr (--ocr) is a hub id, a folder with the two networks, or tesseract."
         ) from error
+
+
+def ocr_beside(name: str, loading: Loading) -> OcrModel | None:
+    """For a task that can do without OCR. `loading` is its other model's, of which OCR takes what applies to it."""
+    if name == "none" or (name == "auto" and not _has_default()):
+        return None
+    if _TESSERACT.fullmatch(name):
+        return ocr_model(name, Loading())
+    precision = "fp32" if loading.precision == "fp32" else "auto"
+    return ocr_model(name, replace(loading, device="cpu", precision=precision))
+
+
+@functools.cache
+def _has_default() -> bool:
+    try:
+        ocr_model("auto", Loading())
+    except ValueError as error:
+        _log.warning(
+            "The default OCR model is not available, so scans go to a model that is far slower. To use OCR, set ocr "
+            "(--ocr) to a folder with PP-OCR's networks, or to tesseract. To silence this, set it to none. %s",
+            error.__cause__ or error,
+        )
+        return False
+    return True
 
 
 def named(name: str | os.PathLike[str], loading: Loading, revision: str | None) -> Descriptor | None:

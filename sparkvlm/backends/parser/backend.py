@@ -1,122 +1,84 @@
-"""Picks each page's route, and asks the model about those that need it."""
+"""Lays out each page's words, and asks the document model only about what they cannot give."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sparkvlm.backends.descriptor import Backend
-from sparkvlm.backends.parser import doctags, ink, markdown, soundness, tables
-from sparkvlm.backends.parser.ink import Ink
-from sparkvlm.backends.parser.layout import blocks_of, lines_of, with_pictures
+from sparkvlm.backends.ocr.backend import OcrBackend, fetched
+from sparkvlm.backends.parser import ink, markdown, regions, unread
+from sparkvlm.backends.parser.model import PageModel, model_task
+from sparkvlm.backends.parser.words import PageWords, read_words
 from sparkvlm.core.errors import RowError
-from sparkvlm.core.prefetch import map_ahead, map_grouped
-from sparkvlm.core.request import Request, Result, failure, images_of
-from sparkvlm.images import lettering
-from sparkvlm.images.page_text import Box, Word
+from sparkvlm.core.prefetch import map_grouped
+from sparkvlm.core.request import Request, Result, failure
+from sparkvlm.images.lettering import LONGEST_SIDE
 from sparkvlm.images.picture import Picture
-from sparkvlm.images.reader import Reader
+from sparkvlm.layout.blocks import Block
+from sparkvlm.layout.page import lay_out
 from sparkvlm.tasks.parse import Parse, ParsedPage
-from sparkvlm.tasks.questions import GenerateWithLogprobs
 
-_PROMPT = "Convert this page to docling."
-_AHEAD = 2
-
-
-def model_task(task: Parse) -> GenerateWithLogprobs:
-    shared = {name: value for name, value in vars(task).items() if name in GenerateWithLogprobs.declared()}
-    return GenerateWithLogprobs(**shared, prompt=_PROMPT, keep_special_tokens=True, on_loop="stop")
-
-
-@dataclass(frozen=True)
-class _Unread:
-    """A page that needs the model, and what its reading will be checked against."""
-
-    picture: Picture
-    ink: Ink
-    printed: Sequence[Word]
+_MOST_WAITING = 64  # pages, behind one that the model is reading; each holds its file
 
 
 @dataclass(frozen=True)
 class ParserBackend:
-    load: Callable[[], Backend]  # called only if a page needs the model
+    """Each model is loaded only if a page needs it."""
+
+    load: Callable[[], Backend]
+    ocr: Callable[[], OcrBackend] | None = None
 
     def answer(self, requests: Iterable[Request], task: Parse) -> Iterator[list[Result]]:
-        reader, asking = task.reader, model_task(task)
+        asking = model_task(task)
 
-        def routed(request: Request) -> tuple[Result | _Unread, list[Request]]:
+        def started(picture: Picture | RowError) -> tuple[tuple[PageModel, PageWords] | RowError, list[Request]]:
+            """Unread print is asked about here, so that the model reads several pages in one batch."""
+            if isinstance(picture, RowError):
+                return picture, []
             try:
-                found = self._without_model(request, reader, task.text_layer)
+                page = read_words(picture, task.text_layer, self.ocr)
+                model = PageModel(self.load, asking, picture, page.frame)
+                return (model, page), model.requests([unread.band_of(page)] if page.unread else [])
             except RowError as error:
-                return failure(error), []
-            return found, [Request(None, images_of(request))] if isinstance(found, _Unread) else []
+                return error, []
 
-        rows = map_ahead(routed, requests, _AHEAD)
-        for found, sent in map_grouped(lambda some: self.load().answer(some, asking), rows):
-            yield [self._read(sent[0][0], found, asking) if isinstance(found, _Unread) else found]
-
-    def _without_model(self, request: Request, reader: Reader, mode: str) -> Result | _Unread:
-        picture = reader.one_page(images_of(request))
-        page = picture.reduced(lettering.LONGEST_SIDE)
-        text = None if mode == "never" else picture.own_text(page)
-        if text and text.words:
-            lines = lines_of(text.words, aspect := page.width / page.height)
-            rest = ink.without(page, (word.box for word in text.words))
-            if (sound := soundness.is_sound(text, lines, page, rest)) or mode == "always":
-                lines = [
-                    line.bulleted() if ink.mark_before(rest, line.box, line.size) == "bullet" else line
-                    for line in lines
-                ]
-                elements = doctags.elements_of(with_pictures(blocks_of(lines, aspect), text.pictures))
-                return _parsed(Result(finish_reason="stop", confidence=float(sound)), elements, "text_layer")
-        if (marks := Ink.of(page)).is_blank and not (text and text.words):
-            return _parsed(Result(finish_reason="stop", confidence=1.0), [], "blank")
-        return _Unread(picture, marks, text.words if text and soundness.has_true_words(text) else [])
-
-    def _read(self, result: Result, page: _Unread, task: GenerateWithLogprobs) -> Result:
-        if result.error:
-            return result
-        readings, confidences = [result], []
-
-        def read_parts(boxes: Sequence[Box]) -> list[Result]:
-            try:
-                image = page.picture.rgb()
-            except RowError:  # the page's own reading then stands
-                return []
-            spans = (box.within((image.height - 1, image.width - 1)) for box in boxes)
-            parts = (image.crop((across.start, down.start, across.stop, down.stop)) for down, across in spans)
-            found = [reading for (reading,) in self.load().answer((Request(None, [part]) for part in parts), task)]
-            readings.extend(found)
-            return found
-
-        elements = doctags.elements_in(result.text, result.finish_reason)
-        is_whole = result.finish_reason == "stop" and not _has_unread_print(page.picture, elements)
-        if page.ink.is_sparse:  # with little or nothing to read, the model makes text up
-            there = [item for item in elements if not (box := doctags.box_of(item)) or page.ink.is_marked(box)]
-            elements, is_whole = there, is_whole and there == elements
-        for at, element in enumerate(elements):
-            if element.startswith(tables.TABLE):
-                table = tables.checked(element, result, page.printed, read_parts)
-                elements[at] = table.element
-                confidences.append(table.confidence)
-        whole = replace(
-            result,
-            confidence=min([result.confidence or 0.0, *confidences]) if is_whole else 0.0,
-            token_ids=[token for reading in readings for token in reading.token_ids],
-            prompt_tokens=sum(reading.prompt_tokens for reading in readings),
-        )
-        return _parsed(whole, elements, "model", confidences)
+        pages = map(started, fetched(task.reader, requests))
+        for first in pages:
+            some = itertools.chain([first], itertools.islice(pages, _MOST_WAITING))
+            for page, readings in map_grouped(lambda sent: self.load().answer(sent, asking), some):
+                try:
+                    result = failure(page) if isinstance(page, RowError) else _parsed(*page, readings, task)
+                except RowError as error:
+                    result = failure(error)
+                yield [result]
 
 
-def _has_unread_print(picture: Picture, elements: Sequence[str]) -> bool:
-    boxes = (box.widened(0.008) for element in elements for box in doctags.boxes_in(element))
-    try:
-        return bool(lettering.find_print(ink.without(picture.reduced(lettering.LONGEST_SIDE), boxes)))
-    except RowError:  # short of memory, so it is not known
-        return True
-
-
-def _parsed(result: Result, elements: Sequence[str], route: str, confidences: Sequence[float] = ()) -> Result:
-    """`confidences` are the tables'."""
-    page = ParsedPage(route=route, **markdown.columns_of(elements, confidences))
-    return replace(result, text=page.markdown, payload=page)
+def _parsed(model: PageModel, page: PageWords, readings: Sequence[Sequence[Result]], task: Parse) -> Result:
+    read: list[Block] = []
+    finish_reason = "stop"
+    if readings:
+        model.readings.append(reading := readings[0][0])
+        if reading.error and page.route == "model":
+            return reading
+        page, read, finish_reason = unread.filled_in(page, reading, model)
+    blocks = []
+    if page.words or page.pictures:
+        image = model.image(LONGEST_SIDE)
+        if read:  # or the layout would take that print for a drawing
+            image = ink.without(image, (block.box.widened(unread.MARGIN) for block in read if block.box)).convert("RGB")
+        blocks = lay_out(page.words, image, page.pictures)
+    if not (task.text_layer == "always" and page.route == "text_layer"):
+        blocks = regions.read_by(model, blocks)
+    blocks = unread.merged(blocks, read)
+    placed = [replace(block, box=block.box and page.frame.to_source(block.box)) for block in blocks]
+    payload = ParsedPage(route=page.route, **markdown.columns_of(placed))
+    return Result(
+        text=payload.markdown,
+        finish_reason=finish_reason,
+        confidence=min([page.confidence, *(block.confidence for block in blocks)]),
+        token_ids=[token for reading in model.readings for token in reading.token_ids],
+        prompt_tokens=sum(reading.prompt_tokens for reading in model.readings),
+        payload=payload,
+    )

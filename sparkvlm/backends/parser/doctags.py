@@ -1,15 +1,22 @@
-"""Repairs a model's DocTags. docling-core drops any markup that it does not expect, along with its words."""
+"""Repairs a model's DocTags, and turns them into blocks. docling-core drops markup that it does not expect."""
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
-from sparkvlm.backends.parser.layout import Block
-from sparkvlm.backends.parser.markdown import LESS_THAN, LOCATIONS, known_tags
+from PIL import Image
+
 from sparkvlm.images.page_text import Box
+from sparkvlm.layout.blocks import Block
 from sparkvlm.questions.loops import without_loop
 
+_LESS_THAN = "\ufdd0"  # stands for a `<` that begins no tag; it is a noncharacter
+_LOCATIONS = 500  # along a side of the page
 _BOX_TAGS = re.compile(r"<loc_(\d{1,9})>" * 4)
 _TAG = re.compile(r"(</?[\w#+ -]{1,40}>)")
 _NUMBERED = re.compile(r"</?(loc|key|value|link|rec)_\d+>|<_[^<>]+_>")
@@ -37,21 +44,59 @@ def elements_in(doctags: str, finish_reason: str) -> list[str]:
     return list(placed.values())
 
 
-def elements_of(blocks: Iterable[Block]) -> list[str]:
-    def tagged(block: Block) -> str:
-        tag = "section_header_level_1" if block.kind == "heading" else block.kind
-        places = "".join(f"<loc_{round(side * LOCATIONS)}>" for side in block.box)
-        return f"<{tag}>{places}{block.text.replace('<', LESS_THAN)}</{tag}>"
+def blocks_in(elements: Sequence[str], confidences: Iterable[float] = ()) -> list[Block]:
+    """From whole elements. `confidences` are those of the tables among them."""
+    doc, confidences = _docling(), iter(confidences)
+    # Boxes are scaled by the image's size, and without an image some are dropped. Pictures are cut from it.
+    page = Image.new("1", (_LOCATIONS, _LOCATIONS))
+    tagged = doc.DocTagsDocument.from_doctags_and_image_pairs(["".join(elements)], [page])
+    document, blocks = doc.DoclingDocument.load_from_doctags(tagged), []
+    layers = {doc.ContentLayer.BODY, doc.ContentLayer.FURNITURE}
+    for item, _ in document.iterate_items(included_content_layers=layers, traverse_pictures=True):
+        box = Box(*(getattr(item.prov[0].bbox, side) / _LOCATIONS for side in "ltrb")) if item.prov else None
+        text, marker = getattr(item, "text", "").replace(_LESS_THAN, "<"), getattr(item, "marker", "")
+        block = Block(item.label.value, text, box, level=getattr(item, "level", 0), marker=marker)
+        if block.kind == "table":
+            rows = [[cell.text.replace(_LESS_THAN, "<") for cell in row] for row in item.data.grid]
+            block = replace(block, rows=rows, confidence=next(confidences, 1.0))
+        blocks.append(block)
+    return blocks
 
-    return elements_in("".join(map(tagged, blocks)), "stop")
 
+def moved(element: str, band: Box) -> str:
+    """With the boxes of a reading of that band of the page made into boxes of the whole page."""
 
-def boxes_in(element: str) -> list[Box]:
-    return [Box(*(int(side) / LOCATIONS for side in sides)) for sides in _BOX_TAGS.findall(element)]
+    def on_page(places: re.Match[str]) -> str:
+        left, top, right, bottom = map(int, places.groups())
+        top, bottom = (round(band.top * _LOCATIONS + side * band.height) for side in (top, bottom))
+        return "".join(f"<loc_{side}>" for side in (left, top, right, bottom))
+
+    return _BOX_TAGS.sub(_normalised_box, _BOX_TAGS.sub(on_page, element))
 
 
 def box_of(element: str) -> Box | None:
-    return next(iter(boxes_in(element)), None)
+    found = _BOX_TAGS.search(element)
+    return Box(*(int(side) / _LOCATIONS for side in found.groups())) if found else None
+
+
+def check_installed() -> None:
+    if importlib.util.find_spec("docling_core") is None:
+        raise ValueError(
+            'Parsing documents needs docling-core, on the workers too. Run: pip install "sparkvlm[documents]"'
+        )
+
+
+@functools.cache
+def _docling() -> Any:
+    check_installed()
+    from docling_core.types import doc  # slow to import
+
+    return doc
+
+
+@functools.cache
+def _known_tags() -> frozenset[str]:
+    return frozenset(_docling().DocumentToken.get_special_tokens())
 
 
 def _with_fixed_cells(element: str) -> str:
@@ -65,15 +110,15 @@ def _with_fixed_cells(element: str) -> str:
 
 def _normalised_box(places: re.Match[str]) -> str:
     """Order a box's corners and give it some area, so that it can be cropped from the page."""
-    sides = [min(int(side), LOCATIONS - 1) for side in places.groups()]
+    sides = [min(int(side), _LOCATIONS - 1) for side in places.groups()]
     (left, right), (top, bottom) = sorted(sides[::2]), sorted(sides[1::2])
     return "".join(f"<loc_{side}>" for side in (left, top, max(right, left + 1), max(bottom, top + 1)))
 
 
 def _parts(doctags: str) -> Iterator[str]:
     for part in filter(None, _TAG.split(doctags)):
-        is_tag = _TAG.fullmatch(part) and (part in known_tags() or _NUMBERED.fullmatch(part) or _name(part))
-        yield part if is_tag else part.replace("<", LESS_THAN)
+        is_tag = _TAG.fullmatch(part) and (part in _known_tags() or _NUMBERED.fullmatch(part) or _name(part))
+        yield part if is_tag else part.replace("<", _LESS_THAN)
 
 
 def _name(part: str) -> str | None:
@@ -111,7 +156,7 @@ def _balanced(parts: Iterator[str]) -> Iterator[str]:
         elif name:
             yield from close(inside.index(name) if name in inside else len(inside))
         elif inside and inside[-1] in _TEXTS and part[0] == "<" and not _NUMBERED.fullmatch(part):
-            element += LESS_THAN + part[1:]  # a page may well print <table> or <code>
+            element += _LESS_THAN + part[1:]  # a page may well print <table> or <code>
         elif inside and inside[-1] not in _LISTS and (inside[-1] != "picture" or part[0] == "<"):
             element += part
         elif part.strip() and part[0] != "<":

@@ -1,4 +1,4 @@
-"""Finds what is drawn on a page from its pixels: blank areas, table rules, bullets and checkboxes."""
+"""Finds where a page has ink, and paints known words out of it."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from sparkvlm.images.page_text import Box
 _ABOVE_NOISE, _CONTRAST = 5, (8, 28)
 _SPECK = 3  # cells; the smallest letter touches more
 _SPARSE = 0.003  # of the cells; about five words
-_RULE = 0.05  # the shortest table rule, as a fraction of the page's width
-_THICKEST, _TALLEST_ROW = 0.007, 0.08  # of the page's height; rules between sections are further apart than rows
 
 
 @dataclass(frozen=True)
@@ -60,39 +58,6 @@ def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
     for box in boxes:
         grey[box.within(grey.shape)] = paper
     return Image.fromarray(grey)
-
-
-def has_rulings(rest: Image.Image) -> bool:
-    """Whether three horizontal rules have the same ends, as in a table. A shaded row gives only two."""
-    steps = np.abs(np.diff(np.asarray(rest, np.int16), axis=0)) >= 12
-    # Close the gaps where vertical rules cross the horizontal ones.
-    steps = np.pad(np.logical_or.reduce([np.roll(steps, step, 1) for step in range(-3, 4)]), ((0, 0), (1, 1)))
-    rows, ends = (found.reshape(-1, 2) for found in np.nonzero(np.diff(steps, axis=1)))
-    long = ends[:, 1] - ends[:, 0] >= _RULE * rest.width
-    rows, ends = rows[long, 0], ends[long]
-    for span in np.unique(ends, axis=0):
-        alike = rows[np.abs(ends - span).max(axis=1) <= rest.width / 100]
-        gaps = np.diff(alike) / rest.height
-        gaps = gaps[gaps > _THICKEST]
-        if len(gaps) >= 2 and gaps.min() < _TALLEST_ROW:
-            return True
-    return False
-
-
-def mark_before(rest: Image.Image, line: Box, size: float) -> str | None:
-    """What is drawn just left of a line: a "bullet", a "box" (a checkbox), or None."""
-    side, right = size * rest.height, line.left * rest.width - 1
-    area = np.asarray(
-        rest.crop(
-            (int(right - 2 * side), int(line.top * rest.height) - 2, int(right), int(line.bottom * rest.height) + 2)
-        )
-    )
-    if right < 2 * side or area.size < 16:
-        return None
-    rows, columns = np.nonzero(np.abs(area - np.median(area)) > 60)
-    if not len(rows) or not columns.min() or not 0.6 < (np.ptp(rows) + 1) / (np.ptp(columns) + 1) < 1.6:
-        return None
-    return "bullet" if np.ptp(rows) < 0.45 * side else "box"
 
 
 def _reduced(page: Image.Image) -> Image.Image:

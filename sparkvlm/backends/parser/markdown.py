@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import html
-import importlib.util
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,24 +11,10 @@ from sparkvlm.images.page_text import Box
 from sparkvlm.layout.blocks import Block
 from sparkvlm.layout.text import ends_sentence, line_end
 
-LESS_THAN = "\ufdd0"  # stands for a `<` that begins no tag; it is a noncharacter
-LOCATIONS = 500  # along a side of the page
 # Where what a page prints would become a heading, a list, a fence, a rule, a link or emphasis.
 _MARKUP = re.compile(r"^(?=#{1,6}( |$)|[-+] |~~~|[-=]+ *$)|(?<=\])(?=[(:])|(?=[*`_])|(?=\\[^\w\s]|\\_)", re.MULTILINE)
 _TICKS = {"checkbox_selected": "[x] ", "checkbox_unselected": "[ ] "}
 _ITEMS = ("list_item", *_TICKS)
-
-
-def check_installed() -> None:
-    if importlib.util.find_spec("docling_core") is None:
-        raise ValueError(
-            'Parsing documents needs docling-core, on the workers too. Run: pip install "sparkvlm[documents]"'
-        )
-
-
-@functools.cache
-def known_tags() -> frozenset[str]:
-    return frozenset(_docling().DocumentToken.get_special_tokens())
 
 
 def columns_of(blocks: Sequence[Block]) -> dict[str, Any]:
@@ -127,11 +111,3 @@ def _rows(block: Block) -> list[list[str]]:
 
 def _sides(block: Block) -> dict[str, float | None]:
     return {name: block.box and round(float(getattr(block.box, name)), 3) for name in Box._fields}
-
-
-@functools.cache
-def _docling() -> Any:
-    check_installed()
-    from docling_core.types import doc  # slow to import
-
-    return doc

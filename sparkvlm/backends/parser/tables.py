@@ -7,7 +7,7 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sparkvlm.backends.parser import doctags
@@ -19,7 +19,7 @@ _CELLS = re.compile(r"(<otsl>(?:<loc_\d+>)*)(.*?)(<caption>|<footnote>|</otsl>)"
 _WORD = re.compile(r"(?:(?<!\w)[-(](?=\d))?\w+(?:[.,]\d+)*")
 _SURE = 0.97  # another reading of a table that is surer than this was more often worse than better
 # Of the page, around the table. Each reading may lose a row or a column, but seldom the same one.
-_MARGINS = (0.01, 0.02, 0.035)
+MARGINS = (0.01, 0.02, 0.035)
 
 
 @dataclass(frozen=True)
@@ -34,24 +34,34 @@ def checked(
     """`printed` is the page's own text, if it has any that can be trusted. Without it, the readings are compared."""
     box, (head, cells, _) = doctags.box_of(element), _parts(element)
     printed = [word for word in printed if box and box.holds(word.box)]
-    first = CheckedTable(element, _agreement(cells, printed) if printed else _likelihood(head, page))
+    first = CheckedTable(element, agreement(cells, printed) if printed else _likelihood(head, page))
     if first.confidence >= (1 if printed else _SURE) or box is None:
         return first
-    readings = [cells]
-    for again in ask([box.widened(margin) for margin in _MARGINS]):
-        found = [item for item in doctags.elements_in(again.text, again.finish_reason) if item.startswith(TABLE)]
-        readings += [_parts(found[0])[1]] if len(found) == 1 and again.finish_reason == "stop" else []
+    readings = [cells, *(_parts(item)[1] for item in tables_in(ask([box.widened(margin) for margin in MARGINS])))]
     if len(readings) == 1:
         return first
     words = list(map(_words, readings))
     scores = [
-        _agreement(readings[at], printed)
+        agreement(readings[at], printed)
         if printed
         else statistics.fmean(_overlap(own, other) for other in words[:at] + words[at + 1 :])
         for at, own in enumerate(words)
     ]
     best = scores.index(max(scores))
     return CheckedTable(element.replace(head + cells, head + readings[best], 1), scores[best])
+
+
+def tables_in(readings: Sequence[Result]) -> Iterator[str]:
+    """The element of each reading that ended by itself, and has just one table."""
+    for reading in readings:
+        found = [item for item in doctags.elements_in(reading.text, reading.finish_reason) if item.startswith(TABLE)]
+        yield from found if len(found) == 1 and reading.finish_reason == "stop" else ()
+
+
+def has_same_words(element: str, printed: Sequence[Word]) -> bool:
+    """Whether the table loses no word and adds none. It may repeat a heading that spans several cells."""
+    written, own = _words(_parts(element)[1]), _words(" ".join(word.text for word in printed))
+    return own <= written and all(word in own and not word[-1].isdecimal() for word in written - own)
 
 
 def _parts(element: str) -> Sequence[str]:
@@ -61,10 +71,10 @@ def _parts(element: str) -> Sequence[str]:
 
 
 def _words(cells: str) -> Counter[str]:
-    return Counter(_WORD.findall(re.sub(r"<\w+>", " ", cells).replace("\u2212", "-")))
+    return Counter(_WORD.findall(re.sub(r"</?\w+>", " ", cells).replace("\u2212", "-")))
 
 
-def _agreement(cells: str, printed: Sequence[Word]) -> float:
+def agreement(cells: str, printed: Sequence[Word]) -> float:
     """The share of words in common, times the share of figures that are printed right of their left neighbour."""
     places = defaultdict(list)
     for word in printed:

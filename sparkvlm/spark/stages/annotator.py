@@ -32,6 +32,8 @@ from sparkvlm.spark.writing.outcome import with_outcome
 from sparkvlm.tasks.questions import Generate
 from sparkvlm.tasks.task import Task
 
+MODEL_FOLDER, OCR_FOLDER = "bundle", "ocr"  # in a saved stage: its model, and the OCR networks that help that model
+
 
 def _one_column(value: Any) -> list[str]:
     if len(strings(value)) != 1:
@@ -76,24 +78,25 @@ class Annotator(Wiring, Stage):
     def _backend(self) -> Descriptor:
         raise NotImplementedError
 
-    def _bundle(self, spark: SparkSession) -> Bundle | None:
-        """The model files that are saved with the stage."""
-        return None
+    def _bundles(self, spark: SparkSession) -> dict[str, Bundle | None]:
+        """The model files that are saved with the stage, by the name of their folder."""
+        return {}
 
-    def _use_bundle(self, bundle: Bundle) -> None:
-        """Take the model files that the stage was saved with."""
+    def _use_bundle(self, name: str, bundle: Bundle) -> None:
+        """Take model files that the stage was saved with."""
         raise NotImplementedError
 
     def _prepare_save(self, spark: SparkSession) -> dict[str, Any]:
-        return {"bundle": asdict(bundle.manifest)} if (bundle := self._bundle(spark)) else {}
+        return {name: asdict(bundle.manifest) for name, bundle in self._bundles(spark).items() if bundle}
 
     def _save_data(self, spark: SparkSession, path: str) -> None:
-        if bundle := self._bundle(spark):
-            saved_bundle.save(spark, bundle, f"{path}/bundle", self._shipping())
+        for name, bundle in self._bundles(spark).items():
+            if bundle:
+                saved_bundle.save(spark, bundle, f"{path}/{name}", self._shipping())
 
     def _load_data(self, spark: SparkSession, path: str, stored: dict[str, Any]) -> None:
-        if "bundle" in stored:
-            self._use_bundle(saved_bundle.load(spark, Manifest.parse(stored["bundle"], path), f"{path}/bundle"))
+        for name in stored.keys() & {MODEL_FOLDER, OCR_FOLDER}:
+            self._use_bundle(name, saved_bundle.load(spark, Manifest.parse(stored[name], path), f"{path}/{name}"))
 
     def _keywords(self) -> dict[str, Any]:
         """The Params as the task's options."""

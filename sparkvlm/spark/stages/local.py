@@ -15,7 +15,7 @@ from sparkvlm.core.options import Loading
 from sparkvlm.models.family import BaseFamily
 from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.shipping.shipment import Shipping
-from sparkvlm.spark.stages.annotator import Annotator
+from sparkvlm.spark.stages.annotator import MODEL_FOLDER, Annotator
 from sparkvlm.spark.stages.params import refused
 
 G = TypeVar("G", bound="LocalAnnotator")
@@ -69,8 +69,8 @@ class LocalAnnotator(Annotator, options=(Loading, Shipping)):
             raise ValueError(f"This stage has no model. Create it with {type(self).__name__}.pretrained(...).")
         return LocalModel(self._source, Loading.taken_from(self._gather("option")))
 
-    def _bundle(self, spark: SparkSession) -> Bundle | None:
-        return self._model().bundle(SparkCluster(spark)) if self._source else None
+    def _bundles(self, spark: SparkSession) -> dict[str, Bundle | None]:
+        return {MODEL_FOLDER: self._model().bundle(SparkCluster(spark)) if self._source else None}
 
-    def _use_bundle(self, bundle: Bundle) -> None:
+    def _use_bundle(self, name: str, bundle: Bundle) -> None:
         self._source = Source.of(bundle)

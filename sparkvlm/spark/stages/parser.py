@@ -6,17 +6,15 @@ from sparkvlm.backends.parser.descriptor import PageParser
 from sparkvlm.core.options import Parsing, Resources
 from sparkvlm.models import DEFAULT_PARSER
 from sparkvlm.models.smolvlm import SmolVlm
-from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.local import LocalAnnotator
+from sparkvlm.spark.stages.ocr import OcrAssisted
 from sparkvlm.tasks.parse import Parse
 
 
-class DocumentParser(LocalAnnotator, public="sparkvlm.annotator", task=Parse, options=(Parsing, Resources)):
+class DocumentParser(OcrAssisted, public="sparkvlm.annotator", task=Parse, options=(Parsing, Resources)):
     """Turns each row's page into Markdown, tables and elements. Set the assembler's pages to 'each' for PDFs."""
 
     _family = SmolVlm
     _default_model = DEFAULT_PARSER
-    _reads = (A.IMAGE,)
 
     def _backend(self) -> PageParser:
-        return PageParser(self._model())
+        return PageParser(self._model(), self._ocr_model(), self._value("ocr") == "auto")

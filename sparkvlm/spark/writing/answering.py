@@ -33,6 +33,10 @@ class Answering(ABC):
     @abstractmethod
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint: ...
 
+    def fallback(self) -> Answering | None:
+        """The same with each backend's fallback, if any has one."""
+        return None
+
 
 def work_of(
     answering: Answering, df: DataFrame, key: Sequence[str], kept: Sequence[str], version: Sequence[str]

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from pyspark.ml import PipelineModel
 from pyspark.sql import DataFrame
 
 from sparkvlm.backends.identity import ModelIdentity
@@ -21,7 +22,7 @@ from sparkvlm.spark.writing.outcome import outcome_columns
 
 class PipelineAnswering(Answering):
     def __init__(self, model: Any, df: DataFrame) -> None:
-        self._stages, self._spark = flatten(model), df.sparkSession
+        self._stages, self._df = flatten(model), df
         self.backends = [stage._backend() for stage in self._stages if isinstance(stage, Annotator)]
         if not self.backends:
             raise ValueError("The pipeline has no sparkvlm annotator. Use df.write for it.")
@@ -40,6 +41,15 @@ class PipelineAnswering(Answering):
                 rows = spread_pages(rows, key, page, tasks)
         return rows
 
+    def fallback(self) -> PipelineAnswering | None:
+        def has_one(stage: Any) -> bool:
+            return isinstance(stage, Annotator) and stage._backend().fallback() is not None
+
+        if not any(map(has_one, self._stages)):
+            return None
+        stages = [stage.copy({stage.ocr: "none"}) if has_one(stage) else stage for stage in self._stages]
+        return PipelineAnswering(PipelineModel(stages), self._df)
+
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
         models, prompts, settings = list[ModelIdentity](), [], []
         for stage in self._stages:
@@ -48,7 +58,7 @@ class PipelineAnswering(Answering):
             else:
                 values = {param.name: value for param, value in stage.extractParamMap().items()}
             if isinstance(stage, Annotator):
-                models += stage._backend().identities(SparkCluster(self._spark))
+                models += stage._backend().identities(SparkCluster(self._df.sparkSession))
                 prompts.append(stage._result_params("prompt"))
             settings.append([type(stage).__name__, values])
         return RunFingerprint(models, prompts, [settings, kept])

@@ -74,10 +74,15 @@ def write(
         raise ValueError("write needs a key: a column, or several, that tell the rows apart.")
     kept = list(dict.fromkeys([*keys, *kept]))
     answering = _answering(pipeline_model, df, kept)
-    work = work_of(answering, df, keys, kept, versions)
-    runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, options)
-    limits = ServerLimits.strictest(backend.limits for backend in answering.backends)
-    return steps.run(Job(replace(answering.fingerprint(kept), key=keys), options, limits.budget), runner, progress)
+
+    def attempt(chosen: Answering) -> JobStats:
+        work = work_of(chosen, df, keys, kept, versions)
+        runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, options)
+        budget = ServerLimits.strictest(backend.limits for backend in chosen.backends).budget
+        job = Job(replace(chosen.fingerprint(kept), key=keys), options, budget, is_fallback=chosen is not answering)
+        return steps.run(job, runner, progress)
+
+    return steps.run_or_fall_back(attempt, answering, answering.fallback())
 
 
 def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:

@@ -17,8 +17,8 @@ from pyspark.ml import PipelineModel
 import sparkvlm
 from sparkvlm import Request
 from sparkvlm.annotator import ImageToText
-from sparkvlm.backends.ocr.order import rows_in_order
 from sparkvlm.base import ImageAssembler
+from sparkvlm.layout.order import rows_in_order
 from tests.cli.helpers import command, invoke, lines
 from tests.ocr_models import publishers_layout, wheel_folder
 from tests.pdfs import DUES, PROSE, line, pdf, prose, table

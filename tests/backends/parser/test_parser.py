@@ -4,18 +4,23 @@ import io
 import re
 
 import numpy as np
-import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 from pypdf.annotations import FreeText
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, RectangleObject
 
 from sparkvlm import Request, Result
+from sparkvlm.backends.parser import regions
 from sparkvlm.backends.parser.backend import ParserBackend
-from sparkvlm.backends.parser.soundness import is_garbled
+from sparkvlm.backends.parser.model import PageModel, model_task
+from sparkvlm.backends.parser.text_layer import is_garbled
+from sparkvlm.backends.parser.words import read_words
+from sparkvlm.images.page_text import Box
 from sparkvlm.images.reader import Reader
+from sparkvlm.layout.blocks import Block
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.tasks.parse import Parse, ParsedPage
 from tests.pdfs import DUES, PROSE, line, pdf, prose, table, with_scan
@@ -37,16 +42,16 @@ class Script:
     def answer(self, requests, options):
         for request in requests:
             self.asked.append(request)
-            text, logprob = self.texts.pop(0), self.logprobs.pop(0) if self.logprobs else 0.0
+            text, logprob = self.texts.pop(0) if self.texts else "", self.logprobs.pop(0) if self.logprobs else 0.0
             tokens = [(token, logprob) for token in re.split("(<[^<>]*>)", text) if token]
             yield [
                 Result(text=text, finish_reason=self.finish_reason, confidence=0.99, prompt_tokens=5, payload=tokens)
             ]
 
 
-def parse(source, script=None, **settings):
+def parse(source, script=None, ocr=None, **settings):
     script = script or Script(f"<doctag><text>{at()}Read by the model</text></doctag>")
-    ((result,),) = ParserBackend(lambda: script).answer([Request(None, [source])], Parse(**settings))
+    ((result,),) = ParserBackend(lambda: script, ocr).answer([Request(None, [source])], Parse(**settings))
     return result
 
 
@@ -84,7 +89,7 @@ def test_a_page_with_sound_text_needs_no_model():
         (prose([f"{PROSE[0]} 4417-", "2210"]), f"{PROSE[0]} 4417-2210"),
         (line("- 250.00 euros"), "\\- 250.00 euros"),
         (line("It is 2*3*4 metres"), "It is 2\\*3\\*4 metres"),
-        (prose([f"1. {PROSE[0]}", f"2. {PROSE[0]}"]), f"1. {PROSE[0]}\n\n2. {PROSE[0]}"),
+        (prose([f"1. {PROSE[0]}", f"2. {PROSE[0]}"]), f"1. {PROSE[0]}\n2. {PROSE[0]}"),
         (prose(["Unit 12", "34 High Street"]), "Unit 12\n\n34 High Street"),
         ("62 702 4 4 re f " + line("Yachts"), "- Yachts"),
         (line("Drawn first", y=400) + prose(), f"{PARAGRAPH}\n\nDrawn first"),
@@ -105,7 +110,7 @@ def test_two_columns_of_prose_are_no_table():
 
 def test_a_rotated_and_cropped_page():
     def change(writer):
-        writer.pages[0].rotate(90).cropbox = pypdf.generic.RectangleObject([20, 30, 600, 700])
+        writer.pages[0].rotate(90).cropbox = RectangleObject([20, 30, 600, 700])
 
     result = parse(pdf(f"0 1 -1 0 792 0 cm {prose()}", change=change))
     assert (result.payload.route, result.text) == ("text_layer", PARAGRAPH)
@@ -113,36 +118,81 @@ def test_a_rotated_and_cropped_page():
 
 
 def add_note(writer):
-    writer.add_annotation(0, FreeText(text="Paid", rect=(72, 400, 200, 430)))
+    note, look = FreeText(text="Paid", rect=(72, 400, 200, 430)), DecodedStreamObject()
+    look.set_data(line("Paid", 10, 10).encode())
+    look.update({NameObject("/BBox"): RectangleObject([0, 0, 128, 30])})
+    look.update({NameObject("/Resources"): writer.pages[0]["/Resources"]})
+    note[NameObject("/AP")] = DictionaryObject({NameObject("/N"): writer._add_object(look)})
+    writer.add_annotation(0, note)
 
 
-UNSOUND = {
+LAID_OUT = {
     "a table": pdf(prose() + table()),
-    "a table of two columns": pdf(prose() + table([row[:2] for row in DUES])),
-    "a ruled table of long cells": pdf(prose() + table([[text[:50]] for text in PROSE], ruled=True)),
-    "a table with tight cells": pdf(
-        prose() + "".join(line(f"{n}00", 72 + 26 * (n % 4), 600 - n // 4 * 14) for n in range(12))
-    ),
-    "a table of one row": pdf(prose() + table([["Debit", "Credit", "Balance"], ["", "120.40", "900.00"]])),
-    "a table in a typewriter's font": pdf(prose() + table().replace("/plain", "/code")),
     "a box to tick": pdf(prose() + "72 599 9 9 re S " + line("I accept the terms", 86, 600)),
+    "a word drawn twice, for a bold face": pdf(prose() + line("Total 900", y=600) + line("Total 900", 72.4, 600)),
+    "lying on its side": pdf(f"0 1 -1 0 612 0 cm {prose(y=400)}"),
+}
+NOT_ALL_IN_THE_LAYER = {
     "a figure printed over another": pdf(prose() + line("Total 900", y=600) + line("Total 100", 74, 601)),
     "a bar over part of a number": pdf(prose() + line("4111111111111234", y=600) + "70 594 80 20 re f"),
-    "words drawn apart from their line": pdf(line("Ships") + line("enter", 143) + prose(y=600) + line("do not", 106)),
     "shifted letters": pdf(prose(["".join(c if c == " " else chr(ord(c) + 3) for c in text) for text in PROSE])),
     "a scan with a hidden reading": with_scan(prose(before="3 Tr")),
     "a pasted picture of print": with_scan(prose(y=300), share=0.3),
     "a note": pdf(prose(), change=add_note),
-    "lying on its side": pdf(f"0 1 -1 0 792 0 cm {prose()}"),
 }
 
 
-@pytest.mark.parametrize("name", UNSOUND)
-def test_any_other_page_goes_to_the_model_unless_told_not_to(name):
-    page = rendered(UNSOUND[name])
-    assert parse(page).payload.route == "model"
-    forced = parse(page, text_layer="always")
-    assert (forced.payload.route, forced.confidence) == ("text_layer", 0)
+@pytest.mark.parametrize("name", LAID_OUT)
+def test_these_pages_need_no_model(name):
+    result = parse(rendered(LAID_OUT[name]), script := Script())
+    assert (result.payload.route, result.confidence, script.asked) == ("text_layer", 1, [])
+    assert result.text.startswith(PARAGRAPH) and result.text.count("900") <= 1
+
+
+def test_a_sideways_pages_boxes_are_on_the_page_as_given():
+    (element,) = parse(LAID_OUT["lying on its side"]).payload.elements
+    # The first line's baseline is 400 points from the right edge, and it starts 72 above the bottom.
+    assert (element["left"], element["bottom"]) == pytest.approx(((612 - 400 - 11) / 612, 1 - 72 / 792), abs=0.006)
+
+
+@pytest.mark.parametrize("name", NOT_ALL_IN_THE_LAYER)
+def test_without_ocr_these_pages_go_to_the_model_unless_told_not_to(name):
+    page = rendered(NOT_ALL_IN_THE_LAYER[name])
+    assert "4111" not in parse(page, script := Script()).text and script.asked
+    forced = parse(page, script := Script(), text_layer="always")
+    assert (forced.payload.route, forced.confidence, script.asked) == ("text_layer", 0, [])
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "",
+        f"<text>{at(55, 50, 450, 95)}Not what the layer says</text>",
+        f"<text>{at(55, 400, 450, 420)}Invented on blank paper</text>",
+    ],
+)
+def test_the_model_adds_to_a_pages_own_text_and_never_replaces_it(reading):
+    page = pdf(prose(), change=add_note)
+    assert parse(page, Script(f"{reading}<text>{at(58, 228, 164, 248)}Paid</text>")).text == f"{PARAGRAPH}\n\nPaid"
+
+
+def test_a_page_that_the_model_reads_badly_is_read_again_upside_down():
+    result = parse(SCAN, script := Script(f"<text>{at()}Two words</text>", f"<text>{at(0, 5, 499, 499)}All</text>"))
+    first, second = (request.images[0] for request in script.asked)
+    assert np.array_equal(np.asarray(first)[::-1, ::-1], second)
+    assert (result.text, result.confidence, result.payload.elements[0]["bottom"]) == ("All", 0.99, 0.99)
+
+
+FORMULA = pdf(prose() + line("a", 270, 600) + line("2", 277, 605, size=8) + line("+ 8 = 12", 286, 600) + prose(y=560))
+
+
+def test_the_model_is_shown_a_formula_alone():
+    result = parse(FORMULA, script := Script(f"<formula>{at(0, 0, 499, 499)}a^{{2}}+8=12</formula>"))
+    assert (result.text.split("\n\n"), result.confidence) == ([PARAGRAPH, "$$a^{2}+8=12$$", PARAGRAPH], 0.99)
+    ((shown,),) = (request.images for request in script.asked)
+    assert shown.width < 200 and shown.height < 60
+    failed = parse(FORMULA, Script("<picture></picture>"))
+    assert (failed.text.split("\n\n")[1], failed.confidence) == ("a^2 + 8 = 12", 0)
 
 
 def test_never_and_a_scan_under_always():
@@ -290,23 +340,32 @@ def otsl(rows, box=(55, 108, 345, 168), caption=""):
 WRONG = [*DUES[:3], ["Cork", "7.7", "64.90"]]
 
 
-def test_a_table_is_checked_against_the_pages_own_text():
-    page, caption = pdf(prose() + table()), f"<caption>{at()}Dues</caption>"
-    right = parse(page, script := Script(otsl(DUES, caption=caption), logprobs=[-1.0]))
-    box = {"left": 0.11, "top": 0.216, "right": 0.69, "bottom": 0.336}
-    assert right.payload.tables == [{"caption": "Dues", "rows": DUES, "confidence": 1, **box}]
-    mended = parse(page, script := Script(otsl(WRONG, caption=caption), otsl(WRONG), otsl(DUES, (0, 0, 499, 499)), ""))
-    assert (mended.payload, mended.prompt_tokens) == (right.payload, 20)
-    assert script.asked[2].images[0].size == pytest.approx((0.62 * 1275, 0.16 * 1650), abs=3)
-    still_wrong = parse(page, Script(otsl(WRONG), *[otsl(WRONG[:2])] * 3))
-    assert [(item["rows"], item["confidence"]) for item in still_wrong.payload.tables] == [(WRONG, 11 / 13)]
+def unsure_table(script):
+    """What becomes of a table of DUES that the layout could only give as one cell."""
+    picture = Reader().document(pdf(table())).picture(1)
+    words = read_words(picture, "auto", None)
+    box = Box.around([word.box for word in words.words])
+    block = Block("table", "", box, words.words, rows=[["as laid out"]], confidence=0.5)
+    (found,) = regions.read_by(PageModel(lambda: script, model_task(Parse()), picture, words.frame), [block])
+    return found.rows, found.confidence
+
+
+def test_the_model_gives_the_rows_and_columns_of_a_table_that_is_not_plain():
+    assert unsure_table(Script(otsl(DUES))) == (DUES, 1)
 
 
 @pytest.mark.parametrize(
-    "rows", [[*DUES[:3], ["Cork", "-7.2", "64.90"]], [*DUES[:2], ["Dover", *DUES[3][1:]], ["Cork", *DUES[2][1:]]]]
+    "rows",
+    [
+        WRONG,
+        DUES[:3],
+        [*DUES, DUES[3]],
+        [*DUES[:3], ["Cork", "-7.2", "64.90"]],
+        [*DUES[:2], ["Dover", *DUES[3][1:]], ["Cork", *DUES[2][1:]]],
+    ],
 )
-def test_a_wrong_sign_or_a_figure_in_the_wrong_row_is_doubted(rows):
-    assert parse(pdf(table()), Script(*[otsl(rows)] * 4)).payload.tables[0]["confidence"] < 0.9
+def test_the_models_table_is_refused_if_a_figure_is_wrong_missing_or_in_the_wrong_row(rows):
+    assert unsure_table(Script(otsl(rows))) == ([["as laid out"]], 0.5)
 
 
 def test_a_table_that_is_cut_off_keeps_its_regular_rows():
@@ -324,6 +383,6 @@ def test_on_a_scan_a_doubtful_table_is_the_reading_that_the_others_bear_out():
 
 def test_a_damaged_chunk_is_read_like_a_scan():
     with Image.open(io.BytesIO(rendered(pdf(prose())))) as image:
-        for content in (b"[1, [[1]], [], 0]", b"[2, [], [], 0]", b"\xff", b'[1, [["", [0, 0, 1, 1], ""]], [], 0]'):
+        for content in (b"[1, [[1]], [], 0]", b"[9, [], [], 0]", b"\xff", b'[1, [["", [0, 0, 1, 1], ""]], [], 0]'):
             (info := PngInfo()).add(b"spTX", content)
             assert parse(encoded(image, pnginfo=info)).payload.route == "model"

@@ -1,0 +1,65 @@
+"""Decides which words of a PDF page's text layer can be trusted."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from sparkvlm.images.page_text import Box, PageText, Word, marked_columns
+
+_SCAN = 0.6  # a page is a scan if pictures cover more than this fraction of it
+
+
+def is_scan(text: PageText) -> bool:
+    """Whether the words may be another program's OCR, and not the author's own."""
+    return sum(box.area for box in text.pictures) > _SCAN
+
+
+def is_readable(text: PageText) -> bool:
+    """A lone symbol does not count, since bullets often have no Unicode value."""
+    words = [word.text for word in text.words if len(word.text) > 1 or word.text.isalnum()]
+    return not is_garbled(words or [word.text for word in text.words])
+
+
+def is_garbled(words: Sequence[str]) -> bool:
+    """Whether the text looks wrongly decoded, as it does when a font has a broken Unicode map."""
+    text = "".join(words)
+    kinds = [unicodedata.category(character) for character in text]
+    if text.count("\ufffd") + sum(kind in ("Cc", "Cn", "Co") for kind in kinds) > len(text) / 200:
+        return True
+    latin = [letter for letter in text if letter.isalpha() and letter < "\u0250"]
+    vowels = sum(unicodedata.normalize("NFD", letter)[0] in "aeiouyAEIOUY" for letter in latin)
+    upper_half = sum("\x80" <= character <= "\xff" for character in text)
+    symbols = sum(kind[0] in "PS" for kind, character in zip(kinds, text, strict=True) if character not in ".,-_")
+    odd_case = sum(bool(re.search(r"[a-z][A-Z].*[a-z][A-Z]|[A-Z]{2}[a-z][A-Z]", word)) for word in words)
+    return (
+        (len(latin) >= 12 and vowels < 0.27 * len(latin))
+        or upper_half > 0.3 * len(text)
+        or symbols > 0.3 * len(text)
+        or odd_case > 0.15 * len(words)
+        or bool(re.search(r"[\xc2\xc3][\x80-\xbf]|\xe2\u20ac|\(cid:\d", text))  # UTF-8 that was read as Latin-1
+    )
+
+
+def fully_shown(words: Sequence[Word], page: Image.Image) -> list[Word]:
+    """Without the words that lie on other words, or that a bar covers in part. Only pixels can say what those show."""
+    pixels, owners, hidden = np.asarray(page), np.full((page.height, page.width), -1, np.int32), set()
+    for at, word in enumerate(words):
+        box = word.box
+        if len(word.text) < 2 or word.angle:  # an accent may be drawn on its letter, and a watermark over anything
+            continue
+        ends = [0, *np.flatnonzero(marked_columns(pixels, box)), (box.right - box.left) * page.width]
+        if len(word.text) > 2 and np.diff(ends).max() > max(4, box.height * page.height):
+            hidden.add(at)
+        across, down = (box.right - box.left) / 4, box.height / 2.5
+        core = Box(box.left + across, box.top + down, box.right - across, box.bottom - down).within(owners.shape)
+        if under := set(np.unique(owners[core]).tolist()) - {-1}:
+            # The same word twice is a bold face or a shadow.
+            hidden |= {at, *(other for other in under if words[other].text != word.text)}
+        else:
+            owners[core] = at
+    return [word for at, word in enumerate(words) if at not in hidden]

@@ -1,0 +1,63 @@
+"""Parsing by OCR, on its real weights. A script stands in for the document model."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
+from sparkvlm.backends.ocr.descriptor import ocr_model
+from sparkvlm.core.options import Loading
+from tests.backends.ocr.test_ocr import scan
+from tests.backends.parser.test_parser import PARAGRAPH, Script, add_note, at, parse
+from tests.ocr_models import wheel_folder
+from tests.pdfs import DUES, line, pdf, prose, table
+from tests.support import encoded, shared
+
+pytestmark = pytest.mark.slow
+
+
+def ocr():
+    return ocr_model(str(wheel_folder()), Loading()).deployed(THIS_MACHINE).open(WorkerContext())
+
+
+@pytest.mark.parametrize("degrees", [0, 8, 90, 173])
+def test_a_turned_scan_gives_its_paragraph_and_table_without_the_model(degrees):
+    def turned(content):
+        return scan(pdf(content, height=400)).rotate(degrees, Image.BICUBIC, True, fillcolor="white")
+
+    result = parse(page := turned(prose(y=330) + table(y=240)), script := Script(), ocr)
+    (found,) = result.payload.tables
+    assert (result.payload.route, script.asked, found["rows"]) == ("ocr", [], DUES)
+    assert result.text.startswith(PARAGRAPH) and result.confidence > 0.95
+    box = np.array([found[side] for side in ("left", "top", "right", "bottom")]) * [*page.size, *page.size]
+    assert box == pytest.approx(turned(table(y=240)).convert("L").point(lambda grey: grey < 128).getbbox(), abs=20)
+
+
+def test_what_a_pdf_shows_beyond_its_own_text_is_read_by_ocr():
+    page = pdf(prose() + line("4111111111111234", y=600) + "70 594 82 20 re f", change=add_note)
+    result = parse(page, script := Script(), ocr)
+    assert (result.payload.route, script.asked) == ("text_layer", [])
+    assert result.text.startswith(PARAGRAPH) and "Paid" in result.text and "4111" not in result.text
+
+
+def test_print_in_a_script_that_ocr_lacks_goes_to_the_model_alone():
+    page, arabic = scan(pdf(prose() + prose(y=640) + prose(y=200))), scan(shared("documents") / "right_to_left_01.pdf")
+    page.paste(arabic.crop((0, 200, arabic.width, 270)), (0, 700))
+    result = parse(page, script := Script(f"<text>{at(20, 100, 480, 400)}سطر</text>"), ocr)
+    assert result.payload.route == "ocr" and result.text.split("\n\n") == [PARAGRAPH, PARAGRAPH, "سطر", PARAGRAPH]
+    assert [request.images[0].height < 200 for request in script.asked] == [True]
+    assert parse(arabic, Script(f"<text>{at(0, 0, 499, 499)}صفحة</text>"), ocr).text == "صفحة"
+
+
+def test_print_that_the_model_takes_for_a_picture_is_kept():
+    result = parse(
+        shared("pages").joinpath("buildingnotes.pdf").read_bytes(),
+        Script(f"<picture>{at(0, 0, 499, 499)}</picture>"),
+        ocr,
+    )
+    assert "Master" in result.text and result.confidence < 0.75
+
+
+def test_a_drawing_is_a_picture():
+    ImageDraw.Draw(page := Image.new("RGB", (800, 600), "white")).polygon([(99, 99), (700, 150), (300, 500)], "teal")
+    assert parse(encoded(page), script := Script(), ocr).text == "<!-- image -->" and not script.asked
