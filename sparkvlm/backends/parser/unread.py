@@ -70,7 +70,7 @@ def _with_reading(page: PageWords, reading: Result, model: PageModel) -> tuple[P
         blocks = [block for block in blocks if block.kind != "picture" or not _holds_any(block, page.words)]
     words, written = _not_in(blocks, page.words), [block for block in blocks if block.kind != "picture"]
     boxes = [*(word.box for word in words), *(block.box.widened(MARGIN) for block in written if block.box)]
-    is_whole = is_whole and not lettering.find_print(ink.without(image, boxes))
+    is_whole = is_whole and bool(blocks or sure) and not lettering.find_print(ink.without(image, boxes))
     confidence = min([reading.confidence or 0.0, *(word.confidence for word in words)]) if is_whole else 0.0
     pictures = [box for box in page.pictures if not any(block.box and box.holds(block.box) for block in blocks)]
     return replace(page, words=words, pictures=pictures, confidence=confidence), blocks

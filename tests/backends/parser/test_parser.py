@@ -28,6 +28,7 @@ from tests.support import encoded, printed_page
 
 pytest.importorskip("docling_core", reason="docling-core needs pandas 2")
 SCAN = encoded(printed_page((400, 500)))
+SMALL_SCAN = printed_page((400, 500)).crop((0, 0, 100, 60))
 PARAGRAPH = " ".join(PROSE)
 
 
@@ -328,7 +329,7 @@ TOKENS = [f"<{end}{name}>" for name in NAMES for end in ("", "/")] + ["<fcel>", 
 
 @given(st.lists(st.sampled_from([*TOKENS, "<loc_900>", at(), at(9, 9, 0, 0), "<ched>", "<ecel>", "word", "<", ">"])))
 def test_any_tags_give_a_row(tokens):
-    result = parse(SCAN, Script("".join(tokens), *[""] * 3 * len(tokens), logprobs=[-1.0]))
+    result = parse(SMALL_SCAN, Script("".join(tokens), logprobs=[-1.0]))
     assert result.error is None and "\ufdd0" not in result.text
 
 
