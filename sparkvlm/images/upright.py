@@ -107,7 +107,9 @@ class Frame:
 
 def levelled(image: Image.Image) -> Frame:
     """The frame in which the lines of print are level. They may be upside down, which only a reader can tell."""
-    frame = Frame.of_print(image, _skew(_edges(_reduced(image)[0])))
+    if len(points := _edges(_reduced(image)[0])) < _LEAST_EDGES:
+        return Frame.whole(image.size)
+    frame = Frame.of_print(image, _skew(points))
     return frame.turned(1) if _is_sideways(frame.view(image, _SIDE).convert("L")) else frame
 
 
@@ -133,8 +135,6 @@ def _skew(points: Array) -> float:
         bins = ((turned - turned.min(axis=0)) / 2).astype(int)
         return max(float(np.square(np.diff(np.bincount(axis))).sum()) for axis in bins.T)
 
-    if len(points) < _LEAST_EDGES:
-        return 0.0
     coarse = max(np.radians(np.arange(-45, 45, 0.5)), key=sharpness)
     best = max(coarse + np.radians(np.arange(-0.4, 0.5, 0.1)), key=sharpness)
     return float(best) if sharpness(best) > 1.3 * sharpness(0) else 0.0
