@@ -120,7 +120,14 @@ class PageText:
     def visible_in(self, page: Image.Image) -> PageText:
         """Without the words that are white on white, blacked out, or off the page."""
         pixels = np.asarray(page)
-        return replace(self, words=[word for word in self.words if marked_columns(pixels, word.box).any()])
+
+        def is_visible(word: Word) -> bool:
+            if word.text == "|":  # it is as tall as its box, so each column has one colour
+                area = pixels[word.box.within(pixels.shape)]
+                return bool(area.size and np.ptp(area[len(area) // 2], axis=0).max() >= _VISIBLE)
+            return bool(marked_columns(pixels, word.box).any())
+
+        return replace(self, words=list(filter(is_visible, self.words)))
 
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()

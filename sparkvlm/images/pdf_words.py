@@ -29,7 +29,6 @@ _ACCENTS = dict(  # each with its combining form
 _HYPHENS = {0x2: "-", 0xFFFE: "-", 0xAD: "-"}  # PDFium's codes for a hyphen at a line's end, and the soft hyphen
 _CODE_FONT = re.compile(rb"mono(?!type)|courier|consol|menlo|cms?[il]?tt|sftt|typewriter|monl-|txtt", re.IGNORECASE)
 _BOLD_FONT = re.compile(rb"bold|black|demi|-medi$|cmbx|sfbx", re.IGNORECASE)
-_RTL = ("R", "AL")
 BoxTransform = Callable[[float, float, float, float], Box]
 
 
@@ -41,7 +40,7 @@ def page_text(pdf: Any, number: int) -> PageText | None:
     text, to_box = page.get_textpage(), box_transform(raw, page)
     if text.count_chars() > _MOST_CHARACTERS or raw.FPDFPage_CountObjects(page) > _MOST_OBJECTS:
         return None
-    runs = _runs(_with_accents(list(_glyphs(raw, text))))
+    runs = _rejoined(_runs(_with_accents(list(_glyphs(raw, text)))))
     shape = page.get_rotation(), max(page.get_size())
     words = [_word(raw, text, run, to_box, shape) for run in runs]
     return PageText(words, list(_pictures(raw, page, to_box)), any(_adds_text(raw, page)))
@@ -151,20 +150,40 @@ def _runs(glyphs: Sequence[_Glyph]) -> list[list[_Glyph]]:
     return runs
 
 
+def _rejoined(runs: list[list[_Glyph]]) -> list[list[_Glyph]]:
+    """Join the pieces of a word that the file draws at different times."""
+    latin = [at for at, run in enumerate(runs) if run[0].size and not any(_is_right_to_left(item) for item in run)]
+    starts = {(runs[at][0].angle, round(runs[at][0].baseline), round(runs[at][0].start * 5)): at for at in latin}
+    for at in latin:
+        newest = at
+        while run := runs[at]:
+            near = (
+                starts.get((run[-1].angle, round(run[-1].baseline), round(run[-1].stop * 5) + n)) for n in (0, -1, 1)
+            )
+            # PDFium has already judged the gap before the piece that is drawn next.
+            other = next((n for n in near if n is not None and n not in (at, newest + 1) and runs[n]), None)
+            if other is None:
+                break
+            runs[at], runs[other], newest = run + runs[other], [], other
+    return [run for run in runs if run]
+
+
+def _is_right_to_left(glyph: _Glyph) -> bool:
+    return unicodedata.bidirectional(glyph.text[0]) in ("R", "AL")
+
+
 def _are_apart(last: _Glyph, glyph: _Glyph) -> bool:
     """PDFium puts no space between some glyphs that have nothing to do with each other."""
     # Where the direction of writing changes, it puts the space on the wrong side of the word.
-    if unicodedata.bidirectional(last.text[0]) == "L" and unicodedata.bidirectional(glyph.text[0]) in _RTL:
+    if unicodedata.bidirectional(last.text[0]) == "L" and _is_right_to_left(glyph):
         return True
     small, large = sorted((last.size, glyph.size))
-    is_far = max(glyph.start - last.stop, last.start - glyph.stop) > large or (
-        abs(glyph.baseline - last.baseline)
-        > (1.3 if unicodedata.east_asian_width(glyph.text[0]) in "WF" else 0.8) * large
-    )
+    may_run_down = unicodedata.east_asian_width(glyph.text[0]) in "WF"
+    is_off_line = abs(glyph.baseline - last.baseline) > (1.3 if may_run_down else 0.8) * large
     # A word may run either way around its digits, and then its glyphs do not come in the order of their places.
-    is_mixed = any(unicodedata.bidirectional(item.text[0]) in _RTL for item in (last, glyph))
-    is_far = is_far and not (is_mixed and abs(glyph.baseline - last.baseline) < large / 2)
-    return 20 < (glyph.angle - last.angle) % 360 < 340 or (small > 0 and (large > 2.2 * small or is_far))
+    is_mixed = _is_right_to_left(last) or _is_right_to_left(glyph)
+    is_far = max(glyph.start - last.stop, last.start - glyph.stop) > large and not is_mixed
+    return 20 < (glyph.angle - last.angle) % 360 < 340 or (small > 0 and (large > 2.2 * small or is_far or is_off_line))
 
 
 def _word(raw: Any, text: Any, run: Sequence[_Glyph], to_box: BoxTransform, page: tuple[int, float]) -> Word:

@@ -68,6 +68,6 @@ def formulas_in(lines: Sequence[Line], left: float) -> Iterator[range]:
             and max(other.box.top - box.bottom, box.top - other.box.bottom) < 0.7 * line.size
             for other in (*before, *after)
         )
-        if _is_labelled(line) or not is_flush and (box.left > left + line.size or _MATHS.search(line.plain)):
+        if _is_labelled(line) or (not is_flush and (box.left > left + line.size or _MATHS.search(line.plain))):
             done = found.stop
             yield found

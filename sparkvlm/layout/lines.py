@@ -71,6 +71,10 @@ class Span:
         """For matching patterns. `text.text_of` gives the text for readers."""
         return " ".join(token.text for token in self.tokens)
 
+    @cached_property
+    def is_figure(self) -> bool:
+        return len(self.tokens) <= 2 and bool(FIGURE.fullmatch(self.plain))
+
 
 @dataclass(frozen=True, eq=False)
 class Line(Span):
@@ -141,16 +145,16 @@ def spans_of(tokens: Iterable[Token], uprights: Sequence[Box] = ()) -> list[Span
 
 
 def _follows(base: Token, last: Token, gap: float, token: Token) -> bool:
+    """`base` is the span's last word that is no superscript or subscript."""
     small, large = sorted((base.size, token.size))
-    if gap > (0.6 if large > 1.3 * small else _SPACE) * large or large > 2.5 * small:
-        return False
     is_script = small < 0.87 * large and token.is_exact and gap < 0.4 * large
-    if abs(base.box.middle - token.box.middle) > (0.65 if is_script else 0.4) * large:
+    is_level = abs(base.box.middle - token.box.middle) < (0.65 if is_script else 0.4) * large
+    if not is_level or gap > (0.6 if large > 1.3 * small else _SPACE) * large or large > 2.5 * small:
         return False
-    are_figures = _DECIMAL.fullmatch(last.text) and FIGURE.fullmatch(token.text) and last.style != "code"
-    return not (are_figures and gap > 0) and not (
-        gap > 0.45 * large and last.text.isdecimal() and token.text.isdecimal() and last.style != "code"
-    )
+    # Figures may be in separate cells with no more than a space between them.
+    are_decimals = gap > 0 and _DECIMAL.fullmatch(last.text) and FIGURE.fullmatch(token.text)
+    are_integers = gap > 0.45 * large and last.text.isdecimal() and token.text.isdecimal()
+    return last.style == "code" or not (are_decimals or are_integers)
 
 
 def _append(run: list[Token], token: Token) -> None:
@@ -162,7 +166,9 @@ def _append(run: list[Token], token: Token) -> None:
         if token.text == last.text:
             run[-1] = last._replace(words=last.words + token.words)
             return
-        token = token._replace(unsure=token.unsure or min(len(last.text), len(token.text)) > 1 and shared > token.size)
+        token = token._replace(
+            unsure=token.unsure or (min(len(last.text), len(token.text)) > 1 and shared > token.size)
+        )
     run.append(token)
 
 

@@ -21,25 +21,22 @@ _TOP, _BOTTOM, _NUMBERED = 0.085, 0.11, 0.2
 
 def running_lines(lines: Sequence[Line], height: float, size: float, at_top: bool) -> list[Line]:
     """Those of the page's lines that are its header, or its footer: small print near the edge, set off by a gap."""
-    inward, count = list(lines if at_top else reversed(lines)), 0
-    for at, (line, inner) in enumerate(itertools.pairwise(inward[: 4 if at_top else 8])):
+    inward, count = list(lines if at_top else reversed(lines))[: 5 if at_top else 9], 0
+    gaps = [max(b.box.top - a.box.bottom, a.box.top - b.box.bottom) for a, b in itertools.pairwise(inward)]
+    for at, (line, inner) in enumerate(itertools.pairwise(inward)):
         depth = (line.box.bottom if at_top else height - line.box.top) / height
-        gap = max(inner.box.top - line.box.bottom, line.box.top - inner.box.bottom)
-        is_alone = at == count
-        numbered = is_alone and not any(map(_is_numbered, inward[:at])) and _is_numbered(line)
-        is_bare = numbered and bool(_BARE_NUMBER.fullmatch(line.plain))
-        if depth > (_NUMBERED if numbered else _TOP if at_top else _BOTTOM) or not (
-            is_bare or _may_run(line, size, at_top)
-        ):
+        is_numbered = _is_numbered(line) and not any(map(_is_numbered, inward[:at]))
+        is_bare = is_numbered and _BARE_NUMBER.fullmatch(line.plain)
+        reach = _NUMBERED if is_numbered and at == count else _TOP if at_top else _BOTTOM
+        if depth > reach or not (is_bare or _may_run(line, size, at_top)):
             break
-        if not is_alone and max(line.size, inward[at - 1].size) > 0.93 * size and (at_top or depth > _TOP):
+        is_ordinary = at > count and min(line.size, inward[at - 1].size) > 0.93 * size
+        if is_ordinary and not is_numbered and (at_top or depth > _TOP):
             break  # several lines of ordinary print are a paragraph or an address
-        beyond = inward[at + 2 : at + 3]
-        usual = min((max(b.box.top - inner.box.bottom, inner.box.top - b.box.bottom) for b in beyond), default=0)
-        is_row = len(line.spans) > 1 and len(line.spans) == len(inner.spans) and gap < 1.3 * usual
-        if gap > (0.9 if numbered or depth < 0.06 else 1.4) * min(size, line.size) and not is_row:
+        is_row = len(line.spans) == len(inner.spans) > 1 and any(gaps[at] < 1.3 * gap for gap in gaps[at + 1 : at + 2])
+        if gaps[at] > (0.9 if is_numbered or depth < 0.06 else 1.4) * min(size, line.size) and not is_row:
             count = at + 1
-            if at_top and numbered:
+            if at_top and is_numbered:
                 break
     return inward[:count][:: 1 if at_top else -1]
 

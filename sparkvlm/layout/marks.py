@@ -58,7 +58,7 @@ class Marks:
     def with_marker(self, span: Span) -> Span:
         """With the bullet or the checkbox that is drawn just before it, if there is one."""
         box, size = span.box, span.size
-        window = Box(box.left - 2.2 * size, box.top - 0.2 * size, box.left - 0.1 * size, box.bottom + 0.2 * size)
+        window = Box(box.left - 2.2 * size, box.top - 0.2 * size, box.left - 0.2 * size, box.bottom + 0.2 * size)
         if window.left < 0 or is_marker(span.tokens[0].text) or not self._drawn[_area(window)].any():
             return span
         area = self._grey[_area(window)].astype(np.int16)
@@ -76,7 +76,7 @@ class Marks:
         height, width = ink.shape
         if not 0.7 < height / width < 1.4 or height < 0.18 * size:
             return span
-        if height < 0.55 * size and abs((rows[0] + rows[-1]) / 2 - len(area) / 2) < 0.25 * size:
+        if height < 0.55 * size and abs((rows[0] + rows[-1]) / 2 - len(area) / 2) < 0.3 * size:
             text = "\u2022"
         elif min(side.any(axis=0).mean() for side in (ink[:2], ink[-2:], ink.T[:2], ink.T[-2:])) > 0.8:
             text = "\u2611" if ink[height // 4 : -height // 4, width // 4 : -width // 4].mean() > 0.1 else "\u2610"
@@ -97,7 +97,7 @@ class Marks:
         """The font size and the width of the strokes, from the ink of the words that have tall letters."""
         sizes, strokes = [], []
         tall = (token for token in span.tokens if any(c.isupper() or c.isdecimal() or c in "bdhkl" for c in token.text))
-        for token in sorted(tall, key=lambda token: -len(token.text))[:3]:
+        for token in sorted(tall, key=lambda token: -len(token.text))[:4]:
             area = self._grey[_area(_grown(token.box, 0, 0.15 * token.size))].astype(np.float32)
             if min(area.shape) < 4 or (contrast := np.ptp(area)) < _INK:
                 continue
@@ -134,7 +134,8 @@ def _steps(grey: Array, axis: int) -> Array:
 
 def _pooled(flags: Array, step: int) -> Array:
     """Whether any is set, in each `step` rows."""
-    return flags[: len(flags) // step * step].reshape(len(flags) // step, step, flags.shape[1]).any(axis=1)
+    whole = len(flags) // step
+    return np.logical_or.reduce(flags[: whole * step].reshape(whole, step, flags.shape[1]), axis=1)
 
 
 def _rules(edges: Array, shortest: float) -> list[Box]:

@@ -87,6 +87,7 @@ class Columns:
         return regions
 
     def _cut(self, chosen: list[int]) -> list[list[int]]:
+        """What lies above the best gutter, on each of its sides and below it."""
         heights = [self._boxes[at].height for at in chosen if at < self._texts]
         if len(heights) < 3 or self.gave_up:
             return []
@@ -95,23 +96,22 @@ class Columns:
             self._visits += len(band)
             if self.gave_up:
                 break
-            strips = self._trimmed(self._strips(band), place, chosen, size)
-            band = list(itertools.chain(*strips))
-            left, right = (
-                [at for at in band if (self._boxes[at].left < place) == is_left] for is_left in (True, False)
-            )
-            if left and right and self._are_separate(left, right, size):
-                top, inside = self._around(band).top, set(band)
-                rest = [at for at in chosen if at not in inside]
-                above, below = (
-                    [at for at in rest if (self._boxes[at].middle < top) == is_up] for is_up in (True, False)
-                )
-                parts = []
-                for section in self._sections(strips, size):
-                    sides = [[at for at in side if at in section] for side in (left, right)]
-                    parts += sides[:: -1 if self._right_to_left else 1]
-                return [above, *parts, below]
+            sections = self._sections(self._trimmed(self._strips(band), place, chosen, size), size)
+            halves = [self._halves(section, place) for section in sections]
+            # One gutter may run on from two addresses into a table below them.
+            runs = itertools.groupby(halves, lambda pair: self._is_table(pair[0], pair[1], size))
+            for run in [list(run) for is_table, run in runs if not is_table]:
+                left, right = (list(itertools.chain(*side)) for side in zip(*run, strict=True))
+                if left and right and self._are_separate(left, right, size):
+                    first, inside = min(self._boxes[at].middle for at in left + right), {*left, *right}
+                    above = [at for at in chosen if at not in inside and self._boxes[at].middle <= first]
+                    below = [at for at in chosen if at not in inside and self._boxes[at].middle > first]
+                    return [above, *(side for pair in run for side in pair[:: -1 if self._right_to_left else 1]), below]
         return []
+
+    def _halves(self, chosen: Sequence[int], place: float) -> tuple[list[int], list[int]]:
+        left = {at for at in chosen if self._boxes[at].left < place}
+        return [at for at in chosen if at in left], [at for at in chosen if at not in left]
 
     def _bands(self, chosen: Array, size: float) -> Iterator[tuple[float, list[int]]]:
         """Each gutter's place and the boxes beside it, down to whatever crosses it. The tallest comes first."""
@@ -159,39 +159,47 @@ class Columns:
                     strips = strips[1:] if end == 0 else strips[:-1]
         return strips
 
-    def _sections(self, strips: Sequence[list[int]], size: float) -> list[set[int]]:
-        sections = [set(strips[0])]
+    def _sections(self, strips: Sequence[list[int]], size: float) -> list[list[int]]:
+        sections = [list(strips[0])]
         for upper, lower in itertools.pairwise(strips):
             if self._around(lower).top - self._around(upper).bottom > _SECTION_GAP * size:
-                sections.append(set())
-            sections[-1].update(lower)
+                sections.append([])
+            sections[-1] += lower
         return sections
 
     def _around(self, chosen: Sequence[int]) -> Box:
         return Box.around([self._boxes[at] for at in chosen])
 
+    def _is_table(self, left: list[int], right: list[int], size: float) -> bool:
+        """Whether one side holds short cells that are level with the rows of the other."""
+        sides = self._side(left, -1), self._side(right, 1)
+        if min(len(side.middles) for side in sides) < 2:
+            return False
+        has_cells = any(side.has_cells or side.width < 6 * size for side in sides)
+        is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
+        return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
+
     def _are_separate(self, left: list[int], right: list[int], size: float) -> bool:
         edge = self._around(left).right
         widths = [box.width for at in left if (box := self._boxes[at]).right > edge - 1.5 * size]
-        if len(widths) > 2 and np.percentile(widths, 80) < 2.2 * size and len(widths) > len(left) / 8:
-            is_close = self._around(right).left - edge < 1.2 * size
-            if is_close or len(widths) == len(left):  # bullets or numbers, which belong to what follows them
-                return False
-        main, other = sorted(
-            (self._side(left, -1), self._side(right, 1)), key=lambda side: (not side.is_prose, -side.full_lines)
-        )
-        is_aligned = _are_aligned(main.middles, other.middles, size)
-        if not main.is_prose:
-            if (main.has_picture or other.has_picture) and not (main.has_cells or other.has_cells):
-                return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
-            are_blocks = min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size
-            return are_blocks and not is_aligned and not (main.has_cells and other.has_cells)
-        if other.is_prose or other.has_picture:
-            return True
-        if main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25:
-            return True  # a column that has only just begun
-        is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
-        return other.stack >= 3 and (other.width >= 4 * size or other.has_cells) and (is_sidebar or not is_aligned)
+        are_markers = len(widths) > max(2, len(left) / 8) and np.percentile(widths, 80) < 2.2 * size
+        if are_markers and (self._around(right).left - edge < 1.2 * size or len(widths) == len(left)):
+            return False  # bullets or numbers belong to what follows them
+        sides = self._side(left, -1), self._side(right, 1)
+        main, other = sorted(sides, key=lambda side: (not side.is_prose, -side.full_lines))
+        is_aligned = _share_level(main.middles, other.middles, size) >= 0.7
+        if main.is_prose:
+            has_just_begun = main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25
+            is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
+            is_block = other.stack >= 3 and (other.width >= 4 * size or other.has_cells)
+            return (
+                other.is_prose or other.has_picture or has_just_begun or (is_block and (is_sidebar or not is_aligned))
+            )
+        if main.has_cells or other.has_cells:
+            return False
+        if main.has_picture or other.has_picture:
+            return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
+        return min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size and not is_aligned
 
     def _side(self, chosen: Sequence[int], direction: int) -> _Side:
         rows = [
@@ -229,15 +237,15 @@ def _pieces(row: Sequence[Box]) -> list[Box]:
     return pieces
 
 
-def _are_aligned(some: Array, others: Array, size: float) -> bool:
-    """Whether the rows of the shorter side are level with rows of the other. On a scan they may all be a little off."""
+def _share_level(some: Array, others: Array, size: float) -> float:
+    """Of the shorter side's rows, those level with a row of the other. On a scan they may all be a little off."""
     few, many = sorted((some, others), key=len)
     if len(many) < 2 or not len(few):
-        return True
+        return 1.0
     after = np.searchsorted(many, few).clip(1, len(many) - 1)
     offsets = np.where(few - many[after - 1] < many[after] - few, few - many[after - 1], few - many[after])
     offsets = offsets[abs(offsets) < 1.5 * size]
-    return len(offsets) < 2 or bool(np.mean(abs(offsets - np.median(offsets)) < 0.2 * size) >= 0.7)
+    return float(np.mean(abs(offsets - np.median(offsets)) < 0.2 * size)) if len(offsets) > 1 else 1.0
 
 
 def _is_table_row(top: float, bottom: float, rules: Sequence[Box], size: float) -> bool:

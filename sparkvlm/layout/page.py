@@ -32,7 +32,7 @@ from sparkvlm.layout.tables import tables_in, with_cells
 from sparkvlm.layout.text import is_right_to_left, text_of, vocabulary_of
 
 _MOST_WORDS = 20_000  # a page with more is only read across, line by line
-_MOST_PICTURES = 100
+_MOST_PICTURES, _MOST_MEASURED = 100, 400
 _SMALLEST_PICTURE, _BACKGROUND = 0.001, 0.5  # of the page; bullets and rules may be images too
 Sized = tuple[Block, float]  # with its font size
 
@@ -182,19 +182,25 @@ def _body(spans: Sequence[Span], height: float) -> Body:
 
 
 def _measured(spans: Sequence[Span], marks: Marks) -> list[Span]:
-    """OCR names no fonts, and its boxes vary in height, so sizes and weights are measured from the ink."""
-    found = {span: ink for span in spans[:600] if not span.tokens[0].is_exact and (ink := marks.measured(span))}
+    """OCR names no fonts and its boxes vary in height, and a PDF's font names may say nothing. The ink then tells."""
+    has_bold = any(token.style == "bold" for token in tokens_in(spans))
+    wanted = [span for span in spans if not (span.tokens[0].is_exact and (has_bold or span.style))]
+    found = {span: ink for span in wanted[:_MOST_MEASURED] if (ink := marks.measured(span))}
     if len(found) < 3:
         return list(spans)
     ink_size, stroke = (statistics.median(ink[at] for span, ink in found.items() for _ in span.tokens) for at in (0, 1))
-    scale = usual_size(tokens_in(found)) / ink_size
+    usual = usual_size(tokens_in(found))
 
     def restyled(span: Span) -> Span:
         if span not in found:
             return span
-        size = min(1.3 * span.size, max(0.7 * span.size, found[span][0] * scale))
-        is_bold = found[span][1] > 1.27 * stroke * max(1.0, found[span][0] / ink_size) ** 0.5
-        return Span([token._replace(size=size, style=token.style or "bold" * is_bold) for token in span.tokens])
+        # A size is unusual only so far as both the ink and the box say so.
+        is_exact = span.tokens[0].is_exact
+        size = span.size if is_exact else statistics.median([span.size, found[span][0] * usual / ink_size, usual])
+        style = "bold" if found[span][1] > 1.28 * stroke * max(1.0, size / usual) ** 0.7 else ""
+        return Span(
+            [token._replace(size=token.size if is_exact else size, style=token.style or style) for token in span.tokens]
+        )
 
     return list(map(restyled, spans))
 
@@ -204,17 +210,15 @@ def _cover(box: Box, spans: Sequence[Span]) -> float:
 
 
 def _is_backdrop(box: Box, spans: Sequence[Span]) -> bool:
-    """Whether lines run over the picture's edges."""
-    level = (span for span in spans if box.top < span.box.middle < box.bottom and box.is_stacked_with(span.box))
-    return (
-        sum(span.box.left < box.left - 2 * span.size or span.box.right > box.right + 2 * span.size for span in level)
-        > 1
-    )
+    """Whether lines run over the picture's edges, or it is no more than the shadow of one."""
+    level = [span for span in spans if box.top < span.box.middle < box.bottom and box.is_stacked_with(span.box)]
+    over = sum(span.box.left < box.left - 2 * span.size or span.box.right > box.right + 2 * span.size for span in level)
+    return over > 1 or any(span.tokens[0].is_exact and box.height < 2 * span.size for span in level)
 
 
 def _is_figure(box: Box, spans: Sequence[Span], page: tuple[int, int]) -> bool:
     """Not so the shadows at a scan's edge, or the dotted rules of a form."""
-    is_inside = 0 < box.left and 0 < box.top and box.right < 0.98 * page[0] and box.bottom < 0.98 * page[1]
+    is_inside = box.left > 0 and box.top > 0 and box.right < 0.98 * page[0] and box.bottom < 0.98 * page[1]
     return is_inside and _cover(box, spans) < 0.12 and not _is_backdrop(box, spans)
 
 

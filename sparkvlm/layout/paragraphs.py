@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.blocks import Block
 from sparkvlm.layout.lines import (
-    BULLET,
     CHECKBOXES,
     NUMBER,
     Line,
@@ -25,11 +24,13 @@ from sparkvlm.layout.lines import (
 from sparkvlm.layout.text import LEADER, UNSPACED, code_of, ends_sentence, is_right_to_left, paragraph_of
 
 CAPTION = re.compile(
-    r"(Fig(ure|ura|\.)?|Tab(le|leau|elle|la|ela|ella|\.)|Abb(ildung|\.)|Listing|Chart|Exhibit|FIG(URE|\.)|TABLE|[\u56f3\u56fe\u8868])"
+    r"(Fig(ure|ura|\.)?|Tab(le|leau|elle|la|ela|ella|\.)|Abb(ildung|\.)|Listing|Chart|Exhibit|FIG(URE|\.)|TABLE|"
+    r"[\u56f3\u56fe\u8868])"
     r" ?([A-Z]?\d+([.-]\d+)*|[IVX]+)([.:]( |$)|$| [^a-z(])"
 )
 CODE_SIGNS = re.compile(r"[={}#]|;$|\w\(|<-|//|^[>$] |\[\d*,?\]")
 SECTION_NUMBER = re.compile(r"(\d{1,2}|[A-Z](?=\.\d))((?:\.\d{1,2})*)\.? +\S")
+_FIELD = re.compile(r"[A-Z][^:,]{1,24}: ")
 _NARROWEST = 10  # in font sizes, for lines of prose; narrower ones are an address or a list
 
 
@@ -45,9 +46,7 @@ class Body:
 
 def paragraphs_in(lines: Sequence[Line], column: Box, body: Body) -> Iterator[tuple[Block, float]]:
     """Each block, and its font size."""
-    steps = [(b.box.middle - a.box.middle) / a.size for a, b in itertools.pairwise(lines) if _is_same_size(a, b)]
-    steps = sorted(step for step in steps if 0.8 < step < 2.6)
-    pitch = steps[len(steps) // 4] if len(steps) > 2 else min([1.5, *steps])
+    pitch = _pitch(lines)
     groups: list[list[Line]] = []
     for line in lines:
         if groups and _continues(groups[-1], line, pitch, column, body):
@@ -55,12 +54,30 @@ def paragraphs_in(lines: Sequence[Line], column: Box, body: Body) -> Iterator[tu
         else:
             groups.append([line])
     indents: list[float] = []  # of the list items that are open
-    for group in groups:
+    for at, group in enumerate(groups):
         start = _start(group[0])
         is_item = _marker(group[0]) is not None
         indents = [indent for indent in indents if indent < start - 0.7 * group[0].size]
-        yield _block(group, len(indents), body), statistics.median(line.size for line in group)
+        neighbours = [*groups[max(0, at - 1) : at], *groups[at + 1 : at + 2]]
+        is_stacked = any(_are_stacked(group, other) for other in neighbours)
+        yield _block(group, len(indents), body, is_stacked), statistics.median(line.size for line in group)
         indents += [start] if is_item else []
+
+
+def _pitch(lines: Sequence[Line]) -> float:
+    """The usual step between lines, in font sizes. Only sentences that run on can show that it is a wide one."""
+    pairs = [(a, b) for a, b in itertools.pairwise(lines) if _is_same_size(a, b)]
+    steps = [
+        ((b.box.middle - a.box.middle) / a.size, _runs_on(a, b) or bool(UNSPACED.match(b.plain))) for a, b in pairs
+    ]
+    likely = sorted(step for step, runs_on in steps if 0.8 < step < (2.8 if runs_on else 1.6))
+    return likely[len(likely) // 4] if likely else 1.2
+
+
+def _are_stacked(some: Sequence[Line], others: Sequence[Line]) -> bool:
+    """Whether two groups are in the same font with no space between them, as the lines of an address are."""
+    a, b = (some[-1], others[0]) if some[0].box.top < others[0].box.top else (others[-1], some[0])
+    return a.style == b.style and _is_same_size(a, b) and b.box.top - a.box.bottom < 0.45 * a.size
 
 
 def _start(line: Span) -> float:
@@ -88,83 +105,96 @@ def _is_code(line: Line, body: Body) -> bool:
 
 
 def _continues(group: Sequence[Line], line: Line, pitch: float, column: Box, body: Body) -> bool:
-    first, last, size = group[0], group[-1], group[-1].size
+    """Whether the line belongs to the paragraph above it. `pitch` is the usual step, in font sizes."""
+    first, last = group[0], group[-1]
+    size = statistics.median(item.size for item in (*group[-4:], line))
     step = (line.box.middle - last.box.middle) / size
     if step < 0.75 and not _marker(line):
         return True  # a part of an inline fraction, or the like
-    if _is_code(first, body) and _is_code(line, body):
-        return step < 2.5 * pitch
-    is_open = not ends_sentence(last.plain)
-    runs_on = is_open and line.plain[0].islower()
-    own_pitch = (last.box.middle - group[-2].box.middle) / size if len(group) > 1 else max(pitch, 1.25)
-    if step > max(1.22 * max(own_pitch, min(pitch, 1.2)), 2.4 if runs_on and len(group) == 1 else 0) or _is_code(
-        first, body
-    ):
+    if _is_code(first, body):
+        return _is_code(line, body) and step < 2.5 * pitch
+    steps = [(b.box.middle - a.box.middle) / size for a, b in itertools.pairwise(group[-4:])]
+    widest = max(*steps, min(pitch, 1.2)) if steps else 1.9 if _runs_on(last, line) else max(pitch, 1.25)
+    if step > (1.22 if line.tokens[0].is_exact else 1.3) * widest or not last.box.is_stacked_with(line.box):
         return False
-    if not _is_same_size(last, line) and not (runs_on and abs(line.size - size) < 0.3 * size):
+    if _begins_block(group, line, body) or _looks_different(group, line):
         return False
-    if (last.style == "bold") != (line.style == "bold") and not runs_on and (len(group) == 1 or not is_open):
+    is_centred = abs(line.box.left + line.box.right - last.box.left - last.box.right) < size
+    if is_centred and abs(line.box.left - last.box.left) > size / 2:
+        is_title = last.size > 1.15 * body.size or last.style == "bold"
+        is_long = len(last.tokens) > 5 and last.box.width > 0.8 * line.box.width
+        return not ends_sentence(last.plain) and (is_title or is_long or _runs_on(last, line))
+    return _keeps_indent(group, line) and _is_full(group, line, column, body)
+
+
+def _runs_on(last: Line, line: Line) -> bool:
+    is_broken_word = bool(re.search(r"[^\W\d]-$", last.plain))
+    is_lower = bool(re.match(r"[^\W\d]+\W*( |$)", line.plain)) and line.plain[0].islower()
+    return is_broken_word or (is_lower and (last.plain[-1] in ":;" or not ends_sentence(last.plain)))
+
+
+def _begins_block(group: Sequence[Line], line: Line, body: Body) -> bool:
+    """A dash or a number may also start a line in the middle of a sentence."""
+    last = group[-1]
+    has_ended = ends_sentence(last.plain)
+    if marker := _marker(line):
+        is_ambiguous = marker.text in "-\u2013\u2014" or NUMBER.fullmatch(marker.text)
+        if has_ended or _marker(group[0]) or not is_ambiguous:
+            return True
+    is_listing = _is_code(line, body) and (has_ended or abs(line.box.left - last.box.left) > line.size / 2)
+    are_fields = _FIELD.match(line.plain) and _FIELD.match(last.plain)
+    is_entry = LEADER.search(last.plain) or LEADER.fullmatch(line.plain)
+    return bool(_has_gap(line) or is_listing or are_fields or is_entry or (has_ended and CAPTION.match(line.plain)))
+
+
+def _looks_different(group: Sequence[Line], line: Line) -> bool:
+    last = group[-1]
+    if _runs_on(last, line):
+        return abs(line.size - last.size) > 0.3 * last.size
+    may_be_heading = len(group) == 1 or ends_sentence(last.plain) or all(item.style == "bold" for item in group)
+    return not _is_same_size(last, line) or (may_be_heading and (last.style == "bold") != (line.style == "bold"))
+
+
+def _keeps_indent(group: Sequence[Line], line: Line) -> bool:
+    """Only a paragraph's first line may start further in or out than the rest."""
+    first, last = group[0], group[-1]
+    indent, is_open = (_start(line) - _start(last)) / last.size, not ends_sentence(last.plain)
+    if abs(indent) < 0.7 or (_runs_on(last, line) and not (indent < 0 and _marker(first))):
+        return True
+    if indent < 0:
+        return not _marker(first) and (len(group) == 1 or (is_open and _start(last) <= _start(first) + last.size))
+    is_under_word = any(abs(token.box.left - line.box.left) < last.size / 4 for token in first.tokens[1:4])
+    return len(group) == 1 and (is_open or is_under_word or _marker(first) is not None)
+
+
+def _is_full(group: Sequence[Line], line: Line, column: Box, body: Body) -> bool:
+    """If this line's first word would have fitted on the previous line, the paragraph ended there."""
+    last, box = group[-1], box_around([*group[-4:], line])
+    right_to_left, runs_on = is_right_to_left(last.plain), _runs_on(last, line)
+    is_large = last.size > 1.15 * body.size and not any(map(str.isdecimal, line.plain))
+    is_short = len(last.tokens) < 5 and not UNSPACED.search(last.plain) and last.box.width < 0.8 * column.width
+    is_narrow = box.width < _NARROWEST * last.size or is_short or (len(group) == 1 and box.width < 0.5 * column.width)
+    if is_narrow and not runs_on and not is_large:
         return False
-    if (marker := _marker(line)) and (
-        not is_open
-        or _marker(first)
-        or marker.text not in "-\u2013\u2014"
-        and BULLET.fullmatch(marker.text)
-        or marker.text in CHECKBOXES
-    ):
-        return False
-    if _has_gap(line) or LEADER.search(last.plain) or (CAPTION.match(line.plain) and not is_open):
-        return False
-    box = box_around([*group[-4:], line])
-    indent = (_start(line) - _start(last)) / size
-    is_centred = abs(line.box.left + line.box.right - last.box.left - last.box.right) < size and abs(indent) > 0.5
-    if is_centred and (last.size > 1.15 * body.size or last.style == "bold"):
-        return is_open
-    hangs = len(group) == 1 and (
-        is_open or _marker(first) or any(abs(token.box.left - line.box.left) < size / 4 for token in first.tokens[1:4])
-    )
-    if (
-        not is_centred
-        and not runs_on
-        and (indent > 0.7 and not hangs or indent < -0.7 and (len(group) > 1 and not is_open or _marker(first)))
-    ):
-        return False
-    # If this line's first word would have fitted on the previous line, the paragraph ended there.
-    right_to_left = is_right_to_left(last.plain)
     word = line.tokens[-1 if right_to_left else 0]
-    if (
-        len(group) == 1
-        and not runs_on
-        and not is_centred
-        and size < 1.15 * body.size
-        and box.width < 0.6 * column.width
-    ):
-        return False
-    spare = (
-        box.width - last.box.width
-        if is_centred
-        else last.box.left - box.left
-        if right_to_left
-        else box.right - last.box.right
-    )
-    needed = size if UNSPACED.match(word.text) else word.box.width
-    is_wide = box.width > _NARROWEST * size or runs_on or last.size > 1.15 * body.size
-    return is_wide and spare < needed + (6 if runs_on else 3 if is_open else 1.5) * size
+    spare = last.box.left - box.left if right_to_left else box.right - last.box.right
+    slack = 6 if runs_on else 1.5 if ends_sentence(last.plain) else 3
+    return spare < (last.size if UNSPACED.match(word.text) else word.box.width) + slack * last.size
 
 
 def _has_gap(line: Line) -> bool:
     return any(b.box.left - a.box.right > 2 * line.size for a, b in itertools.pairwise(line.spans))
 
 
-def _block(lines: Sequence[Line], depth: int, body: Body) -> Block:
+def _block(lines: Sequence[Line], depth: int, body: Body, is_stacked: bool) -> Block:
     first = lines[0]
     if _is_code(first, body):
         return block_of("code", code_of(lines), lines)
-    text = LEADER.sub(" ...", paragraph_of(lines, body.vocabulary))
+    text = LEADER.sub(" ...", paragraph_of(lines, body.vocabulary)).strip()
     marker = _marker(first)
     if CAPTION.match(text) and not LEADER.search(first.plain):
         return block_of("caption", text, lines)
-    if (not marker or NUMBER.fullmatch(marker.text)) and _is_heading(lines, text, body):
+    if (not marker or NUMBER.fullmatch(marker.text)) and not is_stacked and _is_heading(lines, text, body):
         return block_of("section_header", text, lines, level=1)
     is_low = first.box.top > 0.65 * body.height and first.size < 0.93 * body.size
     if is_low and (

@@ -65,41 +65,49 @@ def _is_row(line: Line) -> bool:
 
 
 def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
-    """Where the run of rows that begins at `start` ends."""
-    fullest, stop, rows, widest_gap = lines[start], start + 1, 1, 0.0
+    """Where the run of rows that begins at `start` ends. Gaps are in font sizes."""
+    rows, fullest, stop, widest = [lines[start]], lines[start], start + 1, 0.0
     for at in range(start + 1, len(lines)):
         last, line = lines[at - 1], lines[at]
-        size = min(last.size, line.size)
-        gap = (line.box.top - last.box.bottom) / size
+        gap = (line.box.top - last.box.bottom) / min(last.size, line.size)
         is_ruled = bool(rules_across(fullest.box, rules, last.box.middle, line.box.middle))
-        if gap > (3.5 if rows == 1 or is_ruled else max(1.7, 1.6 * widest_gap)) or CAPTION.match(line.plain):
+        is_header = len(rows) < 4 and not any(map(_has_digits, rows))
+        is_far = gap > max(3.5 if len(rows) == 1 or is_ruled or is_header else 1.7, 1.6 * widest)
+        if is_far or CAPTION.match(line.plain) or LEADER.search(line.plain):
             break
         if _is_row(line):
-            clashes = max(_clashes(line, fullest), _clashes(fullest, line))
-            if not _share_gap(line, fullest) or (
-                clashes > (0 if gap > max(1.5, 1.3 * widest_gap) else 1) and (rows > 1 or gap > 1.2)
-            ):
+            if not _fits(line, rows, fullest, is_apart=gap > max(1.2, 1.4 * widest)):
                 break
-            fullest = line if len(line.spans) >= len(fullest.spans) else fullest
-            stop, rows = at + 1, rows + 1
+            rows.append(line)
+            fullest, stop = line if len(line.spans) >= len(fullest.spans) else fullest, at + 1
         else:
-            is_wide = line.box.left < fullest.spans[0].box.right and line.box.right > fullest.spans[-1].box.left
-            crosses = _clashes(line, fullest)
-            is_apart = gap > max(0.9, 1.3 * widest_gap) and not is_ruled and (rows > 1 or crosses)
-            if (
-                is_wide
-                or is_apart
-                or at - stop >= _MOST_BETWEEN
-                or line.size > 1.25 * fullest.size
-                or LEADER.search(line.plain)
-            ):
+            first, crosses = fullest.spans[0].box, _clashes(line, fullest)
+            is_wide = line.box.left < first.right and line.box.right > fullest.spans[-1].box.left
+            is_apart = gap > max(0.9, 1.3 * widest) and not is_ruled and (len(rows) > 1 or crosses)
+            if is_wide or is_apart or at - stop >= _MOST_BETWEEN or line.size > 1.25 * fullest.size:
                 break
-            is_inset = line.box.left > fullest.spans[0].box.left + 0.3 * size or line.plain[0].islower()
-            is_closed = rules_across(fullest.box, rules, line.box.middle, line.box.bottom + size)
-            if stop == at and gap < 0.75 and not crosses and not is_ruled and (is_inset or is_closed):
+            is_inset = line.box.left > first.left + 0.3 * line.size or line.plain[0].islower()
+            is_closed = rules_across(fullest.box, rules, line.box.middle, line.box.bottom + line.size)
+            is_near = gap < (max(0.75, min(1.1, widest)) if line.box.left > first.right else 0.75)
+            if stop == at and is_near and not crosses and not is_ruled and (is_inset or is_closed):
                 stop = at + 1  # the rest of a cell in the last row
-        widest_gap = max(widest_gap, min(gap, 2.2))
+        widest = max(widest, min(gap, 3.5))
     return stop
+
+
+def _fits(line: Line, rows: Sequence[Line], fullest: Line, is_apart: bool) -> bool:
+    """Whether a row belongs to the table above it, and is not the header of another."""
+    clashes = max(_clashes(line, fullest), _clashes(fullest, line))
+    has_body = (
+        len(rows) > 1 and (is_apart or _has_digits(rows[-1])) and 2 * sum(map(_has_digits, rows[-9:])) >= len(rows[-9:])
+    )
+    is_header = has_body and len(line.spans) > 2 and not _has_digits(line)
+    is_new = is_header and (is_apart or clashes > 0 or len(line.spans) != len(fullest.spans))
+    return _share_gap(line, fullest) and not is_new and clashes <= (0 if is_apart and _has_digits(rows[-1]) else 1)
+
+
+def _has_digits(line: Line) -> bool:
+    return any(map(str.isdecimal, line.plain))
 
 
 def _clashes(line: Line, other: Line) -> int:
@@ -119,8 +127,8 @@ def _share_gap(line: Line, other: Line) -> bool:
 def _is_header(line: Line, table: Sequence[Line], rules: Sequence[Box]) -> bool:
     """Whether a line just above a table is a heading over some of its columns."""
     first, box = table[0], box_around(table)
-    is_inside = (
-        line.box.left > first.spans[0].box.right or len(first.spans) == 1 and line.box.left > box.left + line.size
+    is_inside = line.box.left > first.spans[0].box.right or (
+        len(first.spans) == 1 and line.box.left > box.left + line.size
     )
     is_near = first.box.top - line.box.bottom < 0.7 * line.size and line.box.right < box.right + line.size
     is_cut_off = rules_across(box, rules, line.box.middle, first.box.middle)
@@ -131,28 +139,21 @@ def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     rows = [line for line in lines if len(line.spans) > 1]
     if len(rows) < 2:
         return False
-    box, size = box_around(lines), rows[0].size
-    is_ruled = len(rules_across(box, rules, box.top - 1.5 * size, box.bottom + 1.5 * size)) >= 3
-    tokens = tokens_in(rows)
-    if not is_ruled and (
-        any(map(is_maths, lines)) and sum(len(token.text) > 3 and token.text.isalpha() for token in tokens) < len(rows)
-    ):
+    box, size, texts = box_around(lines), rows[0].size, [token.text for token in tokens_in(rows)]
+    if len(rules_across(box, rules, box.top - 1.5 * size, box.bottom + 1.5 * size)) >= 3:
+        return True
+    is_formula = any(map(is_maths, lines)) and sum(len(text) > 3 and text.isalpha() for text in texts) < len(rows)
+    has_figures = sum(bool(FIGURE.fullmatch(text)) for text in texts) >= len(rows)
+    has_signs = sum(bool(CODE_SIGNS.search(line.plain)) for line in lines) > len(lines) / 5
+    is_code = all(line.style == "code" for line in rows) and (has_signs or not has_figures)
+    labels = sum(row.spans[0].plain.endswith(":") or row.spans[1].plain.startswith(":") for row in rows)
+    if is_formula or is_code or labels > len(rows) / 2:
         return False
-    if all(line.style == "code" for line in rows) and not is_ruled:
-        has_figures = sum(bool(FIGURE.fullmatch(token.text)) for token in tokens) >= len(rows)
-        if not has_figures or sum(bool(CODE_SIGNS.search(line.plain)) for line in lines) > len(lines) / 5:
-            return False
-    if is_ruled or sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
-        return is_ruled or not _are_fields(rows)
-    # Two columns without rules may as well be labels with their values, or terms with their definitions.
+    if sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
+        return True
+    # Two columns without rules may as well be numbered items, or terms with their definitions.
     is_wordy = statistics.median(len(row.spans[-1].tokens) for row in rows) > 5 or len(lines) > 2.5 * len(rows)
-    is_numbered = all(re.fullmatch(r"[\d.]+|\W", row.spans[0].plain) for row in rows) and not FIGURE.fullmatch(
-        rows[-1].spans[-1].plain
-    )
+    is_numbered = all(re.fullmatch(r"[\d.]+|\W", row.spans[0].plain) for row in rows)
+    is_list = is_numbered and not FIGURE.fullmatch(rows[-1].spans[-1].plain)
     is_headed = rows[0].style == "bold" and rows[1].style != "bold"
-    return (len(rows) >= 3 or is_headed) and not (is_wordy or is_numbered or _are_fields(rows))
-
-
-def _are_fields(rows: Sequence[Line]) -> bool:
-    """Whether most rows are a label, a colon and a value."""
-    return sum(row.spans[0].plain.endswith(":") or row.spans[1].plain.startswith(":") for row in rows) > len(rows) / 2
+    return (len(rows) >= 3 or is_headed) and not (is_wordy or is_list)

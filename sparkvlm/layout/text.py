@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import statistics
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
@@ -16,7 +17,7 @@ UNSPACED = re.compile(r"[\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uffef]")
 LEADER = re.compile(r"( ?[.\u00b7\u2026]){5,}")
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
 _KEEPS_HYPHEN = {"self", "well", "half", "ill", "cross", "all", "non", "twenty", "thirty", "forty", "fifty"}
-_ENDINGS = re.compile(r"ing|ed|ers?|ish|ness|less|ly|ow\w*|oc\w+|sense|ways?|e?s")
+_ENDINGS = re.compile(r"ings?|ed|[st]ions?|ments?|ers?|ish|ness|less|ly|ow\w*|oc\w+|sense|ways?|e?s")
 
 
 def is_right_to_left(text: str) -> bool:
@@ -55,14 +56,11 @@ def _mark(token: Token, base: Token) -> str:
 
 
 def _touch(last: Token, token: Token) -> bool:
-    """Whether two pieces of one word were drawn apart."""
+    """Whether no space belongs between two words."""
     gap = max(token.box.left - last.box.right, last.box.left - token.box.right) / max(token.size, last.size)
     if UNSPACED.match(last.text[-1]) and UNSPACED.match(token.text):
         return gap < 0.4
-    is_mixed = bool(_RIGHT_TO_LEFT.search(last.text)) != bool(_RIGHT_TO_LEFT.search(token.text))
-    is_mixed = is_mixed and last.text[-1].isalnum() and token.text[0].isalnum()
-    overhangs = "f" in (last.text[-1], token.text[0]) or token.text[0] == "j"  # in italics, into the space
-    return last.is_exact and token.is_exact and not is_mixed and not overhangs and -0.3 < gap < 0.06
+    return token.is_exact and gap < 0.08 and (token.text[0] in ",.;:)]" or last.text[-1] in "([")
 
 
 def _in_logical_order(tokens: Sequence[Token], right_to_left: bool) -> list[Token]:
@@ -82,10 +80,15 @@ def _in_logical_order(tokens: Sequence[Token], right_to_left: bool) -> list[Toke
 def paragraph_of(lines: Sequence[Span], vocabulary: Collection[str]) -> str:
     right_to_left = is_right_to_left(" ".join(line.plain for line in lines))
     texts = [text_of(line, right_to_left) for line in lines]
-    return "".join([*(line_end(text, more, vocabulary) for text, more in itertools.pairwise(texts)), texts[-1]])
+    # Ragged text is seldom hyphenated, so a lone hyphen between two long halves is the author's.
+    ends = [line.box.right for line in lines[:-1]]
+    is_ragged = len(ends) > 1 and statistics.median(max(ends) - end for end in ends) > 0.3 * lines[0].size
+    is_unbroken = is_ragged and sum(text.endswith("-") for text in texts) == 1
+    starts = (line_end(text, more, vocabulary, is_unbroken) for text, more in itertools.pairwise(texts))
+    return "".join([*starts, texts[-1]])
 
 
-def line_end(text: str, more: str, vocabulary: Collection[str] = ()) -> str:
+def line_end(text: str, more: str, vocabulary: Collection[str] = (), is_unbroken: bool = False) -> str:
     """`text` as it stands before the next line. A hyphen is dropped inside a word, but kept in a compound."""
     last, first = text.rpartition(" ")[2], more.partition(" ")[0]
     head, tail = (
@@ -93,16 +96,16 @@ def line_end(text: str, more: str, vocabulary: Collection[str] = ()) -> str:
         re.fullmatch(r"([^\W\d]+)(['\u2019]s)?\W*(\^\S+)?", first),
     )
     if head and tail and (first[0].islower() or (head[1] + tail[1]).isupper()):
-        return text if _is_compound(head[1].lower(), tail[1].lower(), vocabulary) else text[:-1]
+        return text if _is_compound(head[1].lower(), tail[1].lower(), vocabulary, is_unbroken) else text[:-1]
     is_unspaced = UNSPACED.match(text[-1:]) and UNSPACED.match(more)
     return text if is_unspaced or re.search(r"\w[-\u2010\u2013\u2014]$|://\S*/$", last) else f"{text} "
 
 
-def _is_compound(head: str, tail: str, vocabulary: Collection[str]) -> bool:
+def _is_compound(head: str, tail: str, vocabulary: Collection[str], is_unbroken: bool) -> bool:
     """How the page spells the word elsewhere decides. Failing that, a few English words nearly always take a hyphen."""
     if head + tail in vocabulary or f"{head}-{tail}" in vocabulary:
         return head + tail not in vocabulary
-    return head in _KEEPS_HYPHEN and not _ENDINGS.fullmatch(tail)
+    return (head in _KEEPS_HYPHEN or (is_unbroken and min(len(head), len(tail)) > 4)) and not _ENDINGS.fullmatch(tail)
 
 
 def code_of(lines: Sequence[Span]) -> str:

@@ -1,0 +1,127 @@
+"""Finds a table's columns, and which of them each piece of text is in."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkvlm.core.decoding import Array
+from sparkvlm.images.page_text import Box
+from sparkvlm.layout.lines import Line, Span
+
+Cells = dict[int, list[Span]]  # by column
+_MOST_COLUMNS = 100
+
+
+@dataclass(frozen=True)
+class TableColumns:
+    cuts: Sequence[float]  # between them
+    extents: Sequence[tuple[float, float]]  # of the print in each
+
+    @classmethod
+    def of(cls, lines: Sequence[Line], header: int) -> TableColumns:
+        """The first `header` lines are the header."""
+        cuts = _without_bare_headings(_cuts(lines), lines, header)
+        inside: dict[int, list[Box]] = defaultdict(list)
+        for box in (span.box for line in lines if len(line.spans) > 1 for span in line.spans):
+            if (column := bisect.bisect(cuts, box.left)) == bisect.bisect(cuts, box.right):
+                inside[column].append(box)
+        extents = [Box.around(inside[column])[::2] for column in sorted(inside)] or [(0.0, 0.0)]
+        return cls([(a[1] + b[0]) / 2 for a, b in itertools.pairwise(extents)], [(a, b) for a, b in extents])
+
+    def __len__(self) -> int:
+        return len(self.extents)
+
+    def under(self, box: Box) -> list[int]:
+        """The columns that the box lies over, or else the nearest."""
+        slack = box.height / 4
+        found = [
+            at for at, (start, stop) in enumerate(self.extents) if box.left + slack < stop and start < box.right - slack
+        ]
+        return found or [bisect.bisect(self.cuts, box.left + box.width / 2)]
+
+    def cells(self, line: Line, is_header: bool) -> Cells:
+        cells: Cells = defaultdict(list)
+        for whole in line.spans:
+            for span in self._parts(whole, is_header) if len(line.spans) > 1 else [whole]:
+                columns = self.under(span.box)
+                for column in columns if is_header else columns[-1:] if span.is_figure else columns[:1]:
+                    cells[column].append(span)
+        return cells
+
+    def spanning(self, line: Line, rules: Sequence[Box]) -> Cells:
+        """An upper line of the header. A short rule under a heading shows which columns it is over."""
+        cells: Cells = defaultdict(list)
+        for span in line.spans:
+            box = span.box
+            for rule in rules:
+                is_under = 0 < rule.top - box.middle < 1.2 * span.size and rule.is_stacked_with(box)
+                is_own = is_under and sum(rule.is_stacked_with(other.box) for other in line.spans) == 1
+                if is_own and rule.left > self.extents[0][1]:
+                    box = box._replace(left=min(box.left, rule.left), right=max(box.right, rule.right))
+            for column in self.under(box):
+                cells[column].append(span)
+        return cells
+
+    def _parts(self, span: Span, is_header: bool) -> Iterator[Span]:
+        """Two cells that nearly touch are parted at the likeliest space between their columns."""
+        for column in self.under(span.box)[:-1]:
+            start, stop = self.extents[column][1] - span.size, self.extents[column + 1][0] + span.size
+            spaces = [
+                ((b.box.left - a.box.right) / span.size + 0.1 * (not b.text[0].islower()), at + 1)
+                for at, (a, b) in enumerate(itertools.pairwise(span.tokens))
+                if a.box.right > start - 2 * span.size * is_header and b.box.left < stop
+            ]
+            width, at = max(spaces, default=(0.0, 0))
+            if at and (is_header or width > 0.6 or Span(span.tokens[at:]).is_figure):
+                yield Span(span.tokens[:at])
+                span = Span(span.tokens[at:])
+        yield span
+
+
+def _cuts(lines: Sequence[Line]) -> list[float]:
+    """Cut where more rows have a gap than have print, the clearest place first, and then again on each side."""
+    rows = (line for line in lines if len(line.spans) > 1)
+    pending = [np.array([(at, span.box.left, span.box.right) for at, row in enumerate(rows) for span in row.spans])]
+    cuts: list[float] = []
+    while pending and len(cuts) < _MOST_COLUMNS:
+        part = pending.pop()
+        row, left, right = part.T
+        edges = np.unique([left, right])
+        places, beside = (edges[1:] + edges[:-1]) / 2, np.flatnonzero(row[1:] == row[:-1])
+        crossed, clear = _count(left, right, places), _count(right[beside], left[beside + 1], places)
+        allowed = np.flatnonzero((crossed == 0) | (clear > crossed))
+        if len(allowed):
+            best = max(allowed, key=lambda at: (-crossed[at], clear[at], edges[at + 1] - edges[at]))
+            cuts.append(place := float(places[best]))
+            pending += (side for side in (part[right < place], part[left > place]) if len(side))
+    return sorted(cuts)
+
+
+def _count(starts: Array, stops: Array, places: Array) -> Array:
+    """How many of the intervals hold each place."""
+    return np.searchsorted(np.sort(starts), places) - np.searchsorted(np.sort(stops), places)
+
+
+def _without_bare_headings(cuts: list[float], lines: Sequence[Line], header: int) -> list[float]:
+    """A heading at the left of its column, over figures at the right, looks like two columns."""
+    above, below = (
+        {
+            at
+            for line in part
+            for span in line.spans
+            for at in range(bisect.bisect(cuts, span.box.left), bisect.bisect(cuts, span.box.right) + 1)
+        }
+        for part in (lines[:header], [line for line in lines[header:] if len(line.spans) > 1])
+    )
+    kept, joined = [], False
+    for at, cut in enumerate(cuts):
+        pair = {at, at + 1}
+        joined = not joined and at > 0 and len(pair & above) == len(pair & below) == 1 and not pair & above & below
+        kept += [] if joined else [cut]
+    return kept
