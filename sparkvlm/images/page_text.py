@@ -53,6 +53,25 @@ class Box(NamedTuple):
     def widened(self, margin: float) -> Box:
         return _box((self.left - margin, self.top - margin, self.right + margin, self.bottom + margin))
 
+    def grown(self, across: float, down: float) -> Box:
+        """Unlike `widened`, it may go past the page's edges."""
+        return Box(self.left - across, self.top - down, self.right + across, self.bottom + down)
+
+    def scaled(self, width: float, height: float) -> Box:
+        return Box(self.left * width, self.top * height, self.right * width, self.bottom * height)
+
+    def touches(self, other: Box) -> bool:
+        return (
+            self.left <= other.right
+            and other.left <= self.right
+            and self.top <= other.bottom
+            and other.top <= self.bottom
+        )
+
+    def gap_to(self, other: Box) -> float:
+        """The height of the space between the two, which is negative if they overlap."""
+        return max(other.top - self.bottom, self.top - other.bottom)
+
     def holds(self, other: Box) -> bool:
         """Whether the centre of `other` lies inside this box."""
         return (

@@ -44,7 +44,7 @@ def formulas_in(lines: Sequence[Line], left: float) -> Iterator[range]:
 
     def is_part(at: int, inner: range) -> bool:
         line, box = lines[at], box_around(lines[inner.start : inner.stop])
-        gap = max(line.box.top - box.bottom, box.top - line.box.bottom) / lines[inner.start].size
+        gap = line.box.gap_to(box) / lines[inner.start].size
         is_inset = line.box.left > left + line.size or gap < 0
         return is_inset and line.style != "code" and gap < 0.6 and (_share_of_words(line) < 0.45 or gap < -0.2)
 
@@ -64,8 +64,7 @@ def formulas_in(lines: Sequence[Line], left: float) -> Iterator[range]:
         before, after = lines[max(0, found.start - 1) : found.start], lines[found.stop : found.stop + 1]
         # The last line of a paragraph, or one in its middle, may be all symbols too.
         is_flush = any(
-            abs(other.box.left - box.left) < line.size / 2
-            and max(other.box.top - box.bottom, box.top - other.box.bottom) < 0.7 * line.size
+            abs(other.box.left - box.left) < line.size / 2 and other.box.gap_to(box) < 0.7 * line.size
             for other in (*before, *after)
         )
         if _is_labelled(line) or (not is_flush and (box.left > left + line.size or _MATHS.search(line.plain))):

@@ -35,7 +35,7 @@ class Token(NamedTuple):
 
     @classmethod
     def of(cls, word: Word, page: tuple[int, int]) -> Token:
-        box = Box(*(side * length for side, length in zip(word.box, page * 2, strict=True)))
+        box = word.box.scaled(*page)
         size = max(1.0, word.size * max(page) or box.height / _OCR_HEIGHT)
         return cls(
             Box(box.left, box.middle - size / 2, box.right, box.middle + size / 2), word.text, size, word.style, (word,)
@@ -90,6 +90,11 @@ class Line(Span):
 
 def tokens_in(spans: Iterable[Span]) -> list[Token]:
     return [token for span in spans for token in span.tokens]
+
+
+def without(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    taken = set(others)
+    return [span for span in spans if span not in taken]
 
 
 def box_around(spans: Iterable[Span]) -> Box:

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
+from sparkvlm.images.page_text import Box
 from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker
 from sparkvlm.layout.text import LEADER, ends_sentence
 
@@ -22,7 +23,7 @@ _TOP, _BOTTOM, _NUMBERED = 0.085, 0.11, 0.2
 def running_lines(lines: Sequence[Line], height: float, size: float, at_top: bool) -> list[Line]:
     """Those of the page's lines that are its header, or its footer: small print near the edge, set off by a gap."""
     inward, count = list(lines if at_top else reversed(lines))[: 5 if at_top else 9], 0
-    gaps = [max(b.box.top - a.box.bottom, a.box.top - b.box.bottom) for a, b in itertools.pairwise(inward)]
+    gaps = [b.box.gap_to(a.box) for a, b in itertools.pairwise(inward)]
     for at, (line, inner) in enumerate(itertools.pairwise(inward)):
         depth = (line.box.bottom if at_top else height - line.box.top) / height
         is_numbered = _is_numbered(line) and not any(map(_is_numbered, inward[:at]))
@@ -41,6 +42,11 @@ def running_lines(lines: Sequence[Line], height: float, size: float, at_top: boo
     return inward[:count][:: 1 if at_top else -1]
 
 
+def kind_of_logo(box: Box) -> str | None:
+    """What the words of a picture are, if it lies in the top or the bottom margin. `box` is in fractions."""
+    return "page_header" if box.bottom < _TOP else "page_footer" if box.top > 1 - _BOTTOM else None
+
+
 def _is_numbered(line: Line) -> bool:
     ends = (line.spans[0], line.spans[-1])
     if len(line.spans) == 1:
@@ -55,7 +61,7 @@ def _is_numbered(line: Line) -> bool:
 
 
 def _may_run(line: Line, size: float, at_top: bool) -> bool:
-    is_heading = line.size > 1.2 * size or (
+    is_heading = line.size > (1.45 if _is_numbered(line) else 1.2) * size or (
         at_top and line.style == "bold" and line.size > 0.95 * size and not _is_numbered(line)
     )
     is_note = line.tokens[0].size < 0.87 * line.size or (is_marker(line.tokens[0].text) and not _is_numbered(line))

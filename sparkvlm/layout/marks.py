@@ -25,14 +25,14 @@ class Marks:
     def __init__(self, page: Image.Image, tokens: Sequence[Token], pictures: Sequence[Box], size: float) -> None:
         self._grey, self._size = np.asarray(page.convert("L")), size
         down, across = (_steps(self._grey, axis) for axis in (0, 1))
-        for box in [*pictures, *(_grown(token.box, 0, -0.1 * token.size) for token in tokens)]:
+        for box in [*pictures, *(token.box.grown(0, -0.1 * token.size) for token in tokens)]:
             down[_area(box)] = across[_area(box)] = 0
         self.rules = _rules(down >= _EDGE, 3 * size)
         self.uprights = [Box(b.top, b.left, b.bottom, b.right) for b in _rules((across >= _EDGE).T, 1.5 * size)]
         self._drawn = np.maximum(down, across) >= _INK
         for box in [
-            *(_grown(rule, 5, 5) for rule in self.rules + self.uprights),
-            *(_grown(t.box, 3, 0.25 * t.size) for t in tokens),
+            *(rule.grown(5, 5) for rule in self.rules + self.uprights),
+            *(t.box.grown(3, 0.25 * t.size) for t in tokens),
         ]:
             self._drawn[_area(box)] = False
 
@@ -50,9 +50,9 @@ class Marks:
             rows, columns = zip(*group, strict=True)
             box = Box(min(columns) * step, min(rows) * step, (max(columns) + 1) * step, (max(rows) + 1) * step)
             if len(group) >= 10 and min(box.width, box.height) >= 3 * step:
-                reach = _grown(box, box.width / 2, box.height / 2)
+                reach = box.grown(box.width / 2, box.height / 2)
                 axes = [rule for rule in self.rules + self.uprights if Box.around([rule, reach]) == reach]
-                near_axes = [rule for rule in axes if _overlap(_grown(box, step, step), rule)]
+                near_axes = [rule for rule in axes if box.grown(step, step).touches(rule)]
                 yield Box.around([box, *near_axes])
 
     def with_marker(self, span: Span) -> Span:
@@ -87,7 +87,7 @@ class Marks:
 
     def is_partly_covered(self, token: Token) -> bool:
         """Whether a bar hides some of a word's letters."""
-        area = self._grey[_area(_grown(token.box, 0, -0.1 * token.size))]
+        area = self._grey[_area(token.box.grown(0, -0.1 * token.size))]
         if len(token.text) < 3 or not area.size or not token.text.strip("._- "):
             return False
         blank = (area.max(axis=0) - area.min(axis=0) < _EDGE).tobytes()
@@ -98,7 +98,7 @@ class Marks:
         sizes, strokes = [], []
         tall = (token for token in span.tokens if any(c.isupper() or c.isdecimal() or c in "bdhkl" for c in token.text))
         for token in sorted(tall, key=lambda token: -len(token.text))[:4]:
-            area = self._grey[_area(_grown(token.box, 0, 0.15 * token.size))].astype(np.float32)
+            area = self._grey[_area(token.box.grown(0, 0.15 * token.size))].astype(np.float32)
             if min(area.shape) < 4 or (contrast := np.ptp(area)) < _INK:
                 continue
             ink = (area - area.min()) / contrast
@@ -114,14 +114,6 @@ class Marks:
 def _area(box: Box) -> tuple[slice, slice]:
     left, top, right, bottom = (max(0, round(side)) for side in box)
     return slice(top, bottom + 1), slice(left, right + 1)
-
-
-def _grown(box: Box, across: float, down: float) -> Box:
-    return Box(box.left - across, box.top - down, box.right + across, box.bottom + down)
-
-
-def _overlap(a: Box, b: Box) -> bool:
-    return a.left <= b.right and b.left <= a.right and a.top <= b.bottom and b.top <= a.bottom
 
 
 def _steps(grey: Array, axis: int) -> Array:
@@ -141,6 +133,7 @@ def _pooled(flags: Array, step: int) -> Array:
 def _rules(edges: Array, shortest: float) -> list[Box]:
     """Long horizontal runs of edges. The two edges of a thin line give one rule."""
     cells = np.pad(_pooled(_pooled(edges, 2).T, _CELL).T, ((0, 0), (1, 1)))
+    cells[:, 1:-1] |= cells[:, :-2] & cells[:, 2:]  # where another rule crosses, there is no edge
     rows, ends = (found.reshape(-1, 2) for found in np.nonzero(cells[:, 1:] != cells[:, :-1]))
     lengths = (ends[:, 1] - ends[:, 0]) * _CELL
     longest = np.sort(np.argsort(-lengths, kind="stable")[: min(4 * _MOST_RULES, np.sum(lengths >= shortest))])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,11 +62,20 @@ class _Side:
 
 
 class Columns:
-    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal."""
+    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal.
+
+    `entries` are the boxes that hold an entry of a list or an index. However short, they are no table's cells.
+    """
 
     def __init__(
-        self, boxes: Sequence[Box], pictures: int = 0, rules: Sequence[Box] = (), right_to_left: bool = False
+        self,
+        boxes: Sequence[Box],
+        pictures: int = 0,
+        rules: Sequence[Box] = (),
+        right_to_left: bool = False,
+        entries: Collection[int] = (),
     ) -> None:
+        self._entries = entries
         self._boxes, self._texts, self._rules = boxes, len(boxes) - pictures, rules
         self._sides, self._right_to_left = np.array(boxes).reshape(-1, 4), right_to_left
         self._visits = 0
@@ -153,7 +162,7 @@ class Columns:
         for end, inner in ((0, 1), (-1, -2), (-1, -2)):
             if len(strips) > 2 and len(others) and len({self._boxes[at].left < place for at in strips[end]}) == 1:
                 box, near = self._around(strips[end]), self._around(strips[inner])
-                gap = max(near.top - box.bottom, box.top - near.bottom)
+                gap = near.gap_to(box)
                 outer = np.maximum(others[:, 1] - box.bottom, box.top - others[:, 3]).min()
                 if box.height < 2.5 * size and gap > max(0.6 * size, 1.2 * outer):
                     strips = strips[1:] if end == 0 else strips[:-1]
@@ -214,13 +223,14 @@ class Columns:
             near and min(a.width, b.width) > max(_PROSE * a.height, 0.75 * a.width, 0.75 * b.width)
             for a, b, near in pairs
         )
+        entries = sum(at in self._entries for at in chosen)
         stacks = (len(list(run)) + 1 for near, run in itertools.groupby(pair[2] for pair in pairs) if near)
         cells = sum(len(row) > 1 and sum(box.width < 7 * box.height for box in row) >= len(row) / 2 for row in rows)
         size = lines[0].height if lines else 0
         return _Side(
             middles=np.array([line.middle for line in lines]),
             width=max((line.width for line in lines), default=0),
-            full_lines=full,
+            full_lines=max(full, entries if entries >= 0.5 * len(rows) else 0),
             stack=max(stacks, default=1),
             has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows),
             has_picture=any(at >= self._texts and self._boxes[at].height > 4 * size for at in chosen),

@@ -31,6 +31,7 @@ CAPTION = re.compile(
 CODE_SIGNS = re.compile(r"[={}#]|;$|\w\(|<-|//|^[>$] |\[\d*,?\]")
 SECTION_NUMBER = re.compile(r"(\d{1,2}|[A-Z](?=\.\d))((?:\.\d{1,2})*)\.? +\S")
 _FIELD = re.compile(r"[A-Z][^:,]{1,24}: ")
+Sized = tuple[Block, float]  # with its font size
 _NARROWEST = 10  # in font sizes, for lines of prose; narrower ones are an address or a list
 
 
@@ -44,8 +45,7 @@ class Body:
     vocabulary: Collection[str]
 
 
-def paragraphs_in(lines: Sequence[Line], column: Box, body: Body) -> Iterator[tuple[Block, float]]:
-    """Each block, and its font size."""
+def paragraphs_in(lines: Sequence[Line], column: Box, body: Body) -> Iterator[Sized]:
     pitch = _pitch(lines)
     groups: list[list[Line]] = []
     for line in lines:
@@ -101,7 +101,7 @@ def _is_same_size(a: Line, b: Line) -> bool:
 
 def _is_code(line: Line, body: Body) -> bool:
     """On a typewritten page, the font says nothing."""
-    return line.style == "code" and body.style != "typewriter"
+    return line.style == "code" and body.style != "typewriter" and not LEADER.search(line.plain)
 
 
 def _continues(group: Sequence[Line], line: Line, pitch: float, column: Box, body: Body) -> bool:

@@ -13,29 +13,35 @@ from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker, tok
 from sparkvlm.layout.paragraphs import CAPTION, CODE_SIGNS
 from sparkvlm.layout.text import LEADER
 
+_CURRENCIES = set("$\xa3\xa5\u20ac\u20b9")
 _MOST_BETWEEN = 7  # lines of one cell, between two rows
 
 
-def with_cells(line: Line, uprights: Sequence[Box]) -> Line:
+def with_cells(lines: Sequence[Line], uprights: Sequence[Box]) -> Iterator[Line]:
     """Join the spans that are not separate cells: a bullet and its item, or the words of a stretched line."""
-    if len(line.spans) == 1:
-        return line
+    for at, line in enumerate(lines):
+        starts = [span.box.left for other in lines[max(0, at - 4) : at + 5] for span in other.spans[1:20]]
+        cuts = [rule.left for rule in uprights if rule.top < line.box.middle < rule.bottom]
+        cells, space = [line.spans[0]], _widest_space(line)
+        for span in line.spans[1:]:
+            last = cells[-1]
+            gap = span.box.left - last.box.right
+            is_space = gap < space and sum(abs(start - span.box.left) < 0.15 * line.size for start in starts) < 3
+            is_item = len(line.spans) == 2 and is_marker(last.plain) and gap < 4 * line.size
+            is_sign = last.plain == ":" or (last.plain in _CURRENCIES and span.is_figure)
+            is_cut = any(last.box.right - 2 < place < span.box.left + 2 for place in cuts)
+            if (is_space or is_item or is_sign) and not is_cut:
+                cells[-1] = Span([*last.tokens, *span.tokens])
+            else:
+                cells.append(span)
+        yield Line(line.tokens, cells)
+
+
+def _widest_space(line: Line) -> float:
+    """If the line is prose, how far justifying it may have stretched a space."""
     gaps = [b.box.left - a.box.right for a, b in itertools.pairwise(line.tokens)]
-    is_prose = len(gaps) >= 3 and sum(token.text[0].islower() for token in line.tokens) > len(gaps) / 2
-    space = min(1.8 * line.size, 2.5 * statistics.median(gaps)) if is_prose and line.style != "code" else 0
-    cuts = [rule.left for rule in uprights if rule.top < line.box.middle < rule.bottom]
-    cells = [line.spans[0]]
-    for span in line.spans[1:]:
-        last = cells[-1]
-        gap = span.box.left - last.box.right
-        is_item = len(cells) == 1 and len(line.spans) == 2 and is_marker(last.plain) and gap < 4 * line.size
-        is_sign = bool(re.fullmatch(r"[$\xa3\xa5\u20ac\u20b9]", last.plain) and FIGURE.fullmatch(span.plain))
-        is_cut = any(last.box.right - 2 < place < span.box.left + 2 for place in cuts)
-        if not is_cut and (gap < space or is_item or is_sign or last.plain == ":"):
-            cells[-1] = Span([*last.tokens, *span.tokens])
-        else:
-            cells.append(span)
-    return Line(line.tokens, cells)
+    is_prose = len(gaps) >= 2 and sum(token.text[0].islower() for token in line.tokens) > len(gaps) / 2
+    return 2.5 * statistics.median(gaps) if is_prose and line.style != "code" and max(gaps) < 4 * line.size else 0.0
 
 
 def rules_across(box: Box, rules: Sequence[Box], top: float, bottom: float) -> list[Box]:
@@ -106,7 +112,7 @@ def _fits(line: Line, rows: Sequence[Line], fullest: Line, is_apart: bool) -> bo
     return _share_gap(line, fullest) and not is_new and clashes <= (0 if is_apart and _has_digits(rows[-1]) else 1)
 
 
-def _has_digits(line: Line) -> bool:
+def _has_digits(line: Span) -> bool:
     return any(map(str.isdecimal, line.plain))
 
 
@@ -135,6 +141,18 @@ def _is_header(line: Line, table: Sequence[Line], rules: Sequence[Box]) -> bool:
     return is_inside and is_near and not is_cut_off and len(line.tokens) < 8 and not CAPTION.match(line.plain)
 
 
+def _is_listing(lines: Sequence[Line]) -> bool:
+    """Whether it is a program or what one printed. Unless its cells are well apart, its spaces are best kept."""
+    if sum(line.spans[0].style == "code" for line in lines) < 0.7 * len(lines):
+        return False
+    if sum(bool(CODE_SIGNS.search(line.plain) or '"' in line.plain) for line in lines) > len(lines) / 4:
+        return True
+    spans = [span for line in lines for span in line.spans]
+    is_tight = any(len(span.tokens) > 1 and _has_digits(span) for span in spans)
+    is_typed = all(line.style == "code" for line in lines)
+    return is_typed and (is_tight or sum(span.is_figure for span in spans) < len(lines) - 1)
+
+
 def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     rows = [line for line in lines if len(line.spans) > 1]
     if len(rows) < 2:
@@ -143,11 +161,8 @@ def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     if len(rules_across(box, rules, box.top - 1.5 * size, box.bottom + 1.5 * size)) >= 3:
         return True
     is_formula = any(map(is_maths, lines)) and sum(len(text) > 3 and text.isalpha() for text in texts) < len(rows)
-    has_figures = sum(bool(FIGURE.fullmatch(text)) for text in texts) >= len(rows)
-    has_signs = sum(bool(CODE_SIGNS.search(line.plain)) for line in lines) > len(lines) / 5
-    is_code = all(line.style == "code" for line in rows) and (has_signs or not has_figures)
     labels = sum(row.spans[0].plain.endswith(":") or row.spans[1].plain.startswith(":") for row in rows)
-    if is_formula or is_code or labels > len(rows) / 2:
+    if is_formula or _is_listing(lines) or labels > len(rows) / 2:
         return False
     if sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
         return True

@@ -60,7 +60,8 @@ def _touch(last: Token, token: Token) -> bool:
     gap = max(token.box.left - last.box.right, last.box.left - token.box.right) / max(token.size, last.size)
     if UNSPACED.match(last.text[-1]) and UNSPACED.match(token.text):
         return gap < 0.4
-    return token.is_exact and gap < 0.08 and (token.text[0] in ",.;:)]" or last.text[-1] in "([")
+    is_punctuation = token.text[0] in ",.;:)]" or last.text[-1] in "(["
+    return token.is_exact and is_punctuation and gap < (0.2 if token.text in ",." else 0.08)
 
 
 def _in_logical_order(tokens: Sequence[Token], right_to_left: bool) -> list[Token]:

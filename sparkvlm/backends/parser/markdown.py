@@ -118,7 +118,7 @@ def _captions(blocks: Sequence[Block]) -> dict[int, str]:
 
 
 def _gap(a: Box | None, b: Box | None) -> float:
-    return max(a.top - b.bottom, b.top - a.bottom) if a and b else 0.0
+    return a.gap_to(b) if a and b else 0.0
 
 
 def _rows(block: Block) -> list[list[str]]:
