@@ -31,7 +31,8 @@ def table_of(lines: Sequence[Line], rules: Sequence[Box], vocabulary: Collection
     step = -1 if is_right_to_left(" ".join(line.plain for line in lines)) else 1
     texts = [[paragraph_of(cell, vocabulary) if cell else "" for cell in row[::step]] for row in grid]
     text = "\n".join(" ".join(filter(None, row)) for row in texts)
-    return block_of("table", text, lines, 1.0 if _is_plain(grid, columns) else UNSURE, rows=texts)
+    is_plain = _is_plain(grid, columns) and (2 * sum(ruled) >= len(grid) or not _is_staggered(lines, grid))
+    return block_of("table", text, lines, 1.0 if is_plain else UNSURE, rows=texts)
 
 
 def _header_lines(lines: Sequence[Line], ruled: Sequence[bool]) -> int:
@@ -69,6 +70,8 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) 
             return False
         if gap < -0.1:  # a cell is centred beside one of several lines
             return True
+        if has_row_rules and sum(ruled) > 1 and gap < 0.5 and any(figures) and not figures[row[-1]] and len(row) == 1:
+            return True  # the first line of a tall cell stands above the rest of its row
         is_partial = len(cells[at]) < max(len(cells[other]) for other in row[-8:])
         if figures[at] and not (is_partial and len(cells[at]) == 1 and 0 not in cells[at] and len(line.plain) > 9):
             return False
@@ -96,6 +99,12 @@ def _fill_tall_cells(grid: Sequence[list[list[Span]]], ruled: Sequence[bool]) ->
         for column, (a, b) in enumerate(zip(upper, lower, strict=True)):
             if len(a + b) == 1 and not ruled[at + 1] and abs((a + b)[0].box.middle - middles[at] - step / 2) < step / 5:
                 upper[column] = lower[column] = a + b
+
+
+def _is_staggered(lines: Sequence[Line], grid: Sequence[Sequence[Sequence[Span]]]) -> bool:
+    """Whether cells of several lines stand at different heights, so that only rules could show where a row ends."""
+    wrapped = {column for row in grid[1:] for column, cell in enumerate(row) if len(cell) > 1}
+    return len(wrapped) > 1 and sum(b.box.top < a.box.bottom - 0.1 * a.size for a, b in itertools.pairwise(lines)) > 1
 
 
 def _is_plain(grid: Sequence[Sequence[Sequence[Span]]], columns: TableColumns) -> bool:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sparkvlm.images.page_text import Box, Word
 from sparkvlm.layout.blocks import UNSURE, Block
 
@@ -128,7 +130,8 @@ def spans_of(tokens: Iterable[Token], uprights: Sequence[Box] = ()) -> list[Span
     ends: dict[int, dict[int, tuple[Token, float]]] = defaultdict(dict)  # by height: each run's base and right end
     for token in ordered:
         box, near = token.box, []
-        for level in range(int(box.top / step) - 1, int(box.bottom / step) + 2):
+        middle, reach = int(box.middle / step), min(8, int(token.size / step / 2) + 2)
+        for level in range(middle - reach, middle + reach + 1):
             for at, (base, right) in list(ends[level].items())[-8:]:
                 if _follows(base, runs[at][-1], box.left - right, token):
                     near.append((abs(base.box.middle - box.middle), at, level))
@@ -146,7 +149,25 @@ def spans_of(tokens: Iterable[Token], uprights: Sequence[Box] = ()) -> list[Span
             at, base, right = len(runs), token, box.right
             runs.append([token])
         ends[int(base.box.middle / step)][at] = base, max(right, box.right)
-    return [Span(run) for run in runs]
+    return _parted_at_gutters([Span(run) for run in runs])
+
+
+def _parted_at_gutters(spans: Sequence[Span]) -> list[Span]:
+    """A narrow gutter may pass for a space in a few lines. The lines above and below then show where it is."""
+    left, middle = np.array([(span.box.left, span.box.middle) for span in spans]).reshape(-1, 2).T
+    parted = []
+    for span in spans:
+        gaps = [b.box.left - a.box.right for a, b in itertools.pairwise(span.tokens)]
+        least, start = max(0.3 * span.size, 1.4 * statistics.median(gaps or [0])), 0
+        for at, token in enumerate(span.tokens[1:], 1):
+            if gaps[at - 1] > least and span.style != "code":
+                rises = (middle - token.box.middle)[abs(left - token.box.left) < 0.4 * span.size] / span.size
+                rises = rises[abs(rises) < 8]
+                if len(rises) >= 4 and rises.min() < 0 < rises.max():
+                    parted.append(Span(span.tokens[start:at]))
+                    start = at
+        parted.append(Span(span.tokens[start:]) if start else span)
+    return parted
 
 
 def _follows(base: Token, last: Token, gap: float, token: Token) -> bool:

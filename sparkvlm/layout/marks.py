@@ -25,7 +25,7 @@ class Marks:
     def __init__(self, page: Image.Image, tokens: Sequence[Token], pictures: Sequence[Box], size: float) -> None:
         self._grey, self._size = np.asarray(page.convert("L")), size
         down, across = (_steps(self._grey, axis) for axis in (0, 1))
-        for box in [*pictures, *(token.box.grown(0, -0.1 * token.size) for token in tokens)]:
+        for box in [*pictures, *(token.box.grown(2, -0.1 * token.size) for token in tokens)]:
             down[_area(box)] = across[_area(box)] = 0
         self.rules = _rules(down >= _EDGE, 3 * size)
         self.uprights = [Box(b.top, b.left, b.bottom, b.right) for b in _rules((across >= _EDGE).T, 1.5 * size)]

@@ -6,6 +6,7 @@ texts, so that a table, a form or a receipt is read across.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -51,6 +52,7 @@ class _Side:
 
     middles: Array  # of its rows
     width: float  # of its longest line next to the gutter
+    usual_width: float
     full_lines: int  # how many long lines are followed by one of about the same length
     stack: int  # the most rows that follow each other closely
     has_cells: bool
@@ -100,7 +102,7 @@ class Columns:
         heights = [self._boxes[at].height for at in chosen if at < self._texts]
         if len(heights) < 3 or self.gave_up:
             return []
-        size = float(np.median(heights))
+        size = float(np.median(heights)) or 1.0
         for place, band in self._bands(np.array(chosen), size):
             self._visits += len(band)
             if self.gave_up:
@@ -132,7 +134,7 @@ class Columns:
             steps = np.floor(edges / size * 2)
             for step, _ in Counter(sorted(steps.tolist())).most_common(_MOST_GUTTERS):
                 place = float(pick(edges[steps == step]))
-                crosses = (left < place + 0.25 * size) & (right > place - 0.25 * size)
+                crosses = (left < place + 0.25 * size) & (right > place - 0.12 * size)
                 rules = [rule for rule in self._rules if rule.left + 2 * size < place < rule.right - 2 * size]
                 ends = np.sort([*middle[crosses], *(rule.top for rule in rules)])
                 bands = np.where(crosses, -1, np.searchsorted(ends, middle))
@@ -142,7 +144,7 @@ class Columns:
                     start, stop = top[inside].min(), bottom[inside].max()
                     if stop - start > 2.5 * size and not _is_table_row(start, stop, rules, size):
                         gap = left[inside & (left > place)].min() - right[inside & (left < place)].max()
-                        found[round((start - stop) / size), -gap, start] = place, chosen[inside].tolist()
+                        found[round((start - stop) / size), -inside.sum(), -gap, start] = place, chosen[inside].tolist()
         return (found[key] for key in sorted(found))
 
     def _strips(self, chosen: Sequence[int]) -> list[list[int]]:
@@ -184,7 +186,7 @@ class Columns:
         sides = self._side(left, -1), self._side(right, 1)
         if min(len(side.middles) for side in sides) < 2:
             return False
-        has_cells = any(side.has_cells or side.width < 6 * size for side in sides)
+        has_cells = any(side.has_cells or side.usual_width < 6 * size for side in sides)
         is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
         return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
 
@@ -211,10 +213,8 @@ class Columns:
         return min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size and not is_aligned
 
     def _side(self, chosen: Sequence[int], direction: int) -> _Side:
-        rows = [
-            _pieces([self._boxes[at] for at in row])
-            for row in rows_of(self._boxes, [at for at in chosen if at < self._texts])
-        ]
+        texts = [at for at in chosen if at < self._texts]
+        rows = _cells([[self._boxes[at] for at in row] for row in rows_of(self._boxes, texts)])
         lines = [row[0 if direction > 0 else -1] for row in rows]
         pairs = [
             (a, b, b.middle - a.middle < _NEXT_LINE * max(a.height, b.height)) for a, b in itertools.pairwise(lines)
@@ -226,25 +226,41 @@ class Columns:
         entries = sum(at in self._entries for at in chosen)
         stacks = (len(list(run)) + 1 for near, run in itertools.groupby(pair[2] for pair in pairs) if near)
         cells = sum(len(row) > 1 and sum(box.width < 7 * box.height for box in row) >= len(row) / 2 for row in rows)
+        crowded = sum(
+            len(row) > 2 and min(box.width / box.height for box in row) < 5
+            for row in rows
+            if min(box.height for box in row)
+        )
         size = lines[0].height if lines else 0
         return _Side(
             middles=np.array([line.middle for line in lines]),
             width=max((line.width for line in lines), default=0),
+            usual_width=float(np.median([line.width for line in lines] or [0])),
             full_lines=max(full, entries if entries >= 0.5 * len(rows) else 0),
             stack=max(stacks, default=1),
-            has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows),
+            has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows) or (crowded >= 3 and full < 8),
             has_picture=any(at >= self._texts and self._boxes[at].height > 4 * size for at in chosen),
         )
 
 
-def _pieces(row: Sequence[Box]) -> list[Box]:
-    pieces = [row[0]]
-    for box in row[1:]:
-        if box.left - pieces[-1].right < _CELL_GAP * box.height:
-            pieces[-1] = pieces[-1]._replace(right=max(box.right, pieces[-1].right))
-        else:
-            pieces.append(box)
-    return pieces
+def _cells(rows: Sequence[Sequence[Box]]) -> list[list[Box]]:
+    """Join the boxes that only a stretched space parts. A narrow gap is none if it ends where two others do."""
+    starts = sorted(box.left for row in rows for box in row[1:])
+    joined = []
+    for first, *rest in rows:
+        cells = [first]
+        for box in rest:
+            aligned = bisect.bisect(starts, box.left + box.height / 10) - bisect.bisect(
+                starts, box.left - box.height / 10
+            )
+            if box.left - cells[-1].right < _CELL_GAP * box.height and (
+                aligned < 3 or cells[-1].width < 1.5 * box.height
+            ):
+                cells[-1] = cells[-1]._replace(right=max(box.right, cells[-1].right))
+            else:
+                cells.append(box)
+        joined.append(cells)
+    return joined
 
 
 def _share_level(some: Array, others: Array, size: float) -> float:

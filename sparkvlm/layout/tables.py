@@ -11,7 +11,7 @@ from sparkvlm.images.page_text import Box
 from sparkvlm.layout.formulas import is_maths
 from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker, tokens_in
 from sparkvlm.layout.paragraphs import CAPTION, CODE_SIGNS
-from sparkvlm.layout.text import LEADER
+from sparkvlm.layout.text import LEADER, ends_sentence
 
 _CURRENCIES = set("$\xa3\xa5\u20ac\u20b9")
 _MOST_BETWEEN = 7  # lines of one cell, between two rows
@@ -81,14 +81,17 @@ def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
         is_far = gap > max(3.5 if len(rows) == 1 or is_ruled or is_header else 1.7, 1.6 * widest)
         if is_far or CAPTION.match(line.plain) or LEADER.search(line.plain):
             break
-        if _is_row(line):
-            if not _fits(line, rows, fullest, is_apart=gap > max(1.2, 1.4 * widest)):
+        if gap < -0.1 and not _clashes(line, fullest):  # a cell is centred beside one of several lines
+            stop = at + 1
+        elif _is_row(line):
+            if not _fits(line, rows, fullest, gap, widest):
                 break
             rows.append(line)
             fullest, stop = line if len(line.spans) >= len(fullest.spans) else fullest, at + 1
         else:
             first, crosses = fullest.spans[0].box, _clashes(line, fullest)
-            is_wide = line.box.left < first.right and line.box.right > fullest.spans[-1].box.left
+            is_sentence = crosses and len(line.tokens) > 5 and ends_sentence(line.plain)
+            is_wide = line.box.left < first.right and (is_sentence or line.box.right > fullest.spans[-1].box.left)
             is_apart = gap > max(0.9, 1.3 * widest) and not is_ruled and (len(rows) > 1 or crosses)
             if is_wide or is_apart or at - stop >= _MOST_BETWEEN or line.size > 1.25 * fullest.size:
                 break
@@ -101,14 +104,13 @@ def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
     return stop
 
 
-def _fits(line: Line, rows: Sequence[Line], fullest: Line, is_apart: bool) -> bool:
+def _fits(line: Line, rows: Sequence[Line], fullest: Line, gap: float, widest: float) -> bool:
     """Whether a row belongs to the table above it, and is not the header of another."""
-    clashes = max(_clashes(line, fullest), _clashes(fullest, line))
-    has_body = (
-        len(rows) > 1 and (is_apart or _has_digits(rows[-1])) and 2 * sum(map(_has_digits, rows[-9:])) >= len(rows[-9:])
-    )
-    is_header = has_body and len(line.spans) > 2 and not _has_digits(line)
-    is_new = is_header and (is_apart or clashes > 0 or len(line.spans) != len(fullest.spans))
+    clashes, is_apart = max(_clashes(line, fullest), _clashes(fullest, line)), gap > max(1.2, 1.4 * widest)
+    has_body = len(rows) > 1 and 2 * sum(map(_has_digits, rows[-9:])) >= len(rows[-9:])
+    is_set_off = line.style == "bold" or gap > widest + 0.15
+    is_different = is_apart or clashes > 0 or (is_set_off and len(line.spans) != len(fullest.spans))
+    is_new = has_body and len(line.spans) > 2 and not _has_digits(line) and is_different
     return _share_gap(line, fullest) and not is_new and clashes <= (0 if is_apart and _has_digits(rows[-1]) else 1)
 
 
