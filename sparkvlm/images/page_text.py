@@ -53,6 +53,25 @@ class Box(NamedTuple):
     def widened(self, margin: float) -> Box:
         return _box((self.left - margin, self.top - margin, self.right + margin, self.bottom + margin))
 
+    def grown(self, across: float, down: float) -> Box:
+        """Unlike `widened`, it may go past the page's edges."""
+        return Box(self.left - across, self.top - down, self.right + across, self.bottom + down)
+
+    def scaled(self, width: float, height: float) -> Box:
+        return Box(self.left * width, self.top * height, self.right * width, self.bottom * height)
+
+    def touches(self, other: Box) -> bool:
+        return (
+            self.left <= other.right
+            and other.left <= self.right
+            and self.top <= other.bottom
+            and other.top <= self.bottom
+        )
+
+    def gap_to(self, other: Box) -> float:
+        """The height of the space between the two, which is negative if they overlap."""
+        return max(other.top - self.bottom, self.top - other.bottom)
+
     def holds(self, other: Box) -> bool:
         """Whether the centre of `other` lies inside this box."""
         return (
@@ -120,7 +139,14 @@ class PageText:
     def visible_in(self, page: Image.Image) -> PageText:
         """Without the words that are white on white, blacked out, or off the page."""
         pixels = np.asarray(page)
-        return replace(self, words=[word for word in self.words if marked_columns(pixels, word.box).any()])
+
+        def is_visible(word: Word) -> bool:
+            if word.text == "|":  # it is as tall as its box, so each column has one colour
+                area = pixels[word.box.within(pixels.shape)]
+                return bool(area.size and np.ptp(area[len(area) // 2], axis=0).max() >= _VISIBLE)
+            return bool(marked_columns(pixels, word.box).any())
+
+        return replace(self, words=list(filter(is_visible, self.words)))
 
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sparkvlm.images.page_text import Box, Word
 from sparkvlm.layout.blocks import UNSURE, Block
 
@@ -35,7 +37,7 @@ class Token(NamedTuple):
 
     @classmethod
     def of(cls, word: Word, page: tuple[int, int]) -> Token:
-        box = Box(*(side * length for side, length in zip(word.box, page * 2, strict=True)))
+        box = word.box.scaled(*page)
         size = max(1.0, word.size * max(page) or box.height / _OCR_HEIGHT)
         return cls(
             Box(box.left, box.middle - size / 2, box.right, box.middle + size / 2), word.text, size, word.style, (word,)
@@ -71,6 +73,10 @@ class Span:
         """For matching patterns. `text.text_of` gives the text for readers."""
         return " ".join(token.text for token in self.tokens)
 
+    @cached_property
+    def is_figure(self) -> bool:
+        return len(self.tokens) <= 2 and bool(FIGURE.fullmatch(self.plain))
+
 
 @dataclass(frozen=True, eq=False)
 class Line(Span):
@@ -86,6 +92,11 @@ class Line(Span):
 
 def tokens_in(spans: Iterable[Span]) -> list[Token]:
     return [token for span in spans for token in span.tokens]
+
+
+def without(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    taken = set(others)
+    return [span for span in spans if span not in taken]
 
 
 def box_around(spans: Iterable[Span]) -> Box:
@@ -119,7 +130,8 @@ def spans_of(tokens: Iterable[Token], uprights: Sequence[Box] = ()) -> list[Span
     ends: dict[int, dict[int, tuple[Token, float]]] = defaultdict(dict)  # by height: each run's base and right end
     for token in ordered:
         box, near = token.box, []
-        for level in range(int(box.top / step) - 1, int(box.bottom / step) + 2):
+        middle, reach = int(box.middle / step), min(8, int(token.size / step / 2) + 2)
+        for level in range(middle - reach, middle + reach + 1):
             for at, (base, right) in list(ends[level].items())[-8:]:
                 if _follows(base, runs[at][-1], box.left - right, token):
                     near.append((abs(base.box.middle - box.middle), at, level))
@@ -137,20 +149,38 @@ def spans_of(tokens: Iterable[Token], uprights: Sequence[Box] = ()) -> list[Span
             at, base, right = len(runs), token, box.right
             runs.append([token])
         ends[int(base.box.middle / step)][at] = base, max(right, box.right)
-    return [Span(run) for run in runs]
+    return _parted_at_gutters([Span(run) for run in runs])
+
+
+def _parted_at_gutters(spans: Sequence[Span]) -> list[Span]:
+    """A narrow gutter may pass for a space in a few lines. The lines above and below then show where it is."""
+    left, middle = np.array([(span.box.left, span.box.middle) for span in spans]).reshape(-1, 2).T
+    parted = []
+    for span in spans:
+        gaps = [b.box.left - a.box.right for a, b in itertools.pairwise(span.tokens)]
+        least, start = max(0.3 * span.size, 1.4 * statistics.median(gaps or [0])), 0
+        for at, token in enumerate(span.tokens[1:], 1):
+            if gaps[at - 1] > least and span.style != "code":
+                rises = (middle - token.box.middle)[abs(left - token.box.left) < 0.4 * span.size] / span.size
+                rises = rises[abs(rises) < 8]
+                if len(rises) >= 4 and rises.min() < 0 < rises.max():
+                    parted.append(Span(span.tokens[start:at]))
+                    start = at
+        parted.append(Span(span.tokens[start:]) if start else span)
+    return parted
 
 
 def _follows(base: Token, last: Token, gap: float, token: Token) -> bool:
+    """`base` is the span's last word that is no superscript or subscript."""
     small, large = sorted((base.size, token.size))
-    if gap > (0.6 if large > 1.3 * small else _SPACE) * large or large > 2.5 * small:
-        return False
     is_script = small < 0.87 * large and token.is_exact and gap < 0.4 * large
-    if abs(base.box.middle - token.box.middle) > (0.65 if is_script else 0.4) * large:
+    is_level = abs(base.box.middle - token.box.middle) < (0.65 if is_script else 0.4) * large
+    if not is_level or gap > (0.6 if large > 1.3 * small else _SPACE) * large or large > 2.5 * small:
         return False
-    are_figures = _DECIMAL.fullmatch(last.text) and FIGURE.fullmatch(token.text) and last.style != "code"
-    return not (are_figures and gap > 0) and not (
-        gap > 0.45 * large and last.text.isdecimal() and token.text.isdecimal() and last.style != "code"
-    )
+    # Figures may be in separate cells with no more than a space between them.
+    are_decimals = gap > 0 and _DECIMAL.fullmatch(last.text) and FIGURE.fullmatch(token.text)
+    are_integers = gap > 0.45 * large and last.text.isdecimal() and token.text.isdecimal()
+    return last.style == "code" or not (are_decimals or are_integers)
 
 
 def _append(run: list[Token], token: Token) -> None:
@@ -162,7 +192,9 @@ def _append(run: list[Token], token: Token) -> None:
         if token.text == last.text:
             run[-1] = last._replace(words=last.words + token.words)
             return
-        token = token._replace(unsure=token.unsure or min(len(last.text), len(token.text)) > 1 and shared > token.size)
+        token = token._replace(
+            unsure=token.unsure or (min(len(last.text), len(token.text)) > 1 and shared > token.size)
+        )
     run.append(token)
 
 

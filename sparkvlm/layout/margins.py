@@ -7,6 +7,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
+from sparkvlm.images.page_text import Box
 from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker
 from sparkvlm.layout.text import LEADER, ends_sentence
 
@@ -21,27 +22,29 @@ _TOP, _BOTTOM, _NUMBERED = 0.085, 0.11, 0.2
 
 def running_lines(lines: Sequence[Line], height: float, size: float, at_top: bool) -> list[Line]:
     """Those of the page's lines that are its header, or its footer: small print near the edge, set off by a gap."""
-    inward, count = list(lines if at_top else reversed(lines)), 0
-    for at, (line, inner) in enumerate(itertools.pairwise(inward[: 4 if at_top else 8])):
+    inward, count = list(lines if at_top else reversed(lines))[: 5 if at_top else 9], 0
+    gaps = [b.box.gap_to(a.box) for a, b in itertools.pairwise(inward)]
+    for at, (line, inner) in enumerate(itertools.pairwise(inward)):
         depth = (line.box.bottom if at_top else height - line.box.top) / height
-        gap = max(inner.box.top - line.box.bottom, line.box.top - inner.box.bottom)
-        is_alone = at == count
-        numbered = is_alone and not any(map(_is_numbered, inward[:at])) and _is_numbered(line)
-        is_bare = numbered and bool(_BARE_NUMBER.fullmatch(line.plain))
-        if depth > (_NUMBERED if numbered else _TOP if at_top else _BOTTOM) or not (
-            is_bare or _may_run(line, size, at_top)
-        ):
+        is_numbered = _is_numbered(line) and not any(map(_is_numbered, inward[:at]))
+        is_bare = is_numbered and _BARE_NUMBER.fullmatch(line.plain)
+        reach = _NUMBERED if is_numbered and at == count else _TOP if at_top else _BOTTOM
+        if depth > reach or not (is_bare or _may_run(line, size, at_top)):
             break
-        if not is_alone and max(line.size, inward[at - 1].size) > 0.93 * size and (at_top or depth > _TOP):
+        is_ordinary = at > count and min(line.size, inward[at - 1].size) > 0.93 * size
+        if is_ordinary and not is_numbered and (at_top or depth > _TOP):
             break  # several lines of ordinary print are a paragraph or an address
-        beyond = inward[at + 2 : at + 3]
-        usual = min((max(b.box.top - inner.box.bottom, inner.box.top - b.box.bottom) for b in beyond), default=0)
-        is_row = len(line.spans) > 1 and len(line.spans) == len(inner.spans) and gap < 1.3 * usual
-        if gap > (0.9 if numbered or depth < 0.06 else 1.4) * min(size, line.size) and not is_row:
+        is_row = len(line.spans) == len(inner.spans) > 1 and any(gaps[at] < 1.3 * gap for gap in gaps[at + 1 : at + 2])
+        if gaps[at] > (0.9 if is_numbered or depth < 0.06 else 1.4) * min(size, line.size) and not is_row:
             count = at + 1
-            if at_top and numbered:
+            if at_top and is_numbered:
                 break
     return inward[:count][:: 1 if at_top else -1]
+
+
+def kind_of_logo(box: Box) -> str | None:
+    """What the words of a picture are, if it lies in the top or the bottom margin. `box` is in fractions."""
+    return "page_header" if box.bottom < _TOP else "page_footer" if box.top > 1 - _BOTTOM else None
 
 
 def _is_numbered(line: Line) -> bool:
@@ -58,7 +61,7 @@ def _is_numbered(line: Line) -> bool:
 
 
 def _may_run(line: Line, size: float, at_top: bool) -> bool:
-    is_heading = line.size > 1.2 * size or (
+    is_heading = line.size > (1.45 if _is_numbered(line) else 1.2) * size or (
         at_top and line.style == "bold" and line.size > 0.95 * size and not _is_numbered(line)
     )
     is_note = line.tokens[0].size < 0.87 * line.size or (is_marker(line.tokens[0].text) and not _is_numbered(line))

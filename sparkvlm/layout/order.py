@@ -6,9 +6,10 @@ texts, so that a table, a form or a receipt is read across.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,7 @@ class _Side:
 
     middles: Array  # of its rows
     width: float  # of its longest line next to the gutter
+    usual_width: float
     full_lines: int  # how many long lines are followed by one of about the same length
     stack: int  # the most rows that follow each other closely
     has_cells: bool
@@ -62,11 +64,20 @@ class _Side:
 
 
 class Columns:
-    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal."""
+    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal.
+
+    `entries` are the boxes that hold an entry of a list or an index. However short, they are no table's cells.
+    """
 
     def __init__(
-        self, boxes: Sequence[Box], pictures: int = 0, rules: Sequence[Box] = (), right_to_left: bool = False
+        self,
+        boxes: Sequence[Box],
+        pictures: int = 0,
+        rules: Sequence[Box] = (),
+        right_to_left: bool = False,
+        entries: Collection[int] = (),
     ) -> None:
+        self._entries = entries
         self._boxes, self._texts, self._rules = boxes, len(boxes) - pictures, rules
         self._sides, self._right_to_left = np.array(boxes).reshape(-1, 4), right_to_left
         self._visits = 0
@@ -87,31 +98,31 @@ class Columns:
         return regions
 
     def _cut(self, chosen: list[int]) -> list[list[int]]:
+        """What lies above the best gutter, on each of its sides and below it."""
         heights = [self._boxes[at].height for at in chosen if at < self._texts]
         if len(heights) < 3 or self.gave_up:
             return []
-        size = float(np.median(heights))
+        size = float(np.median(heights)) or 1.0
         for place, band in self._bands(np.array(chosen), size):
             self._visits += len(band)
             if self.gave_up:
                 break
-            strips = self._trimmed(self._strips(band), place, chosen, size)
-            band = list(itertools.chain(*strips))
-            left, right = (
-                [at for at in band if (self._boxes[at].left < place) == is_left] for is_left in (True, False)
-            )
-            if left and right and self._are_separate(left, right, size):
-                top, inside = self._around(band).top, set(band)
-                rest = [at for at in chosen if at not in inside]
-                above, below = (
-                    [at for at in rest if (self._boxes[at].middle < top) == is_up] for is_up in (True, False)
-                )
-                parts = []
-                for section in self._sections(strips, size):
-                    sides = [[at for at in side if at in section] for side in (left, right)]
-                    parts += sides[:: -1 if self._right_to_left else 1]
-                return [above, *parts, below]
+            sections = self._sections(self._trimmed(self._strips(band), place, chosen, size), size)
+            halves = [self._halves(section, place) for section in sections]
+            # One gutter may run on from two addresses into a table below them.
+            runs = itertools.groupby(halves, lambda pair: self._is_table(pair[0], pair[1], size))
+            for run in [list(run) for is_table, run in runs if not is_table]:
+                left, right = (list(itertools.chain(*side)) for side in zip(*run, strict=True))
+                if left and right and self._are_separate(left, right, size):
+                    first, inside = min(self._boxes[at].middle for at in left + right), {*left, *right}
+                    above = [at for at in chosen if at not in inside and self._boxes[at].middle <= first]
+                    below = [at for at in chosen if at not in inside and self._boxes[at].middle > first]
+                    return [above, *(side for pair in run for side in pair[:: -1 if self._right_to_left else 1]), below]
         return []
+
+    def _halves(self, chosen: Sequence[int], place: float) -> tuple[list[int], list[int]]:
+        left = {at for at in chosen if self._boxes[at].left < place}
+        return [at for at in chosen if at in left], [at for at in chosen if at not in left]
 
     def _bands(self, chosen: Array, size: float) -> Iterator[tuple[float, list[int]]]:
         """Each gutter's place and the boxes beside it, down to whatever crosses it. The tallest comes first."""
@@ -123,7 +134,7 @@ class Columns:
             steps = np.floor(edges / size * 2)
             for step, _ in Counter(sorted(steps.tolist())).most_common(_MOST_GUTTERS):
                 place = float(pick(edges[steps == step]))
-                crosses = (left < place + 0.25 * size) & (right > place - 0.25 * size)
+                crosses = (left < place + 0.25 * size) & (right > place - 0.12 * size)
                 rules = [rule for rule in self._rules if rule.left + 2 * size < place < rule.right - 2 * size]
                 ends = np.sort([*middle[crosses], *(rule.top for rule in rules)])
                 bands = np.where(crosses, -1, np.searchsorted(ends, middle))
@@ -133,7 +144,7 @@ class Columns:
                     start, stop = top[inside].min(), bottom[inside].max()
                     if stop - start > 2.5 * size and not _is_table_row(start, stop, rules, size):
                         gap = left[inside & (left > place)].min() - right[inside & (left < place)].max()
-                        found[round((start - stop) / size), -gap, start] = place, chosen[inside].tolist()
+                        found[round((start - stop) / size), -inside.sum(), -gap, start] = place, chosen[inside].tolist()
         return (found[key] for key in sorted(found))
 
     def _strips(self, chosen: Sequence[int]) -> list[list[int]]:
@@ -153,51 +164,57 @@ class Columns:
         for end, inner in ((0, 1), (-1, -2), (-1, -2)):
             if len(strips) > 2 and len(others) and len({self._boxes[at].left < place for at in strips[end]}) == 1:
                 box, near = self._around(strips[end]), self._around(strips[inner])
-                gap = max(near.top - box.bottom, box.top - near.bottom)
+                gap = near.gap_to(box)
                 outer = np.maximum(others[:, 1] - box.bottom, box.top - others[:, 3]).min()
                 if box.height < 2.5 * size and gap > max(0.6 * size, 1.2 * outer):
                     strips = strips[1:] if end == 0 else strips[:-1]
         return strips
 
-    def _sections(self, strips: Sequence[list[int]], size: float) -> list[set[int]]:
-        sections = [set(strips[0])]
+    def _sections(self, strips: Sequence[list[int]], size: float) -> list[list[int]]:
+        sections = [list(strips[0])]
         for upper, lower in itertools.pairwise(strips):
             if self._around(lower).top - self._around(upper).bottom > _SECTION_GAP * size:
-                sections.append(set())
-            sections[-1].update(lower)
+                sections.append([])
+            sections[-1] += lower
         return sections
 
     def _around(self, chosen: Sequence[int]) -> Box:
         return Box.around([self._boxes[at] for at in chosen])
 
+    def _is_table(self, left: list[int], right: list[int], size: float) -> bool:
+        """Whether one side holds short cells that are level with the rows of the other."""
+        sides = self._side(left, -1), self._side(right, 1)
+        if min(len(side.middles) for side in sides) < 2:
+            return False
+        has_cells = any(side.has_cells or side.usual_width < 6 * size for side in sides)
+        is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
+        return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
+
     def _are_separate(self, left: list[int], right: list[int], size: float) -> bool:
         edge = self._around(left).right
         widths = [box.width for at in left if (box := self._boxes[at]).right > edge - 1.5 * size]
-        if len(widths) > 2 and np.percentile(widths, 80) < 2.2 * size and len(widths) > len(left) / 8:
-            is_close = self._around(right).left - edge < 1.2 * size
-            if is_close or len(widths) == len(left):  # bullets or numbers, which belong to what follows them
-                return False
-        main, other = sorted(
-            (self._side(left, -1), self._side(right, 1)), key=lambda side: (not side.is_prose, -side.full_lines)
-        )
-        is_aligned = _are_aligned(main.middles, other.middles, size)
-        if not main.is_prose:
-            if (main.has_picture or other.has_picture) and not (main.has_cells or other.has_cells):
-                return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
-            are_blocks = min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size
-            return are_blocks and not is_aligned and not (main.has_cells and other.has_cells)
-        if other.is_prose or other.has_picture:
-            return True
-        if main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25:
-            return True  # a column that has only just begun
-        is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
-        return other.stack >= 3 and (other.width >= 4 * size or other.has_cells) and (is_sidebar or not is_aligned)
+        are_markers = len(widths) > max(2, len(left) / 8) and np.percentile(widths, 80) < 2.2 * size
+        if are_markers and (self._around(right).left - edge < 1.2 * size or len(widths) == len(left)):
+            return False  # bullets or numbers belong to what follows them
+        sides = self._side(left, -1), self._side(right, 1)
+        main, other = sorted(sides, key=lambda side: (not side.is_prose, -side.full_lines))
+        is_aligned = _share_level(main.middles, other.middles, size) >= 0.7
+        if main.is_prose:
+            has_just_begun = main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25
+            is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
+            is_block = other.stack >= 3 and (other.width >= 4 * size or other.has_cells)
+            return (
+                other.is_prose or other.has_picture or has_just_begun or (is_block and (is_sidebar or not is_aligned))
+            )
+        if main.has_cells or other.has_cells:
+            return False
+        if main.has_picture or other.has_picture:
+            return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
+        return min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size and not is_aligned
 
     def _side(self, chosen: Sequence[int], direction: int) -> _Side:
-        rows = [
-            _pieces([self._boxes[at] for at in row])
-            for row in rows_of(self._boxes, [at for at in chosen if at < self._texts])
-        ]
+        texts = [at for at in chosen if at < self._texts]
+        rows = _cells([[self._boxes[at] for at in row] for row in rows_of(self._boxes, texts)])
         lines = [row[0 if direction > 0 else -1] for row in rows]
         pairs = [
             (a, b, b.middle - a.middle < _NEXT_LINE * max(a.height, b.height)) for a, b in itertools.pairwise(lines)
@@ -206,38 +223,55 @@ class Columns:
             near and min(a.width, b.width) > max(_PROSE * a.height, 0.75 * a.width, 0.75 * b.width)
             for a, b, near in pairs
         )
+        entries = sum(at in self._entries for at in chosen)
         stacks = (len(list(run)) + 1 for near, run in itertools.groupby(pair[2] for pair in pairs) if near)
         cells = sum(len(row) > 1 and sum(box.width < 7 * box.height for box in row) >= len(row) / 2 for row in rows)
+        crowded = sum(
+            len(row) > 2 and min(box.width / box.height for box in row) < 5
+            for row in rows
+            if min(box.height for box in row)
+        )
         size = lines[0].height if lines else 0
         return _Side(
             middles=np.array([line.middle for line in lines]),
             width=max((line.width for line in lines), default=0),
-            full_lines=full,
+            usual_width=float(np.median([line.width for line in lines] or [0])),
+            full_lines=max(full, entries if entries >= 0.5 * len(rows) else 0),
             stack=max(stacks, default=1),
-            has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows),
+            has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows) or (crowded >= 3 and full < 8),
             has_picture=any(at >= self._texts and self._boxes[at].height > 4 * size for at in chosen),
         )
 
 
-def _pieces(row: Sequence[Box]) -> list[Box]:
-    pieces = [row[0]]
-    for box in row[1:]:
-        if box.left - pieces[-1].right < _CELL_GAP * box.height:
-            pieces[-1] = pieces[-1]._replace(right=max(box.right, pieces[-1].right))
-        else:
-            pieces.append(box)
-    return pieces
+def _cells(rows: Sequence[Sequence[Box]]) -> list[list[Box]]:
+    """Join the boxes that only a stretched space parts. A narrow gap is none if it ends where two others do."""
+    starts = sorted(box.left for row in rows for box in row[1:])
+    joined = []
+    for first, *rest in rows:
+        cells = [first]
+        for box in rest:
+            aligned = bisect.bisect(starts, box.left + box.height / 10) - bisect.bisect(
+                starts, box.left - box.height / 10
+            )
+            if box.left - cells[-1].right < _CELL_GAP * box.height and (
+                aligned < 3 or cells[-1].width < 1.5 * box.height
+            ):
+                cells[-1] = cells[-1]._replace(right=max(box.right, cells[-1].right))
+            else:
+                cells.append(box)
+        joined.append(cells)
+    return joined
 
 
-def _are_aligned(some: Array, others: Array, size: float) -> bool:
-    """Whether the rows of the shorter side are level with rows of the other. On a scan they may all be a little off."""
+def _share_level(some: Array, others: Array, size: float) -> float:
+    """Of the shorter side's rows, those level with a row of the other. On a scan they may all be a little off."""
     few, many = sorted((some, others), key=len)
     if len(many) < 2 or not len(few):
-        return True
+        return 1.0
     after = np.searchsorted(many, few).clip(1, len(many) - 1)
     offsets = np.where(few - many[after - 1] < many[after] - few, few - many[after - 1], few - many[after])
     offsets = offsets[abs(offsets) < 1.5 * size]
-    return len(offsets) < 2 or bool(np.mean(abs(offsets - np.median(offsets)) < 0.2 * size) >= 0.7)
+    return float(np.mean(abs(offsets - np.median(offsets)) < 0.2 * size)) if len(offsets) > 1 else 1.0
 
 
 def _is_table_row(top: float, bottom: float, rules: Sequence[Box], size: float) -> bool:
