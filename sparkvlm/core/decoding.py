@@ -15,7 +15,8 @@ from sparkvlm.core.errors import RowError
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
-Network = Callable[[Array], Array]  # a publisher's own ONNX model, with one input and one output
+# A publisher's own ONNX model, with one input and one output. The thread's next call may overwrite that output.
+Network = Callable[[Array], Array]
 # Where a runtime keeps files for a machine's workers to share: weight_cache(key, fill) returns a filled folder.
 PackedWeightCache = Callable[[str, Callable[[Path], None]], Path]
 

@@ -79,7 +79,8 @@ def _look(network: Network, pixels: Array, scale: float) -> list[Strip]:
     size = max(1, round(width * scale)), max(1, round(height * scale))
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
     small = cv2.copyMakeBorder(small, 0, -size[1] % _SIDE_STEP, 0, -size[0] % _SIDE_STEP, cv2.BORDER_REPLICATE)
-    chances = network(cv2.dnn.blobFromImage(small, 1 / 127.5, mean=(127.5,) * 3))[0, 0, : size[1], : size[0]]
+    values = np.stack(cv2.split(small))[None] * np.float32(1 / 127.5) - np.float32(1)
+    chances = network(values)[0, 0, : size[1], : size[0]]
     marked = cv2.dilate((chances > _INK).astype(np.uint8), np.ones((2, 2), np.uint8))
     lines = []
     for outline in cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:

@@ -90,10 +90,14 @@ class OvRuntime:
 
     def network(self, path: Path, bf16: bool) -> Network:
         hint = {"INFERENCE_PRECISION_HINT": "bf16"} if bf16 else {}
-        request = self._core.compile_model(str(path), self._device, self._settings | hint).create_infer_request()
-        encoder = _Encoder(request, None, threading.Lock(), True)
-        name = request.model_inputs[0].any_name
-        return lambda values: encoder({name: values})
+        model, own = self._core.compile_model(str(path), self._device, self._settings | hint), threading.local()
+
+        def run(values: Array) -> Array:
+            if not hasattr(own, "request"):  # one for each thread, so that its output need not be copied
+                own.request = model.create_infer_request()
+            return own.request.infer([values], share_inputs=True, share_outputs=True)[0]
+
+        return run
 
     def _compile(self, graph: Path, lowering: Lowering, **settings: str) -> ov.CompiledModel:
         model = lowering.apply(graph)
