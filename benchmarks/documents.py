@@ -1,21 +1,29 @@
 """How well and how fast `sparkvlm parse` reads PDFs, against poppler's text. Needs pdftoppm and pdftotext.
 
-python -m benchmarks.documents FOLDER [--keep FOLDER] [--dpi 200] [--route scan|layer] [FLAGS OF PARSE]
+python -m benchmarks.documents FOLDER [--ocr OCR] [--prose PDF] [--keep FOLDER] [FLAGS OF PARSE]
+
+Each PDF is read from its own text, and its first page as a scan, both straight and turned. With --prose, that PDF's
+pages are read as scans with OCR and without, to compare their cost. Run that on an idle machine.
 """
 
 import argparse
 import html
+import itertools
 import json
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
-COPIES = 20  # of each PDF, for the text layer's speed
+import pypdfium2
+from PIL import Image
+
+TURNS = (0, -10, 4, 90, 180, 270)
 
 
 def words(text):
@@ -35,47 +43,61 @@ def shares(count):
 
 
 def parse(source, output, flags):
-    started = time.monotonic()
+    """The rows, and the processor seconds for each, with the command's start."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "sparkvlm", "parse", source, "-o", output, "--no-spark", "--overwrite", *flags]
+    started = time.monotonic()
     subprocess.run(command, check=True, capture_output=True)
+    elapsed, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     rows = [json.loads(line) for line in output.read_text(encoding="utf-8").splitlines()]
-    return rows, (time.monotonic() - started) / len(rows)
+    spent = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return rows, f"{elapsed / len(rows):.2f} s and {spent / len(rows):.2f} processor seconds a page"
 
 
-def report(title, rows, seconds, folder):
-    print(f"{title}: {len(rows)} pages, {seconds:.2f} s a page, the command's start included")
-    total = Counter()
-    for (name, page), row in {(Path(row["path"]).stem, row["page"]): row for row in rows}.items():
-        count = counts(row["markdown"], folder / f"{name}.pdf", page)
-        total += Counter() if "right_to_left" in name else count
-        about = f"{row['route']}, {row['finish_reason']}, {len(row['tables'])} table(s)"
-        print(f"  {name} p. {page}: {about}, {shares(count)}")
-    print(f"  left to right, together: {shares(total)}")
+def report(title, rows, cost, folder):
+    print(f"{title}: {len(rows)} pages, {sum(not row['prompt_tokens'] for row in rows)} without the model, {cost}")
+    totals = defaultdict(Counter)
+    for row in rows:
+        name, _, scanned = Path(row["path"]).stem.partition("@")
+        page, _, turn = scanned.partition("@")
+        totals[name, turn, row["route"]] += counts(row["markdown"], folder / f"{name}.pdf", page or row["page"])
+    for key, count in totals.items():
+        print(f"  {', '.join(filter(None, key))}: {shares(count)}", flush=True)
+
+
+def scans(folder, pages):
+    """From a PDF, a page's number and a turn in degrees."""
+    folder.mkdir()
+    for pdf, page, turn in pages:
+        path = folder / f"{pdf.stem}@{page}@{turn}.png"
+        one = ["-r", "200", "-f", str(page), "-l", str(page), "-singlefile", "-png"]
+        subprocess.run(["pdftoppm", *one, pdf, path.with_suffix("")], check=True)
+        Image.open(path).rotate(turn, Image.BICUBIC, True, fillcolor="white").save(path)
+    return folder
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--ocr", default="auto")
+    parser.add_argument("--prose", type=Path)
     parser.add_argument("--keep", type=Path, help="where to leave the outputs")
-    parser.add_argument("--dpi", default="200")
-    parser.add_argument("--route", choices=["scan", "layer"], action="append")
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         work, pdfs = Path(scratch), sorted(args.folder.glob("*.pdf"))
         (outputs := args.keep or work).mkdir(exist_ok=True)
-        if "scan" in (args.route or ["scan"]):
-            (work / "scans").mkdir()
-            for pdf in pdfs:
-                first = ["-r", args.dpi, "-f", "1", "-l", "1", "-singlefile", "-png"]
-                subprocess.run(["pdftoppm", *first, pdf, work / "scans" / pdf.stem], check=True)
-            report("First pages as scans", *parse(work / "scans", outputs / "scans.jsonl", flags), args.folder)
-        if "layer" in (args.route or ["layer"]):
-            for copy in range(COPIES):
-                (work / f"layers/{copy}").mkdir(parents=True)
-                for pdf in pdfs:
-                    (work / f"layers/{copy}" / pdf.name).write_bytes(pdf.read_bytes())
-            always = ["--text-layer", "always", *flags]
-            report("Their own text", *parse(work / "layers", outputs / "layers.jsonl", always), args.folder)
+
+        def run(title, source, ocr=args.ocr, folder=args.folder):
+            report(title, *parse(source, outputs / f"{title}.jsonl", ["--ocr", ocr, *flags]), folder)
+
+        if pdfs:
+            run("Their own text", args.folder / "*.pdf")
+            run("First pages as scans", scans(work / "first", itertools.product(pdfs, [1], TURNS)))
+        if args.prose:
+            pages = range(1, len(pypdfium2.PdfDocument(args.prose)) + 1)
+            source = scans(work / "prose", itertools.product([args.prose], pages, [0]))
+            run("Prose by OCR", source, folder=args.prose.parent)
+            run("Prose without OCR", source, "none", args.prose.parent)
 
 
 if __name__ == "__main__":

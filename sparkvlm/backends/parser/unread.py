@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from sparkvlm.backends.parser import doctags, ink, tables
 from sparkvlm.backends.parser.model import PageModel
-from sparkvlm.backends.parser.words import SURE, WHOLE_PAGE, PageWords
+from sparkvlm.backends.parser.words import WHOLE_PAGE, PageWords
 from sparkvlm.core.request import Result
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, Word
 from sparkvlm.layout.blocks import Block
 
+_KNOWN = 0.9  # the model's reading never replaces a word that has this confidence
 MARGIN = 0.008  # of the page; the model's boxes are rough
 
 
@@ -52,7 +53,7 @@ def merged(laid_out: Sequence[Block], read: Sequence[Block]) -> list[Block]:
 
 def _with_reading(page: PageWords, reading: Result, model: PageModel) -> tuple[PageWords, list[Block]]:
     band, image = band_of(page), model.image(lettering.LONGEST_SIDE)
-    sure = [word for word in page.words if word.confidence >= SURE]
+    sure = [word for word in page.words if word.confidence >= _KNOWN]
     marks = ink.Ink.of(ink.without(image, (word.box for word in sure)).convert("RGB") if sure else image)
     elements = [doctags.moved(item, band) for item in doctags.elements_in(reading.text, reading.finish_reason)]
     is_whole = reading.finish_reason == "stop"
@@ -83,7 +84,7 @@ def _not_in(blocks: Sequence[Block], words: Sequence[Word]) -> list[Word]:
         box, written, kept = (block.box or WHOLE_PAGE).widened(MARGIN), _parts(_text(block)), []
         for word in left:
             parts = _parts(word.text)
-            if box.holds(word.box) and (parts <= written or (block.box and word.confidence < SURE)):
+            if box.holds(word.box) and (parts <= written or (block.box and word.confidence < _KNOWN)):
                 written -= parts
             else:
                 kept.append(word)
