@@ -4,6 +4,7 @@ from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
 from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings, TextEmbeddings
 from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
+from sparkvlm.spark.stages.extractor import FieldExtractor, FieldExtractorModel
 from sparkvlm.spark.stages.generators import (
     EvaByteTransformer,
     GPT2Transformer,
@@ -23,6 +24,8 @@ __all__ = [
     "DocumentParser",
     "EndpointTransformer",
     "EvaByteTransformer",
+    "FieldExtractor",
+    "FieldExtractorModel",
     "GPT2Transformer",
     "ImageEmbeddings",
     "ImageToText",

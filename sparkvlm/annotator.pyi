@@ -1,4 +1,5 @@
 # Made by scripts/make_stubs.py. Do not edit.
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -714,6 +715,118 @@ class EvaByteTransformer(_VisionGenerator, _ImageParams, _Generator, _LocalAnnot
     def getOutputImageCol(self) -> Any: ...
     def setOutputImageCol(self: _S, value: str | None) -> _S:
         """An IMAGE column for the pictures in the answers"""
+
+class __Extracting:
+    fallback: Setting
+    def getFallback(self) -> Any: ...
+    def setFallback(self: _S, value: Any | None) -> _S:
+        """An annotator that is asked about the fields that are unsure"""
+    outputSchema: Setting
+    def getOutputSchema(self) -> Any: ...
+    def setOutputSchema(self: _S, value: Any | None) -> _S:
+        """A JSON Schema, DDL string, StructType or Pydantic model"""
+    dateOrder: Setting
+    def getDateOrder(self) -> Any: ...
+    def setDateOrder(self: _S, value: Any | None) -> _S:
+        """How to read a date such as 03/04/18"""
+    checks: Setting
+    def getChecks(self) -> Any: ...
+    def setChecks(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """Conditions over the fields, such as sum(items.amount) == total"""
+    engine: Setting
+    def getEngine(self) -> Any: ...
+    def setEngine(self: _S, value: Any | None) -> _S:
+        """The runtime"""
+    precision: Setting
+    def getPrecision(self) -> Any: ...
+    def setPrecision(self: _S, value: Any | None) -> _S:
+        """fp32 gives the publisher's answers"""
+    device: Setting
+    def getDevice(self) -> Any: ...
+    def setDevice(self: _S, value: Any | None) -> _S:
+        """Where the model runs"""
+    threads: Setting
+    def getThreads(self) -> Any: ...
+    def setThreads(self: _S, value: int | None) -> _S:
+        """Threads for each worker; by default spark.task.cpus"""
+    modelShipping: Setting
+    def getModelShipping(self) -> Any: ...
+    def setModelShipping(self: _S, value: Any | None) -> _S:
+        """Whether the model is sent to the executors"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+
+class FieldExtractor(__Extracting, _Wiring, Persistent, Evaluator):
+    """Learns from the table's columns that are named like the schema's fields. With none, `fit` reads nothing."""
+    def __init__(
+        self,
+        *,
+        checks: str | Sequence[str] | None = ...,
+        dateOrder: Any | None = ...,
+        device: Any | None = ...,
+        engine: Any | None = ...,
+        failureProbability: float | None = ...,
+        fallback: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        ocr: str | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        targetAccuracy: float | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    ocr: Setting
+    def getOcr(self) -> Any: ...
+    def setOcr(self: _S, value: str | None) -> _S:
+        """A hub id, a folder, tesseract or none; auto is PP-OCRv6 small from the hub"""
+    targetAccuracy: Setting
+    def getTargetAccuracy(self) -> Any: ...
+    def setTargetAccuracy(self: _S, value: float | None) -> _S:
+        """The share of accepted rows that must be right in every labelled field"""
+    failureProbability: Setting
+    def getFailureProbability(self) -> Any: ...
+    def setFailureProbability(self: _S, value: float | None) -> _S:
+        """The chance that it falls short"""
+    def _evaluate(self, dataset: DataFrame) -> float: ...
+
+class FieldExtractorModel(__Extracting, _OcrAnnotator, _Wiring, Annotator):
+    """Points at a schema's fields in each row's document. `FieldExtractor.fit` makes one."""
+    def __init__(
+        self,
+        *,
+        checks: str | Sequence[str] | None = ...,
+        dateOrder: Any | None = ...,
+        device: Any | None = ...,
+        engine: Any | None = ...,
+        fallback: Any | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        ocr: str | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        outputSchema: Any | None = ...,
+        precision: Any | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    @classmethod
+    def pretrained(cls, folder: str | os.PathLike[str]) -> FieldExtractorModel:
+        """Take a folder that `sparkvlm learn` wrote."""
 
 class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     """Continues each document with GPT-2. As in Spark NLP, the result and both lengths include the prompt."""

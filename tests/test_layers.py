@@ -11,11 +11,12 @@ from tests.support import ROOT
 PACKAGE = ROOT / "sparkvlm"
 PUBLIC = {"__init__", "__main__", "base", "annotator", "functions"}
 LAYERS = [
-    *("cli", "spark", "jobs", "review", "backends", "tasks", "questions", "engine"),
+    *("cli", "spark", "jobs", "review", "backends", "tasks", "fields", "questions", "engine"),
     *("bundles", "models", "graphs", "runtimes", "layout", "images", "core"),
 ]
 # These know less than all that lies below them.
 ONLY = {
+    "fields": {"questions", "layout", "images", "core"},
     "questions": {"core"},
     "engine": {"core"},
     "graphs": {"core"},

@@ -10,8 +10,9 @@ from sparkvlm.cli.cache import cache
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
+from sparkvlm.cli.learn import learn
 from sparkvlm.cli.report import report
-from sparkvlm.cli.run import embed, ocr, parse, run
+from sparkvlm.cli.run import embed, extract, ocr, parse, run
 from sparkvlm.cli.verbosity import verbosity_flags
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
@@ -32,7 +33,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*map(verbosity_flags, (run, embed, parse, ocr)), convert, report, evaluate, cache, doctor],
+    commands=[
+        *map(verbosity_flags, (run, embed, parse, ocr, extract, learn)),
+        convert,
+        report,
+        evaluate,
+        cache,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")

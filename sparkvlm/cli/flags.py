@@ -52,20 +52,27 @@ _WRITTEN: dict[str, tuple[str, Callable[[str], Any]]] = {
     "extra_body": ("JSON, or a file with it: further fields for each request", partial(_json, "--extra-body")),
 }
 DEFAULTS = {"pages": "each"}  # where the command's is not the keyword's
+WHOLE_DOCUMENTS = {"pages": "together"}
 
 
 def option_flags(*groups: type[OptionGroup]) -> Callable[[click.Command], click.Command]:
     def add(command: click.Command) -> click.Command:
         every: list[type[OptionGroup]] = [*groups, Loading]
-        declared = [item for group in every for item in group.declared().values() if item.flags]
-        command.params[2:2] = map(_flag, declared)  # after the input and the output
+        takes = {group: getattr(group, "takes", bool) for group in every}  # a task may inherit options that it refuses
+        declared = [item for group in every for item in group.declared().values() if takes[group](item.name)]
+        defaults = (
+            WHOLE_DOCUMENTS if any(getattr(group, "reads_whole_documents", False) for group in every) else DEFAULTS
+        )
+        command.params[2:2] = (
+            _flag(item, defaults) for item in declared if item.flags
+        )  # after the input and the output
         return command
 
     return add
 
 
-def _flag(item: Option) -> click.Option:
-    default = DEFAULTS.get(item.name, item.default)
+def _flag(item: Option, defaults: Mapping[str, Any]) -> click.Option:
+    default = defaults.get(item.name, item.default)
     shown = f"  [default: {default}]" if default else ""
     return click.Option(
         [*item.flags, item.name],

@@ -1,4 +1,4 @@
-"""From the flags of a command to who answers: a local model, an endpoint, a cascade of two, a parser or OCR."""
+"""From the flags of a command to who answers: a local model, an endpoint, a cascade, a parser, OCR or an extractor."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from sparkvlm.backends import registry
 from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.backends.endpoint.descriptor import ServedModel
+from sparkvlm.backends.extractor.descriptor import Extractor
 from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.backends.ocr.descriptor import OcrChoice, ocr_model
 from sparkvlm.backends.parser.descriptor import PageParser
@@ -16,6 +17,7 @@ from sparkvlm.cli.flags import given_options
 from sparkvlm.core.declaration import OptionGroup
 from sparkvlm.core.options import Loading
 from sparkvlm.core.serving import Serving
+from sparkvlm.fields.learnt import Learnt
 
 Keywords = dict[str, Any]
 
@@ -45,6 +47,19 @@ def parser_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords
 
 def ocr_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
     return ocr_model(_ocr(flags), Loading.taken_from(flags)), keywords
+
+
+def extractor_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywords]:
+    loading, name = Loading.taken_from(dict(flags)), flags["model"]
+    learnt = None if name is None or flags["endpoint"] else Learnt.in_folder(name)
+    if flags["endpoint"] is not None and name is None:
+        raise ValueError("--endpoint needs -m, the name that the server has for its model.")
+    if name is None or learnt:
+        _refuse_unless(False, Serving(**given_options(flags, Serving)), "an endpoint. Pass --endpoint")
+        return Extractor.of(_ocr(flags), loading, learnt), keywords
+    # With a server, the flags for loading are OCR's alone.
+    model, _ = model_of({**flags, **(vars(Loading()) if flags["endpoint"] else {})}, {})
+    return Extractor.of(_ocr(flags), loading, model=model), keywords
 
 
 def _ocr(flags: Keywords) -> str:

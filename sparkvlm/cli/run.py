@@ -1,4 +1,4 @@
-"""`sparkvlm run`, `embed`, `parse` and `ocr`: their flags, and their input."""
+"""`sparkvlm run`, `embed`, `parse`, `ocr` and `extract`: their flags, and their input."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from click.core import ParameterSource
 from sparkvlm.backends.cascade.descriptor import Agreement
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.backends.ocr.descriptor import OcrChoice
-from sparkvlm.cli.flags import given_options, option_flags
-from sparkvlm.cli.models import Keywords, model_of, ocr_of, parser_of
+from sparkvlm.cli.flags import WHOLE_DOCUMENTS, given_options, option_flags
+from sparkvlm.cli.models import Keywords, extractor_of, model_of, ocr_of, parser_of
 from sparkvlm.core.options import Options
 from sparkvlm.core.serving import Serving
 from sparkvlm.images import sources
 from sparkvlm.jobs.options import MAX_ERROR_RATE, MAX_PRUNE, JobOptions
 from sparkvlm.models import DEFAULT_EMBEDDER, DEFAULT_MODEL, DEFAULT_PARSER
 from sparkvlm.tasks.embed import Embed
+from sparkvlm.tasks.extract import Extract
 from sparkvlm.tasks.ocr import ReadText
 from sparkvlm.tasks.parse import Parse
 from sparkvlm.tasks.task import Task
@@ -106,6 +107,16 @@ def ocr(source: str, output: str, **flags: Any) -> None:
     _start(source, output, flags, ocr_of, ReadText)
 
 
+@option_flags(Extract, OcrChoice, Serving)
+@click.command()
+@_job_flags(None)
+@click.option("--model", "-m", help="A folder that `learn` wrote, or a model to ask about the fields that are unsure.")
+@click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
+def extract(source: str, output: str, **flags: Any) -> None:
+    """Write a schema's fields, and where each is printed, for every document in INPUT, which is as for `run`."""
+    _start(source, output, flags, extractor_of, Extract)
+
+
 def _start(
     source: str,
     output: str,
@@ -131,6 +142,8 @@ def _start(
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
     given = given_options(flags, task_type or Options)
     backend, keywords = backend_of(flags, task_keywords(given))
+    if backend.tasks[0].reads_whole_documents:
+        given = {**WHOLE_DOCUMENTS, **given}
     reads_prompts = task_type is None and backend.reads_prompts
     if flags["prompt_col"] and not reads_prompts:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")

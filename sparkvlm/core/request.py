@@ -23,6 +23,7 @@ class Request:
     values: Mapping[str, object] = field(default_factory=dict)
     choices: Sequence[str] | Mapping[str, str] | None = None
     origin: str | None = None
+    page_numbers: Sequence[int | None] = ()  # each image's in its document, if it has been rendered from one
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ def certified(risks: Sequence[float], target: float, failure: float) -> Certific
     A row's risk is the highest confidence among its answers that disagree, or negative if they all agree.
     """
     count = len(risks)
-    allowed = int(np.sum(_at_most(count, 1 - target) <= failure)) - 1
+    allowed = _allowed(count, target, failure)
     if allowed < 0:
         return None
     wrong = sorted((risk for risk in risks if risk >= 0), reverse=True)
@@ -36,6 +36,33 @@ def certified(risks: Sequence[float], target: float, failure: float) -> Certific
     return Certificate(
         cutoff, 1 - _highest_rate(count, min(allowed, len(wrong)), failure, 1 - target), 1 - kept / count
     )
+
+
+def certified_among_kept(
+    confidences: Sequence[float], right: Sequence[bool], target: float, failure: float
+) -> float | None:
+    """The lowest cut-off at which the rows that are kept, and not all rows, meet the target. None if there is none.
+
+    The same test is put to more and more of the surest rows. A negative confidence is never kept. It starts with a
+    third of the rows, and stops only where one more wrong row becomes allowable, since a small sample fails by chance.
+    """
+    sure, wrong = np.asarray(confidences, float), ~np.asarray(right, bool)
+    ordered, found, allowed = [*sorted(sure[sure >= 0].tolist(), reverse=True), -1.0], None, -1
+    most = len(ordered) - 1
+    for count in range(max(least_rows(target, failure), most // 3), most + 1):
+        earlier, allowed = allowed, _allowed(count, target, failure)
+        cutoff = max(0.0, math.nextafter(ordered[count], math.inf))
+        kept = sure >= cutoff
+        if (allowed > earlier or count == most) and kept.sum() >= least_rows(target, failure):
+            if wrong[kept].sum() > _allowed(int(kept.sum()), target, failure):
+                break
+            found = cutoff
+    return found
+
+
+def _allowed(count: int, target: float, failure: float) -> int:
+    """The most wrong rows with which a sample passes, or -1."""
+    return int(np.sum(_at_most(count, 1 - target) <= failure)) - 1
 
 
 def least_rows(target: float, failure: float) -> int:

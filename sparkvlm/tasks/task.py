@@ -27,6 +27,7 @@ class Task(ErrorHandling, Reading, PixelLimit):
     # What a row's own text is: a "prompt" about its images, an "input" in place of an image, or None if not read.
     text_role: ClassVar[Literal["prompt", "input"] | None] = None
     reads_one_page: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
+    reads_whole_documents: ClassVar[bool] = False  # whether the command gives a row to a document, and not to a page
     cut_off_notice: ClassVar[str] = "answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off."
 
     @classmethod

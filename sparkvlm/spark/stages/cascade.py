@@ -33,7 +33,7 @@ _TIERS = ("first", "second")
 _DRAW = "_sparkvlm_draw"
 
 
-def _annotator(value: Any) -> Annotator:
+def inner_annotator(value: Any) -> Annotator:
     if not isinstance(value, Annotator) or isinstance(value, CascadeModel):
         raise TypeError(f"Pass one of sparkvlm's annotators, other than a cascade; got {type(value).__name__}.")
     return value
@@ -121,7 +121,7 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
         """Before it is fitted, both of its models answer every row."""
         sharing.verify(sample.sparkSession, [self._backend()])
         call = self._call(sample.repartition(self._value("numPartitions") or task_slots(sample.sparkSession) or 4))
-        work = remote_udf(functools.partial(_results, call.inference), BinaryType(), call.broadcasts)
+        work = remote_udf(functools.partial(pickled_results, call.inference), BinaryType(), call.broadcasts)
         with plain_errors():
             return [pickle.loads(row[0]) for row in call.table.select(work(call.row).alias("results")).collect()]
 
@@ -129,8 +129,8 @@ class CascadeModel(Annotator, Model, public=_PUBLIC):
 class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,)):
     """Finds how sure `first` must be for the whole output to agree with `second` on `targetAgreement` of the rows."""
 
-    first = Setting("The cheap annotator; with no choices or schema of its own, it takes the second's", _annotator)
-    second = Setting("The strong annotator", _annotator)
+    first = Setting("The cheap annotator; with no choices or schema of its own, it takes the second's", inner_annotator)
+    second = Setting("The strong annotator", inner_annotator)
     seed = Setting("Picks the sample", integer, 0)
 
     def _fit(self, dataset: DataFrame) -> CascadeModel:
@@ -168,7 +168,9 @@ class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,
         self.setParams(**stages)
 
 
-def _results(inference: Inference, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]) -> Iterator[pd.Series]:
+def pickled_results(
+    inference: Inference, frames: Iterator[pd.DataFrame], broadcasts: Sequence[Any]
+) -> Iterator[pd.Series]:
     config = inference.config
     rows = config.answer(
         inference.sharing.context(broadcasts), ((None, requests_in(config, row)) for row in records(frames))

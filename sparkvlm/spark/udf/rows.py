@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import Column
@@ -26,7 +27,7 @@ def images(annotations: Column, each: bool = False) -> Column:
         return F.struct(
             *(item[name].alias(name) for name in ("origin", "height", "width", "nChannels", "text")),
             item["result"].alias("data"),
-            *(F.try_element_at(item["metadata"], F.lit(key)).alias(key) for key in ("error_kind", "error")),
+            *(F.try_element_at(item["metadata"], F.lit(key)).alias(key) for key in ("error_kind", "error", "page")),
         )
 
     return F.transform(annotations, image).alias(_EACH if each else "images")
@@ -79,7 +80,14 @@ def requests_in(config: JobConfig, row: Record) -> list[Request]:
     found = items(row["images"])
     prompt = row.get("prompt") or next((image["text"] for image in found if image.get("text")), None)
     origin = next((image["origin"] for image in found if image["origin"]), _NO_ORIGIN)
-    return [request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)]
+    made = request(prompt, [None] if row["images"] is None else list(map(_source, found)), origin=origin)
+    return [replace(made, page_numbers=list(map(_page_number, found)))]
+
+
+def _page_number(image: Record) -> int | None:
+    """The command sends a number, and an annotation's metadata a text."""
+    number = str(image.get("number") or image.get("page")).removesuffix(".0")
+    return int(number) if number.isdigit() else None
 
 
 def _source(image: Record) -> object:

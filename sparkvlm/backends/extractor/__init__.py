@@ -1,0 +1,1 @@
+"""Points at a schema's fields among a document's words."""

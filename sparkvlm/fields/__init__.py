@@ -1,0 +1,1 @@
+"""Private. Finds a schema's fields among a document's words."""
