@@ -14,6 +14,7 @@ from sparkvlm.images.page_text import Box
 QUARTER = math.pi / 2
 _SIDE = 1200  # edges are found on a copy that is no longer than this
 _LEAST_EDGES = 200  # pixels; about one word's
+_TILE = 64  # pixels; a few lines of print
 _LEVEL = math.radians(0.3)  # a smaller skew is left alone
 _BORDER = 0.025  # of the image; a scanner's shadows lie there
 _NARROW = 0.55  # print that is narrower than this share of the image is cropped to
@@ -114,14 +115,13 @@ def levelled(image: Image.Image) -> Frame:
 
 
 def _is_sideways(grey: Image.Image) -> bool:
-    """At the scale where letters run together, a line of print changes shade across it and not along it."""
-    ratios = [1.0]
-    for factor in 3, 4, 6, 8, 12, 16, 24:
-        if min(grey.size) >= 8 * factor:
-            small = np.asarray(grey.reduce(factor), float)
-            down, across = (np.abs(np.diff(small, axis=axis)).clip(0, 32).mean() + 0.01 for axis in (0, 1))
-            ratios.append(across / down)
-    return max(ratios) * min(ratios) > 1.2
+    """In a tile of print, rows of pixels are inked or blank by turns, while the columns are much alike."""
+    rows, columns = grey.height // _TILE, grey.width // _TILE
+    tiles = np.asarray(grey, float)[: rows * _TILE, : columns * _TILE].reshape(rows, _TILE, columns, _TILE)
+    marks = np.abs(tiles - np.median(tiles, axis=(1, 3), keepdims=True)) > 40
+    by_row, by_column = marks.mean(axis=3).std(axis=1), marks.mean(axis=1).std(axis=2)
+    is_print = marks.any(axis=3).mean(axis=1) * marks.any(axis=1).mean(axis=2) > 0.05  # and not a rule
+    return bool((by_column > by_row)[is_print].sum() > 1.5 * (by_column < by_row)[is_print].sum() + 2)
 
 
 def _skew(points: Array) -> float:
