@@ -68,7 +68,9 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) 
         line, gap = lines[at], gaps[at]
         if figures[at] & set().union(*(figures[other] for other in row[-8:])):
             return False
-        if gap < -0.1:  # a cell is centred beside one of several lines
+        if gap < (
+            -0.1 if cells[at].keys() & cells[row[-1]].keys() else 0.05
+        ):  # a cell is centred beside one of several lines
             return True
         if has_row_rules and sum(ruled) > 1 and gap < 0.5 and any(figures) and not figures[row[-1]] and len(row) == 1:
             return True  # the first line of a tall cell stands above the rest of its row

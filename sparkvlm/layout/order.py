@@ -186,7 +186,7 @@ class Columns:
         sides = self._side(left, -1), self._side(right, 1)
         if min(len(side.middles) for side in sides) < 2:
             return False
-        has_cells = any(side.has_cells or side.usual_width < 6 * size for side in sides)
+        has_cells = any(side.has_cells or (side.usual_width < 6 * size and not side.is_prose) for side in sides)
         is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
         return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
 
@@ -201,7 +201,9 @@ class Columns:
         is_aligned = _share_level(main.middles, other.middles, size) >= 0.7
         if main.is_prose:
             has_just_begun = main.full_lines >= 3 and not other.has_cells and 0.8 < other.width / main.width < 1.25
-            is_sidebar = main.full_lines >= 8 and len(other.middles) < 0.7 * len(main.middles)
+            is_sidebar = main.full_lines >= 8 and (
+                len(other.middles) < 0.7 * len(main.middles) or other.full_lines >= 2
+            )
             is_block = other.stack >= 3 and (other.width >= 4 * size or other.has_cells)
             return (
                 other.is_prose or other.has_picture or has_just_begun or (is_block and (is_sidebar or not is_aligned))

@@ -174,7 +174,8 @@ def _is_full(group: Sequence[Line], line: Line, column: Box, body: Body) -> bool
     is_large = last.size > 1.15 * body.size and not any(map(str.isdecimal, line.plain))
     is_short = len(last.tokens) < 5 and not UNSPACED.search(last.plain) and last.box.width < 0.8 * column.width
     is_narrow = box.width < _NARROWEST * last.size or is_short or (len(group) == 1 and box.width < 0.5 * column.width)
-    if is_narrow and not runs_on and not is_large:
+    is_prose = runs_on or (len(group) > 2 and all(itertools.starmap(_runs_on, itertools.pairwise(group[-3:]))))
+    if is_narrow and not is_prose and not is_large:
         return False
     word = line.tokens[-1 if right_to_left else 0]
     spare = last.box.left - box.left if right_to_left else box.right - last.box.right

@@ -98,8 +98,10 @@ def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
             is_inset = line.box.left > first.left + 0.3 * line.size or line.plain[0].islower()
             is_closed = rules_across(fullest.box, rules, line.box.middle, line.box.bottom + line.size)
             is_near = gap < (max(0.75, min(1.1, widest)) if line.box.left > first.right else 0.75)
-            if stop == at and is_near and not crosses and not is_ruled and (is_inset or is_closed):
-                stop = at + 1  # the rest of a cell in the last row
+            is_wrapped = is_near and not is_ruled and (is_inset or is_closed)
+            is_last_row = is_ruled and is_closed and gap < widest + 0.2
+            if stop == at and not crosses and (is_wrapped or is_last_row):
+                stop = at + 1
         widest = max(widest, min(gap, 3.5))
     return stop
 
@@ -138,7 +140,7 @@ def _is_header(line: Line, table: Sequence[Line], rules: Sequence[Box]) -> bool:
     is_inside = line.box.left > first.spans[0].box.right or (
         len(first.spans) == 1 and line.box.left > box.left + line.size
     )
-    is_near = first.box.top - line.box.bottom < 0.7 * line.size and line.box.right < box.right + line.size
+    is_near = first.box.top - line.box.bottom < 0.7 * line.size and line.box.right < box.right + 3 * line.size
     is_cut_off = rules_across(box, rules, line.box.middle, first.box.middle)
     return is_inside and is_near and not is_cut_off and len(line.tokens) < 8 and not CAPTION.match(line.plain)
 
@@ -166,7 +168,8 @@ def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     labels = sum(row.spans[0].plain.endswith(":") or row.spans[1].plain.startswith(":") for row in rows)
     if is_formula or _is_listing(lines) or labels > len(rows) / 2:
         return False
-    if sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
+    has_header = len(rows[0].spans) > 2 and not _has_digits(rows[0]) and rows[1].spans[-1].is_figure
+    if has_header or sum(len(row.spans) > 2 for row in rows) >= max(2, len(rows) / 4):
         return True
     # Two columns without rules may as well be numbered items, or terms with their definitions.
     is_wordy = statistics.median(len(row.spans[-1].tokens) for row in rows) > 5 or len(lines) > 2.5 * len(rows)

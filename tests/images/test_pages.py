@@ -54,6 +54,12 @@ def test_a_page_that_an_earlier_release_stored_keeps_its_words():
     assert (words[0].style, words[0].box.left) == ("bold", pytest.approx(72 / 612, abs=0.002))
 
 
+def test_a_stored_page_of_version_2_keeps_its_angles_and_sizes():
+    (found,) = Reader().pictures((DATA / "page_2.png").read_bytes())
+    words = [(word.text, word.angle, round(word.size * 792)) for word in found.own_text(found.rgb()).words]
+    assert sorted(words) == [("Copy", 270, 12), ("Harbour", 0, 18), ("dues", 0, 18)]
+
+
 def test_a_queued_page_is_small_even_after_it_was_read():
     page = rendered(pdf(prose()))[0].source
     as_the_model_gets_it(page)
