@@ -174,8 +174,10 @@ def _is_right_to_left(glyph: _Glyph) -> bool:
 
 def _are_apart(last: _Glyph, glyph: _Glyph) -> bool:
     """PDFium puts no space between some glyphs that have nothing to do with each other."""
-    # Where the direction of writing changes, it puts the space on the wrong side of the word.
-    if unicodedata.bidirectional(last.text[0]) == "L" and _is_right_to_left(glyph):
+    # Where the direction of writing changes, it puts spaces and punctuation on the wrong side of the word.
+    has_punctuation = any(unicodedata.category(item.text[0])[0] == "P" for item in (last, glyph))
+    is_left_to_right = unicodedata.bidirectional(last.text[0]) == "L"
+    if _is_right_to_left(last) != _is_right_to_left(glyph) and (has_punctuation or is_left_to_right):
         return True
     small, large = sorted((last.size, glyph.size))
     may_run_down = unicodedata.east_asian_width(glyph.text[0]) in "WF"

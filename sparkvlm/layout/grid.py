@@ -14,6 +14,8 @@ from sparkvlm.layout.table_columns import Cells, TableColumns
 from sparkvlm.layout.tables import rules_across
 from sparkvlm.layout.text import is_right_to_left, paragraph_of
 
+_YEAR = re.compile(r"(19|20)\d\d")
+
 
 def table_of(lines: Sequence[Line], rules: Sequence[Box], vocabulary: Collection[str]) -> Block:
     box = box_around(lines)
@@ -47,8 +49,8 @@ def _header_lines(lines: Sequence[Line], ruled: Sequence[bool]) -> int:
         is_partial = len(last.spans) == 1 or len(last.spans) != len(line.spans) > 1
         if (
             not is_partial
-            or any(span.is_figure for span in line.spans)
-            or line.box.top - last.box.bottom > 0.45 * line.size
+            or any(span.is_figure and not _YEAR.fullmatch(span.plain) for span in line.spans)
+            or line.box.top - last.box.bottom > (0.7 if len(last.spans) == 1 else 0.45) * line.size
         ):
             break
         count += 1
@@ -94,13 +96,16 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) 
 
 
 def _fill_tall_cells(grid: Sequence[list[list[Span]]], ruled: Sequence[bool]) -> None:
-    """A cell that stands half way between two rows spans both."""
+    """A cell that stands half way between two rows spans both. A figure is repeated only if a rule bears that out."""
     middles = [statistics.median(span.box.middle for cell in row for span in cell) for row in grid]
     for at, (upper, lower) in enumerate(itertools.pairwise(grid)):
         step = middles[at + 1] - middles[at]
-        for column, (a, b) in enumerate(zip(upper, lower, strict=True)):
-            if len(a + b) == 1 and not ruled[at + 1] and abs((a + b)[0].box.middle - middles[at] - step / 2) < step / 5:
-                upper[column] = lower[column] = a + b
+        single = {n: (a + b)[0] for n, (a, b) in enumerate(zip(upper, lower, strict=True)) if len(a + b) == 1}
+        tall = {n: span for n, span in single.items() if abs(span.box.middle - middles[at] - step / 2) < step / 5}
+        is_closed = ruled[at] and all(ruled[at + 2 : at + 3])
+        if not ruled[at + 1] and (is_closed or not any(span.is_figure for span in tall.values())):
+            for column, span in tall.items():
+                upper[column] = lower[column] = [span]
 
 
 def _is_staggered(lines: Sequence[Line], grid: Sequence[Sequence[Sequence[Span]]]) -> bool:

@@ -28,7 +28,8 @@ def running_lines(lines: Sequence[Line], height: float, size: float, at_top: boo
         depth = (line.box.bottom if at_top else height - line.box.top) / height
         is_numbered = _is_numbered(line) and not any(map(_is_numbered, inward[:at]))
         is_bare = is_numbered and _BARE_NUMBER.fullmatch(line.plain)
-        reach = _NUMBERED if is_numbered and at == count else _TOP if at_top else _BOTTOM
+        is_tiny = line.size < 0.55 * size and len(line.tokens) < 5
+        reach = _NUMBERED if (is_numbered or is_tiny) and at == count else _TOP if at_top else _BOTTOM
         if depth > reach or not (is_bare or _may_run(line, size, at_top)):
             break
         is_ordinary = at > count and min(line.size, inward[at - 1].size) > 0.93 * size
@@ -61,8 +62,9 @@ def _is_numbered(line: Line) -> bool:
 
 
 def _may_run(line: Line, size: float, at_top: bool) -> bool:
-    is_heading = line.size > (1.45 if _is_numbered(line) else 1.2) * size or (
-        at_top and line.style == "bold" and line.size > 0.95 * size and not _is_numbered(line)
+    is_spread = any(b.box.left - a.box.right > 8 * line.size for a, b in itertools.pairwise(line.spans))
+    is_heading = line.size > (1.45 if is_spread else 1.2) * size or (
+        at_top and line.style == "bold" and line.size > 0.95 * size and not is_spread
     )
     is_note = line.tokens[0].size < 0.87 * line.size or (is_marker(line.tokens[0].text) and not _is_numbered(line))
     is_prose = line.size > 0.95 * size and len(line.spans) == 1 and ends_sentence(line.plain)

@@ -12,6 +12,7 @@ from PIL import Image
 from sparkvlm.core.decoding import Array
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.lines import Span, Token, is_marker
+from sparkvlm.layout.text import is_right_to_left
 
 _EDGE, _INK = 14, 60  # the least contrast of a rule, and of a drawing or a bullet, out of 255
 _CELL = 4  # pixels; edges are gathered into cells this wide
@@ -57,33 +58,27 @@ class Marks:
 
     def with_marker(self, span: Span) -> Span:
         """With the bullet or the checkbox that is drawn just before it, if there is one."""
-        box, size = span.box, span.size
-        window = Box(box.left - 2.2 * size, box.top - 0.2 * size, box.left - 0.2 * size, box.bottom + 0.2 * size)
-        if window.left < 0 or is_marker(span.tokens[0].text) or not self._drawn[_area(window)].any():
+        box, size, right_to_left = span.box, span.size, is_right_to_left(span.plain)
+        left = box.right + 0.2 * size if right_to_left else box.left - 2.2 * size
+        window = Box(left, box.top - 0.3 * size, left + 2 * size, box.bottom + 0.25 * size)
+        is_plain = not (span.is_figure or is_marker(span.tokens[-right_to_left].text))
+        if left < 0 or not is_plain or not self._drawn[_area(window)].any():
             return span
         area = self._grey[_area(window)].astype(np.int16)
         ink = abs(area - np.median(area[:, [0, -1]])) > _INK
-        rows, columns = np.flatnonzero(ink.any(axis=1)), np.flatnonzero(ink.any(axis=0))
-        if (
-            not len(rows)
-            or not columns[0]
-            or not rows[0]
-            or rows[-1] == len(ink) - 1
-            or columns[-1] == ink.shape[1] - 1
-        ):
+        rows, columns = _run(ink, len(ink) // 2), None
+        if rows:  # the end of the word before may be in the window too
+            marked = np.flatnonzero(ink[rows].any(axis=0))
+            columns = _run(ink[rows].T, marked[0 if right_to_left else -1])
+        if not rows or not columns or not (text := _marker_in(ink[rows, columns], size, span.tokens[0].is_exact)):
             return span
-        ink = ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        height, width = ink.shape
-        if not 0.7 < height / width < 1.4 or height < 0.18 * size:
-            return span
-        if height < 0.55 * size and abs((rows[0] + rows[-1]) / 2 - len(area) / 2) < 0.3 * size:
-            text = "\u2022"
-        elif min(side.any(axis=0).mean() for side in (ink[:2], ink[-2:], ink.T[:2], ink.T[-2:])) > 0.8:
-            text = "\u2611" if ink[height // 4 : -height // 4, width // 4 : -width // 4].mean() > 0.1 else "\u2610"
-        else:
-            return span
-        place = box._replace(left=window.left + columns[0], right=window.left + columns[-1])
-        return Span([Token(place, text, size, span.style, ()), *span.tokens])
+        place = box._replace(left=left + columns.start, right=left + columns.stop)
+        is_own = self._drawn[_area(place)].any()
+        return Span(sorted([Token(place, text, size, span.style, ()), *span.tokens])) if is_own else span
+
+    def is_blank(self, box: Box) -> bool:
+        area = self._grey[_area(box.grown(2, 2))]
+        return not area.size or max(_steps(area, axis).max() for axis in (0, 1)) < _EDGE
 
     def is_partly_covered(self, token: Token) -> bool:
         """Whether a bar hides some of a word's letters."""
@@ -103,12 +98,37 @@ class Marks:
                 continue
             ink = (area - area.min()) / contrast
             ink = ((1 - ink if ink.mean() > 0.5 else ink) * 1.25 - 0.25).clip(0)
-            profile = ink.sum(axis=1)
+            ink[np.count_nonzero(ink, axis=1) > max(0.95 * ink.shape[1], 2 * token.size)] = 0  # a rule
+            if not (profile := ink.sum(axis=1)).any():
+                continue
             dense = np.flatnonzero(profile > 0.35 * profile.max())
             clear = np.flatnonzero(profile[: dense[0]] < 0.03 * profile.max())
             sizes.append((dense[-1] - (clear[-1] if len(clear) else -1)) / _CAPITAL)
             strokes.append(2 * ink.sum() / max(1, abs(np.diff(ink, axis=1)).sum()))
         return (float(statistics.median(sizes)), float(statistics.median(strokes))) if sizes else None
+
+
+def _run(ink: Array, at: int) -> slice | None:
+    """The rows with ink around that one or just after it, unless they reach an edge."""
+    flags = np.count_nonzero(ink, axis=1) > 0
+    at += int(flags[at : at + len(flags) // 6 + 1].argmax())
+    before, after = np.flatnonzero(~flags[:at]), np.flatnonzero(~flags[at:])
+    return slice(int(before[-1]) + 1, at + int(after[0])) if flags[at] and len(before) and len(after) else None
+
+
+def _marker_in(ink: Array, size: float, is_exact: bool) -> str | None:
+    """The character for a dot, or for a square or a ring that is empty or not. On a scan, a ring may be a zero."""
+    height, width = ink.shape
+    if not 0.7 < height / width < 1.4 or height < 0.18 * size:
+        return None
+    is_round = is_exact and np.mean(ink == ink[::-1, ::-1]) > 0.8 and np.mean(ink == ink[::-1]) > 0.8
+    is_square = min(side.any(axis=0).mean() for side in (ink[:2], ink[-2:], ink.T[:2], ink.T[-2:])) > 0.8
+    if height < 0.55 * size:
+        return "\u2022"
+    middle = ink[height // 4 : -height // 4, width // 4 : -width // 4].mean()
+    if is_square or (is_round and ink[height // 2, :2].any() and ink[:2, width // 2].any()):
+        return "\u2022" if ink[height // 2].all() and middle == 1 else "\u2611" if middle > 0.1 else "\u2610"
+    return None
 
 
 def _area(box: Box) -> tuple[slice, slice]:

@@ -64,7 +64,7 @@ class _Side:
 
 
 class Columns:
-    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` are horizontal.
+    """A text's box is one font size high. The last `pictures` boxes are pictures. `rules` run across.
 
     `entries` are the boxes that hold an entry of a list or an index. However short, they are no table's cells.
     """
@@ -74,10 +74,11 @@ class Columns:
         boxes: Sequence[Box],
         pictures: int = 0,
         rules: Sequence[Box] = (),
+        uprights: Sequence[Box] = (),
         right_to_left: bool = False,
         entries: Collection[int] = (),
     ) -> None:
-        self._entries = entries
+        self._entries, self._uprights = entries, uprights
         self._boxes, self._texts, self._rules = boxes, len(boxes) - pictures, rules
         self._sides, self._right_to_left = np.array(boxes).reshape(-1, 4), right_to_left
         self._visits = 0
@@ -186,6 +187,8 @@ class Columns:
         sides = self._side(left, -1), self._side(right, 1)
         if min(len(side.middles) for side in sides) < 2:
             return False
+        if self._are_ruled_apart(left, right, sides, size):
+            return False
         has_cells = any(side.has_cells or (side.usual_width < 6 * size and not side.is_prose) for side in sides)
         is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
         return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
@@ -197,6 +200,8 @@ class Columns:
         if are_markers and (self._around(right).left - edge < 1.2 * size or len(widths) == len(left)):
             return False  # bullets or numbers belong to what follows them
         sides = self._side(left, -1), self._side(right, 1)
+        if self._are_ruled_apart(left, right, sides, size):
+            return True
         main, other = sorted(sides, key=lambda side: (not side.is_prose, -side.full_lines))
         is_aligned = _share_level(main.middles, other.middles, size) >= 0.7
         if main.is_prose:
@@ -213,6 +218,15 @@ class Columns:
         if main.has_picture or other.has_picture:
             return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
         return min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size and not is_aligned
+
+    def _are_ruled_apart(self, left: list[int], right: list[int], sides: Sequence[_Side], size: float) -> bool:
+        """Whether a vertical rule runs between two blocks of lines that are not level with each other."""
+        a, b = self._around(left), self._around(right)
+        height = min(a.height, b.height)
+        between = (rule for rule in self._uprights if a.right < rule.left < b.left)
+        has_rule = any(-rule.gap_to(a) > 0.7 * height and -rule.gap_to(b) > 0.7 * height for rule in between)
+        are_blocks = all(side.stack >= 3 and side.usual_width >= 6 * size for side in sides)
+        return has_rule and are_blocks and _share_level(sides[0].middles, sides[1].middles, size) < 0.7
 
     def _side(self, chosen: Sequence[int], direction: int) -> _Side:
         texts = [at for at in chosen if at < self._texts]

@@ -50,7 +50,9 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
     tokens = [token._replace(unsure=token.is_exact and marks.is_partly_covered(token)) for token in tokens]
     spans = with_drop_caps(fonts.measured(spans_of(tokens, marks.uprights), marks), size)
     body = fonts.body_of(spans, page.height)
-    pictures = pictures_of(images, marks.figures(), spans, page.size, body.size)
+    pictures = pictures_of(
+        [box for box in images if not marks.is_blank(box)], marks.figures(), spans, page.size, body.size
+    )
     numbers = margins.line_numbers(spans)
     spans = without(spans, numbers)
     loose = [span for span in spans if not any(box.holds(span.box) for box in pictures)]

@@ -6,10 +6,10 @@ import itertools
 import re
 import statistics
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparkvlm.images.page_text import Box
-from sparkvlm.layout.blocks import Block
+from sparkvlm.layout.blocks import UNSURE, Block
 from sparkvlm.layout.lines import (
     CHECKBOXES,
     NUMBER,
@@ -60,7 +60,11 @@ def paragraphs_in(lines: Sequence[Line], column: Box, body: Body) -> Iterator[Si
         indents = [indent for indent in indents if indent < start - 0.7 * group[0].size]
         neighbours = [*groups[max(0, at - 1) : at], *groups[at + 1 : at + 2]]
         is_stacked = any(_are_stacked(group, other) for other in neighbours)
-        yield _block(group, len(indents), body, is_stacked), statistics.median(line.size for line in group)
+        block = _block(group, len(indents), body, is_stacked)
+        yield (
+            replace(block, confidence=UNSURE) if _is_jumbled(group) else block,
+            statistics.median(line.size for line in group),
+        )
         indents += [start] if is_item else []
 
 
@@ -72,6 +76,12 @@ def _pitch(lines: Sequence[Line]) -> float:
     ]
     likely = sorted(step for step, runs_on in steps if 0.8 < step < (2.8 if runs_on else 1.6))
     return likely[len(likely) // 4] if likely else 1.2
+
+
+def _is_jumbled(lines: Sequence[Line]) -> bool:
+    """Whether words stand side by side at different heights, as those of two separate blocks would."""
+    wordy = [line for line in lines if len(re.findall(r"[^\W\d_]{4,}", line.plain)) > 1]
+    return any(a.box.gap_to(b.box) < -0.3 * a.size for a, b in itertools.pairwise(wordy))
 
 
 def _are_stacked(some: Sequence[Line], others: Sequence[Line]) -> bool:
@@ -114,14 +124,16 @@ def _continues(group: Sequence[Line], line: Line, pitch: float, column: Box, bod
     if _is_code(first, body):
         return _is_code(line, body) and step < 2.5 * pitch
     steps = [(b.box.middle - a.box.middle) / size for a, b in itertools.pairwise(group[-4:])]
-    widest = max(*steps, min(pitch, 1.2)) if steps else 1.9 if _runs_on(last, line) else max(pitch, 1.25)
+    is_title = last.size > 1.15 * body.size or last.style == "bold"
+    is_centred = abs(line.box.left + line.box.right - last.box.left - last.box.right) < size
+    is_centred = is_centred and abs(line.box.left - last.box.left) > size / 2
+    may_be_spaced = _runs_on(last, line) or (is_centred and last.size > 1.15 * body.size)
+    widest = max(*steps, min(pitch, 1.2)) if steps else 1.9 if may_be_spaced else max(pitch, 1.25)
     if step > (1.22 if line.tokens[0].is_exact else 1.3) * widest or not last.box.is_stacked_with(line.box):
         return False
     if _begins_block(group, line, body) or _looks_different(group, line):
         return False
-    is_centred = abs(line.box.left + line.box.right - last.box.left - last.box.right) < size
-    if is_centred and abs(line.box.left - last.box.left) > size / 2:
-        is_title = last.size > 1.15 * body.size or last.style == "bold"
+    if is_centred:
         is_long = len(last.tokens) > 5 and last.box.width > 0.8 * line.box.width
         return not ends_sentence(last.plain) and (is_title or is_long or _runs_on(last, line))
     return _keeps_indent(group, line) and _is_full(group, line, column, body)

@@ -43,7 +43,8 @@ def _is_backdrop(box: Box, spans: Sequence[Span]) -> bool:
     """Whether lines run over the picture's edges, or it is no more than the shadow of one."""
     level = [span for span in spans if box.top < span.box.middle < box.bottom and box.is_stacked_with(span.box)]
     over = sum(max(box.left - span.box.left, span.box.right - box.right) > 2 * span.size for span in level)
-    return over > 1 or any(span.tokens[0].is_exact and box.height < 2 * span.size for span in level)
+    near = (span for span in spans if span.tokens[0].is_exact and span.box.grown(span.size, 0).touches(box))
+    return over > 1 or any(box.height < 2 * span.size for span in near)
 
 
 def _with_labels(box: Box, spans: Sequence[Span], size: float) -> Box:

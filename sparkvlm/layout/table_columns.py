@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from sparkvlm.layout.lines import Line, Span
 
 Cells = dict[int, list[Span]]  # by column
 _MOST_COLUMNS = 100
+_AMOUNT = re.compile(r"\d[.,]\d")  # is never repeated, though the first row is taken for a header
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class TableColumns:
         for whole in line.spans:
             for span in self._parts(whole, is_header) if len(line.spans) > 1 else [whole]:
                 columns = self.under(span.box)
-                for column in columns if is_header else columns[-1:] if span.is_figure else columns[:1]:
+                own = columns[-1:] if span.is_figure else columns[:1]
+                for column in columns if is_header and not _AMOUNT.search(span.plain) else own:
                     cells[column].append(span)
         return cells
 
@@ -64,7 +67,7 @@ class TableColumns:
                 is_own = is_under and sum(rule.is_stacked_with(other.box) for other in line.spans) == 1
                 if is_own and rule.left > self.extents[0][1]:
                     box = box._replace(left=min(box.left, rule.left), right=max(box.right, rule.right))
-            for column in self.under(box):
+            for column in self.under(box)[: 1 if _AMOUNT.search(span.plain) else None]:
                 cells[column].append(span)
         return cells
 

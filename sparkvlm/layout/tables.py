@@ -137,9 +137,7 @@ def _share_gap(line: Line, other: Line) -> bool:
 def _is_header(line: Line, table: Sequence[Line], rules: Sequence[Box]) -> bool:
     """Whether a line just above a table is a heading over some of its columns."""
     first, box = table[0], box_around(table)
-    is_inside = line.box.left > first.spans[0].box.right or (
-        len(first.spans) == 1 and line.box.left > box.left + line.size
-    )
+    is_inside = line.box.left > min(row.spans[0].box.right for row in table if len(row.spans) > 1)
     is_near = first.box.top - line.box.bottom < 0.7 * line.size and line.box.right < box.right + 3 * line.size
     is_cut_off = rules_across(box, rules, line.box.middle, first.box.middle)
     return is_inside and is_near and not is_cut_off and len(line.tokens) < 8 and not CAPTION.match(line.plain)

@@ -34,8 +34,9 @@ def vocabulary_of(tokens: Iterable[Token]) -> set[str]:
 
 def text_of(line: Span, right_to_left: bool | None = None) -> str:
     tokens = list(line.tokens)
+    right_to_left = is_right_to_left(line.plain) if right_to_left is None else right_to_left
     if _RIGHT_TO_LEFT.search(line.plain):
-        tokens = _in_logical_order(tokens, is_right_to_left(line.plain) if right_to_left is None else right_to_left)
+        tokens = _in_logical_order(tokens, right_to_left)
     words: list[list[tuple[str, str]]] = []
     base = None
     for last, token in zip([None, *tokens], tokens, strict=False):
@@ -45,6 +46,9 @@ def text_of(line: Span, right_to_left: bool | None = None) -> str:
             words.append([])
         words[-1].append((token.text, mark))
     text = " ".join(joined(parts, "") for parts in words)
+    text = text.replace("\u2018\u2018", "\u201c").replace("\u2019\u2019", "\u201d")  # how some fonts draw them
+    if right_to_left:  # what follows a number is printed on its left
+        text = re.sub(r"^([.)])(\d{1,3}) ", r"\2\1 ", text)
     return _JOINED_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
 
 
@@ -61,6 +65,8 @@ def _touch(last: Token, token: Token) -> bool:
     if UNSPACED.match(last.text[-1]) and UNSPACED.match(token.text):
         return gap < 0.4
     is_punctuation = token.text[0] in ",.;:)]" or last.text[-1] in "(["
+    if _RIGHT_TO_LEFT.search(last.text + token.text):  # a PDF's punctuation comes apart from such words
+        is_punctuation = not token.text[0].isalnum() or last.text[-1] in '()[]\xab\xbb"/-'
     return token.is_exact and is_punctuation and gap < (0.2 if token.text in ",." else 0.08)
 
 
@@ -86,7 +92,10 @@ def paragraph_of(lines: Sequence[Span], vocabulary: Collection[str]) -> str:
     is_ragged = len(ends) > 1 and statistics.median(max(ends) - end for end in ends) > 0.3 * lines[0].size
     is_unbroken = is_ragged and sum(text.endswith("-") for text in texts) == 1
     starts = (line_end(text, more, vocabulary, is_unbroken) for text, more in itertools.pairwise(texts))
-    return "".join([*starts, texts[-1]])
+    text = "".join([*starts, texts[-1]])
+    # From right to left, a PDF may name a bracket by its shape or by its meaning.
+    is_mirrored = right_to_left and re.search(r"(^| )\)\w", text) and not re.search(r"(^| )\(\w", text)
+    return text.translate(str.maketrans("()", ")(")) if is_mirrored else text
 
 
 def line_end(text: str, more: str, vocabulary: Collection[str] = (), is_unbroken: bool = False) -> str:
@@ -113,7 +122,10 @@ def code_of(lines: Sequence[Span]) -> str:
     """With as many spaces as would fill each gap."""
     widths = sorted(token.box.width / len(token.text) for token in tokens_in(lines))
     width, left, texts = widths[len(widths) // 2] or 1, box_around(lines).left, []
-    for line in lines:
+    steps = [0.0, *(b.box.middle - a.box.middle for a, b in itertools.pairwise(lines))]
+    pitch = min([1.4 * lines[0].size, *(step for step in steps if step > 0.8 * lines[0].size)])
+    for line, step in zip(lines, steps, strict=True):
+        texts += [""] * (step > 1.6 * pitch)
         rights = [left, *(token.box.right for token in line.tokens)]
         gaps = (round((token.box.left - right) / width) for token, right in zip(line.tokens, rights, strict=False))
         texts.append("".join(" " * min(200, gap) + token.text for gap, token in zip(gaps, line.tokens, strict=True)))

@@ -66,6 +66,7 @@ def test_a_heading_a_paragraph_a_list_and_code():
         ("62 702 4 4 re f " + line("Yachts"), "- Yachts"),
         ("72 699 9 9 re S " + line("I accept", 86), "- [ ] I accept"),
         ("72 699 9 9 re 72 699 m 81 708 l 72 708 m 81 699 l S " + line("I accept", 86), "- [x] I accept"),
+        (line("if a:", font="code") + line("b()", y=672, font="code"), "```\nif a:\n\nb()\n```"),
         (line("Drawn first", y=400) + prose(), f"{PARAGRAPH}\n\nDrawn first"),
         (line("Ships") + line("enter", 143) + prose(y=600) + line("do not", 106), f"Ships do not enter\n\n{PARAGRAPH}"),
         (line("Har") + prose(y=600) + line("bour", 91.33), f"Harbour\n\n{PARAGRAPH}"),
@@ -74,7 +75,7 @@ def test_a_heading_a_paragraph_a_list_and_code():
         ("".join(line(text, y=700 - 26 * at) for at, text in enumerate(PROSE)), PARAGRAPH),
         (prose(PROSE + PROSE, font="code"), f"{PARAGRAPH}\n\n{PARAGRAPH}"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_no_value_is_changed(content, markdown):
     assert markdown_of(content) == markdown
@@ -165,9 +166,10 @@ def test_a_chart_keeps_its_labels_and_is_no_table():
 
 def test_the_words_in_a_picture_follow_it():
     words = [*words_at("Above it", 0.1, 0.2), *words_at("Quay", 0.3, 0.4), *words_at("Below it", 0.1, 0.7)]
-    blocks = checked(
-        [*words, *words_at("Acme", 0.81, 0.94)], pictures=[Box(0.1, 0.3, 0.6, 0.6), Box(0.8, 0.92, 0.9, 0.98)]
-    )
+    page, pictures = SHEET.copy(), [Box(0.1, 0.3, 0.6, 0.6), Box(0.8, 0.92, 0.9, 0.98)]
+    for box in pictures:
+        page.paste("grey", [round(side * 1000) for side in box])
+    blocks = checked([*words, *words_at("Acme", 0.81, 0.94)], page, pictures)
     assert [block.text for block in blocks] == ["Above it", "", "Quay", "Below it", "", "Acme"]
     assert blocks[-1].kind == "page_footer"
 
@@ -177,6 +179,13 @@ def test_right_to_left_with_latin_words_and_ligatures():
     last, number, *city, to, first = printed.split()
     blocks = checked([*words_at(printed, 0.3, 0.3), *words_at("o\ufb03ce", 0.3, 0.5)])
     assert [block.text for block in blocks] == [" ".join([first, to, *city, number, last]), "office"]
+
+
+def test_right_to_left_punctuation_follows_its_word():
+    first, second = "\u05d0\u05d1", "\u05d2\u05d3"
+    places = [(first, 0.6, 0.62), (")", 0.59, 0.595), (second, 0.57, 0.59), ("(", 0.565, 0.57), (".", 0.56, 0.565)]
+    words = [Word(text, Box(left, 0.3, right, 0.316), size=0.015) for text, left, right in places]
+    assert outline(checked(words)) == [("text", f"{first} ({second}).")]
 
 
 def test_right_to_left_columns_are_read_from_the_right():

@@ -85,6 +85,12 @@ def test_a_table_inside_a_column_of_prose():
     assert [block.kind for block in blocks] == ["text", "text", "table", "text"] and grids(blocks) == [(DUES, True)]
 
 
+def test_a_figure_between_two_rows_is_not_repeated():
+    content = table([DUES[0], ["Leith", "9.5"], ["Dover", "12.0"], DUES[3]]) + line("120.40", 320, 567)
+    ((rows, _),) = grids(blocks_of(content))
+    assert [row[2] for row in rows].count("120.40") == 1
+
+
 def test_turned_headings_make_a_table_unsure():
     heading = "q 0 1 -1 0 792 0 cm " + line("Length", 615, 582) + "Q "
     ((rows, is_sure),) = grids(blocks_of(heading + table(DUES[1:])))
