@@ -40,9 +40,7 @@ class Flow:
             spans = without(spans, labels[box])
         right_to_left = is_right_to_left(" ".join(span.plain for span in spans))
         entries = {at for at, span in enumerate(spans) if _is_entry(span)}
-        columns = Columns(
-            [*(span.box for span in spans), *pictures], len(pictures), self.rules, self.uprights, right_to_left, entries
-        )
+        columns = Columns([*(span.box for span in spans), *pictures], len(pictures), self.rules, right_to_left, entries)
         for region in columns.regions():
             found = list(self._column([spans[at] for at in region if at < len(spans)]))
             boxes = sorted((pictures[at - len(spans)] for at in region if at >= len(spans)), key=lambda box: box[1::-1])

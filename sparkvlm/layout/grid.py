@@ -46,7 +46,8 @@ def _header_lines(lines: Sequence[Line], ruled: Sequence[bool]) -> int:
         return rule
     count = 1
     for last, line in itertools.pairwise(lines[: min(3, len(lines) - 1)]):
-        is_partial = len(last.spans) == 1 or len(last.spans) != len(line.spans) > 1
+        is_over_two = any(sum(a.box.is_stacked_with(b.box) for b in line.spans) > 1 for a in last.spans[:50])
+        is_partial = len(last.spans) == 1 or is_over_two or len(last.spans) > len(line.spans) > 1
         if (
             not is_partial
             or any(span.is_figure and not _YEAR.fullmatch(span.plain) for span in line.spans)

@@ -11,6 +11,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -54,13 +55,14 @@ class _Side:
     width: float  # of its longest line next to the gutter
     usual_width: float
     full_lines: int  # how many long lines are followed by one of about the same length
+    lone_lines: int  # how many of those have nothing beside them
     stack: int  # the most rows that follow each other closely
     has_cells: bool
     has_picture: bool
 
     @property
     def is_prose(self) -> bool:
-        return not self.has_cells and self.full_lines >= max(2, min(5, len(self.middles) / 5))
+        return self.lone_lines >= 3 or (not self.has_cells and self.full_lines >= max(2, min(5, len(self.middles) / 5)))
 
 
 class Columns:
@@ -74,11 +76,10 @@ class Columns:
         boxes: Sequence[Box],
         pictures: int = 0,
         rules: Sequence[Box] = (),
-        uprights: Sequence[Box] = (),
         right_to_left: bool = False,
         entries: Collection[int] = (),
     ) -> None:
-        self._entries, self._uprights = entries, uprights
+        self._entries = entries
         self._boxes, self._texts, self._rules = boxes, len(boxes) - pictures, rules
         self._sides, self._right_to_left = np.array(boxes).reshape(-1, 4), right_to_left
         self._visits = 0
@@ -104,17 +105,18 @@ class Columns:
         if len(heights) < 3 or self.gave_up:
             return []
         size = float(np.median(heights)) or 1.0
-        for place, band in self._bands(np.array(chosen), size):
+        for place, band, is_row in self._bands(np.array(chosen), size):
             self._visits += len(band)
             if self.gave_up:
                 break
             sections = self._sections(self._trimmed(self._strips(band), place, chosen, size), size)
             halves = [self._halves(section, place) for section in sections]
             # One gutter may run on from two addresses into a table below them.
-            runs = itertools.groupby(halves, lambda pair: self._is_table(pair[0], pair[1], size))
-            for run in [list(run) for is_table, run in runs if not is_table]:
+            are_tables = [not is_row and self._is_table(left, right, size) for left, right in halves]
+            runs = itertools.groupby(zip(are_tables, halves, strict=True), itemgetter(0))
+            for run in [[pair for _, pair in run] for is_table, run in runs if not is_table]:
                 left, right = (list(itertools.chain(*side)) for side in zip(*run, strict=True))
-                if left and right and self._are_separate(left, right, size):
+                if left and right and (self._are_unrelated if is_row else self._are_separate)(left, right, size):
                     first, inside = min(self._boxes[at].middle for at in left + right), {*left, *right}
                     above = [at for at in chosen if at not in inside and self._boxes[at].middle <= first]
                     below = [at for at in chosen if at not in inside and self._boxes[at].middle > first]
@@ -125,8 +127,8 @@ class Columns:
         left = {at for at in chosen if self._boxes[at].left < place}
         return [at for at in chosen if at in left], [at for at in chosen if at not in left]
 
-    def _bands(self, chosen: Array, size: float) -> Iterator[tuple[float, list[int]]]:
-        """Each gutter's place and the boxes beside it, down to whatever crosses it. The tallest comes first."""
+    def _bands(self, chosen: Array, size: float) -> Iterator[tuple[float, list[int], bool]]:
+        """Each gutter's place, the boxes beside it, and whether rules make them a row. The tallest comes first."""
         left, top, right, bottom = self._sides[chosen].T
         middle, found = (top + bottom) / 2, {}
         starts = left[left > left.min() + 3 * size] - 0.35 * size
@@ -143,9 +145,10 @@ class Columns:
                 for number in set(bands[left < place].tolist()) & set(bands[left > place].tolist()) - {-1}:
                     inside = bands == number
                     start, stop = top[inside].min(), bottom[inside].max()
-                    if stop - start > 2.5 * size and not _is_table_row(start, stop, rules, size):
+                    if stop - start > 2.5 * size:
                         gap = left[inside & (left > place)].min() - right[inside & (left < place)].max()
-                        found[round((start - stop) / size), -inside.sum(), -gap, start] = place, chosen[inside].tolist()
+                        rank = round((start - stop) / size), -inside.sum(), -gap, start
+                        found[rank] = place, chosen[inside].tolist(), _is_table_row(start, stop, rules, size)
         return (found[key] for key in sorted(found))
 
     def _strips(self, chosen: Sequence[int]) -> list[list[int]]:
@@ -187,10 +190,9 @@ class Columns:
         sides = self._side(left, -1), self._side(right, 1)
         if min(len(side.middles) for side in sides) < 2:
             return False
-        if self._are_ruled_apart(left, right, sides, size):
-            return False
         has_cells = any(side.has_cells or (side.usual_width < 6 * size and not side.is_prose) for side in sides)
-        is_beside_prose = any(side.is_prose and side.full_lines >= 8 for side in sides)
+        prose = [side for side in sides if side.is_prose]
+        is_beside_prose = len(prose) == 2 or any(side.full_lines >= 8 for side in prose)
         return has_cells and not is_beside_prose and _share_level(sides[0].middles, sides[1].middles, size) >= 0.5
 
     def _are_separate(self, left: list[int], right: list[int], size: float) -> bool:
@@ -200,8 +202,6 @@ class Columns:
         if are_markers and (self._around(right).left - edge < 1.2 * size or len(widths) == len(left)):
             return False  # bullets or numbers belong to what follows them
         sides = self._side(left, -1), self._side(right, 1)
-        if self._are_ruled_apart(left, right, sides, size):
-            return True
         main, other = sorted(sides, key=lambda side: (not side.is_prose, -side.full_lines))
         is_aligned = _share_level(main.middles, other.middles, size) >= 0.7
         if main.is_prose:
@@ -219,14 +219,13 @@ class Columns:
             return max(main.stack, other.stack) >= 3 or (main.has_picture and other.has_picture)
         return min(main.stack, other.stack) >= 3 and min(main.width, other.width) >= 6 * size and not is_aligned
 
-    def _are_ruled_apart(self, left: list[int], right: list[int], sides: Sequence[_Side], size: float) -> bool:
-        """Whether a vertical rule runs between two blocks of lines that are not level with each other."""
-        a, b = self._around(left), self._around(right)
-        height = min(a.height, b.height)
-        between = (rule for rule in self._uprights if a.right < rule.left < b.left)
-        has_rule = any(-rule.gap_to(a) > 0.7 * height and -rule.gap_to(b) > 0.7 * height for rule in between)
-        are_blocks = all(side.stack >= 3 and side.usual_width >= 6 * size for side in sides)
-        return has_rule and are_blocks and _share_level(sides[0].middles, sides[1].middles, size) < 0.7
+    def _are_unrelated(self, left: list[int], right: list[int], size: float) -> bool:
+        """Whether they are two blocks whose lines are spaced differently, as no two cells of a row are."""
+        a, b = self._side(left, -1), self._side(right, 1)
+        if min(a.stack, b.stack) < 4 or any(side.stack < len(side.middles) for side in (a, b)):
+            return False
+        close, wide = sorted(float(np.median(np.diff(side.middles))) for side in (a, b))
+        return close > size and 1.25 * close < wide < 1.7 * close
 
     def _side(self, chosen: Sequence[int], direction: int) -> _Side:
         texts = [at for at in chosen if at < self._texts]
@@ -235,10 +234,11 @@ class Columns:
         pairs = [
             (a, b, b.middle - a.middle < _NEXT_LINE * max(a.height, b.height)) for a, b in itertools.pairwise(lines)
         ]
-        full = sum(
+        are_full = [
             near and min(a.width, b.width) > max(_PROSE * a.height, 0.75 * a.width, 0.75 * b.width)
             for a, b, near in pairs
-        )
+        ]
+        full = sum(are_full)
         entries = sum(at in self._entries for at in chosen)
         stacks = (len(list(run)) + 1 for near, run in itertools.groupby(pair[2] for pair in pairs) if near)
         cells = sum(len(row) > 1 and sum(box.width < 7 * box.height for box in row) >= len(row) / 2 for row in rows)
@@ -253,6 +253,9 @@ class Columns:
             width=max((line.width for line in lines), default=0),
             usual_width=float(np.median([line.width for line in lines] or [0])),
             full_lines=max(full, entries if entries >= 0.5 * len(rows) else 0),
+            lone_lines=sum(
+                is_full and len(a) == len(b) == 1 for is_full, a, b in zip(are_full, rows, rows[1:], strict=False)
+            ),
             stack=max(stacks, default=1),
             has_cells=cells > max(full, 0.3 * len(rows)) or cells > 0.7 * len(rows) or (crowded >= 3 and full < 8),
             has_picture=any(at >= self._texts and self._boxes[at].height > 4 * size for at in chosen),

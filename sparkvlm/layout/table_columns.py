@@ -50,7 +50,8 @@ class TableColumns:
     def cells(self, line: Line, is_header: bool) -> Cells:
         cells: Cells = defaultdict(list)
         for whole in line.spans:
-            for span in self._parts(whole, is_header) if len(line.spans) > 1 else [whole]:
+            may_part = len(line.spans) > 1 or (is_header and len(whole.tokens) == len(self.under(whole.box)))
+            for span in self._parts(whole, is_header) if may_part else [whole]:
                 columns = self.under(span.box)
                 own = columns[-1:] if span.is_figure else columns[:1]
                 for column in columns if is_header and not _AMOUNT.search(span.plain) else own:

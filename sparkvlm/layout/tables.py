@@ -26,7 +26,8 @@ def with_cells(lines: Sequence[Line], uprights: Sequence[Box]) -> Iterator[Line]
         for span in line.spans[1:]:
             last = cells[-1]
             gap = span.box.left - last.box.right
-            is_space = gap < space and sum(abs(start - span.box.left) < 0.15 * line.size for start in starts) < 3
+            is_aligned = sum(abs(start - span.box.left) < 0.15 * line.size for start in starts) >= 3
+            is_space = gap < space and (not is_aligned or (gap < space / 2 and len(line.tokens) > 5))
             is_item = len(line.spans) == 2 and is_marker(last.plain) and gap < 4 * line.size
             is_sign = last.plain == ":" or (last.plain in _CURRENCIES and span.is_figure)
             is_cut = any(last.box.right - 2 < place < span.box.left + 2 for place in cuts)

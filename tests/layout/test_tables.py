@@ -85,6 +85,15 @@ def test_a_table_inside_a_column_of_prose():
     assert [block.kind for block in blocks] == ["text", "text", "table", "text"] and grids(blocks) == [(DUES, True)]
 
 
+def test_blocks_side_by_side_between_rules_are_no_row():
+    fields, address = (
+        ["Ship: Aurora", "Port: Leith", "Berth: 4", "Day: Monday"],
+        ["Ann Lee", "Unit 12", "Quay Road"] * 2,
+    )
+    content = "".join(line(text, y=600 - 23 * at) for at, text in enumerate(fields)) + prose(address, x=300, y=600)
+    assert [block.text for block in blocks_of(content + rules(616, 515, 400))] == [*fields, *address]
+
+
 def test_a_figure_between_two_rows_is_not_repeated():
     content = table([DUES[0], ["Leith", "9.5"], ["Dover", "12.0"], DUES[3]]) + line("120.40", 320, 567)
     ((rows, _),) = grids(blocks_of(content))
