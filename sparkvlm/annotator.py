@@ -1,6 +1,7 @@
 """The models as Spark ML stages, under Spark NLP's import path."""
 
 from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
+from sparkvlm.spark.stages.chunker import DocumentChunker
 from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings, TextEmbeddings
 from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
@@ -20,6 +21,7 @@ __all__ = [
     "CLIPForZeroShotClassification",
     "Cascade",
     "CascadeModel",
+    "DocumentChunker",
     "DocumentParser",
     "EndpointTransformer",
     "EvaByteTransformer",

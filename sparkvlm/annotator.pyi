@@ -255,6 +255,48 @@ class CascadeModel(_Wiring, Annotator):
     second: Annotator
     summary: CascadeSummary
 
+class DocumentChunker(_LocalAnnotator, _Wiring, LocalAnnotator):
+    """Turns the parser's rows, one for each page, into a row for each chunk. `pretrained` takes the text embedder."""
+    def __init__(
+        self,
+        *,
+        inputCols: Any | None = ...,
+        keepCols: str | Sequence[str] | None = ...,
+        keyCols: str | Sequence[str] | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxTokens: int | None = ...,
+        modelShipping: Any | None = ...,
+        numPartitions: int | None = ...,
+        omitHeadings: bool | None = ...,
+        outputCol: str | None = ...,
+        pageCol: str | None = ...,
+        textPrefix: str | None = ...,
+    ) -> None: ...
+    keyCols: Setting
+    def getKeyCols(self) -> Any: ...
+    def setKeyCols(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The columns that identify a document; by default `path`, or the key of `write`"""
+    keepCols: Setting
+    def getKeepCols(self) -> Any: ...
+    def setKeepCols(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """Other columns to copy to each chunk, from its document's first page"""
+    pageCol: Setting
+    def getPageCol(self) -> Any: ...
+    def setPageCol(self: _S, value: str | None) -> _S:
+        """The column of page numbers"""
+    maxTokens: Setting
+    def getMaxTokens(self) -> Any: ...
+    def setMaxTokens(self: _S, value: int | None) -> _S:
+        """The most tokens that the model reads for a chunk; by default its own limit"""
+    omitHeadings: Setting
+    def getOmitHeadings(self) -> Any: ...
+    def setOmitHeadings(self: _S, value: bool | None) -> _S:
+        """Embed a chunk's text without its headings"""
+    textPrefix: Setting
+    def getTextPrefix(self) -> Any: ...
+    def setTextPrefix(self: _S, value: str | None) -> _S:
+        """Goes before each chunk, in place of the model's own prefix"""
+
 class DocumentParser(_LocalAnnotator, _Wiring, LocalAnnotator):
     """Turns each row's page into Markdown, tables and elements. Set the assembler's pages to 'each' for PDFs."""
     def __init__(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from sparkvlm.cli.cache import cache
+from sparkvlm.cli.chunk import chunk
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
@@ -32,7 +33,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*map(verbosity_flags, (run, embed, parse, ocr)), convert, report, evaluate, cache, doctor],
+    commands=[*map(verbosity_flags, (run, embed, parse, ocr, chunk)), convert, report, evaluate, cache, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparkvlm")

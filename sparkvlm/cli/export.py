@@ -17,7 +17,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from sparkvlm.bundles.bundle import FileEntry
-from sparkvlm.cli.output import EXPORT, OutputPath, sort_key
+from sparkvlm.cli.output import EXPORT, OutputPath
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.claim import machine_lock
 
@@ -58,7 +58,7 @@ def _write(output: OutputPath, path: Path) -> None:
             table = pa.Table.from_batches([batch])
             table, header = (table.flatten(), _csv_line(table.flatten().column_names)) if as_csv else (table, "")
             lines = (
-                (*sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
+                (*output.sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
                 for row in storage.rows_of(table)
             )
             database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", lines)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from sparkvlm.images import sources
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.claim import SCRATCH
-from sparkvlm.jobs.columns import BOOKKEEPING, STATE
+from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
 
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 EXPORT = "_export"  # the prefix of the export's own files in the parts folder
@@ -27,6 +27,7 @@ _LEADING = ("path", "page", "answer")
 class OutputPath:
     path: str
     text_format: str | None
+    row_number: str = PAGE  # the column that orders a key's rows
 
     @classmethod
     def at(cls, path: str) -> OutputPath:
@@ -92,9 +93,8 @@ class OutputPath:
         ordered = [*(name for name in _LEADING if name in names), *(name for name in names if name not in _LEADING)]
         return storage.batches(dataset, ordered)
 
-
-def sort_key(row: Mapping[str, Any]) -> tuple[str, str, int]:
-    return row["path"] or "", row.get("row_id") or "", row["page"] or 0
+    def sort_key(self, row: Mapping[str, Any]) -> tuple[str, str, int]:
+        return row["path"] or "", row.get("row_id") or "", row[self.row_number] or 0
 
 
 def _is_ours(folder: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -25,8 +25,10 @@ from sparkvlm.tasks.ocr import ReadText
 from sparkvlm.tasks.parse import Parse
 from sparkvlm.tasks.task import Task
 
+if TYPE_CHECKING:
+    from sparkvlm.cli.output import OutputPath
+
 _JOB_FLAGS = [
-    click.argument("source", metavar="INPUT"),
     click.option("--output", "-o", required=True, help="Where to write: .parquet (a folder), .jsonl or .csv."),
     click.option("--image-col", help="A list's or table's column of images."),
     click.option("--overwrite", is_flag=True, help="Replace an existing output."),
@@ -61,16 +63,16 @@ _JOB_FLAGS = [
 ]
 
 
-def _job_flags(model: str | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def job_flags(model: str | None, source: str = "INPUT") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """`model` is the default of --model, or None for a command without that flag."""
     flag = click.option("--model", "-m", default=model, show_default=True, help="A Hugging Face id or a folder.")
-    flags = [*_JOB_FLAGS[:2], *([flag] if model else []), *_JOB_FLAGS[2:]]
+    flags = [click.argument("source", metavar=source), _JOB_FLAGS[0], *([flag] if model else []), *_JOB_FLAGS[1:]]
     return lambda command: functools.reduce(lambda made, add: add(made), reversed(flags), command)
 
 
 @option_flags(Options, Serving, Agreement)
 @click.command()
-@_job_flags(DEFAULT_MODEL)
+@job_flags(DEFAULT_MODEL)
 @click.option("--prompt-col", help="The input's column of prompts.  [default: prompt or question]")
 @click.option("--choices-col", help="Its column of each row's choices: an array, or as for --choices.")
 @click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
@@ -84,7 +86,7 @@ def run(source: str, output: str, **flags: Any) -> None:
 
 @option_flags(Embed)
 @click.command()
-@_job_flags(DEFAULT_EMBEDDER)
+@job_flags(DEFAULT_EMBEDDER)
 def embed(source: str, output: str, **flags: Any) -> None:
     """Write a unit vector for every image in INPUT, which is as for `run`."""
     _start(source, output, flags, model_of, Embed)
@@ -92,7 +94,7 @@ def embed(source: str, output: str, **flags: Any) -> None:
 
 @option_flags(Parse)
 @click.command()
-@_job_flags(DEFAULT_PARSER)
+@job_flags(DEFAULT_PARSER)
 def parse(source: str, output: str, **flags: Any) -> None:
     """Write Markdown, tables and elements for every page of the PDFs and scans in INPUT, which is as for `run`."""
     _start(source, output, flags, parser_of, Parse)
@@ -100,7 +102,7 @@ def parse(source: str, output: str, **flags: Any) -> None:
 
 @option_flags(OcrChoice, ReadText)
 @click.command()
-@_job_flags(None)
+@job_flags(None)
 def ocr(source: str, output: str, **flags: Any) -> None:
     """Write the text, and the words with their boxes, of every page in INPUT, which is as for `run`."""
     _start(source, output, flags, ocr_of, ReadText)
@@ -116,19 +118,13 @@ def _start(
     """By default the task is the backend's first."""
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.execute import execute
-    from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import job_config, make_plan, task_keywords
     from sparkvlm.jobs.inputs.kinds import table_of
 
     if task_type and task_type.reads_one_page and flags["pages"] == "together":
         raise click.UsageError("This command writes a row for each page. Remove --pages.")
     flags = {"prompt_col": None, "choices_col": None, **flags}
-    options = JobOptions(**{item.name: flags[item.name] for item in fields(JobOptions) if item.name in flags})
-    source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))
-    target.check(source, options.overwrite, options.resumes)
-    if not all("=" in item for item in flags["conf"]):
-        raise click.UsageError("--conf takes KEY=VALUE.")
-    session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
+    source, target, options, session = job_settings(source, output, flags)
     given = given_options(flags, task_type or Options)
     backend, keywords = backend_of(flags, task_keywords(given))
     reads_prompts = task_type is None and backend.reads_prompts
@@ -138,3 +134,16 @@ def _start(
     table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
     config = job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
     execute(make_plan(table, config, given, options, target, flags), target, session, flags["no_spark"])
+
+
+def job_settings(source: str, output: str, flags: dict[str, Any]) -> tuple[str, OutputPath, JobOptions, dict[str, Any]]:
+    """From `job_flags`: the input's path, the checked output, how it is treated, and the Spark session's settings."""
+    from sparkvlm.cli.output import OutputPath
+
+    options = JobOptions(**{item.name: flags[item.name] for item in fields(JobOptions) if item.name in flags})
+    source, target = sources.local_path(source), OutputPath.at(sources.local_path(output))
+    target.check(source, options.overwrite, options.resumes)
+    if not all("=" in item for item in flags["conf"]):
+        raise click.UsageError("--conf takes KEY=VALUE.")
+    session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
+    return source, target, options, session

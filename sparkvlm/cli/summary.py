@@ -14,7 +14,7 @@ import click
 
 from sparkvlm.backends.cascade.backend import FIRST, SECOND
 from sparkvlm.cli.messages import say
-from sparkvlm.cli.output import OutputPath, sort_key
+from sparkvlm.cli.output import OutputPath
 from sparkvlm.core.logs import duration
 from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.jobs import storage
@@ -43,7 +43,7 @@ def summarise(plan: Plan, output: OutputPath, stats: JobStats) -> None:
                     nulls[name], example[name] = nulls[name] + 1, reason.partition(": ")[2][:200]
                 yield row
 
-    first, total = heapq.nsmallest(SHOWN, counted(), sort_key), kinds.total()
+    first, total = heapq.nsmallest(SHOWN, counted(), output.sort_key), kinds.total()
     del kinds[None]
     say(_totals(stats))
     say(f"Wrote {total} row(s) to {output.path}:", *(_line(plan, row) for row in first))
@@ -109,7 +109,7 @@ def _estimate(stats: JobStats) -> list[str]:
 
 
 def _line(plan: Plan, row: dict[str, Any]) -> str:
-    name = os.path.basename(row["path"] or "") or row.get("row_id")
+    name = os.path.basename(row["path"] or "") or row[plan.table.key]
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])

@@ -24,6 +24,7 @@ ERROR_KINDS = (
     *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
     *("bad_source", "http_not_found", "http_error"),
     *QUESTION_ERRORS,
+    *("missing_page", "repeated_page", "no_text"),
     *("row_too_large", "overflow", "worker_died", "filtered_out"),
 )
 

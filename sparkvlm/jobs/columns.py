@@ -47,6 +47,16 @@ def table_columns(taken: Sequence[str], task: Task, row_choices: bool, optional:
     return _without_collisions(columns, taken)
 
 
+def chunk_columns(taken: Sequence[str], task: Task, row_choices: bool, optional: Sequence[str]) -> list[OutputColumn]:
+    """A chunk's columns, beside its document's columns `taken`."""
+    columns = [item for item in _whole_result(task, row_choices, optional) if item.name != "logprob"]
+    if clash := {*map(str.lower, taken)} & {*(item.name for item in columns), *BOOKKEEPING}:
+        raise ValueError(
+            f"A chunk has a column {min(clash)!r} of its own, so it cannot be a key or be kept. Rename it."
+        )
+    return columns
+
+
 def _whole_result(task: Task, row_choices: bool, optional: Sequence[str]) -> list[OutputColumn]:
     text = [OutputColumn("answer", "string", answer_text, role="answer")] if task.has_text_answer else []
     outcome = OUTCOME | {name: OPTIONAL[name] for name in optional}

@@ -82,6 +82,10 @@ class JobConfig:
         """A row's value in each output column, from its first result."""
         return {column.name: column.value(results[0]) if results else None for column in self.outputs}
 
+    def rows(self, results: Sequence[Result]) -> list[dict[str, Any]]:
+        """The cells of the output rows that an input row gives. There is one, unless the task has a `row_number`."""
+        return [self.cells([part]) for part in results[0].payload] if self.task.row_number else [self.cells(results)]
+
 
 def configure(
     backend: Descriptor,

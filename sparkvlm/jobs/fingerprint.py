@@ -20,7 +20,7 @@ FORMAT_VERSION = 3
 # Raise it when a release changes how it prompts a model or reads its answers, or changes a default.
 # It is recorded in each row, but a difference never stops a resume.
 METHOD = 4
-_AMENDS = " amends "
+AMENDS = " amends "
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class RunFingerprint:
 
     def has_other_source(self, found: Iterable[str | None]) -> bool:
         """Whether the fingerprints `found` all name a list or table, and none of them names this run's."""
-        sources = {_fields((text or "").split(_AMENDS)[0]).get("source") for text in found}
+        sources = {_fields((text or "").split(AMENDS)[0]).get("source") for text in found}
         return sources.isdisjoint([None, short_hash(self.source)])
 
     def matches(self, text: str, name: str) -> bool:
@@ -80,7 +80,7 @@ class RunFingerprint:
         A run that redoes rows (`amending`) may differ from those. Its text then ends with the original fingerprint,
         so that the original job can still resume.
         """
-        every = [text.split(_AMENDS) for text in sorted({text or "none" for text in found}, reverse=True)]
+        every = [text.split(AMENDS) for text in sorted({text or "none" for text in found}, reverse=True)]
         for fingerprint in itertools.chain(*every):
             if fingerprint.partition(" ")[0] not in (f"v{number + 1}" for number in range(FORMAT_VERSION)):
                 raise ValueError(f"{name} was not written by this release of sparkvlm. Upgrade, or write elsewhere.")
@@ -92,7 +92,7 @@ class RunFingerprint:
         for fingerprints in every:
             changes = [self._changes(fingerprint, name) for fingerprint in fingerprints]
             if amending and changes[-1]:
-                return f"{self}{_AMENDS}{fingerprints[-1]}"
+                return f"{self}{AMENDS}{fingerprints[-1]}"
             if not all(changes):
                 continue
             raise ValueError(
@@ -135,11 +135,16 @@ class RunFingerprint:
 
 
 def is_amending(text: str) -> bool:
-    return _AMENDS in text
+    return AMENDS in text
 
 
 def records_key(text: str | None) -> bool:
     return " key=" in (text or "")
+
+
+def key_in(text: str | None) -> list[str]:
+    """The key's columns in lower case, or none if the fingerprint does not record them."""
+    return [unquote(name) for name in _fields(text or "").get("key", "").split(",") if name]
 
 
 def _fields(fingerprint: str) -> dict[str, str]:

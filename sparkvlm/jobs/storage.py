@@ -27,6 +27,14 @@ def open_dataset(location: str) -> ds.Dataset:
     return ds.dataset(path, format="parquet", partitioning="hive", filesystem=store)
 
 
+def files_in(location: str) -> list[str]:
+    """The paths in its store of a Parquet folder's files. There are none if the folder does not exist."""
+    try:
+        return open_dataset(location).files
+    except FileNotFoundError:
+        return []
+
+
 def batches(dataset: ds.Dataset, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Read one file at a time, since a scan of the whole dataset reads far ahead and holds it in memory."""
     for fragment in dataset.get_fragments():

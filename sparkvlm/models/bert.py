@@ -70,12 +70,13 @@ class Bert(BaseFamily):
 
     def tokens(self, text: str, prefix: str) -> Tokens:
         """The prefix counts towards the length limit. A text is unreadable if none of its own tokens is known."""
-        ids, limit = self._encode(prefix + text), self.sentence.max_seq_length
+        ids, limit = self.encode(prefix + text), self.sentence.max_seq_length
         kept = (*ids[:-1][: limit - 1], ids[-1])
-        own = (self._encode(text) if prefix else ids)[1:-1]
+        own = (self.encode(text) if prefix else ids)[1:-1]
         return Tokens(kept, len(kept), len(ids) > limit, any(token != self._tokenizer.unknown_id for token in own))
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
+        """With the start and end tokens, and uncut."""
         return self._tokenizer.encode(text.strip().lower() if self.sentence.do_lower_case else text.strip())
 
     @cached_property

@@ -40,6 +40,9 @@ class SentenceConfig:
         prefixes = {role: _prefix(model, role) for role in _PROMPT_NAMES}
         return cls(_pooling(assets), length, bool(transformer.get("do_lower_case")), prefixes)
 
+    def prefixes_of(self, model_name: str) -> Mapping[str, str]:
+        return self.implied_prefixes(model_name) or self.prefixes
+
     def implied_prefixes(self, model_name: str) -> Mapping[str, str]:
         """The prefixes that a model of that name needs, if its configs state none."""
         return _E5_PREFIXES if _E5_NAME.fullmatch(model_name) and not any(self.prefixes.values()) else {}

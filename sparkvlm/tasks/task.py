@@ -27,6 +27,8 @@ class Task(ErrorHandling, Reading, PixelLimit):
     # What a row's own text is: a "prompt" about its images, an "input" in place of an image, or None if not read.
     text_role: ClassVar[Literal["prompt", "input"] | None] = None
     reads_one_page: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
+    # If set, a result's payload is a list of results that each get a row, and this column numbers them.
+    row_number: ClassVar[str | None] = None
     cut_off_notice: ClassVar[str] = "answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off."
 
     @classmethod

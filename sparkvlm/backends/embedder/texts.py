@@ -24,7 +24,7 @@ class TextEmbedderBackend:
     def __init__(self, family: Bert, bundle: Bundle, runtime: Runtime) -> None:
         self._family, self._table = family, bundle.embeddings()
         self._encoder = runtime.encoder(bundle.folder / TEXT, precise=True)
-        self._prefixes = family.sentence.implied_prefixes(bundle.manifest.name) or family.sentence.prefixes
+        self._prefixes = family.sentence.prefixes_of(bundle.manifest.name)
 
     def answer(self, requests: Iterable[Request], task: Embed) -> Iterator[list[Result]]:
         for request in requests:

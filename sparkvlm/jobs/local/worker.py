@@ -124,7 +124,8 @@ class Worker:
     def _answered(self, rows: Iterable[Row]) -> Iterator[Row]:
         found = self._images(rows)
         asked = (({**self._kept(row), PAGE: page}, [self._request(row, images)]) for row, page, images in found)
-        return ({**kept, **self.config.cells(results)} for kept, results in self.config.answer(self._context, asked))
+        answered = self.config.answer(self._context, asked)
+        return ({**kept, **cells} for kept, results in answered for cells in self.config.rows(results))
 
     def _request(self, row: Row, images: list[object]) -> Request:
         cells = [from_text(row[column], kind) for column, kind in self.fields]

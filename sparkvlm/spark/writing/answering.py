@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.core.outcome import DETAILS
+from sparkvlm.core.usage import Usage
 from sparkvlm.jobs.columns import BOOKKEEPING
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.spark import annotations as A
@@ -33,11 +34,20 @@ class Answering(ABC):
     @abstractmethod
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint: ...
 
+    def input_of(self, df: DataFrame, key: Sequence[str], version: Sequence[str]) -> tuple[DataFrame, Sequence[str]]:
+        """The job's input, which has one row for each key, and its version columns."""
+        return df, version
+
+    def start(self, fingerprint: str, resuming: bool) -> Usage:
+        """As `Runner.start`."""
+        return Usage()
+
 
 def work_of(
     answering: Answering, df: DataFrame, key: Sequence[str], kept: Sequence[str], version: Sequence[str]
 ) -> Work:
     """Also checks the wiring, before any job starts."""
+    df, version = answering.input_of(df, key, version)
     needed, written = ({name.lower() for name in names} for names in ([*kept, *answering.reads], answering.writes))
     inputs = [name for name in df.columns if name.lower() in needed]
     answered = answering.transform(df.select(*map(A.column, inputs)).repartition(2), key, 2)
@@ -68,6 +78,7 @@ def work_of(
         page=answering.page if answering.page in added else None,
         version=version,
         backends=answering.backends,
+        start=answering.start,
         has_foreign_code=answering.has_foreign_code,
         required=[name for name in added if name in df.columns and not name.endswith(DETAILS)],
     )

@@ -22,6 +22,7 @@ from sparkvlm.spark.pages import as_sources, spread_pages, with_pages
 from sparkvlm.spark.session import start
 from sparkvlm.spark.shipping.cluster import SparkCluster
 from sparkvlm.spark.udf import rows as udf_rows
+from sparkvlm.spark.udf.fan_out import fan_out
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import Inference
@@ -51,7 +52,7 @@ def runner(spark: SparkSession, plan: Plan) -> SparkRunner:
     table, source, answering = plan.table, _TableInput(spark, plan.table, plan.reader.access), _Answering(spark, plan)
     schema = answering.transform(cells_of(source.rows(None)), 2).schema
     work = Work(
-        *(source, [table.key], table.columns, answering.transform, schema, PAGE),
+        *(source, [table.key], table.columns, answering.transform, schema, plan.config.task.row_number or PAGE),
         backends=[plan.config.backend],
         start=answering.start,
     )
@@ -76,6 +77,8 @@ class _Answering:
 
     def transform(self, rows: DataFrame, tasks: int) -> DataFrame:
         plan, inference = self._plan, self._inference
+        if plan.config.task.row_number:
+            return fan_out(rows, plan.table.columns, F.col(PROMPT), inference.config, self._cluster.broadcasts)
         if plan.config.backend.limits:
             rows = rows.repartition(tasks := self._sharing.workers)
         rows = self._with_images(rows, tasks)

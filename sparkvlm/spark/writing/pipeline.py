@@ -32,13 +32,15 @@ class PipelineAnswering(Answering):
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         for stage in self._stages:
-            if isinstance(stage, Annotator):
-                stage = copy.copy(stage)
-                stage._outcome = outcome_columns(self.backends)
-            rows = stage.transform(rows)
-            if page := _page_column(stage):
-                rows = spread_pages(rows, key, page, tasks)
+            rows = self._apply(stage, rows, key, tasks)
         return rows
+
+    def _apply(self, stage: Any, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
+        if isinstance(stage, Annotator):
+            stage = copy.copy(stage)
+            stage._outcome = outcome_columns(self.backends)
+        rows = stage.transform(rows)
+        return spread_pages(rows, key, page, tasks) if (page := _page_column(stage)) else rows
 
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
         models, prompts, settings = list[ModelIdentity](), [], []

@@ -73,14 +73,16 @@ def write(
     if not keys:
         raise ValueError("write needs a key: a column, or several, that tell the rows apart.")
     kept = list(dict.fromkeys([*keys, *kept]))
-    answering = _answering(pipeline_model, df, kept)
+    target = Target.of(df.sparkSession, table_or_path, format)
+    answering = _answering(pipeline_model, df, keys, kept, None if options.redoes else target)
     work = work_of(answering, df, keys, kept, versions)
-    runner = SparkRunner(Target.of(df.sparkSession, table_or_path, format), work, options)
+    runner = SparkRunner(target, work, options)
     limits = ServerLimits.strictest(backend.limits for backend in answering.backends)
     return steps.run(Job(replace(answering.fingerprint(kept), key=keys), options, limits.budget), runner, progress)
 
 
-def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:
+def _answering(given: Any, df: DataFrame, key: Sequence[str], kept: Sequence[str], output: Target | None) -> Answering:
+    """`output` is None if nothing in it may be used again."""
     if A.is_column(given) or isinstance(given, (list, tuple)):
         columns = [given] if A.is_column(given) else given
         if not all(map(A.is_column, columns)):
@@ -89,9 +91,10 @@ def _answering(given: Any, df: DataFrame, kept: Sequence[str]) -> Answering:
     if callable(given):
         return FunctionAnswering(given, df)
     # Only now, since some clusters that allow the column function forbid pyspark.ml.
+    from sparkvlm.spark.writing.chunks import ChunkAnswering, has_chunker
     from sparkvlm.spark.writing.pipeline import PipelineAnswering
 
-    return PipelineAnswering(given, df)
+    return ChunkAnswering(given, df, key, kept, output) if has_chunker(given) else PipelineAnswering(given, df)
 
 
 def _redo(redo: Any) -> tuple[list[str], Column | None]:

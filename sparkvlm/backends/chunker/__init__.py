@@ -1,0 +1,1 @@
+"""Private. Turns a document's parsed pages into chunks for retrieval."""
