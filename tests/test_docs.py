@@ -180,6 +180,12 @@ def check_parameters(page):
     assert page.result.token_ids and "NULL" not in page.printed
 
 
+def check_retrieval(page):
+    rows = page.spark.read.parquet(str(page.out / "index")).where("path LIKE '%.pdf'").collect()
+    assert {tuple(row.headings) for row in rows} == {("Mooring",), ("Fuel",), ("Waste",), ("Animals",)}
+    assert all(row.vec_embedding and "Saltness" not in row.text for row in rows) and page.best.text in page.printed
+
+
 def check_spark_nlp(page):
     assert_answered(page.answers)
 
@@ -207,6 +213,7 @@ CHECKS = {
     "models.md": check_models,
     "ocr.md": check_ocr,
     "parameters.md": check_parameters,
+    "retrieval.md": check_retrieval,
     "spark-nlp.md": check_spark_nlp,
     "typed-answers.md": check_typed_answers,
 }

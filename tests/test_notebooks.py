@@ -5,13 +5,15 @@ import json
 import os
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 from tests import pdfs
 from tests.mock_server import MODEL, chat_server, is_warm
-from tests.support import GRANITE, ROOT, checkpoint
+from tests.ocr_models import publishers_layout
+from tests.support import GRANITE, MINILM, ROOT, checkpoint
 
 
 def execute(name):
@@ -57,6 +59,24 @@ def test_the_cascade_notebook(spark, monkeypatch):
     assert "agreement with the second is at least" in output and "data:image/webp" in output
     assert variables["stats"].rows == 100 and variables["stats"].served_requests < 50
     assert "data:image/webp" in Path(variables["work"], "review.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.real_weights(GRANITE, MINILM)
+def test_the_retrieval_notebook(spark, tmp_path, monkeypatch):
+    pytest.importorskip("docling_core")
+    ocr, download = publishers_layout(tmp_path / "ocr"), huggingface_hub.snapshot_download
+    monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path / "cache"))  # so that no other test finds this OCR model
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda name, **more: str(ocr / name.partition("/")[2]) if "PP-OCR" in name else download(name, **more),
+    )
+    variables, output = execute("retrieval")
+    spill, launch = variables["spill"], variables["launch"]
+    assert (spill.headings, spill.pages) == (["Fuel"], [1, 2]) and "call the duty officer at once" in spill.text
+    # The baselines of the paragraph's first line on each page, of 420 points, as make_handbook.py draws them.
+    assert all(box.top < 1 - (y + 4) / 420 < box.bottom for box, y in zip(spill.boxes, (105, 330), strict=True))
+    assert launch.path.endswith("notice.png") and "Creek" in launch.text and launch.boxes
+    assert variables["stats"].rows == 5 and "image/png" in output
 
 
 @pytest.mark.real_weights(GRANITE)

@@ -50,6 +50,7 @@ from tests.spark.helpers import (
 )
 from tests.spark.mishaps import check_fingerprints, check_mishaps
 from tests.spark.nights import check_nights
+from tests.spark.stages.test_chunker import check_chunk_nights
 from tests.support import (
     ALL_TESTS,
     DATA,
@@ -326,6 +327,7 @@ def connect(folder):
         if not OLD:
             model.save(str(folder / "cascade"))
             assert PipelineModel.load(str(folder / "cascade")).stages[1].summary == model.stages[1].summary
+    check_chunk_nights(spark, folder)
     check_fingerprints(spark)
     as_serverless(spark, folder)
     spark.stop()

@@ -59,16 +59,22 @@ def test_bad_wiring_is_refused(table, tmp_path):
         chunker(precision="int8")
 
 
-def test_write_replaces_a_changed_documents_chunks_and_embeds_only_the_new_ones(spark, table, tmp_path):
-    model, output = PipelineModel([chunker(), embedder()]), str(tmp_path / "chunks")
+def test_write_replaces_a_changed_documents_chunks_and_embeds_only_the_new_ones(spark, tmp_path):
+    check_chunk_nights(spark, tmp_path)
 
-    def night(pages):
+
+def check_chunk_nights(spark, folder):
+    """Spark Connect's scenario runs this too."""
+    model, output = PipelineModel([chunker(), embedder()]), str(folder / "chunks")
+
+    def night(name, *rows):
+        pages = spark.read.parquet(str(write_pages(folder / f"{name}.parquet", rows)))
         stats = sparkvlm.write(model, pages, output, key="path", keep="route", prune=True)
         return stats, spark.read.parquet(output).orderBy("path", "chunk_index").collect()
 
-    stats, first = night(table("first", *manual(range(40)), *manual([50], "b.pdf"), *manual([60], "c.pdf")))
+    stats, first = night("first", *manual(range(40)), *manual([50], "b.pdf"), *manual([60], "c.pdf"))
     assert stats.rows == len(first) == 42 and stats.prompt_tokens == sum(row.tokens for row in first)
-    stats, second = night(table("second", *manual([99, 0, 1]), failed(4), *manual([50], "b.pdf")))
+    stats, second = night("second", *manual([99, 0, 1]), failed(4), *manual([50], "b.pdf"))
     assert (stats.rows, stats.skipped, stats.pruned, stats.errors_by_kind) == (4, 1, 1, {"missing_page": 1})
     assert stats.prompt_tokens == second[0].tokens
     assert [(row.path, row.page) for row in second] == [*(("a.pdf", n) for n in (1, 2, 3, 4)), ("b.pdf", 1)]
