@@ -18,6 +18,7 @@ _ENDED = re.compile(r"[.!?:\u3002\uff01\uff1f\u061f\u0964][\"'\u201d\u2019)\]]*(
 _WORD = re.compile(r"\w+(?:-\w+)*")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u9fff\uff00-\uffef]")  # Thai, Lao, Chinese and Japanese
 _LINE_OF_WORDS = 8
+_LONGEST_HEADER = 120  # characters in a cell; a longer one is prose
 
 
 @dataclass
@@ -97,6 +98,8 @@ def table_parts(block: Block) -> tuple[Sequence[Sequence[str]], list[tuple[Seque
 
 def _header_rows(rows: Sequence[Sequence[str]]) -> int:
     """The parser does not mark a header. One whose cells span columns, and so are repeated, has a second row."""
+    if any(len(cell) > _LONGEST_HEADER for cell in rows[0]):
+        return 0
     spans = any(cell and cell == beside for cell, beside in itertools.pairwise(rows[0]))
     return 2 if spans and len(rows) > 2 else 1
 

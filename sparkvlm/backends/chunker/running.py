@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from sparkvlm.backends.chunker.pages import HEADINGS, Element
 
@@ -12,7 +12,7 @@ MARKED = ("page_header", "page_footer")
 _MARGIN, _MARKED_MARGIN = 0.15, 0.3  # how far from the top or the bottom a line may reach, as a share of the page
 _OUTERMOST = 3  # the most elements in a margin that can be running lines
 _DRIFT = 0.02  # of a running line's height on the page, as in a scan
-_LONGEST = 300  # characters
+_LINE, _LONGEST = 150, 300  # characters in a line of small print, and in an unmarked running element
 _FRONT_MATTER = 50  # the most pages by which a printed number may be off, in a line that has other text too
 _NUMBER = re.compile(r"(?<![\d.,])\d{1,5}(?![.,]?\d)")
 _PAGE_NUMBER = re.compile(r"[-\u2013\u2014 ]*(page )?(\d{1,3}|[ivx]{1,6})( ?(/|of) ?\d{1,4})?[-\u2013\u2014 ]*", re.I)
@@ -42,7 +42,27 @@ def running_lines(pages: Sequence[Sequence[Element]]) -> set[Element]:
         if count > max(2, len(pages) / 2) or _page_count(marked) >= 2:
             # The first may be the document's title, which the later pages repeat.
             running.update(line for line in level if line.kind in HEADINGS and line is not lines[0])
-    return set() if len(running) == sum(map(len, pages)) else running
+    if len(running) == sum(map(len, pages)):
+        return set()
+    return running - _letterhead(line for page in pages for line in page if line in running)
+
+
+def _letterhead(running: Iterable[Element]) -> set[Element]:
+    """The first copy of a header or footer that is longer than a line. It states facts, such as a bank account."""
+    margins, first, seen = defaultdict[Hashable, list[Element]](list), list[Element](), set[Hashable]()
+    for line in running:
+        margins[line.place.page, _is_header(line)].append(line)
+    for lines in margins.values():
+        for line in lines if sum(len(line.text) for line in lines) > _LINE else ():
+            if not _PAGE_NUMBER.fullmatch(line.text):
+                signatures = set(_signatures(line))
+                first += [line] if signatures.isdisjoint(seen) else []
+                seen |= signatures
+    return set(first)
+
+
+def _is_header(line: Element) -> bool:
+    return _from_top(line) < _from_bottom(line)
 
 
 def _at_edges(page: Sequence[Element]) -> Iterator[Element]:
@@ -67,7 +87,7 @@ def _from_bottom(line: Element) -> float:
 
 def _signatures(line: Element) -> Iterator[Hashable]:
     """Two lines share one if they are equal, or differ only in a number that counts the pages."""
-    text, edge = " ".join(line.text.casefold().split()), _from_top(line) < _from_bottom(line)
+    text, edge = " ".join(line.text.casefold().split()), _is_header(line)
     yield edge, text
     if line.kind in HEADINGS or len(text) > _LONGEST:  # Chapter 1 and Chapter 2 are different headings
         return

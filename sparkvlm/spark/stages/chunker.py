@@ -76,6 +76,10 @@ class DocumentChunker(LocalAnnotator, public="sparkvlm.annotator", task=Chunk, o
         raise TypeError("LightPipeline cannot run DocumentChunker, which reads a table of pages. Call transform().")
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        if dataset.isStreaming:
+            raise ValueError(
+                "A stream's batch may have only some of a document's pages. Chunk the table that it writes."
+            )
         key, keep = (
             [A.find_field(dataset, name, f"{param} of {self.uid}").name for name in self._value(param) or default]
             for param, default in (("keyCols", ["path"]), ("keepCols", []))

@@ -103,6 +103,13 @@ def test_real_content_near_an_edge_is_kept(lines):
     assert all(found.count(line["text"]) == lines.count(line) for line in lines)
 
 
+def test_a_footer_of_several_lines_is_kept_once():
+    lines = [f"Account {n}00 at the Harbour Savings Bank, 4 Quay Street, Leith." for n in (1, 2, 3)]
+    footer = [item(line, "page_footer", 0.9 + at / 50) for at, line in enumerate(lines)]
+    found = whole(*(page(n, sentence(n), *footer, item(f"Acme, p. {n}", "page_footer", 0.97)) for n in (1, 2, 3)))
+    assert found.split("\n\n") == [sentence(1), *lines, "Acme, p. 1", sentence(2), sentence(3)]
+
+
 def test_a_document_of_only_repeated_lines_keeps_them():
     assert texts(*(page(n, item("Fragile.", top=0.05)) for n in (1, 2, 3))) == ["\n\n".join(["Fragile."] * 3)]
 
@@ -153,6 +160,16 @@ def test_another_table_with_as_many_columns_keeps_its_own_header():
     other = [["Fuel", "Litres", "Price"], ["Diesel", "1", "2"], ["Petrol", "3", "4"]]
     found = texts(page(1, item(DUES, "table", 0.7, 0.9)), page(2, item(other, "table", 0.1)), most=12)
     assert found[-1] == "Fuel | Litres | Price\nPetrol | 3 | 4"
+
+
+@pytest.mark.parametrize(
+    ("header", "repeated"),
+    [([["Port", "Dues", "Dues"], ["Port", "Summer", "Winter"]], True), ([["Leith", sentence(1, 40), "1"]], False)],
+)
+def test_a_header_may_have_two_rows_and_is_not_prose(header, repeated):
+    found = texts(page(1, item(header + DUES[1:] * 20, "table")), most=100)
+    lead = "".join(" | ".join(row) + "\n" for row in header)
+    assert len(found) > 2 and {text.startswith(lead) for text in found[1:]} == {repeated}
 
 
 def test_a_row_that_is_too_long_names_its_cells():

@@ -42,10 +42,11 @@ def test_a_saved_pipeline_gives_the_commands_chunks(table, tmp_path):
     assert (rows[2].chunk, rows[2].vec_embedding, rows[2].error_kind) == ([], None, "missing_page")
 
 
-def test_bad_wiring_is_refused(table, tmp_path):
+def test_bad_wiring_is_refused(spark, table, tmp_path):
     pages = table("pages", *manual([1]))
     for stage, given, message in [
         (chunker(), pages.drop("tables"), "no column 'tables'"),
+        (chunker(), spark.readStream.schema(pages.schema).parquet(str(tmp_path)), "A stream's batch"),
         (chunker(keyCols=["name"]), pages, "keyCols of"),
         (chunker(pageCol="number"), pages, "pageCol of"),
         (chunker(outputCol="text"), pages, "Set another outputCol"),
