@@ -34,6 +34,10 @@ class Answering(ABC):
     @abstractmethod
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint: ...
 
+    def fallback(self) -> Answering | None:
+        """The same with each backend's fallback, if any has one."""
+        return None
+
     def input_of(self, df: DataFrame, key: Sequence[str], version: Sequence[str]) -> tuple[DataFrame, Sequence[str]]:
         """The job's input, which has one row for each key, and its version columns."""
         return df, version

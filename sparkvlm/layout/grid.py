@@ -1,0 +1,117 @@
+"""Puts a table's words into rows and columns, and judges whether those were plain."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import statistics
+from collections.abc import Collection, Sequence
+
+from sparkvlm.images.page_text import Box
+from sparkvlm.layout.blocks import UNSURE, Block
+from sparkvlm.layout.lines import Line, Span, block_of, box_around
+from sparkvlm.layout.table_columns import Cells, TableColumns
+from sparkvlm.layout.tables import rules_across
+from sparkvlm.layout.text import is_right_to_left, paragraph_of
+
+
+def table_of(lines: Sequence[Line], rules: Sequence[Box], vocabulary: Collection[str]) -> Block:
+    box = box_around(lines)
+    ruled = [False, *(bool(rules_across(box, rules, a.box.middle, b.box.middle)) for a, b in itertools.pairwise(lines))]
+    header = _header_lines(lines, ruled)
+    columns = TableColumns.of(lines, header)
+    cells = [
+        columns.spanning(line, rules) if at < header - 1 else columns.cells(line, at < header)
+        for at, line in enumerate(lines)
+    ]
+    rows = _rows(lines[header:], cells[header:], ruled[header:])
+    groups = [list(range(header)), *([header + at for at in row] for row in rows)]
+    grid = [[[span for at in group for span in cells[at].get(n, ())] for n in range(len(columns))] for group in groups]
+    _fill_tall_cells(grid[1:], [ruled[group[0]] for group in groups[1:]])
+    step = -1 if is_right_to_left(" ".join(line.plain for line in lines)) else 1
+    texts = [[paragraph_of(cell, vocabulary) if cell else "" for cell in row[::step]] for row in grid]
+    text = "\n".join(" ".join(filter(None, row)) for row in texts)
+    is_plain = _is_plain(grid, columns) and (2 * sum(ruled) >= len(grid) or not _is_staggered(lines, grid))
+    return block_of("table", text, lines, 1.0 if is_plain else UNSURE, rows=texts)
+
+
+def _header_lines(lines: Sequence[Line], ruled: Sequence[bool]) -> int:
+    """How many lines the header takes: those above the first rule, or close together above the first figure."""
+    rule = next((at for at in range(1, min(5, len(lines))) if ruled[at]), 0)
+    digits = sum(any(map(str.isdecimal, span.plain)) for line in lines[:rule] for span in line.spans)
+    is_one_row = all(len(line.spans) == 1 and line.box.left > lines[0].spans[0].box.right for line in lines[1:rule])
+    if rule and (is_one_row or (digits <= len(lines[rule].spans) / 3 and rule <= len(lines) / 2)):
+        return rule
+    count = 1
+    for last, line in itertools.pairwise(lines[: min(3, len(lines) - 1)]):
+        is_partial = len(last.spans) == 1 or len(last.spans) != len(line.spans) > 1
+        if (
+            not is_partial
+            or any(span.is_figure for span in line.spans)
+            or line.box.top - last.box.bottom > 0.45 * line.size
+        ):
+            break
+        count += 1
+    return count
+
+
+def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) -> list[list[int]]:
+    """The lines of each row. Gaps are in font sizes."""
+    gaps = [0.0, *((b.box.top - a.box.bottom) / max(a.size, b.size) for a, b in itertools.pairwise(lines))]
+    figures = [{column for column, spans in row.items() if spans[0].is_figure} for row in cells]
+    most = max(map(len, cells), default=0)
+    full = [at for at, row in enumerate(cells) if len(row) == most]
+    usual_gap = statistics.median([gaps[at] for at in full if at] or [0])
+    has_row_rules = sum(ruled[1:]) >= max(1, len(full) / 2 - 1)
+
+    def continues(row: Sequence[int], at: int) -> bool:
+        line, gap = lines[at], gaps[at]
+        if figures[at] & set().union(*(figures[other] for other in row[-8:])):
+            return False
+        if gap < -0.1:  # a cell is centred beside one of several lines
+            return True
+        if has_row_rules and sum(ruled) > 1 and gap < 0.5 and any(figures) and not figures[row[-1]] and len(row) == 1:
+            return True  # the first line of a tall cell stands above the rest of its row
+        is_partial = len(cells[at]) < max(len(cells[other]) for other in row[-8:])
+        if figures[at] and not (is_partial and len(cells[at]) == 1 and 0 not in cells[at] and len(line.plain) > 9):
+            return False
+        is_lower = all(re.match(r"[a-z(]", spans[0].plain) for spans in cells[at].values())
+        runs_on = 0 not in cells[at] or is_lower or line.size < 0.9 * lines[row[0]].size or has_row_rules
+        is_new_style = line.style == "bold" and lines[row[0]].style != "bold" and 0 in cells[at]
+        is_near = gap < (1.1 if len(cells[at]) == 1 or is_lower else 0.6)
+        is_wrapped = (is_partial or (is_lower and has_row_rules)) and is_near and runs_on and not is_new_style
+        return is_wrapped or (gap < usual_gap - 0.25 and (is_partial or not any(figures)))
+
+    rows: list[list[int]] = []
+    for at in range(len(lines)):
+        if rows and not ruled[at] and continues(rows[-1], at):
+            rows[-1].append(at)
+        else:
+            rows.append([at])
+    return rows
+
+
+def _fill_tall_cells(grid: Sequence[list[list[Span]]], ruled: Sequence[bool]) -> None:
+    """A cell that stands half way between two rows spans both."""
+    middles = [statistics.median(span.box.middle for cell in row for span in cell) for row in grid]
+    for at, (upper, lower) in enumerate(itertools.pairwise(grid)):
+        step = middles[at + 1] - middles[at]
+        for column, (a, b) in enumerate(zip(upper, lower, strict=True)):
+            if len(a + b) == 1 and not ruled[at + 1] and abs((a + b)[0].box.middle - middles[at] - step / 2) < step / 5:
+                upper[column] = lower[column] = a + b
+
+
+def _is_staggered(lines: Sequence[Line], grid: Sequence[Sequence[Sequence[Span]]]) -> bool:
+    """Whether cells of several lines stand at different heights, so that only rules could show where a row ends."""
+    wrapped = {column for row in grid[1:] for column, cell in enumerate(row) if len(cell) > 1}
+    return len(wrapped) > 1 and sum(b.box.top < a.box.bottom - 0.1 * a.size for a, b in itertools.pairwise(lines)) > 1
+
+
+def _is_plain(grid: Sequence[Sequence[Sequence[Span]]], columns: TableColumns) -> bool:
+    cells = [cell for row in grid[1:] for cell in row]
+    shared = [span for row in grid[1:] if sum(map(bool, row)) > 1 for cell in row for span in cell]
+    crossing = [span for span in shared if len(columns.under(span.box)) > 1]
+    is_crowded = any(sum(span.is_figure for span in cell) > 1 for cell in cells)
+    is_sparse = sum(map(bool, cells)) < 0.4 * len(cells)
+    is_ragged = len(crossing) > len(grid) / 4 or any(span.is_figure for span in crossing)
+    return len(columns) > 1 and not (is_crowded or is_sparse or is_ragged)
