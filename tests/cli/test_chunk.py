@@ -46,6 +46,18 @@ def test_each_night_replaces_a_changed_documents_chunks_and_embeds_only_the_new_
     assert all(list(row["embedding"]) == vector(row) for row in second if not row["error"])
 
 
+def test_vectors_from_a_redo_with_other_settings_are_not_used_again(tmp_path):
+    def night(rows, *flags):
+        pages = write_pages(tmp_path / "pages.parquet", rows)
+        invoke("chunk", pages, "-o", tmp_path / "out", *EMBED, "--no-spark", *flags)
+        return chunks_in(tmp_path / "out")[0]
+
+    first = night([*manual([1]), failed(2)])
+    redone = night([*manual([1]), failed(2)], "--redo", "missing_page", "--omit-headings")
+    assert redone["chunk_id"] == first["chunk_id"] and list(redone["embedding"]) != vector(first)
+    assert list(night(manual([1, 2]), "--resume")["embedding"]) == vector(first)
+
+
 def test_an_export_is_in_reading_order_and_has_the_keys_and_kept_columns(tmp_path):
     rows = [
         page(1, *(item for n in range(12) for item in (heading(f"Part {n}"), sentence(n, 4))), path=p) for p in "ab"

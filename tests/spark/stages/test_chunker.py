@@ -94,7 +94,7 @@ def test_from_files_to_chunks_in_one_pipeline_or_through_the_parsers_outputs(spa
     (folder / "gone.pdf").unlink()
     assembler = ImageAssembler(inputCol="path", outputCol="image", allowedRoots=[str(folder)], pages="each")
     parser = DocumentParser.pretrained(model := pdfs.doctags_checkpoint(tmp_path / "model"))
-    parsing = [assembler, parser.setParams(inputCols="image", outputCol="parsed", textLayer="always")]
+    parsing = [assembler, parser.setParams(inputCols="image", outputCol="parsed", textLayer="always", ocr="none")]
 
     def check(rows, kind="missing_page"):
         *good, bad = rows
@@ -112,6 +112,6 @@ def test_from_files_to_chunks_in_one_pipeline_or_through_the_parsers_outputs(spa
     sparkvlm.write(chunker(), spark.read.parquet(str(tmp_path / "pages")), str(tmp_path / "written"), key="path")
     invoke("chunk", tmp_path / "pages", "-o", tmp_path / "command", *PLAIN)
     assert check(chunks_in(tmp_path / "written")) == check(chunks_in(tmp_path / "command")) == ids
-    invoke("parse", folder, "-o", tmp_path / "pages.jsonl", "-m", model, "--text-layer", "always", "--no-spark")
+    invoke("parse", folder, "-o", tmp_path / "pages.jsonl", "-m", model, "--ocr", "none", "--no-spark")
     invoke("chunk", tmp_path / "pages.jsonl", "-o", tmp_path / "exported", *PLAIN)
     assert [row["chunk_id"] for row in chunks_in(tmp_path / "exported")] == ids
