@@ -14,7 +14,8 @@ from sparkvlm.backends.chunker.blocks import joined, sections, words_in
 from sparkvlm.backends.chunker.packing import pack
 from sparkvlm.backends.chunker.pages import elements_of
 from sparkvlm.backends.chunker.running import running_lines
-from sparkvlm.core.request import Result
+from sparkvlm.core.errors import RowError
+from sparkvlm.core.request import Result, failure
 from sparkvlm.tasks.chunk import ChunkRow
 
 _MOST_CHARACTERS = 50  # for each token, since a word that the model does not know is one token at any length
@@ -45,14 +46,14 @@ def chunk_document(key: Sequence[object], rows: Sequence[Mapping[str, Any]], lim
     if len(pages) < len(rows):
         page = Counter(row.get("page") or 1 for row in rows).most_common(1)[0][0]
         problem = f"Several rows are page {page} of this document. Add a column to the key, or remove the copies."
-        return [Result(error=problem, error_kind="repeated_page", payload=ChunkRow(page=page))]
+        return [_failed(RowError("repeated_page", problem), page)]
     pages = dict(sorted(pages.items()))
     faults = list(_faults(pages))
     results, missing = [result for result, _ in faults], sum(count for _, count in faults)
     results += _chunks(key, pages, limit)
     if not results:
         problem = "The parser found no text in this document. Check that it is blank, or parse it with other settings."
-        return [Result(error=problem, error_kind="no_text", payload=ChunkRow())]
+        return [_failed(RowError("no_text", problem), None)]
     results.sort(key=lambda result: result.payload.page)
     return [
         replace(result, payload=replace(result.payload, chunk_index=at, missing_pages=missing))
@@ -60,11 +61,15 @@ def chunk_document(key: Sequence[object], rows: Sequence[Mapping[str, Any]], lim
     ]
 
 
+def _failed(error: RowError, page: int | None, page_error_kind: str | None = None) -> Result:
+    return replace(failure(error), payload=ChunkRow(page=page, page_error_kind=page_error_kind))
+
+
 def _faults(pages: Mapping[int, Mapping[str, Any]]) -> Iterator[tuple[Result, int]]:
     """An error for each page that was not read whole and for each gap in the numbers, with its count of pages."""
 
     def fault(page: int, problem: str, kind: str | None = None) -> Result:
-        return Result(error=problem, error_kind="missing_page", payload=ChunkRow(page=page, page_error_kind=kind))
+        return _failed(RowError("missing_page", problem), page, kind)
 
     expected = 1
     for number, row in pages.items():
