@@ -6,7 +6,6 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from pyspark.ml import PipelineModel
 from pyspark.sql import DataFrame
 
 from sparkvlm.backends.identity import ModelIdentity
@@ -33,13 +32,15 @@ class PipelineAnswering(Answering):
 
     def transform(self, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
         for stage in self._stages:
-            if isinstance(stage, Annotator):
-                stage = copy.copy(stage)
-                stage._outcome = outcome_columns(self.backends)
-            rows = stage.transform(rows)
-            if page := _page_column(stage):
-                rows = spread_pages(rows, key, page, tasks)
+            rows = self._apply(stage, rows, key, tasks)
         return rows
+
+    def _apply(self, stage: Any, rows: DataFrame, key: Sequence[str], tasks: int) -> DataFrame:
+        if isinstance(stage, Annotator):
+            stage = copy.copy(stage)
+            stage._outcome = outcome_columns(self.backends)
+        rows = stage.transform(rows)
+        return spread_pages(rows, key, page, tasks) if (page := _page_column(stage)) else rows
 
     def fallback(self) -> PipelineAnswering | None:
         def has_one(stage: Any) -> bool:
@@ -47,8 +48,10 @@ class PipelineAnswering(Answering):
 
         if not any(map(has_one, self._stages)):
             return None
-        stages = [stage.copy({stage.ocr: "none"}) if has_one(stage) else stage for stage in self._stages]
-        return PipelineAnswering(PipelineModel(stages), self._df)
+        other = copy.copy(self)
+        other._stages = [stage.copy({stage.ocr: "none"}) if has_one(stage) else stage for stage in self._stages]
+        other.backends = [stage._backend() for stage in other._stages if isinstance(stage, Annotator)]
+        return other
 
     def fingerprint(self, kept: Sequence[str]) -> RunFingerprint:
         models, prompts, settings = list[ModelIdentity](), [], []
