@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from sparkvlm.cli.cache import cache
+from sparkvlm.cli.chunk import chunk
 from sparkvlm.cli.convert import convert
 from sparkvlm.cli.doctor import doctor
 from sparkvlm.cli.evaluate import evaluate
@@ -34,7 +35,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *map(verbosity_flags, (run, embed, parse, ocr, extract, learn)),
+        *map(verbosity_flags, (run, embed, parse, ocr, chunk, extract, learn)),
         convert,
         report,
         evaluate,
