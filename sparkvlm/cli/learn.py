@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -46,7 +47,8 @@ def learn(source: str, output: str, labels: str, key: Sequence[str], overwrite: 
     accuracy = learning.Accuracy(**given_options(flags, learning.Accuracy))
     table = table_of(sources.local_path(source), flags["image_col"], "", flags["max_image_bytes"])
     roots = [root if sources.is_uri(root) else os.path.abspath(root) for root in given.get("allowed_roots", ())]
-    reader = Extractor.of(OcrChoice(**given_options(flags, OcrChoice)).ocr, Loading.taken_from(flags), only_reads=True)
+    ocr = OcrChoice(**given_options(flags, OcrChoice)).ocr
+    reader = Extractor.of(ocr, Loading.taken_from(flags), only_reads=True)
     config = configure(reader, {**given, "allowed_roots": [*table.roots, *roots]}, lambda *_: [])
     task = cast(Extract, config.task)
     names = [item.name for item in task.root.fields]
@@ -58,6 +60,6 @@ def learn(source: str, output: str, labels: str, key: Sequence[str], overwrite: 
         (str(item), read, cells_for(names, item)) for item, read in zip(found, answered(config, found), strict=True)
     ]
     learnt = learning.learn(task, accuracy, rows)
-    learnt.save(folder)
+    replace(learnt, ocr=os.path.abspath(ocr) if os.path.isdir(ocr) else ocr).save(folder)
     for line in str(learnt.summary).split("\n"):
         say(line)

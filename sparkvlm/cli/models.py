@@ -56,7 +56,7 @@ def extractor_of(flags: Keywords, keywords: Keywords) -> tuple[Descriptor, Keywo
         raise ValueError("--endpoint needs -m, the name that the server has for its model.")
     if name is None or learnt:
         _refuse_unless(False, Serving(**given_options(flags, Serving)), "an endpoint. Pass --endpoint")
-        return Extractor.of(_ocr(flags), loading, learnt), keywords
+        return Extractor.of(learnt.ocr if learnt and not flags["ocr"] else _ocr(flags), loading, learnt), keywords
     # With a server, the flags for loading are OCR's alone.
     model, _ = model_of({**flags, **(vars(Loading()) if flags["endpoint"] else {})}, {})
     return Extractor.of(_ocr(flags), loading, model=model), keywords

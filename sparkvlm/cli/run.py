@@ -111,7 +111,7 @@ def ocr(source: str, output: str, **flags: Any) -> None:
 
 @option_flags(Extract, OcrChoice, Serving)
 @click.command()
-@_job_flags(None)
+@job_flags(None)
 @click.option("--model", "-m", help="A folder that `learn` wrote, or a model to ask about the fields that are unsure.")
 @click.option("--endpoint", metavar="URL", help="A server that speaks OpenAI's chat completions; -m names its model.")
 def extract(source: str, output: str, **flags: Any) -> None:

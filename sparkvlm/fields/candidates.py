@@ -25,7 +25,7 @@ _AMOUNT = re.compile(
     rf"(?:\( ?(?=[^()]{{1,16}}\)))?(?:(?<!\S){_SIGN} ?(?={_CURRENCY}))?(?:{_CURRENCY} ?)?(?:(?<![\w-]){_SIGN})?"
     r"(?<![\d/.,])(?<!\d[:-])(?:\d{1,3}(?:[ '\u2019\u202f\xa0]\d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,]\d+)*|\.\d+)"
     rf"(?![\d/]|[.,:-]\d)[^\s\d():@*=]*"
-    rf"(?: (?:{_SYMBOL}|{_SIGN}(?! ?\w)|%|(?:CR|DR|EUR)\b|(?i:[mb]illion|mio|mrd|lakh|crore)))?\)?"
+    rf"(?: (?:{_SYMBOL}|{_SIGN}(?! ?\w)|%))?\)?"
 )
 _MONTH = r"[^\W\d_]{3,10}\.?"
 _DATE = (
@@ -86,9 +86,18 @@ def converted(span: Span, item: Field, date_order: str | None) -> Candidate:
         if item.kind == "string":
             has_rules = item.rules.keys() & {"pattern", "minLength", "maxLength"}
             return Candidate(span, checked(span.text, item) if has_rules else span.text)
-        return Candidate(span, Values(date_order).converted(span.text, item))
+        return Candidate(
+            span, Values(date_order).converted(_with_neighbours(span) if item.is_number else span.text, item)
+        )
     except NoValue as problem:
         return Candidate(span, None, problem.with_traceback(None))
+
+
+def _with_neighbours(span: Span) -> str:
+    """A mark before a number, or a word after it, may change its sign or size. The conversion knows which do."""
+    before, after = re.search(r"[-<>\u2212±△▲] ?$", span.before), re.match(r"( [^\s\d()]+){0,2}(?!\S)", span.after)
+    is_rule = span.before.rstrip().endswith(("--", "->"))
+    return f"{before[0] if before and not is_rule else ''}{span.text}{after[0] if after else ''}"
 
 
 def date_order_in(document: Document) -> str | None:

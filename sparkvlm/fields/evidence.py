@@ -151,7 +151,7 @@ def _of_caption(target: Target, span: Span) -> Iterator[tuple[str, float]]:
     rivals |= {"number", "date"}.intersection(said) - target.concepts - {target.kind.replace("code", "number")}
     rivals |= {"amount", "total"}.intersection(said) - target.concepts if target.kind == "code" else set()
     yield from {"caption": match == 2, "weak_caption": match == 1, "heading": is_over}.items()
-    yield "rival_caption", bool(rivals)
+    yield "rival_caption", bool(rivals) and target.kind not in ("option", "currency")
     yield "invoice_caption", bool(match and "invoice" in said and not target.specific)
     yield "wordy", min(8, max(0, sum(word not in CONCEPTS | expected for word in said) - 1)) * bool(match)
     yield "in_column", is_over and target.kind == "amount" and bool(span.cell.left and (span.cell.below or beside))
@@ -338,7 +338,7 @@ def _address_signs(line: str) -> int:
     signs = (
         STREET.search(line),
         _POSTCODE.search(line) and re.search(r"[^\W\d_]{4}", line),
-        re.search(r"\d.*,|^[^\W\d]{4}[^\d:]* \d{1,3}[a-zA-Z]?$", line),
+        re.search(r"\d.*,|^(?:[^\W\d]+ )?[^\W\d]{4,} \d{1,3}[a-zA-Z]?$", line),
     )
     return 0 if _NOT_ADDRESS.intersection(concepts_in(line)) else sum(map(bool, signs))
 
@@ -346,7 +346,10 @@ def _address_signs(line: str) -> int:
 def _is_foreign(line: str) -> bool:
     """Whether it is no line of an address."""
     is_name = LEGAL_FORM.search(line) and not STREET.search(line) and not _POSTCODE.search(line)
-    is_figure = re.search(r"\d{7}|\d{5,}-[A-Z]\b|\d[.,]\d\d$|\d:\d\d|@|\d\d-\d{3,4} \d{4}", line)
+    is_figure = re.search(
+        r"\d{7}|\d{5,}-[A-Z]\b|\d\.\d\d(?: \w{1,3})?$|\d,\d\d$|\b\d\d? \w{3,9} 20\d\d\b|\d:\d\d|@|\d\d-\d{3,4} \d{4}",
+        line,
+    )
     is_caption = _NOT_ADDRESS.intersection(concepts_in(line)) or line.endswith(":")
     return bool(is_name or is_figure or is_caption or not letters_and_digits(line))
 

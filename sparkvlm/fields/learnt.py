@@ -78,6 +78,7 @@ class Learnt:
     weights: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for the fields that use a ranker
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)  # a slope and an offset on the logit
     summary: LearningSummary | None = None
+    ocr: str = "auto"  # what read the labelled documents, and so the command's default
 
     @property
     def cutoff(self) -> float | None:
@@ -103,6 +104,7 @@ class Learnt:
             if stored["format_version"] <= FORMAT_VERSION:
                 fields = {name: FieldSummary(**item) for name, item in stored["summary"]["fields"].items()}
                 return cls(
+                    ocr=str(stored["ocr"]),
                     options=dict(stored["options"]),
                     weights={name: {k: float(v) for k, v in own.items()} for name, own in stored["weights"].items()},
                     calibration={name: [float(a), float(b)] for name, (a, b) in stored["calibration"].items()},

@@ -16,9 +16,10 @@ from sparkvlm.fields.evidence import Features, evidence_for, score, wording_of
 from sparkvlm.fields.targets import Target
 
 _PRIOR = "built_in_score"
-_MOST_CANDIDATES = 200  # those with the best built-in scores go to a learnt ranker
+# The candidates with the best built-in scores are kept. Those scores say much about an address.
+_MOST_CANDIDATES, _MOST_BLOCKS = 300, 60
 _MOST_RIVALS = 40  # of a document's wrong candidates, in training
-_STRENGTH = 3.0  # scikit-learn's C
+_STRENGTH = 10.0  # scikit-learn's C
 
 
 class Choice(NamedTuple):
@@ -38,7 +39,9 @@ class Pool:
     def of(cls, target: Target, document: Document, date_order: str | None) -> Pool:
         candidates = candidates_for(target, document, date_order)
         pairs = zip(candidates, evidence_for(target, candidates, document), strict=True)
-        best = sorted(pairs, key=lambda pair: -score(pair[1]))[:_MOST_CANDIDATES]
+        best = sorted(pairs, key=lambda pair: -score(pair[1]))[
+            : _MOST_BLOCKS if target.kind == "address" else _MOST_CANDIDATES
+        ]
         return cls(document, [item for item, _ in best], [found for _, found in best])
 
     @cached_property

@@ -129,4 +129,4 @@ class Extractor(Descriptor):
 def named(name: str | os.PathLike[str], loading: Loading, revision: str | None) -> Extractor | None:
     """For the registry. It returns None for anything but a folder that `sparkvlm learn --schema` wrote."""
     learnt = None if revision else Learnt.in_folder(name)
-    return Extractor.of("auto", loading, learnt) if learnt else None
+    return Extractor.of(learnt.ocr, loading, learnt) if learnt else None

@@ -57,7 +57,8 @@ class FieldExtractorModel(_Extracting, OcrAnnotator, Model, public=_PUBLIC, task
         stage._learnt = Learnt.in_folder(folder)
         if stage._learnt is None:
             raise ValueError(f"{folder} is not a folder that `sparkvlm learn --schema` wrote. Check the path.")
-        return stage.setParams(**{str(item.param): stage._learnt.options[item.name] for item in _DEFINING})
+        options = {str(item.param): stage._learnt.options[item.name] for item in _DEFINING}
+        return stage.setParams(**options, ocr=stage._learnt.ocr)
 
     @property
     def summary(self) -> LearningSummary | None:

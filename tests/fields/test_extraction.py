@@ -1,0 +1,103 @@
+from decimal import Decimal
+
+import pytest
+
+from tests.fields.helpers import extracted
+
+ITEMS = "items ARRAY<STRUCT<description: STRING, quantity: INT, amount: DECIMAL(9,2)>>"
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "wanted"),
+    [
+        ("total DOUBLE", "Sub total   9.00\nTotal VAT   1.80\nTotal   10.80\nCash   20.00\nChange   9.20", "10.80"),
+        ("total DOUBLE", "Total   10.82\nRounding   -0.02\nTo pay   10.80", "10.80"),
+        ("total DOUBLE", "Zwischensumme   1.000,00 €\nGesamtbetrag   1.190,00 €", "1190.00"),
+        ("total DOUBLE", "Total incl. VAT   -kr 412,50", "-412.50"),
+        ("total DOUBLE", "Total   (12.00)", "-12.00"),
+        ("total DOUBLE", "Total   $1.25 million", None),
+        ("total DOUBLE", "合計   12万円", None),
+        ("total DOUBLE", "Total VAT   1.80", None),
+        ("tax DOUBLE", "Total incl. VAT   10.80\nVAT 20%   1.80", "1.80"),
+        ("tax DOUBLE", "Total incl. VAT   10.80", None),
+        ("gesamtbetrag DOUBLE", "Subtotal   9.00\nTotal   10.80", "10.80"),
+        ("f7 DOUBLE COMMENT 'The discount'", "Rabatt   2,50\nSumme   10,80", "2.50"),
+        ("tip DOUBLE", "Tip   2.00\nTotal   10.80", "2.00"),
+        ("date DATE", "Due date: 2 June 2025\nInvoice date: 3 May 2025", "2025-05-03"),
+        ("date DATE", "Due date: 2 June 2025", None),
+        ("due_date DATE", "Date: 3 May 2025", None),
+        ("due_date DATE", "Date          Fällig am\n23.05.2025    02.06.2025", "2025-06-02"),
+        ("date DATE", "Date: 03/04/2025", None),
+        ("paid_at TIMESTAMP", "Paid: 2025-05-03 14:05", "2025-05-03T14:05:00Z"),
+        ("invoice_number STRING", "Customer no. 4471\nInvoice no. A-2025/17   Date: 3 May 2025", "A-2025/17"),
+        ("invoice_number STRING", "Customer no. 4471\nInvoice date 23/05/2025", None),
+        ("pilot STRING", "Vessel: Skua\nPilot: Ada Lind", "Ada Lind"),
+        ("pilot STRING", "Vessel: Skua", None),
+        ("vendor STRING", "Bill to:\nOsprey Hotels Ltd\n\n\n\nSold by: Leith Marine Ltd", "Leith Marine Ltd"),
+        ("customer STRING", "Leith Marine Ltd\n\n\n\nBill to:\nOsprey Hotels Ltd", "Osprey Hotels Ltd"),
+        ("address STRING", "Skua Ltd\n14 Dock Street\nLeith EH6 6EY\nTel: 0131 496", "14 Dock Street Leith EH6 6EY"),
+        ('{"properties": {"method": {"enum": ["card", "cheque"]}}}', "Paid by CARD", "card"),
+    ],
+)
+def test_a_field_is_the_right_span_or_null_with_a_reason(field, text, wanted):
+    made = extracted(field, text)
+    ((name, value),) = made.values.value.items()
+    assert (value and str(value)) == wanted
+    assert (name in made.values.reason) == (wanted is None)
+    assert wanted is None or made.sources[name]["text"] in " ".join(text.split())
+
+
+def test_the_source_is_the_page_and_box_of_the_print():
+    made = extracted("total DOUBLE", "Nothing here", "\n" * 10 + "Total     EUR 10.80")
+    box = {"left": 0.1, "top": 0.2, "right": 0.19, "bottom": 0.216}
+    assert made.sources["total"] == {"located": True, "page": 2, "text": "EUR 10.80", **box}
+
+
+def rows_in(made):
+    return [tuple(map(str, row.values())) for row in made.values.value["items"]]
+
+
+def test_line_items_go_on_over_pages_and_end_at_the_total():
+    first = """\
+Description             Qty      Amount
+Total Care shampoo        2        8.00
+  for long hair
+Rope                      1       12.50
+Carried forward                   20.50
+
+Page 1 of 2"""
+    second = """\
+Skua Ltd                           2025
+Paint                     3       -4.00
+Total                             16.50
+Cash                      1       20.00"""
+    made = extracted(ITEMS, first, second)
+    wanted = [("Total Care shampoo for long hair", "2", "8.00"), ("Rope", "1", "12.50"), ("Paint", "3", "-4.00")]
+    assert rows_in(made) == wanted
+    assert made.sources["items[2].amount"]["page"] == 2 and made.values.confidence["items"] > 0.9
+
+
+def test_line_items_that_add_up_to_nothing_printed_are_less_sure():
+    made = extracted(ITEMS, "Item      Qty     Amount\nRope        1      12.50\nTotal              99.00")
+    assert rows_in(made) == [("Rope", "1", "12.50")] and made.values.confidence["items"] < 0.7
+    assert extracted(ITEMS, "Total   99.00").values.value == {"items": None}
+
+
+def test_a_check_chooses_among_candidates_and_invents_none():
+    schema, text = (
+        "subtotal DOUBLE, tax DOUBLE, total DOUBLE",
+        "Subtotal   10.00\nTax   2.00\nTotal   12.00\nTotal   15.00",
+    )
+    assert extracted(schema, text).values.value["total"] == Decimal(15)
+    checks = ["subtotal + tax == total"]
+    assert extracted(schema, text, checks=checks).values.value["total"] == Decimal(12)
+    wrong = extracted(schema, "Subtotal   10.00\nTax   2.00\nTotal   15.00", checks=checks)
+    assert list(wrong.values.value.values()) == [10, 2, 15]
+
+
+@pytest.mark.parametrize(
+    "schema", ["paid BOOLEAN", "tags ARRAY<STRING>", "a STRUCT<b: INT>", "a ARRAY<STRUCT<b: STRING>>"]
+)
+def test_a_field_that_cannot_be_pointed_at_is_refused(schema):
+    with pytest.raises(ValueError, match=r"run --schema|numeric field"):
+        extracted(schema, "")
