@@ -117,6 +117,8 @@ def levelled(image: Image.Image) -> Frame:
 def _is_sideways(grey: Image.Image) -> bool:
     """In a tile of print, rows of pixels are inked or blank by turns, while the columns are much alike."""
     rows, columns = grey.height // _TILE, grey.width // _TILE
+    if not rows * columns:
+        return False
     tiles = np.asarray(grey, float)[: rows * _TILE, : columns * _TILE].reshape(rows, _TILE, columns, _TILE)
     marks = np.abs(tiles - np.median(tiles, axis=(1, 3), keepdims=True)) > 40
     by_row, by_column = marks.mean(axis=3).std(axis=1), marks.mean(axis=1).std(axis=2)

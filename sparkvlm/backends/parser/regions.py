@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sparkvlm.backends.parser import doctags, tables
 from sparkvlm.backends.parser.model import PageModel
+from sparkvlm.backends.parser.unread import KNOWN
 from sparkvlm.core.request import Result
 from sparkvlm.layout.blocks import SURE, Block
 
@@ -37,7 +38,8 @@ def _formula(block: Block, reading: Result) -> Block:
 
 def _table(model: PageModel, block: Block) -> Block:
     """The model's rows and columns are taken only if they hold just the words that are printed."""
-    assert block.box
+    if block.box is None or any(word.confidence < KNOWN for word in block.words):  # there is nothing to check it by
+        return block
     for element in tables.tables_in(model.read([block.box.widened(tables.MARGINS[0])], prompt=_TABLE_PROMPT)):
         confidence = tables.agreement(element, block.words)
         if confidence >= SURE and tables.has_same_words(element, block.words):

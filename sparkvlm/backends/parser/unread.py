@@ -15,7 +15,7 @@ from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, Word
 from sparkvlm.layout.blocks import Block
 
-_KNOWN = 0.9  # the model's reading never replaces a word that has this confidence
+KNOWN = 0.9  # the model's reading never replaces a word that has this confidence
 MARGIN = 0.008  # of the page; the model's boxes are rough
 
 
@@ -53,13 +53,15 @@ def merged(laid_out: Sequence[Block], read: Sequence[Block]) -> list[Block]:
 
 def _with_reading(page: PageWords, reading: Result, model: PageModel) -> tuple[PageWords, list[Block]]:
     band, image = band_of(page), model.image(lettering.LONGEST_SIDE)
-    sure = [word for word in page.words if word.confidence >= _KNOWN]
+    sure = [word for word in page.words if word.confidence >= KNOWN]
     marks = ink.Ink.of(ink.without(image, (word.box for word in sure)).convert("RGB") if sure else image)
     elements = [doctags.moved(item, band) for item in doctags.elements_in(reading.text, reading.finish_reason)]
     is_whole = reading.finish_reason == "stop"
     if sure or marks.is_sparse:  # with little to read the model makes text up, and known words are not written again
         needed = [item for item in elements if (marks.is_marked(box) if (box := doctags.box_of(item)) else not sure)]
         elements, is_whole = needed, is_whole and (bool(sure) or needed == elements)
+    if band != WHOLE_PAGE:  # the model writes the neighbouring lines too, and often twice
+        elements = [item for item in elements if _is_level_with_any(doctags.box_of(item), page.unread)]
     confidences = []
     for at, element in enumerate(elements):
         if element.startswith(tables.TABLE):
@@ -84,12 +86,16 @@ def _not_in(blocks: Sequence[Block], words: Sequence[Word]) -> list[Word]:
         box, written, kept = (block.box or WHOLE_PAGE).widened(MARGIN), _parts(_text(block)), []
         for word in left:
             parts = _parts(word.text)
-            if box.holds(word.box) and (parts <= written or (block.box and word.confidence < _KNOWN)):
+            if box.holds(word.box) and (parts <= written or (block.box and word.confidence < KNOWN)):
                 written -= parts
             else:
                 kept.append(word)
         left = kept
     return left
+
+
+def _is_level_with_any(box: Box | None, others: Sequence[Box]) -> bool:
+    return box is not None and any(map(box.is_level_with, others))
 
 
 def _holds_any(block: Block, words: Sequence[Word]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from sparkvlm.images.picture import Picture
 from sparkvlm.images.upright import Frame, levelled
 
 WHOLE_PAGE = Box(0, 0, 1, 1)
+_INNER = Box(0.02, 0.02, 0.98, 0.98)
 SURE = 0.75  # clean print has a confidence above 0.95, and handwriting or an unknown script below 0.7
 _SMALLEST_PICTURE = 0.001  # of the page; bullets and rules may be images too
 _LEAST_LETTERS = 3  # on a line inside a picture, where a round shape can pass for a character
@@ -32,7 +34,7 @@ class PageWords:
     words: Sequence[Word] = ()
     pictures: Sequence[Box] = ()
     confidence: float = 1.0
-    unread: Sequence[Box] = ()  # print that `words` lack, or may have wrong
+    unread: Sequence[Box] = ()  # print that `words` lack
     is_upright: bool = True  # false if nothing has shown which way up it is
 
 
@@ -69,7 +71,7 @@ def _from_pixels(picture: Picture, page: Image.Image, ocr: Callable[[], OcrBacke
     if not found.words or found.confidence < SURE:
         frame = found.frame if found.words else levelled(page)  # letters that OCR cannot read have no way up for it
         return PageWords("model", frame, found.words, (), found.confidence, [WHOLE_PAGE], bool(found.words))
-    return PageWords("ocr", found.frame, found.words, (), found.confidence, _unsure(found.lines))
+    return PageWords("ocr", found.frame, found.words, (), found.confidence, _illegible(found.lines))
 
 
 def _from_layer(text: PageText, page: Image.Image, ocr: Callable[[], OcrBackend] | None) -> PageWords:
@@ -93,7 +95,7 @@ def _from_layer(text: PageText, page: Image.Image, ocr: Callable[[], OcrBackend]
     lines = [line for line in lines if _is_print(line, pictures)]
     more = [word for line in lines for word in line.legible_words]
     confidence = min((line.confidence for line in lines if line.is_long), default=1.0)
-    return PageWords("text_layer", frame, [*shown, *more], pictures, confidence, _unsure(lines))
+    return PageWords("text_layer", frame, [*shown, *more], pictures, confidence, _illegible(lines))
 
 
 def _moved(line: TextLine, frame: Frame) -> TextLine:
@@ -108,5 +110,12 @@ def _is_print(line: TextLine, pictures: Sequence[Box]) -> bool:
     return line.is_long or (line.confidence >= SURE and letters >= least)
 
 
-def _unsure(lines: Sequence[TextLine]) -> list[Box]:
-    return [line.box for line in lines if line.is_long and line.confidence < SURE]
+def _illegible(lines: Sequence[TextLine]) -> list[Box]:
+    """Print that OCR reads poorly, the model reads no better. A row of stars, or the paper's edge, is no print."""
+
+    def is_stars(line: TextLine) -> bool:
+        text = "".join(word.text for word in line.words)
+        return bool(re.search(r"(\W)\1{3}", text))
+
+    unread = (line for line in lines if line.is_long and not line.legible_words and not is_stars(line))
+    return [line.box for line in unread if _INNER.holds(line.box)]
