@@ -16,7 +16,7 @@ from PIL import Image, PngImagePlugin
 from sparkvlm.core.decoding import Array
 
 _CHUNK = b"spTX"  # the letters' cases tell an image editor that it is private, and unsafe to copy
-_FORMAT_VERSION = 2  # version 1 has no angles or sizes
+_FORMAT_VERSION = 2  # version 1 has no angles, sizes or `is_on_top`
 _VISIBLE = 16  # the least contrast, out of 255
 
 
@@ -135,6 +135,7 @@ class PageText:
     words: Sequence[Word]  # in the order that the file draws them
     pictures: Sequence[Box] = ()
     annotated: bool = False  # whether form fields, stamps or notes add text that `words` lack
+    is_on_top: bool = False  # whether the words are known to be painted over the pictures, as a slide's are
 
     def visible_in(self, page: Image.Image) -> PageText:
         """Without the words that are white on white, blacked out, or off the page."""
@@ -151,16 +152,16 @@ class PageText:
     def as_chunk(self) -> PngImagePlugin.PngInfo:
         info = PngImagePlugin.PngInfo()
         words = [(word.text, word.box, word.style, word.angle, word.size) for word in self.words]
-        info.add(_CHUNK, json.dumps([_FORMAT_VERSION, words, self.pictures, self.annotated]).encode())
+        info.add(_CHUNK, json.dumps([_FORMAT_VERSION, words, self.pictures, self.annotated, self.is_on_top]).encode())
         return info
 
     @classmethod
     def in_png(cls, image: Any) -> PageText | None:
         """The stored text, or None if the chunk is missing, damaged or of another version."""
         try:
-            version, words, pictures, annotated = json.loads(next(c[1] for c in image.private_chunks if c[0] == _CHUNK))
+            version, words, pictures, *flags = json.loads(next(c[1] for c in image.private_chunks if c[0] == _CHUNK))
             words = [_word(*stored) for stored in words if stored[0] != ""]
-            return cls(words, list(map(_box, pictures)), annotated) if version in (1, _FORMAT_VERSION) else None
+            return cls(words, list(map(_box, pictures)), *flags) if version in (1, _FORMAT_VERSION) else None
         except (StopIteration, ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return None
 

@@ -9,14 +9,18 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from sparkvlm.backends.parser import ink
+from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word, marked_columns
 
-_SCAN = 0.6  # a page is a scan if pictures cover more than this fraction of it
+_SCAN = 0.6  # a page may be a scan if pictures cover more than this fraction of it
 
 
-def is_scan(text: PageText) -> bool:
-    """Whether the words may be another program's OCR, and not the author's own."""
-    return sum(box.area for box in text.pictures) > _SCAN
+def is_scan(text: PageText, page: Image.Image) -> bool:
+    """Whether the page is a picture of print. Its words are then another program's OCR, or only a stamp."""
+    if sum(box.area for box in text.pictures) <= _SCAN:
+        return False
+    return not text.is_on_top or bool(lettering.find_print(ink.without(page, (word.box for word in text.words))))
 
 
 def is_readable(text: PageText) -> bool:

@@ -47,7 +47,7 @@ def read_words(picture: Picture, mode: str, ocr: Callable[[], OcrBackend] | None
             return PageWords("blank", Frame.whole(page.size))
         return _from_pixels(picture, page, ocr)
     is_readable = text_layer.is_readable(text)
-    is_trusted = is_readable and not text_layer.is_scan(text)
+    is_trusted = is_readable and not text_layer.is_scan(text, page)
     if mode == "always":
         own = _from_layer(text, page, None)
         return replace(own, confidence=float(is_trusted and not own.unread), unread=())

@@ -1,9 +1,11 @@
 """Each page's route, and what is made of a model's DocTags. A script stands in for the model."""
 
 import io
+import json
 import re
 
 import numpy as np
+import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,11 +26,12 @@ from sparkvlm.layout.blocks import Block
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.tasks.parse import Parse, ParsedPage
 from tests.pdfs import DUES, PROSE, line, pdf, prose, table, with_scan
-from tests.support import encoded, printed_page
+from tests.support import DATA, encoded, printed_page
 
 pytest.importorskip("docling_core", reason="docling-core needs pandas 2")
 SCAN = encoded(printed_page((400, 500)))
 SMALL_SCAN = printed_page((400, 500)).crop((0, 0, 100, 60))
+REPORTED = json.loads((DATA / "layouts" / "expected.json").read_text(encoding="utf-8"))
 PARAGRAPH = " ".join(PROSE)
 
 
@@ -127,7 +130,17 @@ def add_note(writer):
     writer.add_annotation(0, note)
 
 
+def on_picture(content, over=False):
+    """With a picture of the whole page under the content, or over it."""
+    picture = Image.linear_gradient("L").resize((612, 792)).point(lambda grey: 200 + grey // 8)
+    if over:
+        picture = Reader().document(pdf(content)).picture(1).rgb().resize((612, 792))
+    page = pypdf.PdfReader(io.BytesIO(encoded(picture, "PDF"))).pages[0]
+    return pdf(content, change=lambda writer: writer.pages[0].merge_page(page, over=over))
+
+
 LAID_OUT = {
+    "a slide with a background": on_picture(prose()),
     "a table": pdf(prose() + table()),
     "a box to tick": pdf(prose() + "72 599 9 9 re S " + line("I accept the terms", 86, 600)),
     "a word drawn twice, for a bold face": pdf(prose() + line("Total 900", y=600) + line("Total 900", 72.4, 600)),
@@ -138,6 +151,8 @@ NOT_ALL_IN_THE_LAYER = {
     "a bar over part of a number": pdf(prose() + line("4111111111111234", y=600) + "70 594 80 20 re f"),
     "shifted letters": pdf(prose(["".join(c if c == " " else chr(ord(c) + 3) for c in text) for text in PROSE])),
     "a scan with a hidden reading": with_scan(prose(before="3 Tr")),
+    "a scan over its reading": on_picture(prose(), over=True),
+    "a scan with a stamp": with_scan(line("Received", y=20)),
     "a pasted picture of print": with_scan(prose(y=300), share=0.3),
     "a note": pdf(prose(), change=add_note),
 }
@@ -148,6 +163,14 @@ def test_these_pages_need_no_model(name):
     result = parse(rendered(LAID_OUT[name]), script := Script())
     assert (result.payload.route, result.confidence, script.asked) == ("text_layer", 1, [])
     assert result.text.startswith(PARAGRAPH) and result.text.count("900") <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REPORTED)
+def test_a_reported_layout_comes_through_the_whole_parser(name):
+    result = parse(rendered((DATA / "layouts" / name).read_bytes()), script := Script())
+    assert (result.payload.route, script.asked) == ("text_layer", [])
+    assert [text for text in REPORTED[name]["contains"] if text not in result.text] == []
 
 
 def test_a_sideways_pages_boxes_are_on_the_page_as_given():
