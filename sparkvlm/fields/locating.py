@@ -19,6 +19,15 @@ def key_of(value: Any) -> Any:
     return letters_and_digits(value) if isinstance(value, str) else value
 
 
+def parts_of(target: Target, value: Any) -> list[tuple[str, Target, Any]]:
+    """The value, or each cell of its line items, with its path and its field. Nulls are left out."""
+    parts = [(target.name, target, value)]
+    if target.kind == "rows":
+        columns, rows = [Target(item) for item in target.field.element.fields], enumerate(value or ())
+        parts = [(f"{target.name}[{at}].{c.name}", c, (row or {}).get(c.name)) for at, row in rows for c in columns]
+    return [part for part in parts if part[2] is not None]
+
+
 def located(value: Any, target: Target, document: Document, date_order: str | None) -> Iterator[Candidate]:
     """Each place where the value is printed. Text is compared by its letters and digits."""
     if target.field.kind != "string":

@@ -97,8 +97,11 @@ def folded(text: str) -> str:
     return "".join(char for char in plain if not unicodedata.combining(char)).translate(str.maketrans("øłæ", "ola"))
 
 
+@functools.lru_cache(maxsize=20_000)
 def letters_and_digits(text: str) -> str:
-    return "".join(filter(str.isalnum, folded(text)))
+    """In lower case, and with their combining marks, which in many scripts are vowels."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(char for char in plain if unicodedata.category(char)[0] in "LMN")
 
 
 @functools.lru_cache(maxsize=20_000)

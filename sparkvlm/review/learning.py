@@ -18,9 +18,9 @@ from sparkvlm.fields.checks import Check
 from sparkvlm.fields.document import Document
 from sparkvlm.fields.extraction import Extraction, Reading
 from sparkvlm.fields.learnt import FieldSummary, LearningSummary, Learnt, logit
-from sparkvlm.fields.locating import key_of, located, nearest
+from sparkvlm.fields.locating import key_of, located, nearest, parts_of
 from sparkvlm.fields.ranker import trained
-from sparkvlm.fields.targets import Target, targets_of
+from sparkvlm.fields.targets import targets_of
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.schemas import as_json_schema
 from sparkvlm.questions.values import Values
@@ -179,18 +179,13 @@ def _example(name: str, reading: Reading, cells: Mapping[str, Any]) -> _Example:
             value = labels[target.name] = _converted(cells[target.name], target.field, reading.given_order)
         except ValueError as error:
             raise ValueError(f"The label {target.name!r} of {name} cannot be read: {error}") from None
-        if target.kind == "rows":
-            columns = map(Target, target.field.element.fields)
-            parts = [(row[own.name], own) for own in columns for row in value or ()]
-        else:
-            parts, candidates = [(value, target)], reading.pools[target.name].candidates
-            same = [at for at, item in enumerate(candidates) if item.value is not None and item.key == key_of(value)]
-            near = nearest(value, candidates) if not same and value and target.field.kind == "string" else []
-            right[target.name] = [len(candidates)] if value is None else same or near
-            parts = [] if same else parts
-        if not all(
-            part is None or any(located(part, own, reading.document, reading.date_order)) for part, own in parts
-        ):
+        same: list[int] = []
+        if pool := reading.pools.get(target.name):
+            keys = [None if item.value is None else item.key for item in pool.candidates]
+            same = [len(keys)] if value is None else [at for at, key in enumerate(keys) if key == key_of(value)]
+            right[target.name] = same or (nearest(value, pool.candidates) if target.field.kind == "string" else [])
+        parts = [] if same else parts_of(target, value)
+        if not all(any(located(part, own, reading.document, reading.date_order)) for _, own, part in parts):
             missing.append(target.name)
     return _Example(name, reading, labels, right, missing)
 

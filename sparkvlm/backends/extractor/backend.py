@@ -18,10 +18,11 @@ from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
 from sparkvlm.core.piece import Cell
 from sparkvlm.core.prefetch import map_grouped
 from sparkvlm.core.request import Request, Result, failure, images_of
+from sparkvlm.fields.candidates import Candidate
 from sparkvlm.fields.document import Document, PrintedPage
 from sparkvlm.fields.extraction import NOT_LOCATED, Extraction, Reading, is_within
 from sparkvlm.fields.learnt import Learnt
-from sparkvlm.fields.locating import located
+from sparkvlm.fields.locating import key_of, located, parts_of
 from sparkvlm.fields.targets import Target, targets_of
 from sparkvlm.images.documents import Page
 from sparkvlm.images.memory import CompressedImage
@@ -138,39 +139,32 @@ def _question(document: Document, pictures: Sequence[Picture], task: Extract) ->
 
 def _take(target: Target, reply: Result, reading: Reading, made: Extraction) -> None:
     """Use the model's value if the page has it. Where a page was not read, use it even if not, and say so."""
-    name, values, is_unread = target.name, made.values, reading.document.is_unread
-    value = json.loads(reply.text, parse_float=Decimal).get(name)
-    parts = [(name, target, value)]
-    if target.kind == "rows" and value:
-        columns = [Target(item) for item in target.field.element.fields]
-        parts = [
-            (f"{name}[{at}].{c.name}", c, (row or {}).get(c.name)) for at, row in enumerate(value) for c in columns
-        ]
-    ranked = (
-        [item.candidate for item in reading.pools[name].ranked(None) if item.candidate] if name in reading.pools else []
-    )
-    places = {
-        path: _likeliest(list(located(item, own, reading.document, reading.date_order)), ranked)
-        for path, own, item in parts
-        if item not in (None, [])
-    }
-    if not (places and all(places.values())) and not (is_unread and (places or values.value[name] is None)):
+    name, values = target.name, made.values
+    value, ours = json.loads(reply.text, parse_float=Decimal).get(name), values.value[name]
+    places = {path: _place(item, own, reading) for path, own, item in parts_of(target, value)}
+    is_located = bool(places) and all(places.values())
+    if not (is_located or (reading.document.is_unread and (places or ours is None))):
         return
+    if target.field.kind == "string" and value and ours and key_of(value) in key_of(ours) != key_of(value):
+        return  # a small model often gives only the start of a name or an address
     made.forget(name)
     values.text.update(_within(reply.field_text, name))
     values.reason.update(_within(reply.field_reason, name))
-    values.confidence.update(_within(reply.field_confidence, name))
+    values.confidence.update({name: UNSURE, **_within(reply.field_confidence, name)})  # a server may give none
     values.value[name] = value
-    values.confidence.setdefault(name, UNSURE)  # from a server that gives no logprobs
-    for path, place in places.items():
-        made.sources[path] = place.span.source() if place else NOT_LOCATED
-    if place := places.get(name):  # as it is printed
-        values.value[name], values.text[name] = place.value, place.span.text
+    made.sources.update({path: place.span.source() if place else NOT_LOCATED for path, place in places.items()})
+    if place := places.get(name):
+        values.value[name], values.text[name] = place.value, place.span.text  # as it is printed
+
+
+def _place(value: Any, target: Target, reading: Reading) -> Candidate | None:
+    """Of several, the one that the field's captions favour."""
+    pool = reading.pools.get(target.name) if target in reading.targets else None
+    favoured = (
+        item for item in (pool.candidates if pool else ()) if item.value is not None and item.key == key_of(value)
+    )
+    return next(itertools.chain(favoured, located(value, target, reading.document, reading.date_order)), None)
 
 
 def _within(details: Mapping[str, Any] | None, name: str) -> dict[str, Any]:
     return {path: item for path, item in (details or {}).items() if is_within(path, name)}
-
-
-def _likeliest(places: Sequence[Any], ranked: Sequence[Any]) -> Any:
-    return next((item for item in ranked if places and item.key == places[0].key), places[0] if places else None)
