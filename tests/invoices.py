@@ -128,13 +128,9 @@ def _table(layout, items, top):
 if __name__ == "__main__":
     (folder := ROOT / "examples/invoices").mkdir(exist_ok=True)
     with open(ROOT / "examples/invoices.labels.jsonl", "w", encoding="utf-8") as labels:
-        for seed in range(12):
-            data, fields = invoice(TUNED[name := list(TUNED)[seed % 4]], seed, 23 if seed == 4 else None)
-            (folder / f"{name}_{seed // 4 + 1}.pdf").write_bytes(data)
-            print(
-                json.dumps(
-                    {"path": f"invoices/{name}_{seed // 4 + 1}.pdf", **{k: v or "null" for k, v in fields.items()}},
-                    ensure_ascii=False,
-                ),
-                file=labels,
-            )
+        for seed in range(48):
+            name = list(TUNED)[seed % 4]
+            data, fields = invoice(TUNED[name], seed, 23 if seed == 4 else None)
+            (folder / (file := f"{name}_{seed // 4 + 1:02}.pdf")).write_bytes(data)
+            cells = {"path": f"invoices/{file}", **{key: value or "null" for key, value in fields.items()}}
+            labels.write(f"{json.dumps(cells, ensure_ascii=False)}\n" * (seed < 40))

@@ -148,6 +148,11 @@ def check_errors(page):
     assert counts == {"NULL": "1", "file_not_found": "1", "missing_image": "1"}
 
 
+def check_fields(page):
+    row = page.invoices.where("path LIKE '%harbour_01.pdf'").first()
+    assert (str(row.invoice_parsed.total), row.invoice_field_source["total"].text) == ("9200.17", "£9,200.17")
+
+
 def check_images(page):
     errors = {row.page: row.image[0].metadata.get("error") for row in page.pages.collect()}
     assert errors == {1: None, 2: None}
@@ -208,6 +213,7 @@ CHECKS = {
     "embedders.md": check_embedders,
     "endpoints.md": check_endpoints,
     "errors.md": check_errors,
+    "fields.md": check_fields,
     "images.md": check_images,
     "long-jobs.md": check_long_jobs,
     "models.md": check_models,

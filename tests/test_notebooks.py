@@ -87,3 +87,12 @@ def test_the_documents_notebook(spark):
     assert [(page.route, page.finish_reason) for page in pages] == [("text_layer", "stop"), ("model", "stop")]
     assert pages[1].tables[0].rows == pdfs.DUES and pages[1].tables[0].confidence == 1
     assert f"## Harbour dues\n\n{' '.join(pdfs.PROSE)}" in output and "| Leith | 9.5 | 120.40 |" in output
+
+
+@pytest.mark.only_on(4)
+def test_the_invoices_notebook(spark, monkeypatch):
+    pytest.importorskip("sklearn")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    variables, output = execute("invoices")
+    assert "A row is accepted" in output and variables["accepted"].count() > 40
+    assert "Leith Marine" in Path(variables["work"], "review.html").read_text(encoding="utf-8")

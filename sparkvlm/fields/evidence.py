@@ -210,6 +210,11 @@ def _add_arithmetic(
                 found["is_paid"] = item.value in paid and not any(change)
     if target.specific <= {"subtotal"}:
         _compare_totals([pair for some in pages.values() for pair in some], document)
+    # A later total that cannot be converted is still the likelier one.
+    pairs = list(zip(candidates, every, strict=True))
+    unread = [item.span.cell.row for item, own in pairs if own["unconverted"] and own["caption"] and score(own) > 0]
+    for item, found in pairs:
+        found["superseded"] = found.get("superseded") or (bool(unread) and 0 < unread[-1] - item.span.cell.row < 4)
 
 
 def _compare_totals(amounts: Sequence[tuple[Candidate, Features]], document: Document) -> None:

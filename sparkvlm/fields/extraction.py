@@ -14,6 +14,7 @@ from sparkvlm.fields.checks import Check
 from sparkvlm.fields.document import Document
 from sparkvlm.fields.learnt import Learnt
 from sparkvlm.fields.ranker import Choice, Pool
+from sparkvlm.fields.spelling import respelt
 from sparkvlm.fields.tables import items_in
 from sparkvlm.fields.targets import Target
 from sparkvlm.questions.reasons import ABSENT, INVALID, UNREADABLE, NoValue
@@ -74,6 +75,7 @@ class Reading:
         tables = {target.name: self._rows(target, made) for target in self.targets if target.kind == "rows"}
         ranked = {name: pool.ranked(learnt.weights.get(name)) for name, pool in self.pools.items()}
         for name, (candidate, probability) in _reconciled(ranked, tables, checks).items():
+            candidate = candidate and respelt(candidate, learnt.spellings.get(name, ()))
             tables[name] = made.put(name, candidate, probability * (candidate.span.legibility if candidate else 1))
         values = made.values
         for name in (target.name for target in self.targets):

@@ -76,6 +76,7 @@ def _some(texts: Sequence[str]) -> str:
 class Learnt:
     options: Mapping[str, Any] = field(default_factory=dict)  # the task's, which it holds good for
     weights: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for the fields that use a ranker
+    spellings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the labels of those that are names
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)  # a slope and an offset on the logit
     summary: LearningSummary | None = None
     ocr: str = "auto"  # what read the labelled documents, and so the command's default
@@ -86,7 +87,7 @@ class Learnt:
 
     @property
     def digest(self) -> str:
-        deciding = [self.weights, self.calibration, self.cutoff]
+        deciding = [self.weights, self.spellings, self.calibration, self.cutoff]
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]
 
     def calibrated(self, name: str, confidence: float) -> float:
@@ -107,6 +108,7 @@ class Learnt:
                     ocr=str(stored["ocr"]),
                     options=dict(stored["options"]),
                     weights={name: {k: float(v) for k, v in own.items()} for name, own in stored["weights"].items()},
+                    spellings={name: list(map(str, texts)) for name, texts in stored["spellings"].items()},
                     calibration={name: [float(a), float(b)] for name, (a, b) in stored["calibration"].items()},
                     summary=LearningSummary(**{**stored["summary"], "fields": fields}),
                 )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib.util
 import json
 import random
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -125,7 +126,7 @@ def _fitted(
     plain, crossed = [item.reading.extracted(checks, Learnt()) for item in examples], {}
     for fold in range(_FOLDS):
         others = [item for at, item in enumerate(examples) if at % _FOLDS != fold]
-        learnt = Learnt(weights={name: _weights(name, others) for name in names})
+        learnt = Learnt(weights={name: _weights(name, others) for name in names}, spellings=_spellings(names, others))
         crossed.update(
             {at: examples[at].reading.extracted(checks, learnt) for at in range(fold, len(examples), _FOLDS)}
         )
@@ -153,12 +154,28 @@ def _fitted(
         "date_order": task.date_order,
         "checks": [*task.checks],
     }
-    return Learnt(options=options, weights=weights, calibration=calibration, summary=replace(summary, fields=fields))
+    return Learnt(
+        options=options,
+        weights=weights,
+        spellings=_spellings(weights, examples),
+        calibration=calibration,
+        summary=replace(summary, fields=fields),
+    )
 
 
 def _weights(name: str, examples: Sequence[_Example]) -> dict[str, float]:
     usable = [(item.reading.pools[name], item.right[name]) for item in examples if item.right.get(name)]
     return trained(usable) if usable else {}
+
+
+def _spellings(names: Collection[str], examples: Sequence[_Example]) -> dict[str, list[str]]:
+    """Of the labels that differ only in case or punctuation, one."""
+    found = defaultdict[str, dict[str, str]](dict)
+    for item in examples:
+        for name in (own.name for own in item.reading.targets if own.kind in ("party", "address")):
+            if name in names and item.labels.get(name) and item.right[name]:
+                found[name].setdefault(key_of(item.labels[name]), item.labels[name])
+    return {name: sorted(texts.values()) for name, texts in found.items()}
 
 
 def _calibration(marks: Sequence[tuple[float, bool]]) -> list[float]:

@@ -1,1 +1,1 @@
-"""Private. What can be asked about a row: generate, classify, embed, parse or read text."""
+"""Private. What can be asked about a row: generate, classify, embed, parse, read text or extract."""

@@ -38,7 +38,7 @@ def test_what_is_learnt_is_used_by_extract_and_as_a_cascades_first_model(tmp_pat
     learning = ["learn", folder, *SCHEMA, "--labels", labels.name, "--ocr", "none", "-o", tmp_path / "learnt"]
     assert "A row is accepted" in invoke(*learning, "--target-accuracy", 0.5)
     assert "--overwrite" in invoke(*learning, ok=False)
-    using = [INVOICES / "harbour_*.pdf", "--no-spark", "-o", tmp_path / "out.jsonl", "--overwrite"]
+    using = [INVOICES / "harbour_0[123].pdf", "--no-spark", "-o", tmp_path / "out.jsonl", "--overwrite"]
     invoke("extract", *using, "-m", tmp_path / "learnt")
     assert [row["accepted"] for row in lines(tmp_path / "out.jsonl")] == [True] * 3
     assert "total: 3 of 3 right" in invoke("evaluate", tmp_path / "out.jsonl", "--labels", LABELS)

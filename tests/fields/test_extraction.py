@@ -18,6 +18,7 @@ ITEMS = "items ARRAY<STRUCT<description: STRING, quantity: INT, amount: DECIMAL(
         ("total DOUBLE", "Total   $1.25 million", None),
         ("total DOUBLE", "合計   12万円", None),
         ("total DOUBLE", "Total VAT   1.80", None),
+        ("total DOUBLE", "Total   1.20\nFinal total   1.25 million", None),
         ("tax DOUBLE", "Total incl. VAT   10.80\nVAT 20%   1.80", "1.80"),
         ("tax DOUBLE", "Total incl. VAT   10.80", None),
         ("gesamtbetrag DOUBLE", "Subtotal   9.00\nTotal   10.80", "10.80"),

@@ -63,5 +63,5 @@ def test_it_is_a_cascades_first_model(spark):
 def test_it_takes_the_commands_folder_and_runs_in_a_light_pipeline(spark):
     stage = FieldExtractorModel.pretrained(ROOT / "tests/data/extractor_1").setParams(**WIRING)
     light = LightPipeline(PipelineModel([ImageAssembler(**ASSEMBLER, pages="together"), stage]))
-    (row,) = light.fullAnnotateImage(str(ROOT / "examples/invoices/harbour_1.pdf"))
+    (row,) = light.fullAnnotateImage(str(ROOT / "examples/invoices/harbour_01.pdf"))
     assert '"total": 9200.17' in row["read"][0].result
