@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,28 +25,42 @@ def is_scan(text: PageText, page: Image.Image) -> bool:
 
 
 def is_readable(text: PageText) -> bool:
+    return not is_garbled(_texts(text))
+
+
+def is_confirmed(text: PageText, seen: Sequence[Word]) -> bool:
+    """Whether OCR saw much the same words. Code and lists of abbreviations look garbled, and are not."""
+    own, read = (Counter(re.findall(r"\w+", " ".join(word.text for word in some))) for some in (text.words, seen))
+    both, in_own, in_read = (len("".join(some.elements())) for some in (own & read, own, read))
+    return both > max(0.8 * in_read, 0.4 * in_own) and not _has_bad_characters("".join(_texts(text)))
+
+
+def _texts(text: PageText) -> list[str]:
     """A lone symbol does not count, since bullets often have no Unicode value."""
-    words = [word.text for word in text.words if len(word.text) > 1 or word.text.isalnum()]
-    return not is_garbled(words or [word.text for word in text.words])
+    every = [word.text for word in text.words]
+    return [word for word in every if len(word) > 1 or word.isalnum()] or every
+
+
+def _has_bad_characters(text: str) -> bool:
+    unknown = text.count("\ufffd") + sum(unicodedata.category(item) in ("Cc", "Cn", "Co") for item in text)
+    is_utf_8_as_latin_1 = re.search(r"[\xc2\xc3][\x80-\xbf]|\xe2\u20ac", text)
+    return unknown > len(text) / 200 or bool(is_utf_8_as_latin_1 or re.search(r"\(cid:\d", text))
 
 
 def is_garbled(words: Sequence[str]) -> bool:
     """Whether the text looks wrongly decoded, as it does when a font has a broken Unicode map."""
     text = "".join(words)
-    kinds = [unicodedata.category(character) for character in text]
-    if text.count("\ufffd") + sum(kind in ("Cc", "Cn", "Co") for kind in kinds) > len(text) / 200:
-        return True
     latin = [letter for letter in text if letter.isalpha() and letter < "\u0250"]
     vowels = sum(unicodedata.normalize("NFD", letter)[0] in "aeiouyAEIOUY" for letter in latin)
     upper_half = sum("\x80" <= character <= "\xff" for character in text)
-    symbols = sum(kind[0] in "PS" for kind, character in zip(kinds, text, strict=True) if character not in ".,-_")
+    symbols = sum(unicodedata.category(character)[0] in "PS" for character in text if character not in ".,-_")
     odd_case = sum(bool(re.search(r"[a-z][A-Z].*[a-z][A-Z]|[A-Z]{2}[a-z][A-Z]", word)) for word in words)
     return (
         (len(latin) >= 12 and vowels < 0.27 * len(latin))
         or upper_half > 0.3 * len(text)
         or symbols > 0.3 * len(text)
         or odd_case > 0.15 * len(words)
-        or bool(re.search(r"[\xc2\xc3][\x80-\xbf]|\xe2\u20ac|\(cid:\d", text))  # UTF-8 that was read as Latin-1
+        or _has_bad_characters(text)
     )
 
 

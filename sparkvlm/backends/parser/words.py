@@ -54,7 +54,9 @@ def read_words(picture: Picture, mode: str, ocr: Callable[[], OcrBackend] | None
     if is_trusted:
         return _from_layer(text, page, ocr)
     found = _from_pixels(picture, page, ocr)
-    if found.unread and is_readable:  # a slide on a photo, or another program's OCR, in a script that ours lacks
+    if not is_readable and text_layer.is_confirmed(text, found.words) and not text_layer.is_scan(text, page):
+        return _from_layer(text, page, ocr)
+    if found.unread and is_readable:  # another program's OCR, in a script that ours lacks
         own = _from_layer(text, page, None)
         unsure = [word._replace(confidence=min(word.confidence, SURE / 2)) for word in own.words]
         return replace(own, route="model", words=unsure, pictures=(), confidence=0.0, unread=[WHOLE_PAGE])

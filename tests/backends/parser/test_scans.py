@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from pypdf.generic import DecodedStreamObject, NameObject
 
 from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
 from sparkvlm.backends.ocr.descriptor import ocr_model
@@ -56,6 +57,21 @@ def test_print_that_the_model_takes_for_a_picture_is_kept():
         ocr,
     )
     assert "Master" in result.text and result.confidence < 0.75
+
+
+def test_ocr_tells_a_garbled_text_layer_from_an_odd_one():
+    codes = ["GBP CHF HKD NZD SGD", "DKK PLN CZK MXN BRL", "KRW THB TWD CNY JPY"]
+    assert parse(pdf(prose(codes)), Script(), ocr).payload.route == "text_layer"
+
+    def shift_letters(writer):
+        mapping = DecodedStreamObject()
+        mapping.set_data(
+            b"1 begincodespacerange <00> <ff> endcodespacerange 1 beginbfrange <41> <7a> <0044> endbfrange"
+        )
+        writer.pages[0]["/Resources"]["/Font"]["/plain"][NameObject("/ToUnicode")] = writer._add_object(mapping)
+
+    result = parse(pdf(prose(), change=shift_letters), Script(), ocr)
+    assert (result.payload.route, result.text) == ("ocr", PARAGRAPH)
 
 
 def test_a_drawing_is_a_picture():
