@@ -82,6 +82,7 @@ WEIGHTS = {
     "under_name": 1,
     "loose_line": -2,
     "is_caption": -8,
+    "prose": -1.5,
 }
 _POSTCODE = re.compile(
     r"(?<![\w/.:+(-])(?:[A-Z]-)?(?:\d{4,6}|\d{2,4}-\d{3,4}|\d{3} \d\d|[A-Z]{1,2}\d\w? \d[A-Z]{2})(?![\d/)-])"
@@ -298,6 +299,7 @@ def _of_party(target: Target, span: Span, document: Document) -> Features:
         "remainder": bool(span.cell.above and not span.before and _is_wrapped(span.cell.above.text, lines[0])),
         "remark": bool(re.search(r"\d{4}.{0,4}$| [-\u2013|•·] ", text)),
         "cut": bool(re.search(r"[^\W\d_]{2}", rest) and not re.match(r" [-\u2013|•·] ", rest)),
+        "prose": max(0, len(text.split()) - 7, _lower_case_words(text) - 2),
         "tiny": len(plain) < 5,
         "is_caption": _is_caption(span),
         "others": 2 * (is_seller and _is_under(span, "customer")),
@@ -333,10 +335,15 @@ def _of_address(target: Target, span: Span, document: Document) -> Features:
         "began_earlier": bool(_address_signs(over)) and not _is_foreign(over),
         "after_postcode": len(lines) - 1 - coded[-1] if coded else 0,
         "more_lines": max(0, len(lines) - 2 - coded[-1]) if coded else 0,
+        "prose": min(8, max(0, _lower_case_words(span.text) - 4)),
         "loose_line": sum(gap > 1 for gap in gaps),
         "cut": is_cut and not _is_foreign(span.after),
         "others": 2 * (not party and (_is_under(span, "customer") or _is_under(span, "delivery"))),
     }
+
+
+def _lower_case_words(text: str) -> int:
+    return sum(word.isalpha() and word.islower() for word in text.split())
 
 
 def _address_signs(line: str) -> int:

@@ -36,7 +36,7 @@ class Entry:
     page: int | None
     key: dict[str, str]  # the columns that match a label to this row; empty if none identify it
     answers: list[Answer]
-    endings: list[str]  # "cut_off" or "loop", for answers that did not finish
+    endings: list[str]  # "cut_off" or "loop", for answers that did not finish, or "failed_check"
     details: dict[str, str]
     error: str | None
     error_kind: str | None
@@ -63,6 +63,10 @@ class Entry:
         failed = next((item for item in reversed(found.outcomes) if item.get("error")), {})
         hidden = {*_PATH_COLUMNS, "page", "row_id"} | {name for name in row if name.startswith("sparkvlm_")}
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
+        hidden |= {name for name in row if name.endswith("field_source")}
+        fails_check = any(
+            name.endswith("failed_checks") and isinstance(cell, list) and cell for name, cell in row.items()
+        )
         reasons = {item.get("finish_reason") for item in found.outcomes}
         return cls(
             name=addresses.shown(path) if path else str(row.get("row_id") or ""),
@@ -70,7 +74,8 @@ class Entry:
             page=None if image else row.get("page"),
             key=_key(row, key),
             answers=[answer for answer in found.answers if not answer.failed],
-            endings=[ending for reason, ending in _ENDINGS.items() if reason in reasons],
+            endings=[ending for reason, ending in _ENDINGS.items() if reason in reasons]
+            + ["failed_check"] * fails_check,
             details={k: _detail(v) for k, v in found.others.items() if k not in hidden and _is_detail(v)},
             error=failed.get("error"),
             error_kind=failed.get("error_kind") or ("error" if failed else None),

@@ -22,6 +22,8 @@ def test_a_document_is_one_row_and_pages_keep_their_numbers(tmp_path, request, r
     (row,) = lines(tmp_path / "out.jsonl")
     assert (row["invoice_number"], row["total"]) == (wanted["invoice_number"], wanted["total"])
     assert (row["field_source"]["total"]["page"], row["failed_checks"], row["accepted"]) == (3, ["total < 1"], False)
+    invoke("report", tmp_path / "out.jsonl")
+    assert "failed_check" in (tmp_path / "out.html").read_text(encoding="utf-8").replace("failed_checks", "")
 
 
 @pytest.mark.slow

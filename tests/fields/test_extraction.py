@@ -34,6 +34,7 @@ ITEMS = "items ARRAY<STRUCT<description: STRING, quantity: INT, amount: DECIMAL(
         ("invoice_number STRING", "Customer no. 4471\nInvoice date 23/05/2025", None),
         ("pilot STRING", "Vessel: Skua\nPilot: Ada Lind", "Ada Lind"),
         ("pilot STRING", "Vessel: Skua", None),
+        ("address STRING", "In 2019 the road was shut, and all of the boats had to wait for a week", None),
         ("vendor STRING", "Bill to:\nOsprey Hotels Ltd\n\n\n\nSold by: Leith Marine Ltd", "Leith Marine Ltd"),
         ("customer STRING", "Leith Marine Ltd\n\n\n\nBill to:\nOsprey Hotels Ltd", "Osprey Hotels Ltd"),
         ("address STRING", "Skua Ltd\n14 Dock Street\nLeith EH6 6EY\nTel: 0131 496", "14 Dock Street Leith EH6 6EY"),
