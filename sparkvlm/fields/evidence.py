@@ -151,6 +151,10 @@ def _of_caption(target: Target, span: Span) -> Iterator[tuple[str, float]]:
     rivals = CONCEPTS.intersection(said) - expected - {"percent", "time", "seller", "balance", "unit"}
     rivals |= {"number", "date"}.intersection(said) - target.concepts - {target.kind.replace("code", "number")}
     rivals |= {"amount", "total"}.intersection(said) - target.concepts if target.kind == "code" else set()
+    if not target.specific and target.kind == "code" and match:
+        rivals -= {"tax"}  # a "tax invoice"
+    if not target.specific and target.kind == "date" and not match:
+        rivals = frozenset()  # the print beside a receipt's date is seldom its caption
     yield from {"caption": match == 2, "weak_caption": match == 1, "heading": is_over}.items()
     yield "rival_caption", bool(rivals) and target.kind not in ("option", "currency")
     yield "invoice_caption", bool(match and "invoice" in said and not target.specific)
@@ -244,11 +248,11 @@ def _compare_totals(amounts: Sequence[tuple[Candidate, Features]], document: Doc
 
 def _of_date(target: Target, span: Span, document: Document) -> Features:
     row = " ".join(cell.text for cell in document.rows[span.cell.row])
+    said = concepts_in(re.split(r"\d", span.caption)[-1] or span.heading)
     return {
         "distinctive": not target.specific,
         "with_clock": bool(re.search(r"\d:\d\d", row)) and not target.specific,
-        "other_date": not target.specific
-        and bool(_OTHER_DATES.intersection(concepts_in(span.caption or span.heading))),
+        "other_date": not target.specific and "number" not in said and not _OTHER_DATES.isdisjoint(said),
         "compact": span.text.isdigit(),
         "glued": bool(re.search(r"[\w/-]$", span.before) or re.match(r"[\w/-]", span.after))
         and ":" not in span.after[:3],

@@ -27,7 +27,7 @@ _PHRASES = {
     "金額 金额",
     "final": "grand final gross brutto bruto ttc rounded afterrounding afteradj afteradjustment endbetrag besar",
     "inclusive": "incl inc including inclusive included includes with inkl inklusive inclusief incluido inclusa 税込",
-    "subtotal": "subtotal subttl excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl ohne netto "
+    "subtotal": "subtotal subttl ex excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl ohne netto "
     "zwischensumme ht horstaxe soustotal baseimponible imponibile subtotale subtotaal exclusief delsumma 小計 小计",
     "net": "net nett neto",
     "tax": "tax taxes vat gst hst sst mwst ust umsatzsteuer mehrwertsteuer steuer tva iva btw moms mva cukai ppn pajak "
@@ -62,12 +62,12 @@ _PHRASES = {
     "expiry": "expiry expires expire valid until gultig",
     "summary": "summary analysis breakdown recapitulatif resumen riepilogo",
     "quantity": "quantity qty qnty hours hrs count menge anzahl anz stunden quantite qte nombre cantidad cant uds "
-    "quantita qta quantidade qtd aantal antal antall ilosc kuantiti 数量",
+    "quantita qta quantidade qtd qtde aantal antal antall ilosc kuantiti 数量",
     "price": "price rate cost preis prix precio prezzo preco prijs pris tarif cena harga",
-    "unit": "unit units each uom einzel einheit stuck unitaire unite unitario unidad stuk eenheid jedn",
-    "unit price": "pu uprice apris 単価 单价",
+    "unit": "unit units uom einzel einheit stuck unitaire unite unitario unidad stuk eenheid jedn",
+    "unit price": "pu uprice apris each valorunitario 単価 单价",
     "description": "description desc details particulars title beschreibung bezeichnung designation libelle "
-    "descripcion concepto descrizione descricao omschrijving beskrivning beskrivelse opis keterangan 品名",
+    "descripcion concepto descrizione descricao omschrijving beskrivning benamning beskrivelse opis keterangan 品名",
     "item": "item items product service article artikel produkt produit articulo producto articolo prodotto artigo",
     "code": "code sku codigo codice kod",
     "position": "pos position line zeile zeilen ligne lp",

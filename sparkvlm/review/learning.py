@@ -25,7 +25,8 @@ from sparkvlm.fields.targets import targets_of
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.schemas import as_json_schema
 from sparkvlm.questions.values import Values
-from sparkvlm.review.comparing import NULL, shown
+from sparkvlm.questions.words import says_nothing
+from sparkvlm.review.comparing import NULL, is_right, shown
 from sparkvlm.review.cutoff import certified_among_kept, least_rows
 from sparkvlm.tasks.extract import Extract
 
@@ -208,8 +209,10 @@ def _example(name: str, reading: Reading, cells: Mapping[str, Any]) -> _Example:
 
 
 def _converted(label: Any, item: Field, date_order: str | None) -> Any:
-    if label is None or (isinstance(label, str) and label.strip() == NULL):
+    if is_right(None, label, date_order):  # which refuses a spreadsheet's error
         return None
+    if item.kind != "string" and says_nothing(shown(label)):
+        raise ValueError(f"{label!r} is no value. Write {NULL} if the document has none, or leave the cell empty.")
     if item.shape != "array":
         return shown(label) if item.kind == "string" else Values(date_order).converted(shown(label), item)
     rows = json.loads(label) if isinstance(label, str) else label

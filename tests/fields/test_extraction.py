@@ -49,6 +49,34 @@ def test_a_field_is_the_right_span_or_null_with_a_reason(field, text, wanted):
     assert wanted is None or made.sources[name]["text"] in " ".join(text.split())
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("ORDER #12   TILL 2   18/03/2018 10:11", "CASH1 #10-02   18/03/201821:35", "Order no. 5512   18.03.18"),
+        *("Tax Invoice 18-03-18/18:20", "Check 1234   18 Mar'18 19:02", "Paid by card (18/03/2018)", "18 MAR,2018"),
+        *(
+            "Mar 18, 18   10:11",
+            "Date/Time: 20180318 10:11",
+            "2018/3/18",
+            "T2 18Mar2018 R0042",
+            "Sunday, 18 March, 2018",
+        ),
+        *("Customer: Cash   Date:18/ 03/2018", "Member 0042 Ref 7   18/03/1810:11", "Served by Ann\n18-MAR-18"),
+        *("Delivery order 551   Date: 18/03/2018", "10:11:5218/03/2018", "Payment date: 18/03/2018", "No.5-18/03/2018"),
+        *(
+            "Table 5   Order time 18/03/2018 10:11",
+            "Date   18   Mar   2018",
+            "Sales date   18/03/2018   Due: 17/04/2018",
+        ),
+    ],
+)
+def test_a_receipts_date_is_found_among_other_print(line):
+    assert (
+        extracted("date DATE", f"Skua Cafe\n{line}\nTotal   4.00", date_order="dmy").values.value["date"]
+        == "2018-03-18"
+    )
+
+
 def test_the_source_is_the_page_and_box_of_the_print():
     made = extracted("total DOUBLE", "Nothing here", "\n" * 10 + "Total     EUR 10.80")
     box = {"left": 0.1, "top": 0.2, "right": 0.19, "bottom": 0.216}

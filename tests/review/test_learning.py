@@ -64,9 +64,10 @@ def test_the_cut_off_needs_enough_test_rows_that_are_right():
     assert learnt_from(careless, target_accuracy=0.8).cutoff is None
 
 
-def test_a_label_that_cannot_be_read_is_named():
+@pytest.mark.parametrize("label", ["lots", "n/a", "#DIV/0!"])
+def test_a_label_that_cannot_be_read_is_named(label):
     with pytest.raises(ValueError, match="'total' of slip 0 cannot be read"):
-        learnt_from([("Total   1.00", {"total": "lots"})])
+        learnt_from([("Total   1.00", {"total": label})])
 
 
 def test_format_1_still_opens():
