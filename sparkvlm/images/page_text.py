@@ -134,8 +134,12 @@ def joined(parts: Sequence[tuple[str, str]], between: str) -> str:
 class PageText:
     words: Sequence[Word]  # in the order that the file draws them
     pictures: Sequence[Box] = ()
-    annotated: bool = False  # whether form fields, stamps or notes add text that `words` lack
+    annotated: bool = False  # whether form fields, notes or partly covered words show text that `words` lack
     is_on_top: bool = False  # whether the words are known to be painted over the pictures, as a slide's are
+
+    @property
+    def is_covered_by_pictures(self) -> bool:
+        return sum(box.area for box in self.pictures) > 0.6
 
     def visible_in(self, page: Image.Image) -> PageText:
         """Without the words that are white on white, blacked out, or off the page."""

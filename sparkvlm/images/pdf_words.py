@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkvlm.images.page_text import Box, PageText, Word, joined, script_mark
+from sparkvlm.images.pdf_visibility import shown_only
 
 _MOST_CHARACTERS = _MOST_OBJECTS = 100_000
 _MOST_ACCENTS = 5_000
@@ -43,7 +44,7 @@ def page_text(pdf: Any, number: int) -> PageText | None:
     runs = _rejoined(_runs(_with_accents(list(_glyphs(raw, text)))))
     shape = page.get_rotation(), max(page.get_size())
     words = [_word(raw, text, run, to_box, shape) for run in runs]
-    return PageText(words, list(_pictures(raw, page, to_box)), any(_adds_text(raw, page)), _is_on_top(raw, page))
+    return shown_only(raw, page, PageText(words, list(_pictures(raw, page, to_box)), any(_adds_text(raw, page))))
 
 
 def box_transform(raw: Any, page: Any) -> BoxTransform:
@@ -220,21 +221,6 @@ def _pictures(raw: Any, page: Any, to_box: BoxTransform) -> Iterator[Box]:
     for item in (raw.FPDFPage_GetObject(page, at) for at in range(raw.FPDFPage_CountObjects(page))):
         if has_image(item) and raw.FPDFPageObj_GetBounds(item, *sides):
             yield _rounded(to_box(*(side.value for side in sides)))
-
-
-def _is_on_top(raw: Any, page: Any) -> bool:
-    """Whether most of the text is painted over the largest image. OCR's text is invisible, or lies under its scan."""
-    painted, largest = list[bool](), 0
-    width, height, *colour = (ctypes.c_uint() for _ in range(6))
-    for item in itertools.islice(page.get_objects((raw.FPDF_PAGEOBJ_TEXT, raw.FPDF_PAGEOBJ_IMAGE)), _MOST_OBJECTS):
-        if item.type == raw.FPDF_PAGEOBJ_TEXT:
-            is_clear = raw.FPDFPageObj_GetFillColor(item, *colour) and not colour[3].value
-            painted.append(
-                not is_clear and raw.FPDFTextObj_GetTextRenderMode(item) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
-            )
-        elif raw.FPDFImageObj_GetImagePixelSize(item, width, height) and width.value * height.value > largest:
-            painted, largest = [False] * len(painted), width.value * height.value
-    return 2 * sum(painted) > len(painted)
 
 
 def _adds_text(raw: Any, page: Any) -> Iterator[bool]:

@@ -60,5 +60,14 @@ def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
     return Image.fromarray(grey)
 
 
+def has_letters(grey: Image.Image) -> bool:
+    """Whether there may be a word, of any size: several strokes side by side, that are higher than a dashed rule."""
+    pixels = np.asarray(grey, np.int16)[::2]
+    strokes = np.diff(np.abs(pixels - int(np.median(pixels[::8, ::8]))) > 60, axis=1).cumsum(axis=1, dtype=np.int16)
+    span = max(1, grey.width // 8)
+    is_busy = strokes[:, span:] - strokes[:, :-span] >= 10
+    return bool((is_busy[:-2] & is_busy[1:-1] & is_busy[2:]).any())
+
+
 def _reduced(page: Image.Image) -> Image.Image:
     return page.reduce(-(-max(page.size) // (lettering.LONGEST_SIDE * 5 // 4)))

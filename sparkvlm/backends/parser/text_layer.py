@@ -14,12 +14,10 @@ from sparkvlm.backends.parser import ink
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word, marked_columns
 
-_SCAN = 0.6  # a page may be a scan if pictures cover more than this fraction of it
-
 
 def is_scan(text: PageText, page: Image.Image) -> bool:
     """Whether the page is a picture of print. Its words are then another program's OCR, or only a stamp."""
-    if sum(box.area for box in text.pictures) <= _SCAN:
+    if not text.is_covered_by_pictures:
         return False
     return not text.is_on_top or bool(lettering.find_print(ink.without(page, (word.box for word in text.words))))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,13 +15,13 @@ from sparkvlm.backends.parser import ink, text_layer
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word
 from sparkvlm.images.picture import Picture
-from sparkvlm.images.upright import Frame, levelled
+from sparkvlm.images.upright import QUARTER, Frame, levelled
 
 WHOLE_PAGE = Box(0, 0, 1, 1)
 _INNER = Box(0.02, 0.02, 0.98, 0.98)
 SURE = 0.75  # clean print has a confidence above 0.95, and handwriting or an unknown script below 0.7
 _SMALLEST_PICTURE = 0.001  # of the page; bullets and rules may be images too
-_LEAST_LETTERS = 3  # on a line inside a picture, where a round shape can pass for a character
+_SHORTEST = 4  # in line heights, for a line that OCR is unsure of to count as print
 
 
 @dataclass(frozen=True)
@@ -50,24 +49,33 @@ def read_words(picture: Picture, mode: str, ocr: Callable[[], OcrBackend] | None
     is_trusted = is_readable and not text_layer.is_scan(text, page)
     if mode == "always":
         own = _from_layer(text, page, None)
-        return replace(own, confidence=float(is_trusted and not own.unread), unread=())
+        return replace(own, confidence=own.confidence * (is_trusted and not own.unread), unread=())
     if is_trusted:
         return _from_layer(text, page, ocr)
     found = _from_pixels(picture, page, ocr)
     if not is_readable and text_layer.is_confirmed(text, found.words) and not text_layer.is_scan(text, page):
         return _from_layer(text, page, ocr)
-    if found.unread and is_readable:  # another program's OCR, in a script that ours lacks
-        own = _from_layer(text, page, None)
-        unsure = [word._replace(confidence=min(word.confidence, SURE / 2)) for word in own.words]
-        return replace(own, route="model", words=unsure, pictures=(), confidence=0.0, unread=[WHOLE_PAGE])
+    if is_readable and text.is_on_top:  # the words of a stamp, or of a slide with a pasted scan
+        exact = _in_frame(text.words, found.frame)
+        seen = [word for word in found.words if not any(item.box.holds(word.box) for item in exact)]
+        return replace(found, words=[*exact, *seen])
     return found
+
+
+def _in_frame(words: Sequence[Word], frame: Frame) -> list[Word]:
+    whole, turn = Frame.whole(frame.source), _quarter_degrees(frame)
+    return [word._replace(box=frame.box_in(whole, word.box), angle=(word.angle - turn) % 360) for word in words]
+
+
+def _quarter_degrees(frame: Frame) -> int:
+    return round(frame.angle / QUARTER) % 4 * 90
 
 
 def _from_pixels(picture: Picture, page: Image.Image, ocr: Callable[[], OcrBackend] | None) -> PageWords:
     if ocr is None:
         return PageWords("model", levelled(page), confidence=0.0, unread=[WHOLE_PAGE], is_upright=False)
     found = ocr().read(decoded(picture))
-    has_print = any(_is_print(line, [WHOLE_PAGE]) for line in found.lines) or lettering.find_print(page)
+    has_print = any(map(_may_be_print, found.lines)) or lettering.find_print(page)
     if not has_print and not ink.Ink.of(page).is_sparse:  # a photo or a drawing
         return PageWords("ocr", Frame.whole(page.size), pictures=[WHOLE_PAGE])
     if not found.words or found.confidence < SURE:
@@ -82,34 +90,47 @@ def _from_layer(text: PageText, page: Image.Image, ocr: Callable[[], OcrBackend]
     whole = Frame.whole(page.size)
     frame, words, pictures = whole.turned(turns.most_common(1)[0][0]), text.words, text.pictures
     if frame != whole:
-        degrees = round(math.degrees(frame.angle))
-        words = [w._replace(box=frame.box_in(whole, w.box), angle=(w.angle - degrees) % 360) for w in words]
+        words = _in_frame(words, frame)
         pictures, page = [frame.box_in(whole, box) for box in pictures], frame.view(page)
     pictures = [box for box in pictures if box.area > _SMALLEST_PICTURE]
     shown = text_layer.fully_shown(words, page)
     rest = ink.without(page, (word.box for word in shown))
     has_more = bool({word.text for word in words} - {word.text for word in shown} or lettering.find_print(rest))
     has_more = has_more or (text.annotated and not ink.Ink.of(rest.convert("RGB")).is_blank)
-    if ocr is None or not (has_more or pictures):
-        return PageWords("text_layer", frame, shown, pictures, unread=[WHOLE_PAGE] * has_more)
+    if ocr is None:
+        # Too little print to be worth the model, such as a heading that is drawn as outlines, is only flagged.
+        is_whole = has_more or not ink.has_letters(ink.without(rest, pictures))
+        return PageWords("text_layer", frame, shown, pictures, 1.0 if is_whole else 0.5, [WHOLE_PAGE] * has_more)
+    if not (has_more or pictures or ink.has_letters(rest)):
+        return PageWords("text_layer", frame, shown, pictures)
     found = ocr().read(rest.convert("RGB"))
     lines = [_moved(line, found.frame) for line in found.lines]
-    lines = [line for line in lines if _is_print(line, pictures)]
-    more = [word for line in lines for word in line.legible_words]
-    confidence = min((line.confidence for line in lines if line.is_long), default=1.0)
+    # Bullets, rules, logos and photos are left too, and OCR makes something of them. A form's field may hold one digit.
+    is_field = [
+        has_more and line.confidence >= SURE and not any(box.holds(line.box) for box in pictures) for line in lines
+    ]
+    lines = [
+        line for line, field in zip(lines, is_field, strict=True) if _may_be_print(line) or (field and _letters(line))
+    ]
+    more = [word for line in lines if line.is_long or line.confidence >= SURE for word in line.legible_words]
+    confidence = min((line.confidence for line in lines), default=1.0)
     return PageWords("text_layer", frame, [*shown, *more], pictures, confidence, _illegible(lines))
 
 
 def _moved(line: TextLine, frame: Frame) -> TextLine:
-    words = [word._replace(box=frame.to_source(word.box)) for word in line.words]
+    words = [word._replace(box=frame.to_source(word.box), angle=_quarter_degrees(frame)) for word in line.words]
     return line._replace(words=words, box=frame.to_source(line.box))
 
 
-def _is_print(line: TextLine, pictures: Sequence[Box]) -> bool:
-    """Bullets, rules, logos and photos are among what is left of the page, and OCR makes something of them too."""
-    letters = sum(character.isalnum() for word in line.words for character in word.text)
-    least = _LEAST_LETTERS if any(box.holds(line.box) for box in pictures) else 1
-    return line.is_long or (line.confidence >= SURE and letters >= least)
+def _may_be_print(line: TextLine) -> bool:
+    """In a photo or a drawing, a round shape can pass for a character or two."""
+    return line.length >= _SHORTEST or (
+        line.confidence >= SURE and _letters(line) >= (2 if line.confidence > 0.95 else 3)
+    )
+
+
+def _letters(line: TextLine) -> int:
+    return sum(character.isalnum() for word in line.words for character in word.text)
 
 
 def _illegible(lines: Sequence[TextLine]) -> list[Box]:

@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 from pypdf.annotations import FreeText
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, RectangleObject
+from pypdf.generic import (
+    ArrayObject,
+    DecodedStreamObject,
+    DictionaryObject,
+    FloatObject,
+    NameObject,
+    NumberObject,
+    RectangleObject,
+)
 
 from sparkvlm import Request, Result
 from sparkvlm.backends.parser import regions
@@ -245,6 +253,40 @@ def test_text_that_a_viewer_does_not_show_is_left_out():
     hidden = line("white", y=600, before="1 g") + line("redacted", y=560) + "66 552 70 24 re f " + line("off", x=900)
     page = rendered(pdf(prose() + hidden))
     assert parse(page).text == PARAGRAPH and b"redacted" not in page
+
+
+HATCH = "q 0 G " + "".join(f"{x} 594 m {x + 4} 614 l S " for x in range(66, 200, 6)) + "Q "
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        line("Jonathan", y=600) + "q .5 g 66 594 140 20 re f Q " + HATCH,
+        HATCH + line("Jonathan", y=600, before="3 Tr"),
+        line("Jonathan", y=600) + "q .5 g 90 594 140 20 re f Q " + HATCH,
+    ],
+    ids=["under a hatched bar", "invisible on a drawing", "half under a hatched bar"],
+)
+def test_text_that_is_hidden_by_a_pattern_is_left_out(hidden):
+    page = rendered(pdf(prose() + hidden))
+    assert b"Jonathan" not in page and parse(page, text_layer="always").text.startswith(PARAGRAPH)
+
+
+def test_a_font_of_drawn_glyphs_is_seen():
+    def as_type_3(writer):
+        (glyph := DecodedStreamObject()).set_data(b"600 0 0 0 500 700 d1 0 0 500 700 re f")
+        numbers = {"FontBBox": [0, 0, 600, 700], "FontMatrix": [0.001, 0, 0, 0.001, 0, 0], "Widths": [600]}
+        font = writer.pages[0]["/Resources"]["/Font"]["/plain"]
+        font.update({NameObject(f"/{key}"): ArrayObject(map(FloatObject, values)) for key, values in numbers.items()})
+        font.update({NameObject(key): NumberObject(97) for key in ("/FirstChar", "/LastChar")})
+        font[NameObject("/Subtype")] = NameObject("/Type3")
+        font[NameObject("/CharProcs")] = DictionaryObject({NameObject("/a"): writer._add_object(glyph)})
+        (mapping := DecodedStreamObject()).set_data(b"1 beginbfchar <61> <0061> endbfchar")
+        font[NameObject("/ToUnicode")] = writer._add_object(mapping)
+        differences = ArrayObject([NumberObject(97), NameObject("/a")])
+        font[NameObject("/Encoding")] = DictionaryObject({NameObject("/Differences"): differences})
+
+    assert parse(pdf(line("aaa"), change=as_type_3)).text == "aaa"
 
 
 def test_what_a_page_prints_stays_text():

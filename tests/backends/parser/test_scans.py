@@ -74,6 +74,26 @@ def test_ocr_tells_a_garbled_text_layer_from_an_odd_one():
     assert (result.payload.route, result.text) == ("ocr", PARAGRAPH)
 
 
+def drawn(image, x, y):
+    """Its dark pixels as rectangles, which is how a PDF holds text that was turned into outlines."""
+    rows, columns = np.nonzero(np.asarray(image.convert("L")) < 128)
+    return (
+        "".join(f"{x + a * 0.48:.2f} {y - b * 0.48:.2f} .48 .48 re " for a, b in zip(columns, rows, strict=True)) + "f "
+    )
+
+
+@pytest.mark.parametrize("degrees", [0, 180])
+def test_a_few_words_that_are_drawn_as_outlines_are_read(degrees):
+    outlines = scan(pdf(line("Amount due: 4,417.50 by Monday", y=20), height=50)).rotate(degrees)
+    page = pdf(prose() + drawn(outlines, 0, 500))
+    assert "Amount due: 4,417.50 by Monday" in parse(page, Script(), ocr).text
+    assert parse(page, Script()).confidence == 0.5
+
+
+def test_a_lone_number_is_no_picture():
+    assert parse(scan(pdf(line("42", 200, 100, size=160), height=300)), Script(), ocr).text.strip("# ") == "42"
+
+
 def test_a_drawing_is_a_picture():
     ImageDraw.Draw(page := Image.new("RGB", (800, 600), "white")).polygon([(99, 99), (700, 150), (300, 500)], "teal")
     assert parse(encoded(page), script := Script(), ocr).text == "<!-- image -->" and not script.asked
