@@ -22,6 +22,7 @@ class AnswerEvaluator(Persistent, Evaluator):
         dateOrder: Any | None = ...,
         field: str | None = ...,
         labelCol: str | None = ...,
+        looseText: bool | None = ...,
         predictionCol: str | None = ...,
     ) -> None: ...
     predictionCol: Setting
@@ -40,6 +41,10 @@ class AnswerEvaluator(Persistent, Evaluator):
     def getDateOrder(self) -> Any: ...
     def setDateOrder(self: _S, value: Any | None) -> _S:
         """How to read a date such as 03/04/18"""
+    looseText: Setting
+    def getLooseText(self) -> Any: ...
+    def setLooseText(self: _S, value: bool | None) -> _S:
+        """Whether to compare text by its letters and digits alone"""
     def _evaluate(self, dataset: DataFrame) -> float: ...
 
 class _Embedder:

@@ -44,6 +44,7 @@ def report(
     labels: str | None,
     key: Sequence[str],
     date_order: str | None,
+    loose_text: bool,
     images: str | None,
     allow_root: Sequence[str],
     allow_host: Sequence[str],
@@ -53,13 +54,14 @@ def report(
     from sparkvlm.jobs.evaluation import evaluate_rows
     from sparkvlm.jobs.outputs import rows_in
 
-    if date_order and not labels:
-        raise click.UsageError("--date-order says how to read --labels. Pass both, or neither.")
+    if (date_order or loose_text) and not labels:
+        flag = "--date-order" if date_order else "--loose-text"
+        raise click.UsageError(f"{flag} says how to read --labels. Pass both, or neither.")
     name = os.path.basename(results.rstrip("/"))
     output = output or Path(name if sources.is_uri(results) else results).with_suffix(".html")
     if output.exists() and not overwrite and _REPORT_SIGNATURE not in output.read_bytes()[:1000]:
         raise ValueError(f"{output} exists already. Pass --overwrite, or choose another --output.")
-    evaluation, wrong = evaluate_rows(results, labels, key, date_order) if labels else (None, [])
+    evaluation, wrong = evaluate_rows(results, labels, key, date_order, loose_text) if labels else (None, [])
     expected = {str(Entry.of(row, key).key): values for row, values in wrong}
     failures, failed, total = Counter[str](), [], 0
 

@@ -115,6 +115,7 @@ def _start(
 ) -> None:
     """By default the task is the backend's first."""
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
+    from sparkvlm.cli.advice import suggest_extract
     from sparkvlm.cli.execute import execute
     from sparkvlm.cli.output import OutputPath
     from sparkvlm.cli.planning import job_config, make_plan, task_keywords
@@ -137,4 +138,7 @@ def _start(
     prompt_col = (flags["prompt_col"] or None) if reads_prompts else ""
     table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
     config = job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
-    execute(make_plan(table, config, given, options, target, flags), target, session, flags["no_spark"])
+    plan = make_plan(table, config, given, options, target, flags)
+    if task_type is None and given.get("output_schema"):
+        suggest_extract(plan)
+    execute(plan, target, session, flags["no_spark"])

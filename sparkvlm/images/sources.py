@@ -10,6 +10,7 @@ import os
 import re
 import stat
 import threading
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,7 +141,21 @@ def local_path(reference: str) -> str:
 def path_under(folder: Path, reference: str) -> Path:
     """Resolve a path against `folder`. Backslashes are separators, unless a file has one in its name."""
     path = local_path(reference)
-    return folder / (path.replace("\\", "/") if "\\" in path and not os.path.lexists(folder / path) else path)
+    found = folder / (path.replace("\\", "/") if "\\" in path and not os.path.lexists(folder / path) else path)
+    return found if path.isascii() or os.path.lexists(found) else _in_stored_form(found)
+
+
+def _in_stored_form(path: Path) -> Path:
+    """The path with each name in the Unicode normal form that is on disk, or as it is if there is no such file."""
+    stored = Path()
+    for name in path.parts:
+        forms = (
+            stored / form for form in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        )
+        if (found := next(filter(os.path.lexists, forms), None)) is None:
+            return path
+        stored = found
+    return stored
 
 
 def version_of(reference: str, access: Access) -> str | None:

@@ -14,23 +14,27 @@ from sparkvlm.jobs.labels import Label, Labels
 from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.review.answers import Answer, answers_in
 from sparkvlm.review.comparing import shown
+from sparkvlm.review.line_items import LineItems
 from sparkvlm.review.scores import Evaluation, Mark, Score
 
 _FOR_A_SOLE_ANSWER = ("label", "labels", "answer", "expected")
 
 
-def evaluate(output: Any, labels: Any, *, key: str | Sequence[str] = (), date_order: str | None = None) -> Evaluation:
+def evaluate(
+    output: Any, labels: Any, *, key: str | Sequence[str] = (), date_order: str | None = None, loose_text: bool = False
+) -> Evaluation:
     """Compare an output with labels. Print the result for a summary.
 
     Each is a path, a Spark or pandas DataFrame, or a list of dicts. The labels have a column for each question or
     field to check, or `label` where there is only one. Rows are matched by `key`; by default that is `row_id`, or
-    else the path and the page. `date_order` is that of the labels' dates.
+    else the path and the page. `date_order` is that of the labels' dates. `loose_text` compares text by its
+    letters and digits alone.
     """
-    return evaluate_rows(output, labels, [key] if isinstance(key, str) else key, date_order)[0]
+    return evaluate_rows(output, labels, [key] if isinstance(key, str) else key, date_order, loose_text)[0]
 
 
 def evaluate_rows(
-    output: Any, labels: Any, key: Sequence[str], date_order: str | None
+    output: Any, labels: Any, key: Sequence[str], date_order: str | None, loose_text: bool = False
 ) -> tuple[Evaluation, list[tuple[Row, dict[str, str]]]]:
     """Like `evaluate`, but also return each row that has a wrong answer, with the labels that it missed."""
     Constraints(date_order=date_order)  # validates it
@@ -42,7 +46,7 @@ def evaluate_rows(
     names = _names([answer for _, answers in matched for answer in answers])
     if not names:
         raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
-    marks, unused = defaultdict(list), dict[str, None]()
+    marks, pairs, unused = defaultdict(list), defaultdict(list), dict[str, None]()
     for label, answers in matched:
         by_name = {answer.name: answer for answer in reversed(answers)}
         expected = {}
@@ -50,9 +54,10 @@ def evaluate_rows(
             if (name := names.get(plain(column))) is None:
                 unused[column] = None
                 continue
-            answer = by_name.get(name)
+            answer = None if name not in by_name or by_name[name].failed else by_name[name]
+            pairs[name].append((answer and answer.value, cell))
             try:
-                marks[name].append(Mark.of(None if answer is None or answer.failed else answer, cell, date_order))
+                marks[name].append(Mark.of(answer, cell, date_order, loose_text))
             except ValueError as error:
                 raise ValueError(f"The label {column!r} of {label} cannot be read: {error}") from None
             expected.update({} if marks[name][-1].right else {name: shown(cell)})
@@ -62,7 +67,12 @@ def evaluate_rows(
             f"No column of the labels ({', '.join(unused)}) is named like an answer "
             f"({', '.join(dict.fromkeys(names.values()))}). Rename one."
         )
-    scores = {name: Score.of(some) for name, some in marks.items()}
+    scores = {}
+    for name, some in marks.items():
+        try:
+            scores[name] = Score.of(some, LineItems.of(pairs[name], date_order, loose_text))
+        except ValueError as error:
+            raise ValueError(f"A line in the labels for {name!r} cannot be read: {error}") from None
     unmatched = [str(label) for label in found if not label.rows]
     return Evaluation(scores, unmatched, table.unlabelled, list(unused)), wrong
 

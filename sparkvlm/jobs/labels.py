@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -111,7 +112,7 @@ class Labels:
             label.rows.append(row)
 
     def _relative_to_file(self, path: str) -> str:
-        return os.path.normpath(lists.listed_path(path, self._file)) if self._file else path
+        return _composed(os.path.normpath(lists.listed_path(path, self._file))) if self._file else path
 
 
 def _text(column: str, cell: Any) -> str:
@@ -120,7 +121,12 @@ def _text(column: str, cell: Any) -> str:
         return text.removesuffix(".0") or "1"
     if headers.plain(column) not in headers.PATH_NAMES:
         return text
-    return shown(sources.local_path(text)).replace("\\", "/").removeprefix("./")
+    return _composed(shown(sources.local_path(text))).replace("\\", "/").removeprefix("./")
+
+
+def _composed(path: str) -> str:
+    """macOS stores an accent apart from its letter, and a keyboard types the two as one character."""
+    return unicodedata.normalize("NFC", path)
 
 
 def _ends_with(label: str, output: str) -> bool:

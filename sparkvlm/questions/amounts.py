@@ -42,7 +42,7 @@ _OTHER_NAMES = {
 
 # Scales and small coins that CLDR does not list, bounds, fractions, and the two sides of a ledger.
 _CHANGES_AFTER = re.compile(
-    r" ?(?:(?:hundred|thousand|[mb]illion|trillion|lakh|lac|crore|dozen|grand|mm?n|tsd|mill?|bn"
+    r" ?(?:(?:hundred|thousand|[mb]illion|trillion|lakh|lac|crore|dozen|grand(?! total)|mm?n|tsd|mill?|bn"
     r"|cent|ct|centime|centavo|centimo|pence|penny|paisa|paise|sen|ore|øre|rappen|fil|satang|kurus|groszy|коп"
     r"|cr|dr|credit|debit|haben|soll|minus|negative|or (?:more|less|fewer)|and a (?:half|quarter))s?\b"
     r"|[¢角分銭十百千折割半]|\(-\))|[cpo]\b"
@@ -109,6 +109,8 @@ def _readings(found: re.Match[str], places: int | None) -> set[Decimal]:
     numbers = set(by_point.values())
     if len(numbers) > 1:
         numbers = {by_point[point] for point in _points("," in digits, currency, bool(leading), places)}
+    if trailing and trailing.mark.isalpha() and after.startswith("-"):  # the letters may be a tax class, as in 2.50 SR-
+        after = f" {after}"
     signs = _signs(before, digits, after, currency)
     return {Decimal(f"{sign}{number:f}e{exponent or 0}") for number in numbers for sign in signs}
 

@@ -10,7 +10,8 @@ from sparkvlm.questions.reasons import AMBIGUOUS, UNREADABLE, NoValue
 
 _CLOCK = re.compile(
     r"(?<![\d:])(?P<hour>\d\d?)(?::(?=\d\d)|h(?=\d\d)| h (?=\d\d)| ?[時时시点點] ?)(?P<minute>\d\d?)"
-    r"(?: ?[分분]| min\b)?(?:(?::|(?<=[分분n]) ?)(?P<second>\d\d?)(?:[.,](?P<fraction>\d+))?(?: ?[秒초]| s\b)?)?(?![\d:]\d|\d)"
+    r"(?: ?[分분]| min\b)?(?:(?::|(?<=[分분n]) ?)(?P<second>\d\d?)(?:[.,](?P<fraction>\d+))?"
+    r"(?: ?[秒초]| s\b)?)?(?![\d:]\d|\d)"
 )
 _OFFSET = r"(?P<sign>[+-])(?P<hours>\d\d?)(?:[:.]?(?P<minutes>\d\d))?(?![\d:]|\.\d)"
 _NAMED_OFFSET = re.compile(rf"(?<![A-Z])(?:UTC|GMT) ?{_OFFSET.replace(')(', ') ?(', 1)}", re.IGNORECASE)
@@ -23,7 +24,8 @@ _HOURS = {"a": range(12), "p": range(12, 24)}
 _O_CLOCK = re.compile(r"(?:uhr|h|hrs?|uur|ч)\b\.? ?")
 _ZONE_AFTER = re.compile(
     r"[ ,(\[\0]*(?!(?:UTC|GMT|AT|SAT)\b)((?:[A-Z]{1,4}T|MES?Z|[OW]ES?Z|MSK|WIB|WITA|H[AN][A-Z]|\u041c\u0421\u041a)\b"
-    r"|[A-Z][a-z]+/[A-Z]\w+|(?i:[\w -]{0,40}(?:zeit|tijd|tyd|tid|aeg|aika|idő)|eastern|central|pacific|mountain|[ecmp][sd]t|ces?t|sel?č)\b"
+    r"|[A-Z][a-z]+/[A-Z]\w+"
+    r"|(?i:[\w -]{0,40}(?:zeit|tijd|tyd|tid|aeg|aika|idő)|eastern|central|pacific|mountain|[ecmp][sd]t|ces?t|sel?č)\b"
     r"|[\w ]{0,20}(?:时间|時間|標準時|표준시))"
 )
 _ZONE_BEFORE = re.compile(

@@ -146,6 +146,6 @@ def _date(year: str, month: str, day: str) -> Dates:
     """A set with that date, or an empty set if it is invalid. A two-digit year is from 1969 to 2068."""
     number = int(year) + (0 if len(year) != 2 else 2000 if year < "69" else 1900)
     with contextlib.suppress(ValueError):
-        if _FIRST_YEAR <= number <= _LAST_YEAR and len(day) <= 2:
+        if _FIRST_YEAR <= number <= _LAST_YEAR and max(len(month), len(day)) <= 2:
             return {datetime.date(number, int(month), int(day))}
     return set()

@@ -23,8 +23,8 @@ _ISO_DATE, _DECIMAL = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"-?\d+\.\d+")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}")
 
 
-def is_right(value: Any, label: Any, date_order: str | None) -> bool:
-    """Raises ValueError for a label that cannot be read as the value's type."""
+def is_right(value: Any, label: Any, date_order: str | None, loose: bool = False) -> bool:
+    """`loose` compares text by its letters and digits. Raises ValueError for a label of another type."""
     if label is None or (isinstance(label, str) and label.strip() == NULL):
         return value is None or value == NULL
     if isinstance(label, str) and _SPREADSHEET_ERROR.fullmatch(label.strip()):
@@ -35,9 +35,9 @@ def is_right(value: Any, label: Any, date_order: str | None) -> bool:
         wanted = json.loads(label) if isinstance(label, str) else label
         if not isinstance(wanted, dict):
             raise ValueError(f"{label!r} is no JSON object.")
-        return all(is_right(value.get(key), wanted.get(key), date_order) for key in {*value, *wanted})
+        return all(is_right(value.get(key), wanted.get(key), date_order, loose) for key in {*value, *wanted})
     if isinstance(value, list):
-        return unmatched_items(value, label, date_order) == ([], [])
+        return unmatched_items(value, label, date_order, loose) == ([], [])
     text = shown(label)
     if isinstance(value, bool):
         return value == read_boolean(text)
@@ -50,19 +50,26 @@ def is_right(value: Any, label: Any, date_order: str | None) -> bool:
         number = read_number(text, None)
         # A FLOAT column has rounded its value to 24 bits.
         return math.isclose(value, number, rel_tol=6e-8) if isinstance(value, float) else value == number
-    return _same_text(str(value), text, date_order)
+    return _same_text(str(value), text, date_order, loose)
 
 
-def unmatched_items(values: list[Any], label: Any, date_order: str | None) -> tuple[list[Any], list[Any]]:
+def unmatched_items(values: list[Any], label: Any, date_order: str | None, loose: bool) -> tuple[list[Any], list[Any]]:
     """The label's items that the answer lacks, and the answer's that the label lacks. Order does not count."""
     missed, extra = [], list(values)
-    for item in listed(label) if isinstance(label, str) else label if isinstance(label, list) else [label]:
-        at = next((at for at, value in enumerate(extra) if is_right(value, item, date_order)), None)
+    for item in items_in(label):
+        at = next((at for at, value in enumerate(extra) if is_right(value, item, date_order, loose)), None)
         if at is None:
             missed.append(item)
         else:
             del extra[at]
     return missed, extra
+
+
+def items_in(label: Any) -> list[Any]:
+    """The items of an array's label."""
+    if isinstance(label, str):
+        return [] if label.strip() == NULL else listed(label)
+    return label if isinstance(label, list) else [label]
 
 
 def shown(value: Any) -> str:
@@ -74,10 +81,16 @@ def shown(value: Any) -> str:
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
-def _same_text(value: str, label: str, date_order: str | None) -> bool:
+def _same_text(value: str, label: str, date_order: str | None, loose: bool) -> bool:
     with contextlib.suppress(NoValue):
         if _ISO_DATE.fullmatch(value):
             return value == read_date(label, date_order).isoformat()
         if _DECIMAL.fullmatch(value):
             return Decimal(value) == read_number(label, None)
-    return folded(unicodedata.normalize("NFKC", value)) == folded(unicodedata.normalize("NFKC", label))
+    value, label = (folded(unicodedata.normalize("NFKC", text)) for text in (value, label))
+    return value == label or (loose and _letters_and_digits(value) == _letters_and_digits(label) != "")
+
+
+def _letters_and_digits(text: str) -> str:
+    """With their combining marks, which in many scripts are vowels."""
+    return "".join(char for char in text if unicodedata.category(char)[0] in "LMN")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sparkvlm.review.answers import Answer
 from sparkvlm.review.comparing import NULL, is_right, shown, unmatched_items
+from sparkvlm.review.line_items import LineItems
 
 _Z = 1.959964  # for 95%
 _THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -34,13 +35,13 @@ class Mark:
     confusions: Sequence[tuple[str, str]]
 
     @classmethod
-    def of(cls, answer: Answer | None, label: Any, date_order: str | None) -> Mark:
+    def of(cls, answer: Answer | None, label: Any, date_order: str | None, loose: bool = False) -> Mark:
         """`answer` is None for a row that failed, which counts as wrong."""
         if answer is None:
             return cls(False, 0.0, [(shown(label), "(error)")])
-        right, pairs = is_right(answer.value, label, date_order), [(shown(label), shown(answer.value))]
+        right, pairs = is_right(answer.value, label, date_order, loose), [(shown(label), shown(answer.value))]
         if not right and isinstance(answer.value, list) and label != NULL:
-            missed, extra = unmatched_items(answer.value, label, date_order)
+            missed, extra = unmatched_items(answer.value, label, date_order, loose)
             pairs = [(shown(item), "(missed)") for item in missed] + [("(extra)", shown(item)) for item in extra]
         return cls(right, answer.confidence or 0.0, [] if right else pairs)
 
@@ -53,16 +54,18 @@ class Score:
     right: int
     confusions: dict[tuple[str, str], int]
     curve: list[Cut]  # one for each confidence that occurs, the highest first
+    line_items: LineItems | None = None  # for an array of structs
 
     @classmethod
-    def of(cls, marks: Iterable[Mark]) -> Score:
+    def of(cls, marks: Iterable[Mark], line_items: LineItems | None = None) -> Score:
         marks = sorted(marks, key=lambda mark: -mark.confidence)
         curve, rows, right = [], 0, 0
         for confidence, group in itertools.groupby(marks, lambda mark: mark.confidence):
             tied = [mark.right for mark in group]
             rows, right = rows + len(tied), right + sum(tied)
             curve.append(Cut(confidence, rows / len(marks), right / rows))
-        return cls(rows, right, dict(Counter(pair for mark in marks for pair in mark.confusions).most_common()), curve)
+        confusions = Counter(pair for mark in marks for pair in mark.confusions)
+        return cls(rows, right, dict(confusions.most_common()), curve, line_items)
 
     @property
     def accuracy(self) -> float:
@@ -88,6 +91,7 @@ class Score:
         cuts = filter(None, map(self.above, _THRESHOLDS))
         confusions = itertools.islice(self.confusions.items(), _SHOWN)
         return [
+            *([str(self.line_items)] if self.line_items else []),
             *(f"above {cut.confidence:g}: {cut.coverage:.0%} of rows, {cut.accuracy:.0%} right" for cut in cuts),
             *(f"{label[:60]} -> {answer[:60]}: {count}" for (label, answer), count in confusions),
         ]

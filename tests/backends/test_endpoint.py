@@ -39,6 +39,15 @@ def test_free_text():
     assert seen.body == {"model": MODEL, "logprobs": True, "max_tokens": 9, "temperature": 0, "stop": ["\n"]}
 
 
+def test_a_reply_that_is_cut_off_keeps_its_finished_lines():
+    text = '{"shop": {"name": "Tea"}, "items": [{"price": "1,50", "at": null}, {"price": 2'
+    result, _ = asked(completion(text, finish="length"), output_schema=NESTED)
+    assert result.value == {"shop": {"name": "Tea"}, "items": [{"price": 1.5, "at": None}], "n": None, "taxes": None}
+    assert {name for name, why in result.field_reason.items() if why.startswith("cut_off")} == {"items", "n", "taxes"}
+    assert result.finish_reason == "length"
+    assert asked(completion(text[:15], finish="length"), output_schema=NESTED)[0].error_kind == "cut_off"
+
+
 def test_sampling_and_extra_fields():
     connection = {"extra_body": {"max_tokens": None, "max_completion_tokens": 7, "logprobs": None}}
     _, (seen,) = asked("A", "Hi", connection, do_sample=True, temperature=0.5, top_p=0.8, seed=3)

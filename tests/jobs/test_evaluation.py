@@ -8,7 +8,7 @@ import pytest
 import sparkvlm
 from sparkvlm.review.comparing import is_right, shown
 from sparkvlm.review.scores import wilson_interval
-from tests.support import object_store
+from tests.support import DATA, object_store
 
 PETS = [("cat", 0.99), ("dog", 0.95), ("dog", 0.92), ("cat", 0.6), (None, None)]
 OUTPUT = [
@@ -70,6 +70,40 @@ def test_labels_as_people_save_them(tmp_path, name, data):
         (0.99, 0.5, 1),
         (0.95, 1, 0.5),
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        ("AEON CO. (M) BHD", "Aeon Co M Bhd", "Aeon Co Bhd"),
+        ("No.8,Jalan 10/7", "NO. 8, JALAN 10-7.", "No.8,Jalan 10/1"),
+        ("Caf\u00e9!", "cafe\u0301", "cafe"),
+        ("किताब!", "किताब", "कतब"),
+        ([{"name": "A-1", "price": 1.5}], '[{"name": "a 1", "price": 1.5}]', '[{"name": "a 1", "price": 15}]'),
+    ],
+)
+def test_loose_text_is_compared_by_its_letters_and_digits(value, right, wrong):
+    assert [is_right(value, label, None, True) for label in (right, wrong)] == [True, False]
+    assert not is_right(value, right, None) and not is_right("-", "+", None, True)
+
+
+def test_line_items_are_compared_row_by_row():
+    tea, jam, bun = ({"name": name, "price": price} for name, price in (("Tea", 1.5), ("Jam", 2.0), ("Bun", 3.0)))
+    answers = [[{**jam, "price": 1.5}, tea, tea], [{**bun, "name": "B-u-n"}], None]
+    output = [{"id": at, "answer": lines, "confidence": 0.5} for at, lines in enumerate(answers)]
+    labels = [{"id": at, "label": json.dumps(lines)} for at, lines in enumerate([[tea, jam], [bun], [jam]])]
+    found = sparkvlm.evaluate(output, labels)
+    assert "line by line: 1 of 4 right, with 4 answered; by column: name 2, price 2" in str(found)
+    loose = sparkvlm.evaluate(output, labels, loose_text=True).scores["answer"]
+    assert (found.scores["answer"].right, loose.right, loose.line_items.right) == (0, 1, 2)
+    assert sparkvlm.evaluate(OUTPUT, LABELS).scores["answer"].line_items is None
+
+
+def test_labels_match_paths_in_either_normal_form():
+    found = sparkvlm.evaluate(DATA / "reported" / "nfd-answers.jsonl", DATA / "reported" / "nfc-labels.csv")
+    assert "3 of 3 right" in str(found) and not found.unmatched
+    output = [{"path": "/caf\u00e9/a.png", "answer": "x"}]
+    assert sparkvlm.evaluate(output, [{"path": "cafe\u0301/a.png", "label": "x"}]).accuracy == 1
 
 
 def test_fields_are_told_from_the_inputs_columns_of_their_name():

@@ -20,37 +20,44 @@ from sparkvlm.core.piece import Piece
 from sparkvlm.engine.protocols import Outcome
 from sparkvlm.jobs.columns import table_columns
 from sparkvlm.questions.confidence import Written
+from sparkvlm.questions.fields import question_for
 from sparkvlm.questions.frames import following
 from sparkvlm.questions.objects import read_object
 from sparkvlm.questions.schemas import read_schema
+from sparkvlm.questions.unfinished import finished_part
 from sparkvlm.questions.values import Values
 from sparkvlm.tasks.questions import Generate
-from tests.support import ENGINES, VISION, Recorder, one, picture, tiny
+from tests.support import DATA, ENGINES, VISION, Recorder, one, picture, tiny
 
 
 @pytest.fixture
 def scripted(monkeypatch):
-    """Takes replies, by a word of their question. A reply of None is something that the model does not see."""
+    """Takes replies, by a word of their question. A reply of None is something that the model does not see.
+
+    A pair is the free reply, and the reply under a grammar. A float is the logit of "yes".
+    """
     model = tiny("qwen2vl")
     tokenizer, stop = model._backend.loaded.family.tokenizer, min(model._backend.loaded.family.stop_ids)
 
-    def ask(replies, **options):
+    def ask(replies, image=None, **options):
         def reply(question):
             return next(text for word, text in replies.items() if word in question)
 
         def write(self, sequence, logits, rules, sampler, grammar):
             yield from ()
             text = reply(tokenizer.decode(sequence.tokens)) or "10."
+            text = text[bool(grammar)] if isinstance(text, tuple) else text
             ids = [*tokenizer.encode([Piece(text, False)]), stop][: rules.max_new_tokens]
             return Outcome(ids, "stop" if ids[-1] == stop else "length", -0.01, [-0.01] * len(ids))
 
         def odds_of_yes(self, frame):
             yield from ()
-            return -4.0 if reply(frame.after) in (None, "No") else 4.0
+            said = reply(frame.after)
+            return said if isinstance(said, float) else -4.0 if said in (None, "No") else 4.0
 
         monkeypatch.setattr(Writer, "write", write)
         monkeypatch.setattr(Dialogue, "odds_of_yes", odds_of_yes)
-        return one(model, Request(None, [picture()]), schema_mode="fields", **options)
+        return one(model, Request(None, [image or picture()]), schema_mode="fields", **options)
 
     return ask
 
@@ -87,6 +94,93 @@ def test_a_description_is_the_question(scripted):
     for schema in Bill, "f1 INT COMMENT 'How many guests were there?'":
         assert scripted({"How many guests were there?": "Two.", "": "7"}, output_schema=schema).value == {"f1": 2}
     assert scripted({"": "12"}, output_schema=Bill).field_reason == {"f1": "invalid: 12 breaks the schema's maximum."}
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "question"),
+    [
+        *((name, {}, "How many people are there?") for name in ("people", "numberOfPeople", "person_count")),
+        *((name, {}, "How many doors are there?") for name in ("doors", "num_doors", "door_count")),
+        ("cars", {"description": "parked only"}, "How many cars (parked only) are there?"),
+        *((name, {}, f"What is the {name}?") for name in ("year", "status", "class", "price in cents", "number plate")),
+        ("rating", {"minimum": 1, "maximum": 5}, "On a scale of 1 to 5, what is the rating?"),
+        ("digit", {"minimum": 0, "maximum": 9}, "What is the digit?"),
+        ("taxes", {"type": "number"}, "What is the taxes?"),
+        ("flags", {"type": "boolean"}, "Does this image show any flags?"),
+        ("outdoors", {"type": "boolean"}, "Is this outdoors?"),
+    ],
+)
+def test_a_fields_question_follows_its_type(name, rules, question):
+    (field,) = read_schema({"properties": {name: {"type": "integer", **rules}}}).fields
+    assert question_for(field, False).after.strip() == question
+
+
+@pytest.mark.parametrize(
+    ("column", "replies", "there", "expected"),
+    [
+        ("people INT", ("Cat.", "2."), -4.0, 2),
+        *(("people INT", (nobody, "7"), -4.0, 0) for nobody in ("No one.", "None.", "There are no people.")),
+        ("people INT", ("Unanswerable.", "7"), 4.0, None),
+        ("people INT", ("2 million", "2"), 4.0, None),
+        ("floor INT", ("Lift.", "3"), 4.0, 3),
+        ("floor INT", ("Cat.", "3"), 0.5, None),
+        ("total DOUBLE", ("Cash.", "1,234.50"), 4.0, 1234.5),
+        ("total DOUBLE", ("Cash.", "10"), 0.5, None),
+        ("day DATE", ("Monday.", "2018-03-05"), 4.0, "2018-03-05"),
+    ],
+)
+def test_a_reply_without_a_value_is_asked_for_again_unless_that_would_invent_one(
+    scripted, column, replies, there, expected
+):
+    result = scripted({"Is there a": there, "": replies}, output_schema=column)
+    assert (list(result.value.values()), bool(result.field_reason)) == ([expected], expected is None)
+
+
+@pytest.mark.parametrize(("is_page", "confirmed", "kept"), [(True, 4.0, True), (True, 2.5, False), (False, 4.0, False)])
+def test_a_value_that_is_denied_is_kept_if_the_model_confirms_it_on_a_page(scripted, is_page, confirmed, kept):
+    replies = {"Is there a": -2.0, 'Is "AB12" the invoice number?': confirmed, "": "AB12."}
+    page = DATA / "page_1.png" if is_page else None
+    result = scripted(replies, page, output_schema="invoice_number STRING")
+    assert result.value == {"invoice_number": "AB12" if kept else None}
+    assert not kept or result.confidence < 0.2
+
+
+def test_arrays_keep_their_finished_items_at_the_length_limit(scripted):
+    reply = "tea, jam, " + "and then a very long last item " * 3
+    result = scripted({"": reply}, output_schema="words ARRAY<STRING>", max_new_tokens=16)
+    assert (result.value, result.finish_reason, result.confidence) == ({"words": ["tea", "jam"]}, "length", 0)
+    assert result.field_reason["words"].startswith("cut_off: Only its finished part")
+    reply = '{"lines": [{"n": 1}, {"n": 2}, {"n": 3' + "0" * 200
+    result = scripted(
+        {"shop": "Tea", "": reply}, output_schema="shop STRING, lines ARRAY<STRUCT<n: INT>>", max_new_tokens=50
+    )
+    assert (result.value["lines"], list(result.field_reason)) == ([{"n": 1}, {"n": 2}], ["lines"])
+
+
+@pytest.mark.parametrize(
+    ("text", "kept", "is_inside"),
+    [
+        ('{"a": 1, "b": 23', {"a": 1}, False),
+        ('{"a": "x", "b"', {"a": "x"}, False),
+        ('{"a": [1, 2, 3', {"a": [1, 2]}, True),
+        ('{"a": [1, 2]', {"a": [1, 2]}, False),
+        ('{"a": ["x", "y,\\"]', {"a": ["x"]}, True),
+        ('```json\n{"a": [{"n": [1]}, {"n": [2, 3], "m', {"a": [{"n": [1]}]}, True),
+        ('{"a": {"n": 1, "m": [true, fa', {"a": {"n": 1, "m": [True]}}, True),
+        *((text, None, False) for text in ("", "Sorry, no", '{"a": [{"n": 1, ', '{"a": "x', '{"a": NaN, ', "{a, b")),
+    ],
+)
+def test_the_finished_part_of_an_object(text, kept, is_inside):
+    part, inside = finished_part(text)
+    assert (json.loads(part.removeprefix("```json") or "null"), inside) == (kept, is_inside)
+
+
+def test_a_whole_object_keeps_what_was_finished():
+    flags = {"type": "array", "items": {"type": "boolean"}, "minItems": 200}
+    schema = {"properties": {"paid": {"type": "boolean"}, "flags": flags}, "required": ["paid", "flags"]}
+    result = one(tiny("qwen2vl"), "Hi", output_schema=schema, max_new_tokens=40)
+    assert (result.error, result.finish_reason, result.value["flags"]) == (None, "length", None)
+    assert isinstance(result.value["paid"], bool) and result.field_reason["flags"].startswith("cut_off")
 
 
 def test_a_decimal_column_gets_every_digit(scripted):

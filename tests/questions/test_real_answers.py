@@ -65,3 +65,46 @@ def test_a_contents_page_that_runs_on_is_stopped():
 def test_a_string_does_not_start_with_junk():
     request = Request("Extract the total from this receipt as JSON.", [shared("documents") / "receipt_590.jpg"])
     assert one(smolvlm("256M"), request, output_schema="total STRING", schema_mode="object").value == {"total": "28.30"}
+
+
+def about_the_examples(size, properties):
+    names = ("chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png")
+    requests = [Request("What is shown in the image?", [EXAMPLES / name]) for name in names]
+    results = list(smolvlm(size).generate(requests, output_schema={"properties": properties}, image_detail="low"))
+    return {name: [result.value[name] for result in results] for name in properties}
+
+
+@pytest.mark.parametrize("size", ["256M", "500M"])
+def test_people_are_counted(size):
+    people = {"type": "integer", "minimum": 0, "maximum": 9}
+    found = about_the_examples(size, {"subject": {"type": "string"}, "outdoors": {"type": "boolean"}, "people": people})
+    assert found["people"] == [0, 0, 0, 1] if size == "500M" else set(found["people"]) <= set(range(10))
+
+
+def test_fields_of_each_type_without_a_description():
+    properties = {
+        "cups": {"type": "integer"},
+        "cat_count": {"type": "integer"},
+        "page": {"type": "integer"},
+        "sharpness": {"type": "integer", "minimum": 1, "maximum": 5},
+        "price": {"type": "number"},
+        "date": {"type": "string", "format": "date"},
+        "flags": {"type": "boolean"},
+        "subject": {"type": "string"},
+        "objects": {"type": "array", "items": {"type": "string"}, "maxItems": 1},
+    }
+    found = about_the_examples("500M", properties)
+    assert (found["cups"], found["cat_count"], found["flags"]) == ([0, 1, 0, 0], [1, 0, 0, 0], [False] * 3 + [True])
+    assert found["page"] == found["price"] == found["date"] == [None] * 4
+    assert set(found["sharpness"]) <= {1, 2, 3, 4, 5} and (found["subject"][0], found["objects"][0]) == ("Cat", ["Cat"])
+
+
+def test_a_question_that_gets_no_number_is_asked_again():
+    result = one(smolvlm("500M"), CAT, prompt="What animal is this?", output_schema="cats INT", image_detail="low")
+    assert result.value == {"cats": 1}
+
+
+def test_an_invoice_number_under_another_name_is_kept():
+    request = Request(None, [shared("quality") / "invoices" / "oyo.pdf"])
+    result = one(smolvlm("500M"), request, output_schema="invoice_number STRING, due_date DATE", date_order="dmy")
+    assert result.value == {"invoice_number": "IBZY2087", "due_date": None}

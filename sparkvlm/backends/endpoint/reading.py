@@ -20,6 +20,7 @@ from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import members_of, read_object
 from sparkvlm.questions.question import Question
 from sparkvlm.questions.reasons import cut_off
+from sparkvlm.questions.unfinished import read_unfinished
 from sparkvlm.questions.values import Values
 
 _FENCED = re.compile(r"\s*(?:```\w*)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
@@ -30,7 +31,7 @@ def result_of(reply: Reply, question: Question, choices: Choices | None) -> Resu
         raise reply.error
     logprob = sum(item.logprob for item in reply.tokens) / len(reply.tokens) if reply.tokens else None
     result = Result(text=reply.text.lstrip(" "), finish_reason="length" if reply.is_cut else "stop", logprob=logprob)
-    if reply.is_cut and (choices or question.schema or not reply.text.strip()):
+    if reply.is_cut and (choices or not reply.text.strip()):
         raise cut_off()
     if choices:
         return _chosen(reply, result, choices, question.options.multi_label)
@@ -42,9 +43,14 @@ def result_of(reply: Reply, question: Question, choices: Choices | None) -> Resu
 
 def _fields(reply: Reply, result: Result, root: Field, date_order: str | None) -> Result:
     names = [item.name for item in root.fields]
-    if not _object_in(reply).keys() & names:
+    root, values = replace(root, node={**root.rules, "required": names}), Values(date_order)
+    if reply.is_cut:
+        if not read_unfinished(reply.written, root, values):
+            raise cut_off()
+    elif _object_in(reply).keys() & names:
+        read_object(reply.written, root, values)
+    else:
         raise _malformed(reply, "has none of the schema's fields")
-    read_object(reply.written, replace(root, node={**root.rules, "required": names}), values := Values(date_order))
     values.value = {name: values.value[name] for name in names}
     result = values.added_to(result)
     return result if reply.tokens else replace(result, confidence=None, field_confidence=None)

@@ -27,6 +27,7 @@ from sparkvlm.questions.loops import is_looping
 from sparkvlm.questions.objects import read_object
 from sparkvlm.questions.question import Question
 from sparkvlm.questions.reasons import cut_off
+from sparkvlm.questions.unfinished import read_unfinished
 from sparkvlm.questions.values import Values
 from sparkvlm.questions.wording import choices_for
 from sparkvlm.tasks.questions import GenerateWithLogprobs
@@ -137,10 +138,13 @@ class Answerer:
                 tokens = [(self._family.tokenizer.decode([token], True), logprob or 0.0) for token, logprob in pairs]
                 result = replace(result, payload=tokens)
             return replace(result, confidence=0.0) if reason == "loop" or is_looping(text, reason) else result
+        written, schema = self._writer.written(outcome, self._grammar), self._question.schema
+        values = Values(options.date_order)
+        if reason == "length" and schema and read_unfinished(written, schema, values):
+            return values.added_to(result)
         if reason != "stop":
             return replace(failure(cut_off(reason), result.prompt_tokens), token_ids=ids)
-        written = self._writer.written(outcome, self._grammar)
-        if not self._question.schema:
+        if not schema:
             return replace(result, text=written.text.removeprefix(self._family.answer_lead))
-        read_object(written, self._question.schema, values := Values(options.date_order))
+        read_object(written, schema, values)
         return values.added_to(result)

@@ -9,7 +9,7 @@ from sparkvlm.core.options import Constraints
 from sparkvlm.jobs.evaluation import evaluate
 from sparkvlm.jobs.outputs import rows_in
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.stages.params import Setting, string
+from sparkvlm.spark.stages.params import Setting, boolean, string
 from sparkvlm.spark.stages.stage import Persistent
 
 _ROW = "sparkvlm_row"
@@ -22,6 +22,7 @@ class AnswerEvaluator(Persistent, Evaluator, public="sparkvlm.annotator"):
     labelCol = Setting("The column of right answers; rows where it is null are left out", string, "label")
     field = Setting("The one field of a schema that the labels are for; otherwise they are structs", string)
     dateOrder = Setting.of(Constraints.declared()["date_order"])
+    looseText = Setting("Whether to compare text by its letters and digits alone", boolean, False)
 
     def _evaluate(self, dataset: DataFrame) -> float:
         name, label = (
@@ -35,4 +36,5 @@ class AnswerEvaluator(Persistent, Evaluator, public="sparkvlm.annotator"):
         if not rows:
             raise ValueError(f"The column {label!r} has no labels. Fill it, or set labelCol.")
         labels = [{_ROW: row[_ROW], self._value("field") or "label": row.pop("label")} for row in rows]
-        return evaluate(rows, labels, key=_ROW, date_order=self._value("dateOrder")).accuracy
+        order, loose = self._value("dateOrder"), self._value("looseText")
+        return evaluate(rows, labels, key=_ROW, date_order=order, loose_text=loose).accuracy

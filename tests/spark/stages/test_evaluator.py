@@ -25,6 +25,11 @@ def test_a_field_is_compared_by_its_type(spark):
     assert AnswerEvaluator(predictionCol="bill", labelCol="right", field="total").evaluate(df) == 1 / 3
 
 
+def test_text_may_be_compared_loosely(spark):
+    df = spark.createDataFrame([("Tea & Co.", "tea co")], "answer string, label string")
+    assert [AnswerEvaluator(looseText=loose).evaluate(df) for loose in (False, True)] == [0, 1]
+
+
 @pytest.mark.only_on(4)
 def test_written_answers_name_their_question_yield_to_the_user_and_are_evaluated(spark, tmp_path):
     df = table(spark, images(1)).withColumns(dict.fromkeys(["confidence", "kind_confidence"], F.lit(0.25)))
