@@ -43,7 +43,7 @@ def read_clock(rest: str, text: str) -> datetime.time:
         if re.search(r"(?<![\d:])\d\d? ?(?:-|to) ?$", before):
             raise NoValue(AMBIGUOUS, f"{text!r} has several times of day.")
         hours, size = _part_of_day(lowered(before), lowered(after))
-        if hours is None and first_phrase(after.lstrip(), cldr()["rare_markers"]):
+        if hours is None and int(clock["hour"]) <= 12 and first_phrase(after.lstrip(), cldr()["rare_markers"]):
             raise NoValue(AMBIGUOUS, f"{text!r} may be in the morning or the afternoon.")
         if not offsets and (zone := _zone(before, after[size:])):
             raise NoValue(AMBIGUOUS, f"The zone {zone} in {text!r} has no fixed offset. Read it as a STRING.")
