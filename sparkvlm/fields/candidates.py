@@ -28,11 +28,12 @@ _AMOUNT = re.compile(
     rf"(?: (?:{_SYMBOL}|{_SIGN}(?! ?\w)|%))?\)?"
 )
 _MONTH = r"[^\W\d_]{3,10}\.?"
+_YEAR = r"(?:(?:19|20)\d\d|'?\d\d(?!\d\b|:))"
 _DATE = (
-    r"(?<!\d)(?:(?:19|20)\d\d ?[-/.年년] ?\d\d? ?[-/.月월] ?\d\d?[日일]?"
-    r"|\d\d? ?[-/.] ?\d\d? ?[-/.] ?(?:(?:19|20)\d\d|\d\d(?!\d\b))"
-    rf"|\d\d?(?:st|nd|rd|th|er)?[ ./-]*(?:of |de )?{_MONTH}[ ,/-]*(?:de )?(?:(?:19|20)\d\d|\d\d(?![\d:]))"
-    rf"|\b{_MONTH} ?\d\d?(?:st|nd|rd|th)?[ ,]+\d{{4}}|(?<!\w)\d{{8}}(?!\w))"
+    r"(?:(?<!\d)|(?<=\d:\d\d))(?:(?:19|20)\d\d ?[-/.年년] ?\d\d? ?[-/.月월] ?\d\d?[日일]?"
+    r"|\d\d? ?(?P<mark>[-/.]) ?\d\d? ?(?P=mark) ?(?:(?:19|20)\d\d|\d\d(?!\d\b))"
+    rf"|(?<!\d:)\d\d?(?:st|nd|rd|th|er)?[ ./-]*(?:of |de )?{_MONTH}[ ,/-]*(?:de )?{_YEAR}"
+    rf"|\b{_MONTH} ?\d\d?(?:st|nd|rd|th)?[ ,]+{_YEAR}|(?<!\w)\d{{8}}(?!\w))"
 )
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp]\.?[Mm]\b)?"
 _PATTERNS = {
@@ -133,6 +134,8 @@ def _spans(target: Target, cell: Cell) -> Iterator[Span]:
         pattern = "(?i)" + "|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in item.options if name)
     if target.kind == "amount":
         yield from amounts_in(cell)
+    elif target.kind == "date":  # print that only looks like a date may overlap a real one
+        yield from (Span((cell.part(*found.span(1)),)) for found in re.finditer(f"(?=({pattern}))", cell.text))
     elif pattern:
         for found in re.finditer(pattern, cell.text):
             if target.kind == "currency" and len(found[0]) > 1 and not is_currency(found[0]):

@@ -252,7 +252,7 @@ def _of_date(target: Target, span: Span, document: Document) -> Features:
     return {
         "distinctive": not target.specific,
         "with_clock": bool(re.search(r"\d:\d\d", row)) and not target.specific,
-        "other_date": not target.specific and "number" not in said and not _OTHER_DATES.isdisjoint(said),
+        "other_date": not target.specific and {"number", "time"}.isdisjoint(said) and not _OTHER_DATES.isdisjoint(said),
         "compact": span.text.isdigit(),
         "glued": bool(re.search(r"[\w/-]$", span.before) or re.match(r"[\w/-]", span.after))
         and ":" not in span.after[:3],

@@ -11,6 +11,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
+from sparkvlm.fields.vocabulary import letters_and_digits
 from sparkvlm.questions.amounts import read_number
 from sparkvlm.questions.choices import listed
 from sparkvlm.questions.dates import read_date, read_timestamp
@@ -88,9 +89,4 @@ def _same_text(value: str, label: str, date_order: str | None, loose: bool) -> b
         if _DECIMAL.fullmatch(value):
             return Decimal(value) == read_number(label, None)
     value, label = (folded(unicodedata.normalize("NFKC", text)) for text in (value, label))
-    return value == label or (loose and _letters_and_digits(value) == _letters_and_digits(label) != "")
-
-
-def _letters_and_digits(text: str) -> str:
-    """With their combining marks, which in many scripts are vowels."""
-    return "".join(char for char in text if unicodedata.category(char)[0] in "LMN")
+    return value == label or (loose and letters_and_digits(value) == letters_and_digits(label) != "")

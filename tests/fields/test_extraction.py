@@ -65,7 +65,7 @@ def test_a_field_is_the_right_span_or_null_with_a_reason(field, text, wanted):
         *("Delivery order 551   Date: 18/03/2018", "10:11:5218/03/2018", "Payment date: 18/03/2018", "No.5-18/03/2018"),
         *(
             "Table 5   Order time 18/03/2018 10:11",
-            "Date   18   Mar   2018",
+            "Till 2 Ann 18/03/2018",
             "Sales date   18/03/2018   Due: 17/04/2018",
         ),
     ],
