@@ -53,15 +53,21 @@ TUNED = {
     "kontor": Layout("sv_SE", "SEK", "y-MM-dd", "Nordkontor AB|Storgatan 3|411 38 Göteborg", "Fakturanr|Fakturadatum|Förfallodatum|Ert ordernr|Kundnr|Leveransdatum", "beside", "cdqua", "Artikelnr|Benämning|Antal|À-pris|Summa", "Netto|Moms 20%|Att betala", "Skrivbordslampa|Pärmar|Kontorsstol|Whiteboard|Hålslag"),
     "grafica": Layout("pt_BR", "BRL", "dd/MM/y", "Gráfica Aurora Ltda|Rua das Flores 210|01310-100 São Paulo", "Fatura nº|Data de emissão|Data de vencimento|||", "beside", "dqua", "Descrição|Qtde|Valor unitário|Valor total", "||Total a pagar", "Cartões de visita|Folhetos|Cartaz|Envelopes|Adesivos"),
     "freight": Layout("en_AU", "AUD", "dd-MMM-y", "Kestrel Freight Pty Ltd|9 Wharf Road|Fremantle WA 6160", "Tax Invoice|Issued|Pay by|P.O.|Account|Shipped", "inline", "qdua", "Units|Particulars|Each|Line total", "Total ex GST|GST|Balance due", "Pallet, standard|Fuel levy|Tail lift|Storage|Wrapping", "Previous statement total 512.00", "code"),
-}  # fmt: skip
-# No rule has been changed since these were written.
-HELD_OUT = {
     "tryk": Layout("da_DK", "DKK", "dd.MM.y", "Havnens Trykkeri ApS|Nørregade 17|8000 Aarhus C", "Fakturanummer|Fakturadato|Betalingsdato||Kundenr.|", "beside", "dqua", "Beskrivelse|Antal|Enhedspris|Beløb", "Subtotal|Moms (20%)|Total DKK", "Plakater|Visitkort|Brochurer|Kuverter|Mapper"),
     "elektro": Layout("de_AT", "EUR", "d. MMMM y", "Elektro Gruber KG|Mozartgasse 4|5020 Salzburg", "Rechnung Nr.|Datum|Zahlbar bis|Ihre Bestellung|Kd.-Nr.|Leistungsdatum", "inline", "qdua", "Stk.|Leistung|Preis|Betrag", "Summe netto|20% USt.|Summe brutto", "Steckdose|Kabel, 5 m|Sicherung|Montage|Lichtschalter", "Mahngebühr 10,00"),
     "traiteur": Layout("fr_CA", "CAD", "y-MM-dd", "Traiteur Beaulieu Inc.|88 avenue Cartier|Québec QC G1R 2S6", "Numéro|Date de facture||Bon de commande|Client|", "under", "cdqua", "Réf.|Article|Quantité|Prix|Total", "Sous-total|Taxes|Montant à payer", "Plateau de fromages|Café|Salade|Quiche|Service"),
     "counsel": Layout("en_IE", "EUR", "d MMMM y", "Doyle Keane Consulting|3 Merrion Square|Dublin 2", "Invoice number|Date of issue|Payment due|Purchase order|Client ref|", "under", "dqua", "Details|Days|Day rate|Net", "Net total|VAT @ 20%|Gross total", "Audit|Training|Site visit|Report|Review", "VAT no. IE1234567T"),
     "toko": Layout("id_ID", "USD", "dd/MM/y", "PT Sinar Jaya Tbk|Jl. Merdeka 5|Bandung 40111", "No. Faktur|Tanggal|Jatuh Tempo|||", "inline", "dqua", "Nama Barang|Qty|Harga Satuan|Jumlah", "||Total", "Kertas|Tinta|Map plastik|Pulpen|Lakban"),
     "wholesale": Layout("en_US", "USD", "MM/dd/y", "Redwood Wholesale LLC|410 Market Street|Fresno, CA 93721", "Invoice No|Invoice Date||PO Number|Account No|Ship Date", "under", "cqdua", "Item #|Ordered|Description|Price|Extended", "Merchandise|Sales Tax|Invoice Total", "Paper towels|Dish soap|Trash bags|Gloves|Napkins", "Returns accepted until 12/31/2026"),
+}  # fmt: skip
+# No rule has been changed since these were written.
+HELD_OUT = {
+    "ror": Layout("nb_NO", "NOK", "dd.MM.y", "Fjord Rør AS|Strandveien 21|5003 Bergen", "Fakturanr.|Fakturadato|Forfallsdato||Kundenr.|Levert", "beside", "cdqua", "Varenr|Tekst|Ant.|Enhetspris|Sum", "Sum eks. mva|Mva 20%|Å betale", "Kobberrør|Pakning|Blandebatteri|Arbeid|Kjøring"),
+    "garten": Layout("de_CH", "CHF", "dd.MM.y", "Gartenbau Frei AG|Seestrasse 77|8002 Zürich", "Beleg-Nr.|Belegdatum||Auftragsnr.|Kunde|", "under", "dqua", "Position|Anzahl|Ansatz|Total", "Zwischentotal|MWST 20%|Endbetrag", "Heckenschnitt|Rasensaat|Humus|Entsorgung|Anfahrt"),
+    "imprenta": Layout("es_MX", "MXN", "d 'de' MMMM 'de' y", "Imprenta del Valle S.A.|Avenida Juárez 150|06050 Ciudad de México", "Folio|Fecha|Fecha de vencimiento|Orden de compra||", "inline", "qcdua", "Cantidad|Clave|Descripción|P. unitario|Importe", "Subtotal|IVA|Total", "Volantes|Lonas|Tarjetas|Sellos|Carpetas"),
+    "dakwerk": Layout("nl_BE", "EUR", "d/MM/y", "Dakwerken Peeters NV|Stationsstraat 9|2800 Mechelen", "Factuur nr.|Datum|Te betalen voor|Uw bestelling|Klantnr.|", "inline", "dqua", "Omschrijving|Hoev.|Eenheidsprijs|Totaal", "Maatstaf|Btw-bedrag|Totaal incl. btw", "Dakpannen|Goot|Isolatie|Werkuren|Stelling"),
+    "cloud": Layout("en_US", "USD", "MMM d, y", "Nimbus Hosting, Inc.|1 Harbor Way|Oakland, CA 94607", "Receipt number|Date paid|||Account ID|", "beside", "dqua", "Plan|Seats|Per seat|Charge", "||Amount paid", "Team plan|Extra storage|Backups|Support|Domains", "Questions? Call 555 0100."),
+    "joinery": Layout("en_NZ", "NZD", "d/MM/y", "Totara Joinery Limited|18 Mill Road|Nelson 7010", "Invoice|Date|Due|Order ref|Job no.|", "under", "dqua", "Work done|Quantity|Unit cost|Amount NZD", "Sub total|Total GST|TOTAL NZD", "Oak shelf|Door frame|Hinges|Labour|Varnish", "Deposit of 100.00 applies to new orders."),
 }  # fmt: skip
 
 

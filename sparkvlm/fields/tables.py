@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from sparkvlm.fields.candidates import amounts_in
 from sparkvlm.fields.document import Cell, Document, Part, Span
 from sparkvlm.fields.targets import Target
 from sparkvlm.fields.vocabulary import CONCEPTS, concepts_in
 from sparkvlm.images.page_text import Box
+from sparkvlm.questions.amounts import read_number
+from sparkvlm.questions.reasons import NoValue
 
 Item = dict[str, Span]
 _GAP = 0.62  # in the print's heights; wider than a space, even in a fixed-width font
 _WRAP = 0.7  # the most space above a description's next line
+_CENT = Decimal("0.01")
 _NUMERIC = {"quantity", "price", "amount", "total", "subtotal", "tax", "discount", "net", "final"}
 _TEXTS = {"description", "item", "name"}
 _SUMS = {"total", "subtotal", "tax", "due", "carried", "net", "rounding", "balance"}
@@ -87,12 +92,54 @@ def _header(cells: Sequence[Cell], targets: Sequence[Target], document: Document
         if fit > 0 and target.name not in taken and not columns[at].target:
             columns[at].target = target
             taken.add(target.name)
+    multiplies = _infer(columns, [target for target in targets if target.name not in taken], cells[0].row, document)
     has_number = any(column.target and column.is_numeric for column in columns)
     is_known = sum(bool(column.target or column.said & CONCEPTS) for column in columns) >= max(2, len(columns) / 2)
     wants_text = any(not target.field.is_number for target in targets)
     has_text = any(column.target and not column.is_numeric for column in columns)
     is_summary = any("summary" in column.said for column in columns)
-    return columns if has_number and is_known and has_text == wants_text and not is_summary else []
+    return columns if has_number and (is_known or multiplies) and has_text == wants_text and not is_summary else []
+
+
+def _infer(columns: Sequence[_Column], targets: Sequence[Target], header: int, document: Document) -> bool:
+    """Name the columns whose headings are not known, by the first item: a quantity times a price is its amount."""
+    if len(columns) < 3:
+        return False
+    for row in document.rows[header + 1 : header + 3]:
+        placed = _placed([part for cell in row for part in cell.split(_GAP)], columns)
+        values = {at: value for at, cells in sorted(placed.items()) if (value := _value(cells)) is not None}
+        if len(values) < 3:
+            continue
+        *others, last = values
+        pairs = itertools.permutations(others, 2)
+        if found := [(a, b) for a, b in pairs if values[last] and abs(values[a] * values[b] - values[last]) <= _CENT]:
+            count, price = max(found, key=lambda pair: (values[pair[0]].as_tuple().exponent, pair[1], -pair[0]))
+            text = max(placed.keys() - values.keys(), key=lambda at: sum(len(c.text) for c in placed[at]), default=None)
+            for at, said in (
+                (count, {"quantity"}),
+                (price, {"unit", "price"}),
+                (last, {"amount"}),
+                (text, {"description"}),
+            ):
+                target = max(targets, key=lambda item: _fit(item, said), default=None)
+                if at is not None and not columns[at].target and target and _fit(target, said) > 0:
+                    columns[at].target, targets = target, [item for item in targets if item is not target]
+                if at is not None:
+                    columns[at].said |= said
+            return True
+    return False
+
+
+def _value(cells: Sequence[Cell]) -> Decimal | None:
+    """The number, if the cells hold little else."""
+    span = _number(cells)
+    with contextlib.suppress(NoValue):
+        return (
+            read_number(span.text, None)
+            if span and len(span.before + span.after) <= 5 and not span.before[-1:].isalpha()
+            else None
+        )
+    return None
 
 
 def _headings(cell: Cell) -> Iterator[Cell]:

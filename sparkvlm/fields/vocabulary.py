@@ -21,7 +21,8 @@ _PHRASES = {
     "due": "due payable topay tobepaid payby zuzahlen zahlbetrag zahlbar apayer apagar dapagare tebetalen "
     "attbetala atbetale abetale dozaplaty",
     "due date": "fallig falligam falligkeit zahlungsziel zahlbarbis echeance datelimite vencimiento vencimento "
-    "scadenza vervaldatum forfall forfallo forfalds termin terminplatnosci paymentdue jatuhtempo 支払期限",
+    "scadenza vervaldatum forfall forfallo forfalds termin terminplatnosci "
+    "paymentdue betalingsdato jatuhtempo 支払期限",
     "total": "total tot ttl totals gesamt summe totale totaal totalt summa sum ialt razem suma jumlah 合計 合计 总计",
     "amount": "amount amt value betrag montant importe importo valor bedrag belopp belop belob kwota wartosc amaun "
     "金額 金额",

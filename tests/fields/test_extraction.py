@@ -107,6 +107,14 @@ Cash                      1       20.00"""
     assert made.sources["items[2].amount"]["page"] == 2 and made.values.confidence["items"] > 0.9
 
 
+def test_columns_with_unknown_headings_are_named_by_their_arithmetic():
+    made = extracted(
+        ITEMS,
+        "Tuote      Hinta     Kpl     Yhteensä\nRope        4,50       3      13,50",
+    )
+    assert rows_in(made) == [("Rope", "3", "13.50")]
+
+
 def test_line_items_that_add_up_to_nothing_printed_are_less_sure():
     made = extracted(ITEMS, "Item      Qty     Amount\nRope        1      12.50\nTotal              99.00")
     assert rows_in(made) == [("Rope", "1", "12.50")] and made.values.confidence["items"] < 0.7

@@ -122,8 +122,9 @@ class Extractor(Descriptor):
             "date_order": task.date_order,
             "max_image_pixels": task.max_image_pixels,
         }
-        keywords = {**self.model_keywords, **own}
-        return Generate(**{**keywords, "max_new_tokens": max(_MOST_TOKENS, keywords.get("max_new_tokens") or 0)})
+        limit = self.model_keywords.get("max_new_tokens")
+        is_default = limit in (None, Generate.declared()["max_new_tokens"].unset)
+        return Generate(**{**self.model_keywords, **own, "max_new_tokens": _MOST_TOKENS if is_default else limit})
 
 
 def named(name: str | os.PathLike[str], loading: Loading, revision: str | None) -> Extractor | None:
