@@ -118,7 +118,7 @@ def invoices(args):
         print(f"{file.stem}: wrong {wrong}; {same} of {len(lines)} lines, in {len(result.value['items'] or ())} rows")
     print(f"{right} of {3 * len(files)} numbers, dates and totals")
     ask = asker(model, {"output_schema": generated.SCHEMA})
-    for title, layouts in ("Tuned", generated.TUNED), ("Held out", generated.HELD_OUT):
+    for title, layouts in ("Tuned", generated.TUNED), ("Later", generated.LATER):
         counts, faults = Counter(), Counter()
         for name, layout in layouts.items():
             made = [generated.invoice(layout, seed, 23 if seed == 100 else None) for seed in range(100, 105)]

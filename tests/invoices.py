@@ -60,8 +60,8 @@ TUNED = {
     "toko": Layout("id_ID", "USD", "dd/MM/y", "PT Sinar Jaya Tbk|Jl. Merdeka 5|Bandung 40111", "No. Faktur|Tanggal|Jatuh Tempo|||", "inline", "dqua", "Nama Barang|Qty|Harga Satuan|Jumlah", "||Total", "Kertas|Tinta|Map plastik|Pulpen|Lakban"),
     "wholesale": Layout("en_US", "USD", "MM/dd/y", "Redwood Wholesale LLC|410 Market Street|Fresno, CA 93721", "Invoice No|Invoice Date||PO Number|Account No|Ship Date", "under", "cqdua", "Item #|Ordered|Description|Price|Extended", "Merchandise|Sales Tax|Invoice Total", "Paper towels|Dish soap|Trash bags|Gloves|Napkins", "Returns accepted until 12/31/2026"),
 }  # fmt: skip
-# No rule has been changed since these were written.
-HELD_OUT = {
+# docs/fields.md has the figures for these from before any rule was changed for them. Judge a change on new ones.
+LATER = {
     "ror": Layout("nb_NO", "NOK", "dd.MM.y", "Fjord Rør AS|Strandveien 21|5003 Bergen", "Fakturanr.|Fakturadato|Forfallsdato||Kundenr.|Levert", "beside", "cdqua", "Varenr|Tekst|Ant.|Enhetspris|Sum", "Sum eks. mva|Mva 20%|Å betale", "Kobberrør|Pakning|Blandebatteri|Arbeid|Kjøring"),
     "garten": Layout("de_CH", "CHF", "dd.MM.y", "Gartenbau Frei AG|Seestrasse 77|8002 Zürich", "Beleg-Nr.|Belegdatum||Auftragsnr.|Kunde|", "under", "dqua", "Position|Anzahl|Ansatz|Total", "Zwischentotal|MWST 20%|Endbetrag", "Heckenschnitt|Rasensaat|Humus|Entsorgung|Anfahrt"),
     "imprenta": Layout("es_MX", "MXN", "d 'de' MMMM 'de' y", "Imprenta del Valle S.A.|Avenida Juárez 150|06050 Ciudad de México", "Folio|Fecha|Fecha de vencimiento|Orden de compra||", "inline", "qcdua", "Cantidad|Clave|Descripción|P. unitario|Importe", "Subtotal|IVA|Total", "Volantes|Lonas|Tarjetas|Sellos|Carpetas"),

@@ -44,6 +44,7 @@ def items_in(target: Target, document: Document) -> list[Item] | None:
     items, columns, found = list[Item](), list[_Column](), False
     above, waiting = dict[str, Cell](), dict[str, list[Part]]()  # the last lines of the last item, and of loose text
     is_strict = False  # after a subtotal or a page break, where other print may look like a row
+    running, has_several = Decimal(), False  # the items' sum, and whether the last had more than one number
     for row in document.rows:
         cells = [part for cell in row for part in cell.split(_GAP)]
         if header := _header(cells, targets, document):
@@ -60,11 +61,16 @@ def items_in(target: Target, document: Document) -> list[Item] | None:
             if column.target and at in placed and not column.is_numeric
         }
         last = max(at for at, column in enumerate(columns) if column.is_numeric)
-        if sums := _sums(cells, len(numbers)):
+        value = _value(placed[last]) if last in numbers else None
+        is_sum = (
+            len(items) > 1 and numbers.keys() == {last} and has_several and value == running
+        )  # whatever its caption
+        if sums := _sums(cells, len(numbers)) or ({"subtotal"} if is_sum else set()):
             is_strict, above, waiting = True, {}, {}
             columns = [] if items and "total" in sums and not sums & {"subtotal", "carried"} else columns
         elif last in numbers and len(numbers) > (is_strict and sum(column.is_numeric for column in columns) > 1):
             own = {field.name: span for at, span in numbers.items() if (field := columns[at].target)}
+            running, has_several = running + (value or 0), len(numbers) > 1
             items.append({**{name: Span(tuple(parts)) for name, parts in {**waiting, **texts}.items()}, **own})
             above, waiting = {name: parts[-1].cell for name, parts in texts.items()}, {}
         elif not numbers:

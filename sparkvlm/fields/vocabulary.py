@@ -14,7 +14,7 @@ import unicodedata
 _PHRASES = {
     "invoice": "invoice inv bill receipt rcpt document doc creditnote rechnung beleg quittung gutschrift facture recu "
     "factura recibo fattura ricevuta documento fatura factuur faktura faktury kvitto invois faktur resit 請求書 发票",
-    "number": "number no nr num nbr id # nummer numero numer nro nombor nomor 番号 号码",
+    "number": "number no nr num nbr id # nummer numero numer nro nombor nomor folio 番号 号码",
     "date": "date dated datum fecha data dato tarikh tanggal 日付 日期",
     "invoice date": "issuedate dateofissue issued issuedon dateissued taxpoint emision emissao emission emissione "
     "wystawienia ausstellungsdatum 請求日 発行日",
@@ -26,9 +26,10 @@ _PHRASES = {
     "total": "total tot ttl totals gesamt summe totale totaal totalt summa sum ialt razem suma jumlah 合計 合计 总计",
     "amount": "amount amt value betrag montant importe importo valor bedrag belopp belop belob kwota wartosc amaun "
     "金額 金额",
-    "final": "grand final gross brutto bruto ttc rounded afterrounding afteradj afteradjustment endbetrag besar",
+    "final": "grand final gross brutto bruto ttc rounded afterrounding afteradj afteradjustment besar",
+    "final total": "endbetrag endsumme",
     "inclusive": "incl inc including inclusive included includes with inkl inklusive inclusief incluido inclusa 税込",
-    "subtotal": "subtotal subttl ex excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl ohne netto "
+    "subtotal": "subtotal subttl ex eks excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl ohne netto "
     "zwischensumme ht horstaxe soustotal baseimponible imponibile subtotale subtotaal exclusief delsumma 小計 小计",
     "net": "net nett neto",
     "tax": "tax taxes vat gst hst sst mwst ust umsatzsteuer mehrwertsteuer steuer tva iva btw moms mva cukai ppn pajak "

@@ -30,7 +30,7 @@ def served(mock):
     return Extractor(ocr=None, model=ServedModel.of(mock.url, MODEL, Serving(request_retries=0)))
 
 
-@pytest.mark.parametrize("name", sorted(TUNED.keys() - {"traiteur", "counsel", "wholesale"}))  # these each miss a field
+@pytest.mark.parametrize("name", sorted(TUNED.keys() - {"traiteur", "counsel"}))  # these each miss a field
 def test_an_invoice_of_two_pages_is_one_result_and_needs_no_model(name, monkeypatch):
     monkeypatch.delattr("sparkvlm.backends.extractor.descriptor.LocalModel")
     data, wanted = invoice(TUNED[name], 7, lines=23)

@@ -11,13 +11,10 @@ SCHEMA = ["--schema", "invoice_number STRING, total DECIMAL(12,2)"]
 INVOICES, LABELS = ROOT / "examples/invoices", ROOT / "examples/invoices.labels.jsonl"
 
 
-@pytest.mark.parametrize("route", [["--no-spark"], pytest.param([], marks=[pytest.mark.spark, pytest.mark.only_on(4)])])
-def test_a_document_is_one_row_and_pages_keep_their_numbers(tmp_path, request, route):
-    if not route:
-        request.getfixturevalue("spark")
+def test_a_document_is_one_row_and_pages_keep_their_numbers(tmp_path, mode):
     data, wanted = invoice(TUNED["harbour"], lines=45)
     (tmp_path / "a.pdf").write_bytes(data)
-    flags = ["--ocr", "none", "--page-range", "1,3", "--check", "total < 1", *route]
+    flags = ["--ocr", "none", "--page-range", "1,3", "--check", "total < 1", *mode]
     invoke("extract", tmp_path / "a.pdf", *SCHEMA, *flags, "-o", tmp_path / "out.jsonl")
     (row,) = lines(tmp_path / "out.jsonl")
     assert (row["invoice_number"], row["total"]) == (wanted["invoice_number"], wanted["total"])

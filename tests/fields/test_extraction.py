@@ -115,6 +115,11 @@ def test_columns_with_unknown_headings_are_named_by_their_arithmetic():
     assert rows_in(made) == [("Rope", "3", "13.50")]
 
 
+def test_a_sum_with_an_unknown_caption_is_no_item():
+    text = "Item      Qty     Amount\nRope        1       2.50\nPaint       2       4.00\nYhteensä            6.50"
+    assert rows_in(extracted(ITEMS, text)) == [("Rope", "1", "2.50"), ("Paint", "2", "4.00")]
+
+
 def test_line_items_that_add_up_to_nothing_printed_are_less_sure():
     made = extracted(ITEMS, "Item      Qty     Amount\nRope        1      12.50\nTotal              99.00")
     assert rows_in(made) == [("Rope", "1", "12.50")] and made.values.confidence["items"] < 0.7

@@ -48,7 +48,8 @@ def _has_bad_characters(text: str) -> bool:
 def is_garbled(words: Sequence[str]) -> bool:
     """Whether the text looks wrongly decoded, as it does when a font has a broken Unicode map."""
     text = "".join(words)
-    latin = [letter for letter in text if letter.isalpha() and letter < "\u0250"]
+    # Each word counts once, or a column of amounts in "kr." would leave too few vowels.
+    latin = [letter for letter in "".join(set(words)) if letter.isalpha() and letter < "\u0250"]
     vowels = sum(unicodedata.normalize("NFD", letter)[0] in "aeiouyAEIOUY" for letter in latin)
     upper_half = sum("\x80" <= character <= "\xff" for character in text)
     symbols = sum(unicodedata.category(character)[0] in "PS" for character in text if character not in ".,-_")
