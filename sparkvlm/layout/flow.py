@@ -72,7 +72,7 @@ class Flow:
         lines, column, start = list(with_cells(lines_of(spans), self.uprights)), box_around(spans), 0
         for found in tables_in(lines, self.rules) if self.has_tables else ():
             yield from self._text(lines[start : found.start], column)
-            yield table_of(lines[found.start : found.stop], self.rules, self.body.vocabulary), self.body.size
+            yield table_of(lines[found.start : found.stop], self.rules, self.uprights, self.body.vocabulary), self.body.size
             start = found.stop
         yield from self._text(lines[start:], column)
 

@@ -17,11 +17,11 @@ from sparkvlm.layout.text import is_right_to_left, paragraph_of
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
-def table_of(lines: Sequence[Line], rules: Sequence[Box], vocabulary: Collection[str]) -> Block:
+def table_of(lines: Sequence[Line], rules: Sequence[Box], uprights: Sequence[Box], vocabulary: Collection[str]) -> Block:
     box = box_around(lines)
     ruled = [False, *(bool(rules_across(box, rules, a.box.middle, b.box.middle)) for a, b in itertools.pairwise(lines))]
     header = _header_lines(lines, ruled)
-    columns = TableColumns.of(lines, header)
+    columns = TableColumns.of(lines, header, uprights)
     cells = [
         columns.spanning(line, rules) if at < header - 1 else columns.cells(line, at < header)
         for at, line in enumerate(lines)
@@ -120,6 +120,9 @@ def _is_plain(grid: Sequence[Sequence[Sequence[Span]]], columns: TableColumns) -
     shared = [span for row in grid[1:] if sum(map(bool, row)) > 1 for cell in row for span in cell]
     crossing = [span for span in shared if len(columns.under(span.box)) > 1]
     is_crowded = any(sum(span.is_figure for span in cell) > 1 for cell in cells)
-    is_sparse = sum(map(bool, cells)) < 0.4 * len(cells)
+    is_sparse = sum(map(bool, cells)) < 0.4 * len(cells) and not columns.is_ruled
     is_ragged = len(crossing) > len(grid) / 4 or any(span.is_figure for span in crossing)
-    return len(columns) > 1 and not (is_crowded or is_sparse or is_ragged)
+    # A heading with nothing under it may belong to the cells beside it, if those have none.
+    filled = [(bool(heading), any(rest)) for heading, *rest in zip(*grid, strict=True)]
+    is_shifted = any({a, b} == {(True, False), (False, True)} for a, b in itertools.pairwise(filled))
+    return len(columns) > 1 and not (is_crowded or is_sparse or is_ragged or (is_shifted and not columns.is_ruled))

@@ -13,7 +13,7 @@ import numpy as np
 
 from sparkvlm.core.decoding import Array
 from sparkvlm.images.page_text import Box
-from sparkvlm.layout.lines import Line, Span
+from sparkvlm.layout.lines import Line, Span, box_around
 
 Cells = dict[int, list[Span]]  # by column
 _MOST_COLUMNS = 100
@@ -24,17 +24,21 @@ _AMOUNT = re.compile(r"\d[.,]\d")  # is never repeated, though the first row is 
 class TableColumns:
     cuts: Sequence[float]  # between them
     extents: Sequence[tuple[float, float]]  # of the print in each
+    is_ruled: bool  # whether a vertical rule parts each from the next
 
     @classmethod
-    def of(cls, lines: Sequence[Line], header: int) -> TableColumns:
+    def of(cls, lines: Sequence[Line], header: int, uprights: Sequence[Box]) -> TableColumns:
         """The first `header` lines are the header."""
-        cuts = _without_bare_headings(_cuts(lines), lines, header)
+        walls = _walls(lines, uprights)
+        cuts = _without_bare_headings(_between_walls(_cuts(lines), walls, lines), walls, lines, header)
         inside: dict[int, list[Box]] = defaultdict(list)
         for box in (span.box for line in lines if len(line.spans) > 1 for span in line.spans):
             if (column := bisect.bisect(cuts, box.left)) == bisect.bisect(cuts, box.right):
                 inside[column].append(box)
         extents = [Box.around(inside[column])[::2] for column in sorted(inside)] or [(0.0, 0.0)]
-        return cls([(a[1] + b[0]) / 2 for a, b in itertools.pairwise(extents)], [(a, b) for a, b in extents])
+        gaps = [(a[1], b[0]) for a, b in itertools.pairwise(extents)]
+        cuts = [next((wall for wall in walls if a <= wall <= b), (a + b) / 2) for a, b in gaps]
+        return cls(cuts, [(a, b) for a, b in extents], set(cuts) <= set(walls))
 
     def __len__(self) -> int:
         return len(self.extents)
@@ -112,20 +116,50 @@ def _count(starts: Array, stops: Array, places: Array) -> Array:
     return np.searchsorted(np.sort(starts), places) - np.searchsorted(np.sort(stops), places)
 
 
-def _without_bare_headings(cuts: list[float], lines: Sequence[Line], header: int) -> list[float]:
-    """A heading at the left of its column, over figures at the right, looks like two columns."""
-    above, below = (
-        {
-            at
-            for line in part
-            for span in line.spans
-            for at in range(bisect.bisect(cuts, span.box.left), bisect.bisect(cuts, span.box.right) + 1)
-        }
-        for part in (lines[:header], [line for line in lines[header:] if len(line.spans) > 1])
-    )
-    kept, joined = [], False
-    for at, cut in enumerate(cuts):
-        pair = {at, at + 1}
-        joined = not joined and at > 0 and len(pair & above) == len(pair & below) == 1 and not pair & above & below
-        kept += [] if joined else [cut]
-    return kept
+def _walls(lines: Sequence[Line], uprights: Sequence[Box]) -> list[float]:
+    """The places of the vertical rules that run through most of the lines. One may be drawn a cell at a time."""
+    box, walls = box_around(lines), list[float]()
+    inner = sorted(rule for rule in uprights if box.left < rule.left < box.right and rule.touches(box))
+    for rule in inner:
+        if not walls or rule.left - walls[-1] > lines[0].size:
+            parts = [part for part in inner if 0 <= part.left - rule.left < lines[0].size / 2]
+            beside = sum(any(part.top < line.box.middle < part.bottom for part in parts) for line in lines)
+            walls += [rule.left] if beside > len(lines) / 2 else []
+    return walls
+
+
+def _between_walls(cuts: Sequence[float], walls: Sequence[float], lines: Sequence[Line]) -> list[float]:
+    """What lies between two vertical rules is one column, unless a line has two cells there."""
+    if not walls:
+        return list(cuts)
+    places = ([bisect.bisect(walls, span.box.left + span.box.width / 2) for span in line.spans] for line in lines)
+    shared = {a for row in places for a, b in itertools.pairwise(row) if a == b}
+    return sorted({*walls, *(cut for cut in cuts if bisect.bisect(walls, cut) in shared)})
+
+
+def _without_bare_headings(
+    cuts: Sequence[float], walls: Sequence[float], lines: Sequence[Line], header: int
+) -> list[float]:
+    """A heading that is not aligned as its cells are looks like a column of its own. Such columns are joined in pairs.
+
+    If one would be left over, it is not known which belong together, unless it is a first column with no heading.
+    """
+    above = {
+        at
+        for line in lines[:header]
+        for span in line.spans
+        for at in range(bisect.bisect(cuts, span.box.left), bisect.bisect(cuts, span.box.right) + 1)
+    }
+    body = (span for line in lines[header:] if len(line.spans) > 1 for span in line.spans)
+    below = {bisect.bisect(cuts, span.box.right if span.is_figure else span.box.left) for span in body}
+    used = sorted(above | below)
+    runs = [used[:1]]  # of headings and cells in turn
+    for a, b in itertools.pairwise(used):
+        if len({a, b} & above) != 1 or len({a, b} & below) != 1 or set(cuts[a:b]) & set(walls):
+            runs.append([])
+        runs[-1].append(b)
+    if used[0] not in above and len(runs[0]) % 2:
+        del runs[0][0]
+    pairs = (pair for run in runs if len(run) % 2 == 0 for pair in zip(run[::2], run[1::2], strict=True))
+    joined = {cut for a, b in pairs for cut in cuts[a:b]}
+    return [cut for cut in cuts if cut not in joined]
