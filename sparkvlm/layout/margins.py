@@ -1,4 +1,4 @@
-"""Finds what is on a page but no part of its text: running headers and footers, and line numbers."""
+"""Finds what is on a page but no part of its text: running headers and footers, line numbers and watermarks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker
+from sparkvlm.layout.marks import Marks
 from sparkvlm.layout.text import LEADER, ends_sentence
 
 _PAGE_NUMBER = re.compile(
@@ -70,6 +71,19 @@ def _may_run(line: Line, size: float, at_top: bool) -> bool:
     is_prose = line.size > 0.95 * size and len(line.spans) == 1 and ends_sentence(line.plain)
     is_data = _AMOUNT.search(line.plain) or sum(bool(FIGURE.fullmatch(span.plain)) for span in line.spans) > 2
     return not (is_heading or (is_note and not at_top) or is_prose or is_data or LEADER.search(line.plain))
+
+
+def watermarks(spans: Sequence[Span], marks: Marks, size: float) -> list[Span]:
+    """Large, pale words that lie over or among lines of ordinary print."""
+
+    def is_watermark(span: Span) -> bool:
+        small = [other.box for other in spans if other.size < span.size / 2.5 and other.box.is_level_with(span.box)]
+        is_among = any(box.left < span.box.left for box in small) and any(box.right > span.box.right for box in small)
+        is_over = any(box.is_stacked_with(span.box) for box in small)
+        return (is_over or is_among) and marks.is_pale(span.box)
+
+    large = [span for span in spans if span.size > 2.5 * size and sum(map(str.isalpha, span.plain)) > 1]
+    return list(filter(is_watermark, large[:20]))
 
 
 def line_numbers(spans: Sequence[Span]) -> list[Span]:

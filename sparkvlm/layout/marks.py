@@ -80,6 +80,11 @@ class Marks:
         area = self._grey[_area(box.grown(2, 2))]
         return not area.size or max(_steps(area, axis).max() for axis in (0, 1)) < _EDGE
 
+    def is_pale(self, box: Box) -> bool:
+        """Whether the print there is faint, apart from a little that may lie over it."""
+        area = self._grey[_area(box)].astype(np.int16)
+        return bool(area.size and np.percentile(abs(area - np.median(area)), 90) < 1.5 * _INK)
+
     def is_partly_covered(self, token: Token) -> bool:
         """Whether a bar hides some of a word's letters."""
         area = self._grey[_area(token.box.grown(0, -0.1 * token.size))]

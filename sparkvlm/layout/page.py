@@ -48,7 +48,9 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
         return [block for block, _ in empty.blocks([], pictures_of(images, [], [], page.size, size))]
     marks = Marks(page, tokens, [box for box in images if not any(box.holds(token.box) for token in tokens)], size)
     tokens = [token._replace(unsure=token.is_exact and marks.is_partly_covered(token)) for token in tokens]
-    spans = with_drop_caps(fonts.measured(spans_of(tokens, marks.uprights), marks), size)
+    spans = spans_of(tokens, marks.uprights)
+    watermarks = margins.watermarks(spans, marks, size)
+    spans = with_drop_caps(fonts.measured(without(spans, watermarks), marks), size)
     body = fonts.body_of(spans, page.height)
     pictures = pictures_of(
         [box for box in images if not marks.is_blank(box)], marks.figures(), spans, page.size, body.size
@@ -64,7 +66,7 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
     ]
     flow = Flow(body, page.size, marks.rules, marks.uprights)
     return [
-        *(block_of("page_header", text_of(line), [line]) for line in header),
+        *(block_of("page_header", text_of(line), [line]) for line in [*watermarks, *header]),
         *([block_of("page_header", " ".join(span.plain for span in numbers), numbers)] if numbers else []),
         *fonts.with_levels(list(flow.blocks(spans, pictures)), body.size),
         *(block_of("page_footer", text_of(line), [line]) for line in footer),
