@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sparkvlm.layout.lines import BULLET, Line, box_around
+from sparkvlm.layout.text import text_of
 
 _RELATION = re.compile(
     r"[=<>\u2190-\u21ff\u2208-\u220d\u220f-\u2211\u221a\u221d\u222b-\u2233\u223c-\u22ff\u2a00-\u2aff]"
@@ -14,6 +15,7 @@ _MATHS = re.compile(r"[\u0391-\u03f5\u2200-\u22ff\u27c0-\u27ef\u2980-\u2aff\U000
 _VARIABLE = re.compile(r"(?<![A-Za-z\d.,'\u2019])[A-Za-wyz](?![A-Za-z.'\u2019])|(?<!\d )\bx\b(?! ?\d)")
 _WORD = re.compile(r"[^\W\d_\u0391-\u03f5\U0001d400-\U0001d7ff]{3,}")
 _FUNCTIONS = {"sin", "cos", "tan", "log", "exp", "lim", "max", "min", "sup", "inf", "det", "arg", "mod", "var", "cov"}
+_VALUE = re.compile(r"[A-Za-z] ?[=<>\u2264\u2265\u2248] ?[-\u2212]?[\d.,]+ ?%?")  # as in "n = 1,204"
 _LABEL = re.compile(r"\([A-Z]?[\d.]{1,6}[a-z]?\)")
 
 
@@ -67,6 +69,8 @@ def formulas_in(lines: Sequence[Line], left: float) -> Iterator[range]:
             abs(other.box.left - box.left) < line.size / 2 and other.box.gap_to(box) < 0.7 * line.size
             for other in (*before, *after)
         )
+        if len(found) == 1 and _VALUE.fullmatch(text_of(line)):
+            continue  # its words say it all
         if _is_labelled(line) or (not is_flush and (box.left > left + line.size or _MATHS.search(line.plain))):
             done = found.stop
             yield found
