@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 import statistics
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.blocks import UNSURE, Block
@@ -15,6 +18,16 @@ from sparkvlm.layout.tables import rules_across
 from sparkvlm.layout.text import is_right_to_left, paragraph_of
 
 _YEAR = re.compile(r"(19|20)\d\d")
+_CLOSER = 0.2  # in font sizes; a gap between lines must be this much smaller than another to mean anything
+
+
+class _TallCell(NamedTuple):
+    column: int
+    top: float
+    bottom: float
+    lines: Sequence[int]
+    spans: list[Span]
+    rules: Sequence[Box]  # between the rows that it spans
 
 
 def table_of(lines: Sequence[Line], rules: Sequence[Box], uprights: Sequence[Box], vocabulary: Collection[str]) -> Block:
@@ -26,10 +39,21 @@ def table_of(lines: Sequence[Line], rules: Sequence[Box], uprights: Sequence[Box
         columns.spanning(line, rules) if at < header - 1 else columns.cells(line, at < header)
         for at, line in enumerate(lines)
     ]
-    rows = _rows(lines[header:], cells[header:], ruled[header:])
-    groups = [list(range(header)), *([header + at for at in row] for row in rows)]
+    tall = _tall_cells(lines, cells, header, rules) if columns.is_ruled else []
+    for cell in tall:
+        for at in cell.lines:
+            del cells[at][cell.column]
+    body = [at for at in range(header, len(lines)) if cells[at]]
+    parts = [rule.top for cell in tall for rule in cell.rules]
+    for a, b in itertools.pairwise(body):
+        ruled[b] = any(ruled[a + 1 : b + 1]) or any(lines[a].box.middle < y < lines[b].box.middle for y in parts)
+    rows = _rows([lines[at] for at in body], [cells[at] for at in body], [ruled[at] for at in body], columns)
+    groups = [list(range(header)), *([body[at] for at in row] for row in rows)]
     grid = [[[span for at in group for span in cells[at].get(n, ())] for n in range(len(columns))] for group in groups]
     _fill_tall_cells(grid[1:], [ruled[group[0]] for group in groups[1:]])
+    for cell, (row, group) in itertools.product(tall, zip(grid[1:], groups[1:], strict=True)):
+        if cell.top < lines[group[0]].box.middle < cell.bottom:
+            row[cell.column] = cell.spans
     step = -1 if is_right_to_left(" ".join(line.plain for line in lines)) else 1
     texts = [[paragraph_of(cell, vocabulary) if cell else "" for cell in row[::step]] for row in grid]
     text = "\n".join(" ".join(filter(None, row)) for row in texts)
@@ -58,7 +82,51 @@ def _header_lines(lines: Sequence[Line], ruled: Sequence[bool]) -> int:
     return count
 
 
-def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) -> list[list[int]]:
+def _tall_cells(lines: Sequence[Line], cells: Sequence[Cells], header: int, rules: Sequence[Box]) -> list[_TallCell]:
+    """Those of a ruled table that hold one paragraph, while rules part the cells beside them into several rows."""
+    box, size, found = box_around(lines), lines[0].size, []
+    rules = [rule for rule in rules if rule.touches(box.grown(0, 3 * size))]
+    boxed: dict[tuple[int, float, float], list[int]] = defaultdict(list)
+    for at in range(header, len(lines)):
+        for column, (span, *_) in cells[at].items():
+            own = [rule.top for rule in rules if rule.left < span.box.left and span.box.right < rule.right]
+            above, below = [y for y in own if y < span.box.middle], [y for y in own if y > span.box.middle]
+            if above and below:
+                boxed[column, max(above), min(below)].append(at)
+    for (column, top, bottom), inside in boxed.items():
+        spans = [span for at in inside for span in cells[at][column]]
+        beside = [span for row in cells[header:] for n in row if n != column for span in row[n]]
+        inner = [
+            rule
+            for rule in rules
+            if top + size < rule.top < bottom - size
+            and any(rule.left < span.box.left - size / 10 and rule.is_stacked_with(span.box) for span in beside)
+        ]
+        # Where a rule is only under a sum, the cell beside it has a line for each of the items.
+        is_one = len(spans) == 1 or (
+            not any(span.is_figure for span in spans)
+            and all(a.box.gap_to(b.box) < 0.4 * size for a, b in itertools.pairwise(spans))
+            and len(spans) <= len({round(rule.top / size) for rule in inner}) + 1
+        )
+        if inner and is_one and any(top < span.box.middle < bottom for span in beside):
+            found.append(_TallCell(column, top, bottom, inside, spans, inner))
+    return found
+
+
+def _centred(cells: Sequence[Cells], gaps: Sequence[float], ruled: Sequence[bool]) -> Iterator[range]:
+    """The rows in which a cell has as many lines above the other cells as below them. Wider gaps set them apart."""
+    apart = [math.inf if is_ruled or not at else gaps[at] for at, is_ruled in enumerate(ruled)] + [math.inf]
+    for at, row in enumerate(cells):
+        for reach in range(1, min(5, at + 1, len(cells) - at)):
+            first, last = cells[at - reach], cells[at + reach]
+            is_partial = all(len(end) < len(row) or not end.keys() & row.keys() for end in (first, last))
+            if not is_partial or first.keys() != last.keys():
+                break
+            if max(apart[at - reach + 1 : at + reach + 1]) + _CLOSER < min(apart[at - reach], apart[at + reach + 1]):
+                yield range(at - reach, at + reach + 1)
+
+
+def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool], columns: TableColumns) -> list[list[int]]:
     """The lines of each row. Gaps are in font sizes."""
     gaps = [0.0, *((b.box.top - a.box.bottom) / max(a.size, b.size) for a, b in itertools.pairwise(lines))]
     figures = [{column for column, spans in row.items() if spans[0].is_figure} for row in cells]
@@ -66,15 +134,18 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) 
     full = [at for at, row in enumerate(cells) if len(row) == most]
     usual_gap = statistics.median([gaps[at] for at in full if at] or [0])
     has_row_rules = sum(ruled[1:]) >= max(1, len(full) / 2 - 1)
+    centred = [row for row in _centred(cells, gaps, ruled) if not figures[row[0]] & figures[row[-1]]]
+    inner = {at for row in centred for at in row[1:]}
+    starts = {row[0] for row in centred} - inner
 
     def continues(row: Sequence[int], at: int) -> bool:
         line, gap = lines[at], gaps[at]
         if figures[at] & set().union(*(figures[other] for other in row[-8:])):
             return False
-        if gap < (
-            -0.1 if cells[at].keys() & cells[row[-1]].keys() else 0.05
-        ):  # a cell is centred beside one of several lines
-            return True
+        if at in starts:
+            return False
+        if at in inner or gap < (-0.1 if cells[at].keys() & cells[row[-1]].keys() else 0.05):
+            return True  # a cell is centred beside one of several lines
         if has_row_rules and sum(ruled) > 1 and gap < 0.5 and any(figures) and not figures[row[-1]] and len(row) == 1:
             return True  # the first line of a tall cell stands above the rest of its row
         is_partial = len(cells[at]) < max(len(cells[other]) for other in row[-8:])
@@ -82,6 +153,12 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool]) 
             return False
         is_lower = all(re.match(r"[a-z(]", spans[0].plain) for spans in cells[at].values())
         runs_on = 0 not in cells[at] or is_lower or line.size < 0.9 * lines[row[0]].size or has_row_rules
+        if gap > usual_gap - _CLOSER and not has_row_rules and (0 in cells[at] or len(cells[at]) > 1):
+            # It is spaced as a row is, so it is one unless the cells above it had no room for more.
+            above = {column: spans[-1] for other in row[-8:] for column, spans in cells[other].items()}
+            runs_on = runs_on and all(
+                n in above and columns.wraps(n, above[n], spans[0]) for n, spans in cells[at].items()
+            )
         is_new_style = line.style == "bold" and lines[row[0]].style != "bold" and 0 in cells[at]
         is_near = gap < (1.1 if len(cells[at]) == 1 or is_lower else 0.6)
         is_wrapped = (is_partial or (is_lower and has_row_rules)) and is_near and runs_on and not is_new_style

@@ -76,6 +76,15 @@ class TableColumns:
                 cells[column].append(span)
         return cells
 
+    def wraps(self, column: int, upper: Span, lower: Span) -> bool:
+        """Whether `lower` can be the next line of `upper`: it is indented, or its first word had no room there."""
+        is_last = column == len(self) - 1
+        edge = self.extents[column][1] if is_last else self.extents[column + 1][0] - 2 * upper.size
+        is_full = upper.box.right + upper.size / 2 + lower.tokens[0].box.width > edge
+        is_phrase = len(upper.tokens) > 1 or upper.plain[-1] in "-,"
+        is_indented = lower.box.left > upper.box.left + upper.size / 2
+        return (is_phrase and is_full) or (is_indented and column == 0)
+
     def _parts(self, span: Span, is_header: bool) -> Iterator[Span]:
         """Two cells that nearly touch are parted at the likeliest space between their columns."""
         for column in self.under(span.box)[:-1]:
