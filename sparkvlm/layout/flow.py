@@ -10,8 +10,9 @@ from sparkvlm.images.page_text import Box
 from sparkvlm.layout.blocks import UNSURE, Block
 from sparkvlm.layout.formulas import formulas_in
 from sparkvlm.layout.grid import table_of
-from sparkvlm.layout.lines import BULLET, Line, Span, block_of, box_around, without
+from sparkvlm.layout.lines import BULLET, UNREAD, Line, Span, block_of, box_around, without
 from sparkvlm.layout.margins import kind_of_logo
+from sparkvlm.layout.marks import Marks
 from sparkvlm.layout.order import Columns, rows_of
 from sparkvlm.layout.paragraphs import Body, Sized, paragraphs_in
 from sparkvlm.layout.pictures import is_mostly_print
@@ -31,6 +32,7 @@ class Flow:
     page: tuple[int, int]
     rules: Sequence[Box] = ()  # horizontal
     uprights: Sequence[Box] = ()
+    marks: Marks | None = None
     has_tables: bool = True
 
     def blocks(self, spans: Sequence[Span], pictures: Sequence[Box] = ()) -> Iterator[Sized]:
@@ -40,11 +42,11 @@ class Flow:
             spans = without(spans, labels[box])
         right_to_left = is_right_to_left(" ".join(span.plain for span in spans))
         entries = {at for at, span in enumerate(spans) if _is_entry(span)}
-        columns = Columns([*(span.box for span in spans), *pictures], len(pictures), self.rules, right_to_left, entries)
+        boxes = [*(span.box for span in spans), *pictures]
+        columns = Columns(boxes, len(pictures), self.rules, right_to_left, entries)
         for region in columns.regions():
-            found = list(self._column([spans[at] for at in region if at < len(spans)]))
-            boxes = sorted((pictures[at - len(spans)] for at in region if at >= len(spans)), key=lambda box: box[1::-1])
-            for box in boxes:
+            found = list(self._column([spans[at] for at in region if at < len(spans)], boxes))
+            for box in sorted((boxes[at] for at in region if at >= len(spans)), key=lambda box: box[1::-1]):
                 level = (box.top + box.height / 4) / self.page[1]
                 below = (
                     at for at, (block, size) in enumerate(found) if size and block.box and block.box.middle > level
@@ -62,28 +64,41 @@ class Flow:
             yield from (block_of(margin, text_of(line), [line]) for line in lines_of(spans))
             return
         is_document = is_mostly_print(box, spans)
-        for block, _ in replace(self, has_tables=is_document).blocks(spans):
+        for block, _ in replace(self, marks=None, has_tables=is_document).blocks(spans):
             is_label = block.kind == "section_header" or (block.kind == "formula" and not is_document)
             yield replace(block, kind="text", level=0) if is_label else block
 
-    def _column(self, spans: Sequence[Span]) -> Iterator[Sized]:
+    def _column(self, spans: Sequence[Span], boxes: Sequence[Box]) -> Iterator[Sized]:
+        """`boxes` are those of everything on the page."""
         if not spans:
             return
-        lines, column, start = list(with_cells(lines_of(spans), self.uprights)), box_around(spans), 0
+        lines, column, start = lines_of(spans), box_around(spans), 0
+        if self.marks:
+            beside = (box.left for box in boxes if box.left > column.right and box.gap_to(column) < 0)
+            right = min(beside, default=self.page[0])
+            lines = [self.marks.with_marks(line, column, right) for line in lines]
+        lines = list(with_cells(lines, self.uprights))
         for found in tables_in(lines, self.rules) if self.has_tables else ():
             yield from self._text(lines[start : found.start], column)
-            yield table_of(lines[found.start : found.stop], self.rules, self.uprights, self.body.vocabulary), self.body.size
+            table = table_of(lines[found.start : found.stop], self.rules, self.uprights, self.body.vocabulary)
+            yield table, self.body.size
             start = found.stop
         yield from self._text(lines[start:], column)
 
     def _text(self, lines: Sequence[Line], column: Box) -> Iterator[Sized]:
-        start = 0
+        lines, start = list(map(_without_icons, lines)), 0
         for found in formulas_in(lines, column.left):
             yield from paragraphs_in(lines[start : found.start], column, self.body)
             formula = lines[found.start : found.stop]
             yield block_of("formula", " ".join(map(text_of, formula)), formula), self.body.size
             start = found.stop
         yield from paragraphs_in(lines[start:], column, self.body)
+
+
+def _without_icons(line: Line) -> Line:
+    """Outside a table, an unread mark matters only between words."""
+    read = [at for at, span in enumerate(line.spans) if span.plain != UNREAD]
+    return Line.of(line.spans[read[0] : read[-1] + 1])
 
 
 def _is_entry(span: Span) -> bool:

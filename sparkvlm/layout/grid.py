@@ -30,7 +30,9 @@ class _TallCell(NamedTuple):
     rules: Sequence[Box]  # between the rows that it spans
 
 
-def table_of(lines: Sequence[Line], rules: Sequence[Box], uprights: Sequence[Box], vocabulary: Collection[str]) -> Block:
+def table_of(
+    lines: Sequence[Line], rules: Sequence[Box], uprights: Sequence[Box], vocabulary: Collection[str]
+) -> Block:
     box = box_around(lines)
     ruled = [False, *(bool(rules_across(box, rules, a.box.middle, b.box.middle)) for a, b in itertools.pairwise(lines))]
     header = _header_lines(lines, ruled)
@@ -126,7 +128,9 @@ def _centred(cells: Sequence[Cells], gaps: Sequence[float], ruled: Sequence[bool
                 yield range(at - reach, at + reach + 1)
 
 
-def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool], columns: TableColumns) -> list[list[int]]:
+def _rows(
+    lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool], columns: TableColumns
+) -> list[list[int]]:
     """The lines of each row. Gaps are in font sizes."""
     gaps = [0.0, *((b.box.top - a.box.bottom) / max(a.size, b.size) for a, b in itertools.pairwise(lines))]
     figures = [{column for column, spans in row.items() if spans[0].is_figure} for row in cells]
@@ -144,7 +148,9 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool], 
             return False
         if at in starts:
             return False
-        if at in inner or gap < (-0.1 if cells[at].keys() & cells[row[-1]].keys() else 0.05):
+        # On a photo, OCR's boxes may be so tall that all the rows overlap.
+        overlap = min(-0.1, usual_gap - _CLOSER) if cells[at].keys() == cells[row[-1]].keys() else -0.1
+        if at in inner or gap < (overlap if cells[at].keys() & cells[row[-1]].keys() else 0.05):
             return True  # a cell is centred beside one of several lines
         if has_row_rules and sum(ruled) > 1 and gap < 0.5 and any(figures) and not figures[row[-1]] and len(row) == 1:
             return True  # the first line of a tall cell stands above the rest of its row
@@ -152,13 +158,13 @@ def _rows(lines: Sequence[Line], cells: Sequence[Cells], ruled: Sequence[bool], 
         if figures[at] and not (is_partial and len(cells[at]) == 1 and 0 not in cells[at] and len(line.plain) > 9):
             return False
         is_lower = all(re.match(r"[a-z(]", spans[0].plain) for spans in cells[at].values())
+        is_smaller = line.size < (0.9 if line.tokens[0].is_exact else 0.8) * lines[row[0]].size
         runs_on = 0 not in cells[at] or is_lower or line.size < 0.9 * lines[row[0]].size or has_row_rules
         if gap > usual_gap - _CLOSER and not has_row_rules and (0 in cells[at] or len(cells[at]) > 1):
             # It is spaced as a row is, so it is one unless the cells above it had no room for more.
             above = {column: spans[-1] for other in row[-8:] for column, spans in cells[other].items()}
-            runs_on = runs_on and all(
-                n in above and columns.wraps(n, above[n], spans[0]) for n, spans in cells[at].items()
-            )
+            wraps = all(n in above and columns.wraps(n, above[n], spans[0]) for n, spans in cells[at].items())
+            runs_on = is_smaller or (runs_on and wraps)
         is_new_style = line.style == "bold" and lines[row[0]].style != "bold" and 0 in cells[at]
         is_near = gap < (1.1 if len(cells[at]) == 1 or is_lower else 0.6)
         is_wrapped = (is_partial or (is_lower and has_row_rules)) and is_near and runs_on and not is_new_style

@@ -19,6 +19,7 @@ from sparkvlm.layout.blocks import UNSURE, Block
 BULLET = re.compile(r"[\u2022\u00b7\u2023\u2043\u2219\u25a0-\u25ff\u2713-\u27bf\u2013\u2014*\-\ue000-\uf8ff\ufffd]")
 NUMBER = re.compile(r"\(?(\d{1,3}|[a-zA-Z]|[ivx]{2,4})[.)]|\[\d{1,3}\]")
 CHECKBOXES = {"\u2610": "checkbox_unselected", "\u2611": "checkbox_selected", "\u2612": "checkbox_selected"}
+UNREAD = "\ufffc"  # stands for a mark that is no word, checkbox or tick
 FIGURE = re.compile(r"\W{0,3}\d[\d.,:/'\u2212-]*\s?(\W{1,2}|[A-Za-z]{1,2})?")
 _DECIMAL = re.compile(r"\W{0,2}[\d.,]*\d(\.\d+|,\d\d)[%)]?")
 _OCR_HEIGHT = 1.2  # of a box from OCR, in font sizes
@@ -33,7 +34,7 @@ class Token(NamedTuple):
     size: float
     style: str
     words: tuple[Word, ...]
-    unsure: bool = False
+    confidence: float = 1.0
 
     @classmethod
     def of(cls, word: Word, page: tuple[int, int]) -> Token:
@@ -118,7 +119,7 @@ def is_marker(text: str) -> bool:
 def block_of(kind: str, text: str, spans: Iterable[Span], confidence: float = 1.0, **more: Any) -> Block:
     tokens = tokens_in(spans)
     words = tuple(word for token in tokens for word in token.words)
-    confidence = min(confidence, UNSURE) if any(token.unsure for token in tokens) else confidence
+    confidence = min(confidence, *(token.confidence for token in tokens))
     return Block(kind, text, Box.around([word.box for word in words]), words, confidence=confidence, **more)
 
 
@@ -192,9 +193,8 @@ def _append(run: list[Token], token: Token) -> None:
         if token.text == last.text:
             run[-1] = last._replace(words=last.words + token.words)
             return
-        token = token._replace(
-            unsure=token.unsure or (min(len(last.text), len(token.text)) > 1 and shared > token.size)
-        )
+        if min(len(last.text), len(token.text)) > 1 and shared > token.size:
+            token = token._replace(confidence=UNSURE)
     run.append(token)
 
 

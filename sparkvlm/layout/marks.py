@@ -11,7 +11,8 @@ from PIL import Image
 
 from sparkvlm.core.decoding import Array
 from sparkvlm.images.page_text import Box
-from sparkvlm.layout.lines import Span, Token, is_marker
+from sparkvlm.layout.blocks import SURE, UNSURE
+from sparkvlm.layout.lines import CHECKBOXES, UNREAD, Line, Span, Token, is_marker
 from sparkvlm.layout.text import is_right_to_left
 
 _EDGE, _INK = 14, 60  # the least contrast of a rule, and of a drawing or a bullet, out of 255
@@ -64,8 +65,7 @@ class Marks:
         is_plain = not (span.is_figure or is_marker(span.tokens[-right_to_left].text))
         if left < 0 or not is_plain or not self._drawn[_area(window)].any():
             return span
-        area = self._grey[_area(window)].astype(np.int16)
-        ink = abs(area - np.median(area[:, [0, -1]])) > _INK
+        ink = self._ink(window)
         rows, columns = _run(ink, len(ink) // 2), None
         if rows:  # the end of the word before may be in the window too
             marked = np.flatnonzero(ink[rows].any(axis=0))
@@ -73,8 +73,47 @@ class Marks:
         if not rows or not columns or not (text := _marker_in(ink[rows, columns], size, span.tokens[0].is_exact)):
             return span
         place = box._replace(left=left + columns.start, right=left + columns.stop)
-        is_own = self._drawn[_area(place)].any()
-        return Span(sorted([Token(place, text, size, span.style, ()), *span.tokens])) if is_own else span
+        if not self._drawn[_area(place)].any():
+            return span
+        self._drawn[_area(place.grown(3, 0.3 * size))] = False  # so that no other line takes it
+        return Span(sorted([Token(place, text, size, span.style, ()), *span.tokens]))
+
+    def with_marks(self, line: Line, column: Box, right: float) -> Line:
+        """With the marks that no word accounts for. An unread one lowers the confidence.
+
+        Beyond the line's column, as far as `right`, only checkboxes and ticks count.
+        """
+        spans = list(line.spans)
+        for place, text in self._marks(line, column.left, right):
+            if text == UNREAD and place.left > column.right + line.size:
+                continue
+            near = [at for at, span in enumerate(spans) if span.box.grown(line.size, 0).is_stacked_with(place)]
+            if text == UNREAD and near:  # at a word's end it may be a currency's sign, which is no cell of its own
+                confidence, span = SURE if len(near) == 1 else UNSURE, spans[near[0]]
+                spans[near[0]] = Span([t._replace(confidence=min(t.confidence, confidence)) for t in span.tokens])
+            else:
+                spans.append(Span([Token(place, text, line.size, line.style, (), UNSURE if text == UNREAD else 1.0)]))
+        return line if spans == list(line.spans) else Line.of(spans)
+
+    def _marks(self, line: Line, left: float, right: float) -> Iterator[tuple[Box, str]]:
+        """Those of a letter's size that touch nothing."""
+        size, band = line.size, line.box._replace(left=max(0, left), right=right)
+        drawn = np.flatnonzero(self._drawn[_area(band)].any(axis=0)) + round(band.left)
+        for run in np.split(drawn, np.flatnonzero(np.diff(drawn) > size / 3) + 1) if len(drawn) else ():
+            place = band._replace(left=float(run[0]), right=float(run[-1]))
+            ink = self._ink(place.grown(3, 0.5 * size))
+            rows = _run(ink, len(ink) // 2)
+            if not rows or ink[rows][:, [0, -1]].any() or place.width > 1.5 * size:
+                continue
+            marked = np.flatnonzero(ink[rows].any(axis=0))
+            ink = ink[rows, marked[0] : marked[-1] + 1]
+            if len(ink) > 0.45 * min(size, self._size):
+                text = _marker_in(ink, size, line.tokens[0].is_exact)
+                yield place, text if text in CHECKBOXES else "\u2713" if _is_tick(ink) else UNREAD
+
+    def _ink(self, box: Box) -> Array:
+        area = self._grey[_area(box)].astype(np.int16)
+        return abs(area - np.median(area[:, [0, -1]])) > _INK
 
     def is_blank(self, box: Box) -> bool:
         area = self._grey[_area(box.grown(2, 2))]
@@ -134,6 +173,14 @@ def _marker_in(ink: Array, size: float, is_exact: bool) -> str | None:
     if is_square or (is_round and ink[height // 2, :2].any() and ink[:2, width // 2].any()):
         return "\u2022" if ink[height // 2].all() and middle == 1 else "\u2611" if middle > 0.1 else "\u2610"
     return None
+
+
+def _is_tick(ink: Array) -> bool:
+    """Whether it is one stroke, which falls a little and then rises to the top right corner."""
+    height, width = ink.shape
+    corners = ink[: height // 3, : width // 3], ink[-height // 3 :, -width // 3 :]
+    is_slanted = not any(corner.any() for corner in corners) and ink[: height // 3, -1].any()
+    return bool(is_slanted and width > height / 2 and ink[:, 0].argmax() < 0.75 * height and not ink[-1, 0])
 
 
 def _area(box: Box) -> tuple[slice, slice]:

@@ -47,7 +47,7 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
         empty = Flow(Body(size, "", page.height, ()), page.size)
         return [block for block, _ in empty.blocks([], pictures_of(images, [], [], page.size, size))]
     marks = Marks(page, tokens, [box for box in images if not any(box.holds(token.box) for token in tokens)], size)
-    tokens = [token._replace(unsure=token.is_exact and marks.is_partly_covered(token)) for token in tokens]
+    tokens = [t._replace(confidence=UNSURE) if t.is_exact and marks.is_partly_covered(t) else t for t in tokens]
     spans = spans_of(tokens, marks.uprights)
     watermarks = margins.watermarks(spans, marks, size)
     spans = with_drop_caps(fonts.measured(without(spans, watermarks), marks), size)
@@ -64,7 +64,7 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
     spans = [
         marks.with_marker(span) for span in without(spans, (span for line in header + footer for span in line.spans))
     ]
-    flow = Flow(body, page.size, marks.rules, marks.uprights)
+    flow = Flow(body, page.size, marks.rules, marks.uprights, marks)
     return [
         *(block_of("page_header", text_of(line), [line]) for line in [*watermarks, *header]),
         *([block_of("page_header", " ".join(span.plain for span in numbers), numbers)] if numbers else []),

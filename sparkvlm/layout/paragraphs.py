@@ -98,6 +98,8 @@ def _start(line: Span) -> float:
 def _marker(line: Line) -> Token | None:
     """The line's bullet, number or checkbox. A dash before a digit is a minus sign."""
     first, *rest = line.tokens[:: -1 if is_right_to_left(line.plain) else 1]
+    if any(token.text in CHECKBOXES for token in rest):
+        return None  # each box stays beside its own words
     is_minus = first.text in "-\u2013" and rest and rest[0].text[0].isdecimal()
     is_initial = re.fullmatch(r"[A-Z]\.", first.text) and rest and rest[0].box.left - first.box.right < 0.5 * line.size
     return (
@@ -155,7 +157,8 @@ def _begins_block(group: Sequence[Line], line: Line, body: Body) -> bool:
             return True
     is_listing = _is_code(line, body) and (has_ended or abs(line.box.left - last.box.left) > line.size / 2)
     are_fields = _FIELD.match(line.plain) and _FIELD.match(last.plain)
-    is_entry = LEADER.search(last.plain) or LEADER.fullmatch(line.plain)
+    has_boxes = any(token.text in CHECKBOXES for token in line.tokens)
+    is_entry = LEADER.search(last.plain) or LEADER.fullmatch(line.plain) or has_boxes
     return bool(_has_gap(line) or is_listing or are_fields or is_entry or (has_ended and CAPTION.match(line.plain)))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.formulas import is_maths
-from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker, tokens_in
+from sparkvlm.layout.lines import CHECKBOXES, FIGURE, Line, Span, box_around, is_marker, tokens_in
 from sparkvlm.layout.paragraphs import CAPTION, CODE_SIGNS
 from sparkvlm.layout.text import LEADER, ends_sentence
 
@@ -68,7 +68,8 @@ def tables_in(lines: Sequence[Line], rules: Sequence[Box]) -> Iterator[range]:
 
 
 def _is_row(line: Line) -> bool:
-    return len(line.spans) > 1 and not LEADER.search(line.plain) and not CAPTION.match(line.plain)
+    are_choices = all(span.tokens[0].text in CHECKBOXES and len(span.tokens) > 1 for span in line.spans)
+    return len(line.spans) > 1 and not (are_choices or LEADER.search(line.plain) or CAPTION.match(line.plain))
 
 
 def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from sparkvlm.images.page_text import joined, script_mark
-from sparkvlm.layout.lines import Span, Token, box_around, tokens_in
+from sparkvlm.layout.lines import UNREAD, Span, Token, box_around, tokens_in
 
 _JOINED_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc]")  # ligatures, and Arabic letters' shapes
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -33,7 +33,7 @@ def vocabulary_of(tokens: Iterable[Token]) -> set[str]:
 
 
 def text_of(line: Span, right_to_left: bool | None = None) -> str:
-    tokens = list(line.tokens)
+    tokens = [token for token in line.tokens if token.text != UNREAD]
     right_to_left = is_right_to_left(line.plain) if right_to_left is None else right_to_left
     if _RIGHT_TO_LEFT.search(line.plain):
         tokens = _in_logical_order(tokens, right_to_left)
@@ -86,7 +86,7 @@ def _in_logical_order(tokens: Sequence[Token], right_to_left: bool) -> list[Toke
 
 def paragraph_of(lines: Sequence[Span], vocabulary: Collection[str]) -> str:
     right_to_left = is_right_to_left(" ".join(line.plain for line in lines))
-    texts = [text_of(line, right_to_left) for line in lines]
+    texts = [text for line in lines if (text := text_of(line, right_to_left))] or [""]
     # Ragged text is seldom hyphenated, so a lone hyphen between two long halves is the author's.
     ends = [line.box.right for line in lines[:-1]]
     is_ragged = len(ends) > 1 and statistics.median(max(ends) - end for end in ends) > 0.3 * lines[0].size

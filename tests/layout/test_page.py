@@ -150,6 +150,10 @@ def test_a_rotated_and_cropped_page():
     assert (block.text, block.box.left) == (PARAGRAPH, pytest.approx((72 - 30) / 670, abs=0.004))
 
 
+def test_a_lone_value_is_no_formula():
+    assert outline(blocks_of(prose() + line("n = 1,204", 250, 620)))[1] == ("text", "n = 1,204")
+
+
 def test_a_displayed_formula_but_not_one_in_a_sentence():
     fraction = line("y = a +", 250, 630) + line("b x", 295, 638) + line("2 c", 295, 622)
     inline = prose([f"{PROSE[0]} where", "y = a + b x", PROSE[1]], y=560) + line("2 x 3.00 = 6.00", 250, 480)
