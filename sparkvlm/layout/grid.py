@@ -54,8 +54,8 @@ def table_of(
     grid = [[[span for at in group for span in cells[at].get(n, ())] for n in range(len(columns))] for group in groups]
     _fill_tall_cells(grid[1:], [ruled[group[0]] for group in groups[1:]])
     for cell, (row, group) in itertools.product(tall, zip(grid[1:], groups[1:], strict=True)):
-        if cell.top < lines[group[0]].box.middle < cell.bottom:
-            row[cell.column] = cell.spans
+        if any(cell.top < lines[at].box.middle < cell.bottom for at in group):
+            row[cell.column] = sorted({*row[cell.column], *cell.spans}, key=lambda span: (span.box.top, span.box.left))
     step = -1 if is_right_to_left(" ".join(line.plain for line in lines)) else 1
     texts = [[paragraph_of(cell, vocabulary) if cell else "" for cell in row[::step]] for row in grid]
     text = "\n".join(" ".join(filter(None, row)) for row in texts)
@@ -110,9 +110,11 @@ def _tall_cells(lines: Sequence[Line], cells: Sequence[Cells], header: int, rule
             and all(a.box.gap_to(b.box) < 0.4 * size for a, b in itertools.pairwise(spans))
             and len(spans) <= len({round(rule.top / size) for rule in inner}) + 1
         )
-        if inner and is_one and any(top < span.box.middle < bottom for span in beside):
+        if inner and is_one:
             found.append(_TallCell(column, top, bottom, inside, spans, inner))
-    return found
+    taken = {(at, cell.column) for cell in found for at in cell.lines}
+    rows = [lines[at].box.middle for at in range(header, len(lines)) if any((at, n) not in taken for n in cells[at])]
+    return [cell for cell in found if any(cell.top < middle < cell.bottom for middle in rows)]
 
 
 def _centred(cells: Sequence[Cells], gaps: Sequence[float], ruled: Sequence[bool]) -> Iterator[range]:

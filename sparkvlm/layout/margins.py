@@ -80,7 +80,7 @@ def watermarks(spans: Sequence[Span], marks: Marks, size: float) -> list[Span]:
         small = [other.box for other in spans if other.size < span.size / 2.5 and other.box.is_level_with(span.box)]
         is_among = any(box.left < span.box.left for box in small) and any(box.right > span.box.right for box in small)
         is_over = any(box.is_stacked_with(span.box) for box in small)
-        return (is_over or is_among) and marks.is_pale(span.box)
+        return (is_over or is_among) and marks.is_pale(span.box, small)
 
     large = [span for span in spans if span.size > 2.5 * size and sum(map(str.isalpha, span.plain)) > 1]
     return list(filter(is_watermark, large[:20]))

@@ -51,11 +51,17 @@ class Marks:
                 group += near
             rows, columns = zip(*group, strict=True)
             box = Box(min(columns) * step, min(rows) * step, (max(columns) + 1) * step, (max(rows) + 1) * step)
-            if len(group) >= 10 and min(box.width, box.height) >= 3 * step:
+            if len(group) >= 10 and min(box.width, box.height) >= 3 * step and not self._is_grid(box):
                 reach = box.grown(box.width / 2, box.height / 2)
                 axes = [rule for rule in self.rules + self.uprights if Box.around([rule, reach]) == reach]
                 near_axes = [rule for rule in axes if box.grown(step, step).touches(rule)]
                 yield Box.around([box, *near_axes])
+
+    def _is_grid(self, box: Box) -> bool:
+        """Whether it holds only marks of a letter's size, in rows and columns, as a form's checkboxes are."""
+        flags = (np.pad(self._drawn[_area(box)].any(axis=axis), 1) for axis in (0, 1))
+        lengths = np.concatenate([np.diff(np.flatnonzero(np.diff(side)))[::2] for side in flags]) / self._size
+        return bool(np.median(lengths) > 0.45 and lengths.max() < 1.5)
 
     def with_marker(self, span: Span) -> Span:
         """With the bullet or the checkbox that is drawn just before it, if there is one."""
@@ -119,10 +125,14 @@ class Marks:
         area = self._grey[_area(box.grown(2, 2))]
         return not area.size or max(_steps(area, axis).max() for axis in (0, 1)) < _EDGE
 
-    def is_pale(self, box: Box) -> bool:
-        """Whether the print there is faint, apart from a little that may lie over it."""
-        area = self._grey[_area(box)].astype(np.int16)
-        return bool(area.size and np.percentile(abs(area - np.median(area)), 90) < 1.5 * _INK)
+    def is_pale(self, box: Box, others: Sequence[Box]) -> bool:
+        """Whether the print there is faint, apart from the other words and any rules that cross it."""
+        is_own = np.zeros(self._grey.shape, bool)
+        is_own[_area(box)] = True
+        for other in others:
+            is_own[_area(other.grown(2, other.height / 4))] = False
+        area = self._grey[is_own].astype(np.int16)
+        return bool(area.size and np.percentile(abs(area - np.median(area)), 88) < 1.5 * _INK)
 
     def is_partly_covered(self, token: Token) -> bool:
         """Whether a bar hides some of a word's letters."""

@@ -176,4 +176,5 @@ def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     is_numbered = all(re.fullmatch(r"[\d.]+|\W", row.spans[0].plain) for row in rows)
     is_list = is_numbered and not FIGURE.fullmatch(rows[-1].spans[-1].plain)
     is_headed = rows[0].style == "bold" and rows[1].style != "bold"
-    return (len(rows) >= 3 or is_headed) and not (is_wordy or is_list)
+    is_long = len(rows) >= 3
+    return not is_list and ((is_long and is_headed) or ((is_long or is_headed) and not is_wordy))

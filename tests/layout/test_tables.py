@@ -14,6 +14,7 @@ TIGHT = [[f"{4 * row + column}00" for column in range(4)] for row in range(3)]
 LEDGER = [["Debit", "Credit", "Balance"], ["", "120.40", "900.00"], ["15.00", "", "885.00"]]
 OPTIONS = [["Option", "Type", "Note"], ["depth", "number", "in metres"], ["name", "text", ""], ["tug", "flag", "rare"]]
 COASTS = [["Coast", "Port", "Master"], ["East", "Leith", "Ann"], ["", "Hull", "Bob"], ["South", "Dover", "Cy"]]
+TERMS = [[term, text[:50].strip()] for term, text in zip(("dues", "berth", "tide"), PROSE, strict=True)]
 WEEK = [["Time", "Mon", "Tue", "Wed"], ["09:00", "", "", ""], ["10:00", "", "Tides", ""], ["11:00", "", "", ""]]
 QUESTIONS = [["Question", "Yes", "No"], ["Is it a tug?"], ["Is it laden?"]]
 PAPER = """6 6 OTSL 0.965 0.934 0.955 0.88 2.73
@@ -121,6 +122,15 @@ TABLES = {
     "checkboxes": (
         table(QUESTIONS) + box(200, 578) + box(320, 578, True) + box(200, 556, True) + box(320, 556),
         [QUESTIONS[0], ["Is it a tug?", "☐", "☑"], ["Is it laden?", "☑", "☐"]],
+    ),
+    "a close grid of checkboxes": (
+        cells([["Berth", "Mon", "Tue", "Wed"], *([name] for name in "ABCD")], (80, 150, 186, 222), step=18)
+        + "".join(box(150 + 36 * x, 582 - 18 * y, x == y) for x in range(3) for y in range(4)),
+        [["Berth", "Mon", "Tue", "Wed"], *([name, *("☐☑"[x == y] for x in range(3))] for y, name in enumerate("ABCD"))],
+    ),
+    "long cells under bold headings": (
+        line("Term", 80, 600, font="bold") + line("Meaning", 200, 600, font="bold") + cells(TERMS, (80, 200), 578),
+        [["Term", "Meaning"], *TERMS],
     ),
     "drawn ticks": (
         table(QUESTIONS) + tick(320, 578) + tick(200, 556),
