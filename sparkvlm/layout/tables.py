@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from sparkvlm.images.page_text import Box
 from sparkvlm.layout.formulas import is_maths
-from sparkvlm.layout.lines import FIGURE, Line, Span, box_around, is_marker, tokens_in
+from sparkvlm.layout.lines import CHECKBOXES, FIGURE, Line, Span, box_around, is_marker, tokens_in
 from sparkvlm.layout.paragraphs import CAPTION, CODE_SIGNS
 from sparkvlm.layout.text import LEADER, ends_sentence
 
@@ -68,7 +68,8 @@ def tables_in(lines: Sequence[Line], rules: Sequence[Box]) -> Iterator[range]:
 
 
 def _is_row(line: Line) -> bool:
-    return len(line.spans) > 1 and not LEADER.search(line.plain) and not CAPTION.match(line.plain)
+    are_choices = all(span.tokens[0].text in CHECKBOXES and len(span.tokens) > 1 for span in line.spans)
+    return len(line.spans) > 1 and not (are_choices or LEADER.search(line.plain) or CAPTION.match(line.plain))
 
 
 def _end(lines: Sequence[Line], start: int, rules: Sequence[Box]) -> int:
@@ -175,4 +176,5 @@ def _is_table(lines: Sequence[Line], rules: Sequence[Box]) -> bool:
     is_numbered = all(re.fullmatch(r"[\d.]+|\W", row.spans[0].plain) for row in rows)
     is_list = is_numbered and not FIGURE.fullmatch(rows[-1].spans[-1].plain)
     is_headed = rows[0].style == "bold" and rows[1].style != "bold"
-    return (len(rows) >= 3 or is_headed) and not (is_wordy or is_list)
+    is_long = len(rows) >= 3
+    return not is_list and ((is_long and is_headed) or ((is_long or is_headed) and not is_wordy))
