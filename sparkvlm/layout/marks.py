@@ -134,14 +134,6 @@ class Marks:
         area = self._grey[is_own].astype(np.int16)
         return bool(area.size and np.percentile(abs(area - np.median(area)), 88) < 1.5 * _INK)
 
-    def is_partly_covered(self, token: Token) -> bool:
-        """Whether a bar hides some of a word's letters."""
-        area = self._grey[_area(token.box.grown(0, -0.1 * token.size))]
-        if len(token.text) < 3 or not area.size or not token.text.strip("._- "):
-            return False
-        blank = (area.max(axis=0) - area.min(axis=0) < _EDGE).tobytes()
-        return b"\1" * max(5, round(1.1 * token.size)) in blank
-
     def measured(self, span: Span) -> tuple[float, float] | None:
         """The font size and the width of the strokes, from the ink of the words that have tall letters."""
         sizes, strokes = [], []

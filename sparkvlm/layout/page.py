@@ -47,7 +47,6 @@ def _upright_blocks(tokens: Sequence[Token], page: Image.Image, images: Sequence
         empty = Flow(Body(size, "", page.height, ()), page.size)
         return [block for block, _ in empty.blocks([], pictures_of(images, [], [], page.size, size))]
     marks = Marks(page, tokens, [box for box in images if not any(box.holds(token.box) for token in tokens)], size)
-    tokens = [t._replace(confidence=UNSURE) if t.is_exact and marks.is_partly_covered(t) else t for t in tokens]
     spans = spans_of(tokens, marks.uprights)
     watermarks = margins.watermarks(spans, marks, size)
     spans = with_drop_caps(fonts.measured(without(spans, watermarks), marks), size)

@@ -95,7 +95,7 @@ def _spaced(span: Span) -> str:
 def _upright(word: Word, angle: int, page: tuple[int, int]) -> Token:
     box, along = word.box.scaled(*page), cmath.rect(1, math.radians(angle))
     centre = complex(box.left + box.width / 2, box.middle) / along
-    size = max(1.0, word.size * max(page) or min(box.width, box.height))
+    size = max(1.0, word.size * max(page) or (box.width if angle % 180 else box.height))
     sides = (box.width, abs(along.real), abs(along.imag)), (box.height, abs(along.imag), abs(along.real))
     side, share, rest = max(sides, key=lambda item: item[1])
     half = max(1.0, (side - size * rest) / share) / 2

@@ -81,15 +81,8 @@ def test_no_value_is_changed(content, markdown):
     assert markdown_of(content) == markdown
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        line("Total 900", y=600) + line("Total 100", 74, 601),
-        line("4111111111111234", y=600) + "70 594 80 20 re f",
-    ],
-    ids=["a figure printed over another", "a bar over part of a number"],
-)
-def test_what_cannot_be_read_from_the_words_is_unsure(content):
+def test_a_figure_that_is_printed_over_another_is_unsure():
+    content = line("Total 900", y=600) + line("Total 100", 74, 601)
     assert [block.confidence >= SURE for block in blocks_of(prose() + content)] == [True, False]
 
 

@@ -62,10 +62,15 @@ def without(page: Image.Image, boxes: Iterable[Box]) -> Image.Image:
 
 def has_letters(grey: Image.Image) -> bool:
     """Whether there may be a word, of any size: several strokes side by side, that are higher than a dashed rule."""
-    pixels = np.asarray(grey, np.int16)[::2]
-    strokes = np.diff(np.abs(pixels - int(np.median(pixels[::8, ::8]))) > 60, axis=1).cumsum(axis=1, dtype=np.int16)
-    span = max(1, grey.width // 8)
-    is_busy = strokes[:, span:] - strokes[:, :-span] >= 10
+    pixels = np.asarray(grey, np.int16)
+    marks = np.abs(pixels - int(np.median(pixels[::8, ::8]))) > 60
+    # Down the page the strokes must be closer, or a table's rules would count.
+    return _has_strokes(marks[::2], grey.width // 8) or _has_strokes(marks.T[::2], grey.height // 24)
+
+
+def _has_strokes(marks: Array, span: int) -> bool:
+    changes = np.diff(marks, axis=1).cumsum(axis=1, dtype=np.int16)
+    is_busy = changes[:, span + 1 :] - changes[:, : -span - 1] >= 10
     return bool((is_busy[:-2] & is_busy[1:-1] & is_busy[2:]).any())
 
 

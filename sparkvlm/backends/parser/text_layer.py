@@ -69,6 +69,7 @@ def fully_shown(words: Sequence[Word], page: Image.Image) -> list[Word]:
         box = word.box
         if len(word.text) < 2 or word.angle:  # an accent may be drawn on its letter, and a watermark over anything
             continue
+        # A page that an earlier release stored still has its partly covered words.
         ends = [0, *np.flatnonzero(marked_columns(pixels, box)), (box.right - box.left) * page.width]
         if len(word.text) > 2 and np.diff(ends).max() > max(4, box.height * page.height):
             hidden.add(at)

@@ -82,11 +82,12 @@ def drawn(image, x, y):
     )
 
 
-@pytest.mark.parametrize("degrees", [0, 180])
+@pytest.mark.parametrize("degrees", [0, 90, 180])
 def test_a_few_words_that_are_drawn_as_outlines_are_read(degrees):
-    outlines = scan(pdf(line("Amount due: 4,417.50 by Monday", y=20), height=50)).rotate(degrees)
-    page = pdf(prose() + drawn(outlines, 0, 500))
-    assert "Amount due: 4,417.50 by Monday" in parse(page, Script(), ocr).text
+    outlines = scan(pdf(line("Amount due: 4,417.50 in a week", y=20), height=50)).crop((100, 0, 600, 100))
+    outlines = outlines.rotate(degrees, expand=True)
+    page = pdf(prose() + drawn(outlines, 200, 500))
+    assert "Amount due: 4,417.50 in a week" in parse(page, Script(), ocr).text
     assert parse(page, Script()).confidence == 0.5
 
 
