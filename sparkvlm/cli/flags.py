@@ -71,7 +71,7 @@ def option_flags(*groups: type[OptionGroup]) -> Callable[[click.Command], click.
     return add
 
 
-def _flag(item: Option, defaults: Mapping[str, Any]) -> click.Option:
+def _flag(item: Option, defaults: Mapping[str, Any] = DEFAULTS) -> click.Option:
     default = defaults.get(item.name, item.default)
     shown = f"  [default: {default}]" if default else ""
     return click.Option(

@@ -29,8 +29,9 @@ _PHRASES = {
     "final": "grand final gross brutto bruto ttc rounded afterrounding afteradj afteradjustment besar",
     "final total": "endbetrag endsumme",
     "inclusive": "incl inc including inclusive included includes with inkl inklusive inclusief incluido inclusa 税込",
-    "subtotal": "subtotal subttl ex eks excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl ohne netto "
-    "zwischensumme ht horstaxe soustotal baseimponible imponibile subtotale subtotaal exclusief delsumma 小計 小计",
+    "subtotal": "subtotal subttl ex eks excl excluding exclusive excluded beforetax untaxed taxable exkl ekskl "
+    "ohne netto zwischensumme ht horstaxe soustotal baseimponible imponibile subtotale subtotaal "
+    "exclusief delsumma 小計 小计",
     "net": "net nett neto",
     "tax": "tax taxes vat gst hst sst mwst ust umsatzsteuer mehrwertsteuer steuer tva iva btw moms mva cukai ppn pajak "
     "消費税 税额",
