@@ -16,6 +16,7 @@ from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word
 from sparkvlm.images.picture import Picture
 from sparkvlm.images.upright import QUARTER, Frame, levelled
+from sparkvlm.layout.margins import kind_of_logo
 
 WHOLE_PAGE = Box(0, 0, 1, 1)
 _INNER = Box(0.02, 0.02, 0.98, 0.98)
@@ -114,6 +115,9 @@ def _from_layer(text: PageText, page: Image.Image, ocr: Callable[[], OcrBackend]
     ]
     more = [word for line in lines if line.is_long or line.confidence >= SURE for word in line.legible_words]
     confidence = min((line.confidence for line in lines), default=1.0)
+    if not has_more:  # outlined letters in the top or bottom margin are a logo, like a picture there
+        drawn = (line.box for line in lines if not any(box.holds(line.box) for box in pictures))
+        pictures = [*pictures, *filter(kind_of_logo, drawn)]
     return PageWords("text_layer", frame, [*shown, *more], pictures, confidence, _illegible(lines))
 
 

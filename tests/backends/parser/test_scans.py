@@ -91,6 +91,12 @@ def test_a_few_words_that_are_drawn_as_outlines_are_read(degrees):
     assert parse(page, Script()).confidence == 0.5
 
 
+def test_outlined_letters_in_the_top_margin_are_a_header():
+    logo = scan(pdf(line("Harbour Office", y=12, size=22, font="bold"), height=40))
+    elements = parse(pdf(prose() + drawn(logo, 0, 780)), Script(), ocr).payload.elements
+    assert [item["kind"] for item in elements if item["text"] == "Harbour Office"] == ["page_header"]
+
+
 def test_a_lone_number_is_no_picture():
     assert parse(scan(pdf(line("42", 200, 100, size=160), height=300)), Script(), ocr).text.strip("# ") == "42"
 
