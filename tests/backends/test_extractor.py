@@ -40,6 +40,11 @@ def test_an_invoice_of_two_pages_is_one_result_and_needs_no_model(name, monkeypa
     assert (result.payload.failed_checks, result.payload.accepted, result.confidence) == (["total < 0"], False, 0)
 
 
+def test_a_document_with_none_of_the_fields_has_no_confidence():
+    result = extract(pdfs.pdf(pdfs.prose()), "total DOUBLE")
+    assert (result.value, result.confidence) == ({"total": None}, 0)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["AzureInterior", "QualityHosting", "FlipkartInvoice", "NetpresseInvoice", "coolblue1"]

@@ -115,8 +115,10 @@ class ExtractorBackend:
 
 
 def row_confidence(made: Extraction, failed: Sequence[str], reading: Reading) -> float:
-    """The least of the fields'. It is 0 if a check failed or a page was not read."""
-    return 0.0 if failed or reading.document.is_unread else min(made.values.confidence[t.name] for t in reading.targets)
+    """The least of the fields'. It is 0 if a check failed, a page was not read, or no field was found."""
+    if failed or reading.document.is_unread or not made.sources:
+        return 0.0
+    return min(made.values.confidence[target.name] for target in reading.targets)
 
 
 def _pictures(request: Request, task: Extract) -> Iterator[tuple[int, Picture]]:
