@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -21,6 +21,8 @@ from sparkvlm.questions.reasons import NoValue
 Item = dict[str, Span]
 _GAP = 0.62  # in the print's heights; wider than a space, even in a fixed-width font
 _WRAP = 0.7  # the most space above a description's next line
+_TIGHT = 0.35  # and between the lines of one block
+_WORD = re.compile(r"[^\W\d_]{4}")
 _CENT = Decimal("0.01")
 _NUMERIC = {"quantity", "price", "amount", "total", "subtotal", "tax", "discount", "net", "final"}
 _TEXTS = {"description", "item", "name"}
@@ -38,21 +40,48 @@ class _Column:
         return bool(self.target.field.is_number if self.target else self.said & _NUMERIC)
 
 
+@dataclass
+class _Line:
+    item: Item
+    amount: Decimal
+    place: Cell  # of its last number
+    is_sure: bool  # or else it counts only if a later sum includes it
+
+
 def items_in(target: Target, document: Document) -> list[Item] | None:
-    """None if no table has such a header. A table goes on over the pages until its total."""
+    """None if no table has such a header. One that repeats an earlier page's, as a second copy does, is left out."""
+    tables, first_pages = list(_tables(target, document)), dict[str, int]()
+    items = list[Item]()
+    for table in filter(None, ([line.item for line in lines if line.is_sure and line.item] for lines in tables)):
+        page = next(iter(table[0].values())).cell.page.number
+        text = repr([[span.text for span in item.values()] for item in table])
+        items += table if first_pages.setdefault(text, page) == page else []
+    return items if tables else None
+
+
+def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
+    """A table goes on over the pages until its total, and beyond if that proves to be a page's or a section's."""
     targets = [Target(item) for item in target.field.element.fields]
-    items, columns, found = list[Item](), list[_Column](), False
+    lines, columns = list[_Line](), list[_Column]()
     above, waiting = dict[str, Cell](), dict[str, list[Part]]()  # the last lines of the last item, and of loose text
     is_strict = False  # after a subtotal or a page break, where other print may look like a row
-    running, has_several = Decimal(), False  # the items' sum, and whether the last had more than one number
+    is_summed = is_closed = False  # whether a sum has followed the last item on this page, and whether a total has
+    prose = defaultdict[str, list[Part]](list)  # the lines of each column of text
+    running, has_several = Decimal(), False  # the sure lines' sum, and whether the last had more than one number
     for row in document.rows:
         cells = [part for cell in row for part in cell.split(_GAP)]
         if header := _header(cells, targets, document):
-            columns, found, is_strict, above, waiting = header, True, False, {}, {}
+            if is_closed:
+                yield _centred(lines, prose)
+                lines, prose, running = [], defaultdict(list), Decimal()
+            columns, is_strict, is_summed, is_closed, above, waiting = header, False, False, False, {}, {}
             continue
         if not columns:
             continue
-        is_strict = is_strict or row[0].page is not document.rows[row[0].row - 1][0].page
+        if row[0].page is not document.rows[row[0].row - 1][0].page:
+            is_strict, is_summed = True, is_closed
+        if _is_page_counter(row, document):
+            continue
         placed = _placed(cells, columns)
         numbers = {at: span for at, some in placed.items() if columns[at].is_numeric and (span := _number(some))}
         texts = {
@@ -62,27 +91,77 @@ def items_in(target: Target, document: Document) -> list[Item] | None:
         }
         last = max(at for at, column in enumerate(columns) if column.is_numeric)
         value = _value(placed[last]) if last in numbers else None
-        is_sum = (
-            len(items) > 1 and numbers.keys() == {last} and has_several and value == running
-        )  # whatever its caption
-        if sums := _sums(cells, len(numbers)) or ({"subtotal"} if is_sum else set()):
-            is_strict, above, waiting = True, {}, {}
-            columns = [] if items and "total" in sums and not sums & {"subtotal", "carried"} else columns
-        elif last in numbers and len(numbers) > (is_strict and sum(column.is_numeric for column in columns) > 1):
-            own = {field.name: span for at, span in numbers.items() if (field := columns[at].target)}
-            running, has_several = running + (value or 0), len(numbers) > 1
-            items.append({**{name: Span(tuple(parts)) for name, parts in {**waiting, **texts}.items()}, **own})
-            above, waiting = {name: parts[-1].cell for name, parts in texts.items()}, {}
+        sums = _sums(cells, len(numbers))
+        if not lines and sums - CONCEPTS and sums & CONCEPTS == {"tax"}:  # such as "Tax return"; no tax comes first
+            sums = set()
+        is_sum = len(lines) > 1 and numbers.keys() == {last} and has_several and value == running
+        is_sum |= bool(lines and numbers and (above or not waiting) and _is_indented(cells[0], lines[-1], columns))
+        if is_sum and not sums:
+            sums = {"subtotal"}  # whatever its caption
+        for name, parts in () if sums else texts.items():
+            prose[name] += parts
+        if sums:
+            if value and value != running and value == sum(line.amount for line in lines):
+                for line in lines:
+                    line.is_sure = True
+                running = value
+            is_strict, is_summed, above, waiting = True, True, {}, {}
+            is_closed |= bool(lines and "total" in sums and not sums & {"subtotal", "carried"})
+        elif last in numbers:
+            is_full = len(numbers) > (is_strict and sum(column.is_numeric for column in columns) > 1)
+            if (is_sure := is_full and not is_closed) or (value and texts and (is_full or not is_summed)):
+                own = {field.name: span for at, span in numbers.items() if (field := columns[at].target)}
+                item = {**{name: Span(tuple(parts)) for name, parts in {**waiting, **texts}.items()}, **own}
+                lines.append(_Line(item, value or Decimal(), placed[last][0], is_sure))
+                above, waiting = {name: parts[-1].cell for name, parts in texts.items()}, {}
+            if is_sure:
+                running, has_several = running + (value or 0), len(numbers) > 1
         elif not numbers:
             wrapped = {name: parts for name, parts in texts.items() if name in above and _is_next(above[name], parts)}
             for name, parts in wrapped.items():
-                items[-1][name] = Span((*items[-1][name].parts, *parts))
+                lines[-1].item[name] = Span((*lines[-1].item[name].parts, *parts))
             above, waiting = {name: parts[-1].cell for name, parts in wrapped.items()}, texts
-    return items if found else None
+    if columns:
+        yield _centred(lines, prose)
 
 
-def _is_next(line: Cell, parts: Sequence[Part]) -> bool:
-    return parts[0].cell.page is line.page and line.box.gap_to(parts[0].cell.box) < _WRAP * line.height
+def _centred(lines: list[_Line], prose: Mapping[str, Sequence[Part]]) -> list[_Line]:
+    """A line whose numbers stand at the middle of a block of text, as in an HTML table, takes the whole block."""
+    by_row = {line.place.row: line for line in lines}
+    for name, parts in prose.items():
+        ends = [at for at in range(1, len(parts)) if not _is_next(parts[at - 1].cell, [parts[at]], _TIGHT)]
+        for start, stop in itertools.pairwise([0, *ends, len(parts)]):
+            first, last = parts[start].cell, parts[stop - 1].cell
+            own = [by_row[row] for row in range(first.row, last.row + 1) if row in by_row]
+            middle = (first.box.top + last.box.bottom) / 2
+            if (
+                len(own) == 1
+                and first.row < own[0].place.row
+                and abs(own[0].place.box.middle - middle) < first.height / 4
+            ):
+                own[0].item[name] = Span(tuple(parts[start:stop]))
+    return lines
+
+
+def _is_page_counter(row: Sequence[Cell], document: Document) -> bool:
+    """Whether it is a page's first or last row, and ends as "2 / 3" or "Page 2 of 3" does."""
+    page, at = row[0].page, row[0].row
+    is_inside = 0 < at < len(document.rows) - 1 and document.rows[at - 1][0].page is document.rows[at + 1][0].page
+    return not is_inside and bool(re.search(rf"(?<!\S){page.number}(?: ?/ ?| [a-z]{{1,3}} )\d{{1,3}}$", row[-1].text))
+
+
+def _is_indented(first: Cell, line: _Line, columns: Sequence[_Column]) -> bool:
+    """Whether a row begins with a caption among the numbers' columns, as a discount or a tax under the items does."""
+    names = [column.target.name for column in columns if column.target and not column.is_numeric]
+    ends = [line.item[name].cell.box.right for name in names if name in line.item]
+    start = next((item.box.left for item in columns if item.is_numeric and ends and item.box.left > min(ends)), None)
+    return (
+        start is not None and first.box.right > start and first.box.left > min(ends) and bool(_WORD.match(first.text))
+    )
+
+
+def _is_next(line: Cell, parts: Sequence[Part], gap: float = _WRAP) -> bool:
+    return parts[0].cell.page is line.page and line.box.gap_to(parts[0].cell.box) < gap * line.height
 
 
 def _header(cells: Sequence[Cell], targets: Sequence[Target], document: Document) -> list[_Column]:
