@@ -97,7 +97,12 @@ def converted(span: Span, item: Field, date_order: str | None) -> Candidate:
 def _with_neighbours(span: Span) -> str:
     """A mark before a number, or a word after it, may change its sign or size. The conversion knows which do."""
     before, after = re.search(r"[-<>\u2212±△▲] ?$", span.before), re.match(r"( [^\s\d()]+){0,2}(?!\S)", span.after)
-    is_rule = span.before.rstrip().endswith(("--", "->"))
+    is_rule, left, right = span.before.rstrip().endswith(("--", "->")), span.cell.left, span.cell.right
+    # A dash that stands alone may be a sign, a separator or an empty column.
+    if re.search(rf"\w:? {_SIGN} $", span.before) or (not span.before and left and re.fullmatch(_SIGN, left.text)):
+        raise NoValue(AMBIGUOUS, f"The dash before {span.text!r} may be a minus sign.")
+    if not span.after and right and re.fullmatch(rf"(?i)[cd]r\.?|{_SIGN}", right.text) and not right.right:
+        return f"{span.text} {right.text}"
     return f"{before[0] if before and not is_rule else ''}{span.text}{after[0] if after else ''}"
 
 

@@ -10,6 +10,9 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+from babel.numbers import is_currency
 
 from sparkvlm.fields.candidates import Candidate, has_caption
 from sparkvlm.fields.document import Cell, Document, Span
@@ -88,7 +91,8 @@ _POSTCODE = re.compile(
     r"(?<![\w/.:+(-])(?:[A-Z]-)?(?:\d{4,6}|\d{2,4}-\d{3,4}|\d{3} \d\d|[A-Z]{1,2}\d\w? \d[A-Z]{2})(?![\d/)-])"
 )
 _NOT_ADDRESS = {"phone", "fax", "email", "website", "registration", "tax", "invoice", "date", "total", "iban", "paid"}
-_OTHER_DATES = {"due", "delivery", "order", "expiry"}
+_OTHER_DATES = {"due", "delivery", "order", "expiry", "earlier"}
+_TO_PAY = {"final", "due", "inclusive", "net"}
 _SHAPED = ("email", "website", "iban", "currency", "option", "time")  # their form alone says what they are
 _MOST_AMOUNTS = 60  # on a page, whose pairs are added up
 
@@ -147,7 +151,7 @@ def _of_caption(target: Target, span: Span) -> Iterator[tuple[str, float]]:
     match, expected = _match(target, said), target.concepts | target.described | GENERIC
     if target.kind == "amount" and not target.specific:
         expected |= {"due", "item"} if "due" in said else {"item"} if "amount" in said else set()
-        yield "final", bool(match and {"final", "due", "inclusive", "net"}.intersection(said))
+        yield "final", bool(match and _TO_PAY.intersection(said))
     rivals = CONCEPTS.intersection(said) - expected - {"percent", "time", "seller", "balance", "unit"}
     rivals |= {"number", "date"}.intersection(said) - target.concepts - {target.kind.replace("code", "number")}
     rivals |= {"amount", "total"}.intersection(said) - target.concepts if target.kind == "code" else set()
@@ -161,7 +165,10 @@ def _of_caption(target: Target, span: Span) -> Iterator[tuple[str, float]]:
     yield "wordy", min(8, max(0, sum(word not in CONCEPTS | expected for word in said) - 1)) * bool(match)
     yield "in_column", is_over and target.kind == "amount" and bool(span.cell.left and (span.cell.below or beside))
     # Another value stands between a code and its caption.
-    yield "others", 2 * (target.kind == "code" and not is_over and bool(re.search(r"\d\S*\W*$", span.caption)))
+    is_parted = target.kind == "code" and not is_over and bool(re.search(r"\d\S*\W*$", span.caption))
+    # A number in a sentence, such as "VAT is waived under section 4.12", has no caption.
+    is_prose = target.kind in ("amount", "code") and ":" not in span.before and _lower_case_words(span.before) > 2
+    yield "others", 2 * is_parted or (is_prose and sum(word not in CONCEPTS | expected for word in said) > 2)
 
 
 def _match(target: Target, said: Sequence[str]) -> int:
@@ -214,12 +221,39 @@ def _add_arithmetic(
                 found["paid_less_change"] = any(item.value + back in paid for back in change if back)
                 found["is_paid"] = item.value in paid and not any(change)
     if target.specific <= {"subtotal"}:
-        _compare_totals([pair for some in pages.values() for pair in some], document)
+        amounts = [pair for some in pages.values() for pair in some]
+        if not target.specific:
+            _set_aside_other_totals(amounts, wants_due="due" in target.concepts)
+        _compare_totals(amounts, document)
     # A later total that cannot be converted is still the likelier one.
     pairs = list(zip(candidates, every, strict=True))
     unread = [item.span.cell.row for item, own in pairs if own["unconverted"] and own["caption"] and score(own) > 0]
     for item, found in pairs:
         found["superseded"] = found.get("superseded") or (bool(unread) and 0 < unread[-1] - item.span.cell.row < 4)
+
+
+def _set_aside_other_totals(amounts: Sequence[tuple[Candidate, Features]], wants_due: bool) -> None:
+    """After a plain total may come the total of something else, or what is due after a deposit or an old balance."""
+    total: Candidate | None = None
+    earlier, since, is_settled = list[Features](), list[Any](), False
+    for item, found in amounts:
+        said = set(concepts_in(item.span.caption or item.span.heading))
+        is_total = found["caption"] and not found["rival_caption"] and not found["among_amounts"]
+        if is_total and total and abs(item.value - total.value) >= 1:
+            steps = (*since, sum(since), *(a + b for a, b in itertools.combinations(since[:_MOST_AMOUNTS], 2)))
+            follows = abs(item.value - total.value) in map(abs, steps)
+            if is_settled and follows and wants_due:
+                for other in earlier:
+                    other.update(rival_caption=True, others=2)
+                found.update(zero=False)
+            elif (is_settled and follows) or not (follows or said <= CONCEPTS or said & _TO_PAY):
+                found["rival_caption"], is_total = True, False
+        if is_total and said <= CONCEPTS:
+            total, since, is_settled = item, [], False
+        elif total and not is_total:
+            since.append(item.value)
+            is_settled |= bool(item.value and said & {"paid", "balance", "earlier"} and "discount" not in said)
+        earlier += [found] * bool(is_total)
 
 
 def _compare_totals(amounts: Sequence[tuple[Candidate, Features]], document: Document) -> None:
@@ -244,15 +278,29 @@ def _compare_totals(amounts: Sequence[tuple[Candidate, Features]], document: Doc
         found["only_paid"] = found.get("is_paid", False) and not totals
         if last and last.value != item.value and last.span.cell.row > item.span.cell.row:
             found["superseded"] = 1 if last.value > item.value - 1 else 0.5
+    # Totals in two currencies are equally right, so neither is sure.
+    if last and (code := _currency_of(last.span)):
+        for item, found in amounts:
+            if item in totals and _currency_of(item.span) not in (None, code):
+                found.update(small=False, superseded=False)
+
+
+def _currency_of(span: Span) -> str | None:
+    return next(filter(is_currency, re.findall(r"\b[A-Z]{3}\b", f"{span.caption} {span.text} {span.after}")), None)
 
 
 def _of_date(target: Target, span: Span, document: Document) -> Features:
     row = " ".join(cell.text for cell in document.rows[span.cell.row])
     said = concepts_in(re.split(r"\d", span.caption)[-1] or span.heading)
+    has_clock, frame = bool(re.search(r"\d:\d\d", row)), span.cell.page.frame
+    # A browser or a fax prints the day of printing in the margin of a sheet, which is less long than a till's roll.
+    in_margin = abs(span.cell.box.middle / frame.height - 0.5) > 0.46 and frame.height < 1.5 * frame.width
+    is_stamp = in_margin and has_clock and not (span.before or span.cell.left or span.cell.above)
+    is_other = {"number", "time"}.isdisjoint(said) and not _OTHER_DATES.isdisjoint(said)
     return {
         "distinctive": not target.specific,
-        "with_clock": bool(re.search(r"\d:\d\d", row)) and not target.specific,
-        "other_date": not target.specific and {"number", "time"}.isdisjoint(said) and not _OTHER_DATES.isdisjoint(said),
+        "with_clock": has_clock and not target.specific,
+        "other_date": not target.specific and (is_other or is_stamp),
         "compact": span.text.isdigit(),
         "glued": bool(re.search(r"[\w/-]$", span.before) or re.match(r"[\w/-]", span.after))
         and ":" not in span.after[:3],

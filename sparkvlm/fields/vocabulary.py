@@ -14,6 +14,9 @@ import unicodedata
 _PHRASES = {
     "invoice": "invoice inv bill receipt rcpt document doc creditnote rechnung beleg quittung gutschrift facture recu "
     "factura recibo fattura ricevuta documento fatura factuur faktura faktury kvitto invois faktur resit 請求書 发票",
+    "earlier invoice": "originalinvoice previousinvoice priorinvoice lastinvoice relatedinvoice againstinvoice "
+    "correctedinvoice creditedinvoice originalrechnung ursprungsrechnung zurechnung zurrechnung facturedorigine "
+    "factureinitiale facturaoriginal facturarectificada fatturaoriginale faturaoriginal oorspronkelijkefactuur",
     "number": "number no nr num nbr id # nummer numero numer nro nombor nomor folio 番号 号码",
     "date": "date dated datum fecha data dato tarikh tanggal 日付 日期",
     "invoice date": "issuedate dateofissue issued issuedon dateissued taxpoint emision emissao emission emissione "

@@ -21,6 +21,21 @@ ITEMS = "items ARRAY<STRUCT<description: STRING, quantity: INT, amount: DECIMAL(
         ("total DOUBLE", "Total   1.20\nFinal total   1.25 million", None),
         ("tax DOUBLE", "Total incl. VAT   10.80\nVAT 20%   1.80", "1.80"),
         ("tax DOUBLE", "Total incl. VAT   10.80", None),
+        ("tax DOUBLE", "VAT exempt under section 4.12", None),
+        ("total DOUBLE", "Total   120.00      CR", None),
+        ("total DOUBLE", "Total   -      120.00", None),
+        ("total DOUBLE", "Total - 120.00", None),
+        ("total DOUBLE", "Total   120.00\nTotal weight   340.50 kg", "120.00"),
+        ("total DOUBLE", "Total   120.00\nOur total liability is limited to 5,000.00", "120.00"),
+        ("total DOUBLE", "Total   120.00\nShipping   5.00\nTotal for March   125.00", "125.00"),
+        ("total DOUBLE", "Total   120.00\nLess deposit   -30.00\nBalance due   90.00", "120.00"),
+        ("total DOUBLE", "Total   120.00\nPrevious balance   300.00\nTotal amount due   420.00", "120.00"),
+        ("amount_due DOUBLE", "Total   120.00\nPaid   100.00\nAmount due   20.00", "20.00"),
+        ("invoice_number STRING", "Original invoice no: A-1001\nCredit note no: CN-77", "CN-77"),
+        ("original_invoice_number STRING", "Credit note no: CN-77\nOriginal invoice no: A-1001", "A-1001"),
+        ("invoice_number STRING", "Your invoice will follow in 2025.", None),
+        ("date DATE", "Original invoice date: 2 May 2025\nDate: 3 June 2025", "2025-06-03"),
+        ("date DATE", "1/21/27, 3:55 AM\n\n\nSkua Ltd\n14 March 2025", "2025-03-14"),
         ("gesamtbetrag DOUBLE", "Subtotal   9.00\nTotal   10.80", "10.80"),
         ("f7 DOUBLE COMMENT 'The discount'", "Rabatt   2,50\nSumme   10,80", "2.50"),
         ("tip DOUBLE", "Tip   2.00\nTotal   10.80", "2.00"),
@@ -105,6 +120,49 @@ Cash                      1       20.00"""
     wanted = [("Total Care shampoo for long hair", "2", "8.00"), ("Rope", "1", "12.50"), ("Paint", "3", "-4.00")]
     assert rows_in(made) == wanted
     assert made.sources["items[2].amount"]["page"] == 2 and made.values.confidence["items"] > 0.9
+
+
+HEAD = "Item              Qty      Price     Amount\n"
+ROPE = "Rope                1       2.50       2.50\n"
+PAINT = "Paint               2       2.00       4.00\n"
+
+
+def sum_row(caption, amount):
+    return f"{caption:>33}{amount:>10}\n"
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [HEAD + ROPE + sum_row("Page total", "2.50"), PAINT + sum_row("Total", "6.50")],
+        [HEAD + ROPE + sum_row("Total parts", "2.50") + PAINT + sum_row("Total", "6.50")],
+        [HEAD + ROPE + PAINT + sum_row("Total", "6.50")] * 2,
+        [HEAD + ROPE + PAINT + sum_row("CGST 9%", "0.59") + sum_row("Total", "7.09")],
+        [HEAD + ROPE + "skua.example/invoice                  1 / 2", HEAD + PAINT],
+        [HEAD + ROPE, f"Paint{'4.00':>38}\n" + sum_row("Total", "6.50")],
+        [HEAD + ROPE + PAINT + sum_row("Total", "6.50") + ROPE.replace("Rope", "Gift")],
+    ],
+    ids=["page total", "sections", "second copy", "unknown tax", "page counter", "flat fee", "after the total"],
+)
+def test_line_items_are_not_lost_doubled_or_invented(pages):
+    assert [(text, amount) for text, _, amount in rows_in(extracted(ITEMS, *pages))] == [
+        ("Rope", "2.50"),
+        ("Paint", "4.00"),
+    ]
+
+
+def test_a_description_may_be_centred_on_its_numbers():
+    made = extracted(ITEMS, f"{HEAD}\nLong\n{ROPE}in blue\n\nDeck\n{PAINT}in red")
+    assert [row[0] for row in rows_in(made)] == ["Long Rope in blue", "Deck Paint in red"]
+
+
+def test_a_row_with_none_of_the_fields_is_no_item():
+    made = extracted("items ARRAY<STRUCT<quantity: INT>>", f"{HEAD}Fee{'4.00':>40}")
+    assert made.values.value["items"] is None
+
+
+def test_totals_in_two_currencies_are_unsure():
+    assert extracted("total DOUBLE", "Total USD   100.00\nTotal MYR   445.00").values.confidence["total"] < 0.7
 
 
 def test_columns_with_unknown_headings_are_named_by_their_arithmetic():
