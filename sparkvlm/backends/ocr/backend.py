@@ -19,7 +19,7 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.layout.order import rows_in_order
 from sparkvlm.tasks.ocr import ReadText
 
-_LONGEST_SIDE = 12_000  # OpenCV and Tesseract take no side of 32,768 or more
+LONGEST_SIDE = 12_000  # OpenCV and Tesseract take no side of 32,768 or more
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _fetched(reader: Reader, request: Request) -> Picture | RowError:
 
 def decoded(picture: Picture) -> Image.Image:
     image = picture.rgb()
-    return image.reduce(factor) if (factor := -(-max(image.size) // _LONGEST_SIDE)) > 1 else image
+    return image.reduce(factor) if (factor := -(-max(image.size) // LONGEST_SIDE)) > 1 else image
 
 
 def _result(page: OcrPage) -> Result:

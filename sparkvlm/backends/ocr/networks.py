@@ -19,6 +19,7 @@ from sparkvlm.images.upright import QUARTER, Frame
 
 cv2.setNumThreads(1)  # a worker's threads are the networks'
 _PROBES, _PROBE_LENGTH = 4, 8  # the lines that are read both ways up, and their most length in line heights
+_CLEAR, _VARIED = 0.95, 14  # a confidence and a number of different characters; only a few read the same upside down
 _SIDEWAYS = 3  # a box that is this many times as high as it is long holds a line at right angles to the others
 
 
@@ -31,15 +32,27 @@ class NetworkReader:
         pixels, turned = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR), Frame.whole(image.size)
         if not (strips := find_lines(self.detector, pixels)):
             return OcrPage([], turned)
-        angle = self._direction(pixels, strips)
+        angle = _axis(strips)
+        if not (known := self._if_upright(pixels, strips, angle)):
+            angle = self._direction(pixels, strips)
         if quarters := round(angle / QUARTER) % 4:  # the detector does best on an upright page
             pixels, turned = np.ascontiguousarray(np.rot90(pixels, quarters)), turned.turned(quarters)
             strips = find_lines(self.detector, pixels)
             angle = _axis(strips)
-        lines = self._read(pixels, [strip.along(angle) for strip in strips], angle)
+        lines = self._read(pixels, [strip.along(angle) for strip in strips], angle, known)
         corners = turned.source_pixels(np.reshape([line.strip.corners() for line in lines], (-1, 2)))
         frame = Frame.of_print(image, turned.angle + angle, corners)
         return OcrPage([_text_line(line, turned, frame) for line in lines], frame)
+
+    def _if_upright(self, pixels: Array, strips: Sequence[Strip], angle: float) -> dict[Strip, ReadLine]:
+        """The longest lines, if they read so well that the page must be upright. That spares most pages the probes."""
+        if round(angle / QUARTER):
+            return {}
+        longest = sorted((strip.along(angle) for strip in strips), key=lambda strip: -strip.length / strip.height)
+        lines = self.recogniser.read(pixels, longest[:2])
+        letters = {letter for line in lines for span in line.spans for letter in span.text}
+        is_clear = len(letters) >= _VARIED and all(line.confidence >= _CLEAR for line in lines)
+        return {line.strip: line for line in lines} if is_clear else {}
 
     def _direction(self, pixels: Array, strips: Sequence[Strip]) -> float:
         """The page's direction of reading. Of the two along its lines, it is the one that reads better."""
@@ -52,10 +65,12 @@ class NetworkReader:
         ahead, back = (sum(map(_evidence, self.recogniser.read(pixels, way))) for way in ways)
         return axis + math.pi if back > 1.1 * ahead else axis
 
-    def _read(self, pixels: Array, strips: Sequence[Strip], angle: float) -> list[ReadLine]:
+    def _read(
+        self, pixels: Array, strips: Sequence[Strip], angle: float, known: dict[Strip, ReadLine]
+    ) -> list[ReadLine]:
         # The outline of a short word says little about its slope, so it takes the page's.
         strips = [s if max(s.length / s.height, s.height / s.length) > 2 else _with_angle(s, angle) for s in strips]
-        lines = self.recogniser.read(pixels, strips)
+        lines = [known.get(strip) or self.recogniser.read(pixels, [strip])[0] for strip in strips]
         for at, strip in enumerate(strips):
             if strip.height > _SIDEWAYS * strip.length:
                 lines[at] = max(

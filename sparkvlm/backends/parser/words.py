@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from sparkvlm.backends.ocr.backend import OcrBackend, decoded
+from sparkvlm.backends.ocr.backend import LONGEST_SIDE, OcrBackend, decoded
 from sparkvlm.backends.ocr.page import TextLine
 from sparkvlm.backends.parser import ink, text_layer
 from sparkvlm.images import lettering
@@ -75,7 +75,7 @@ def _quarter_degrees(frame: Frame) -> int:
 def _from_pixels(picture: Picture, page: Image.Image, ocr: Callable[[], OcrBackend] | None) -> PageWords:
     if ocr is None:
         return PageWords("model", levelled(page), confidence=0.0, unread=[WHOLE_PAGE], is_upright=False)
-    found = ocr().read(decoded(picture))
+    found = ocr().read(page if page.size == picture.size and max(page.size) <= LONGEST_SIDE else decoded(picture))
     has_print = any(map(_may_be_print, found.lines)) or lettering.find_print(page)
     if not has_print and not ink.Ink.of(page).is_sparse:  # a photo or a drawing
         return PageWords("ocr", Frame.whole(page.size), pictures=[WHOLE_PAGE])
