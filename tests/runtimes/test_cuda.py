@@ -5,7 +5,9 @@ import onnxruntime
 import pytest
 
 import sparkvlm
-from tests.support import TINY, Recorder, cases, checkpoint, one, tiny
+from tests.backends.test_embedder import expected as expected_vectors
+from tests.backends.test_embedder import vectors
+from tests.support import EMBEDDERS, TINY, Recorder, cases, checkpoint, one, reference, tiny
 
 pytestmark = pytest.mark.skipif(
     "CUDAExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu and a GPU"
@@ -52,3 +54,16 @@ def test_typed_answers_are_the_cpus(family, model):
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.answers["kind"].scores == pytest.approx(theirs.answers["kind"].scores, abs=TOLERANCE)
         assert (ours.error, ours.answers["size"].text) == (None, theirs.answers["size"].text)
+
+
+@pytest.mark.parametrize("embedder", EMBEDDERS)
+def test_image_and_text_vectors(embedder):
+    case, images, right = expected_vectors(embedder)
+    found = vectors(sparkvlm.load(checkpoint(embedder), device="cuda"), [*case["texts"], *images])
+    np.testing.assert_allclose(found, np.concatenate([right["texts"], right["images"]]), atol=TOLERANCE / 10, rtol=0)
+
+
+def test_sentence_vectors():
+    found = vectors(sparkvlm.load(checkpoint("tiny_bert"), device="cuda"), reference("tiny_bert")["texts"])
+    right = np.load(checkpoint("tiny_bert").parent / "vectors.npz")["mean"]
+    np.testing.assert_allclose(found, right, atol=TOLERANCE / 10, rtol=0)
