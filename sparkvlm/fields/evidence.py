@@ -17,7 +17,7 @@ from babel.numbers import is_currency
 from sparkvlm.fields.candidates import Candidate, has_caption
 from sparkvlm.fields.document import Cell, Document, Span
 from sparkvlm.fields.targets import GENERIC, Target
-from sparkvlm.fields.vocabulary import CONCEPTS, LEGAL_FORM, STREET, concepts_in, folded, letters_and_digits
+from sparkvlm.fields.vocabulary import CONCEPTS, LEGAL_FORM, STREET, TAXES, concepts_in, folded, letters_and_digits
 
 Features = dict[str, float]
 WEIGHTS = {
@@ -52,6 +52,8 @@ WEIGHTS = {
     "rounded": 10,
     "only_paid": 8,
     "in_column": -6,
+    "in_item": -5.5,
+    "part_of_sum": -8,
     # Dates and codes
     "other_date": -7,
     "with_clock": 1,
@@ -173,7 +175,7 @@ def _of_caption(target: Target, span: Span) -> Iterator[tuple[str, float]]:
 
 def _match(target: Target, said: Sequence[str]) -> int:
     """2 if the caption names the field, 1 if it may, and otherwise 0."""
-    words = set(said)
+    words = set(said) | ({"tax"} if TAXES.intersection(said) and target.specific == {"tax"} else set())
     if target.specific:
         if target.specific <= words or (words - GENERIC and words <= target.described):
             return 2

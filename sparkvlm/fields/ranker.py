@@ -13,6 +13,7 @@ import numpy as np
 from sparkvlm.fields.candidates import Candidate, candidates_for
 from sparkvlm.fields.document import Document
 from sparkvlm.fields.evidence import Features, evidence_for, score, wording_of
+from sparkvlm.fields.sums import read_by_rows
 from sparkvlm.fields.targets import Target
 
 _PRIOR = "built_in_score"
@@ -38,7 +39,9 @@ class Pool:
     @classmethod
     def of(cls, target: Target, document: Document, date_order: str | None) -> Pool:
         candidates = candidates_for(target, document, date_order)
-        pairs = zip(candidates, evidence_for(target, candidates, document), strict=True)
+        pairs = list(zip(candidates, evidence_for(target, candidates, document), strict=True))
+        if target.kind == "amount":
+            pairs = read_by_rows(target, pairs, document)
         best = sorted(pairs, key=lambda pair: -score(pair[1]))[
             : _MOST_BLOCKS if target.kind == "address" else _MOST_CANDIDATES
         ]

@@ -16,6 +16,7 @@ from sparkvlm.fields.targets import Target
 from sparkvlm.fields.vocabulary import CONCEPTS, concepts_in
 from sparkvlm.images.page_text import Box
 from sparkvlm.questions.amounts import read_number
+from sparkvlm.questions.field import Field
 from sparkvlm.questions.reasons import NoValue
 
 Item = dict[str, Span]
@@ -23,10 +24,17 @@ _GAP = 0.62  # in the print's heights; wider than a space, even in a fixed-width
 _WRAP = 0.7  # the most space above a description's next line
 _TIGHT = 0.35  # and between the lines of one block
 _WORD = re.compile(r"[^\W\d_]{4}")
+_NO_AMOUNT = re.compile(
+    r"(?i)(?:\W |[a-z]{3} )?(?:[-\u2010-\u2015\u2212]{1,2}|n/[ac]|nil|free|gratis|incl\w*\.?)(?: \W)?"
+)
 _CENT = Decimal("0.01")
 _NUMERIC = {"quantity", "price", "amount", "total", "subtotal", "tax", "discount", "net", "final"}
 _TEXTS = {"description", "item", "name"}
 _SUMS = {"total", "subtotal", "tax", "due", "carried", "net", "rounding", "balance"}
+_ANY_ITEMS = [
+    Target(Field(name, {}, kind))
+    for name, kind in (("description", "string"), ("quantity", "double"), ("amount", "double"))
+]
 
 
 @dataclass
@@ -46,11 +54,22 @@ class _Line:
     amount: Decimal
     place: Cell  # of its last number
     is_sure: bool  # or else it counts only if a later sum includes it
+    caption: frozenset[str] = frozenset()  # if it may be a sum, as "Total care plan" may
+
+
+def item_rows(document: Document) -> dict[int, bool]:
+    """The rows that hold line items, whatever the schema. Each is true if it could not be a charge under the items."""
+    rows = dict[int, bool]()
+    for lines in _tables(_ANY_ITEMS, document):
+        sure = [line for line in lines if line.is_sure]
+        rows.update({line.place.row: line is not sure[-1] or "quantity" in line.item for line in sure})
+    return rows
 
 
 def items_in(target: Target, document: Document) -> list[Item] | None:
     """None if no table has such a header. One that repeats an earlier page's, as a second copy does, is left out."""
-    tables, first_pages = list(_tables(target, document)), dict[str, int]()
+    targets = [Target(item) for item in target.field.element.fields]
+    tables, first_pages = list(_tables(targets, document)), dict[str, int]()
     items = list[Item]()
     for table in filter(None, ([line.item for line in lines if line.is_sure and line.item] for lines in tables)):
         page = next(iter(table[0].values())).cell.page.number
@@ -59,15 +78,15 @@ def items_in(target: Target, document: Document) -> list[Item] | None:
     return items if tables else None
 
 
-def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
+def _tables(targets: Sequence[Target], document: Document) -> Iterator[list[_Line]]:
     """A table goes on over the pages until its total, and beyond if that proves to be a page's or a section's."""
-    targets = [Target(item) for item in target.field.element.fields]
     lines, columns = list[_Line](), list[_Column]()
     above, waiting = dict[str, Cell](), dict[str, list[Part]]()  # the last lines of the last item, and of loose text
     is_strict = False  # after a subtotal or a page break, where other print may look like a row
     is_summed = is_closed = False  # whether a sum has followed the last item on this page, and whether a total has
     prose = defaultdict[str, list[Part]](list)  # the lines of each column of text
     running, has_several = Decimal(), False  # the sure lines' sum, and whether the last had more than one number
+    added, is_doubted = Decimal(), False  # the taxes since the last line, and whether that line may be a sum
     for row in document.rows:
         cells = [part for cell in row for part in cell.split(_GAP)]
         if header := _header(cells, targets, document):
@@ -75,6 +94,7 @@ def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
                 yield _centred(lines, prose)
                 lines, prose, running = [], defaultdict(list), Decimal()
             columns, is_strict, is_summed, is_closed, above, waiting = header, False, False, False, {}, {}
+            is_doubted = False
             continue
         if not columns:
             continue
@@ -92,6 +112,11 @@ def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
         last = max(at for at, column in enumerate(columns) if column.is_numeric)
         value = _value(placed[last]) if last in numbers else None
         sums = _sums(cells, len(numbers))
+        if texts and last in placed and last not in numbers and (numbers or _is_named(cells[0])):
+            mark = Span(tuple(cell.part() for cell in placed[last]))
+            numbers |= {last: mark} if _NO_AMOUNT.fullmatch(mark.text) and _is_worded(texts) else {}
+        own = {field.name: span for at, span in numbers.items() if (field := columns[at].target)}
+        item = {**{name: Span(tuple(parts)) for name, parts in {**waiting, **texts}.items()}, **own}
         if not lines and sums - CONCEPTS and sums & CONCEPTS == {"tax"}:  # such as "Tax return"; no tax comes first
             sums = set()
         is_sum = len(lines) > 1 and numbers.keys() == {last} and has_several and value == running
@@ -101,17 +126,25 @@ def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
         for name, parts in () if sums else texts.items():
             prose[name] += parts
         if sums:
-            if value and value != running and value == sum(line.amount for line in lines):
-                for line in lines:
+            if value and (included := _included(lines, value, added, sums)):
+                for line in included:
                     line.is_sure = True
-                running = value
-            is_strict, is_summed, above, waiting = True, True, {}, {}
+                running = sum((line.amount for line in included), Decimal())
+            so_far = list(itertools.accumulate(line.amount for line in reversed(lines)))
+            is_doubted = bool(value and texts and not (is_summed and is_closed) and _is_named(cells[0]))
+            is_doubted &= not is_sum and value != running and value not in so_far and "percent" not in sums
+            if is_doubted:
+                lines.append(_Line(item, value or Decimal(), placed[last][0], False, frozenset(sums)))
+            elif "tax" in sums:
+                added += value or 0
+            is_strict, is_summed, above, waiting = True, is_summed or not is_doubted, {}, {}
             is_closed |= bool(lines and "total" in sums and not sums & {"subtotal", "carried"})
         elif last in numbers:
             is_full = len(numbers) > (is_strict and sum(column.is_numeric for column in columns) > 1)
-            if (is_sure := is_full and not is_closed) or (value and texts and (is_full or not is_summed)):
-                own = {field.name: span for at, span in numbers.items() if (field := columns[at].target)}
-                item = {**{name: Span(tuple(parts)) for name, parts in {**waiting, **texts}.items()}, **own}
+            if is_doubted and not is_summed and len(numbers) > 1 and texts and _is_named(cells[0]):
+                lines[-1].is_sure, is_closed, running = True, False, running + lines[-1].amount  # the items go on
+            is_doubted, added = False, Decimal()
+            if (is_sure := is_full and not is_closed) or (texts and (is_full or not is_summed)):
                 lines.append(_Line(item, value or Decimal(), placed[last][0], is_sure))
                 above, waiting = {name: parts[-1].cell for name, parts in texts.items()}, {}
             if is_sure:
@@ -123,6 +156,28 @@ def _tables(target: Target, document: Document) -> Iterator[list[_Line]]:
             above, waiting = {name: parts[-1].cell for name, parts in wrapped.items()}, texts
     if columns:
         yield _centred(lines, prose)
+
+
+def _included(lines: Sequence[_Line], value: Decimal, added: Decimal, sums: set[str]) -> list[_Line]:
+    """The lines that a sum adds up, with or without the taxes. A last "City tax" is in the total, but no item."""
+    plain = [line for line in lines if line.is_sure or not line.caption]
+    if value == sum(line.amount for line in lines if line.is_sure):
+        return []
+    for some in plain, list(lines):
+        if sum(line.amount for line in some) in {value, value - added} - {0}:
+            while some and "total" not in some[-1].caption and some[-1].caption and "subtotal" not in sums:
+                some.pop()
+            return some
+    return []
+
+
+def _is_named(cell: Cell) -> bool:
+    """Whether it has a word that no caption has."""
+    return any(len(word) > 2 and word not in CONCEPTS for word in concepts_in(re.sub(r"\b[A-Z]{3}$", "", cell.text)))
+
+
+def _is_worded(texts: Mapping[str, Sequence[Part]]) -> bool:
+    return any(char.isalnum() for parts in texts.values() for part in parts for char in part.text)
 
 
 def _centred(lines: list[_Line], prose: Mapping[str, Sequence[Part]]) -> list[_Line]:
@@ -270,13 +325,38 @@ def _placed(cells: Sequence[Cell], columns: Sequence[_Column]) -> dict[int, list
             shared = [length - 1e6 * item.is_numeric for length, item in zip(shared, columns, strict=True)]
         return shared.index(max(shared))
 
+    def parted(cell: Cell) -> Iterator[tuple[int, Cell]]:
+        """Numbers of two columns may be only a space apart, and "2 100.00" then looks like one number."""
+        others = {nearest(other): other for other in cells if not set(other.words) & set(cell.words)}
+        for at in range(1, len(cell.words)):
+            one, rest = Cell(cell.page, cell.words[:at], cell.row), Cell(cell.page, cell.words[at:], cell.row)
+            count, price = _value([one]), _value([Cell(cell.page, rest.words[:2], cell.row)])
+            if count is None or not amounts_in(rest) or _WORD.search(cell.text):
+                continue
+            left, right = nearest(one), nearest(Cell(cell.page, rest.words[:1], cell.row))
+            amounts = [value for place, other in others.items() if place > right and (value := _value([other]))]
+            multiplies = price is not None and any(abs(count * price - value) <= _CENT for value in amounts)
+            if multiplies and left == right:
+                left, right = (left, left + 1) if "quantity" in columns[left].said else (left - 1, left)
+            if not 0 <= left < right or not (columns[left].is_numeric and columns[right].is_numeric):
+                continue
+            is_count = "quantity" in columns[left].said and one.box.is_stacked_with(columns[left].box)
+            is_apart = multiplies or len(amounts_in(cell)) > 1 or (is_count and _value([cell]) not in amounts)
+            is_grouped = re.search(r"(?<![\d.,])\d{1,3}$", one.text) and re.match(r"\d{3}(?!\d)", rest.text)
+            if is_apart and not {left, right} & others.keys() and (multiplies or is_count or not is_grouped):
+                yield left, one
+                yield from ((max(place, right), part) for place, part in parted(rest))
+                return
+        yield nearest(cell), cell
+
     placed = defaultdict(list)
     for cell in cells:
         first = Cell(cell.page, cell.words[:1], cell.row)
         is_count = len(cell.words) > 1 and first.text.isdigit() and "quantity" in columns[nearest(first)].said
         rest = Cell(cell.page, cell.words[1:], cell.row)
         for part in [first, rest] if is_count and not columns[nearest(rest)].is_numeric else [cell]:
-            placed[nearest(part)].append(part)
+            for at, piece in parted(part):
+                placed[at].append(piece)
     return placed
 
 

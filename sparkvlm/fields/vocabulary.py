@@ -81,6 +81,9 @@ _PHRASES = {
 }
 _LEXICON = {phrase: tuple(concepts.split()) for concepts, text in _PHRASES.items() for phrase in text.split()}
 CONCEPTS = frozenset(concept for concepts in _LEXICON.values() for concept in concepts)
+TAXES = frozenset(
+    {"cgst", "sgst", "igst", "utgst", "pst", "qst", "tps", "tvq"}
+)  # a field may name one, so they stay apart
 _SHORTEST_MISREAD, _LONGEST_PHRASE = 5, 4  # in letters, and in words
 _FILLERS = frozenset("the a an of on in at to for is as or and s de du la le el di del da der die das van".split())  # noqa: SIM905
 _WORD = re.compile(r"[#%\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
