@@ -341,7 +341,8 @@ def _placed(cells: Sequence[Cell], columns: Sequence[_Column]) -> dict[int, list
             if not 0 <= left < right or not (columns[left].is_numeric and columns[right].is_numeric):
                 continue
             is_count = "quantity" in columns[left].said and one.box.is_stacked_with(columns[left].box)
-            is_apart = multiplies or len(amounts_in(cell)) > 1 or (is_count and _value([cell]) not in amounts)
+            has_two = len(amounts_in(cell)) > 1 and not cell.text.replace(" ", "").isdigit()  # OCR may lose a point
+            is_apart = multiplies or has_two or (is_count and _value([cell]) not in amounts)
             is_grouped = re.search(r"(?<![\d.,])\d{1,3}$", one.text) and re.match(r"\d{3}(?!\d)", rest.text)
             if is_apart and not {left, right} & others.keys() and (multiplies or is_count or not is_grouped):
                 yield left, one
