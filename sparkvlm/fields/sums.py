@@ -48,7 +48,7 @@ def _names_goods(target: Target, item: Candidate) -> bool:
     """Whether its caption says more than the field's name, as "Tax return" does. Goods have no negative price."""
     others = set(concepts_in(item.span.caption)) - target.concepts - target.described - GENERIC - _OF_A_CHARGE - TAXES
     is_charge = "%" in item.span.caption or (not item.is_text and item.value < 0)
-    return any(len(word) > 3 for word in others) and not is_charge
+    return any(len(word) > 3 for word in others) and not is_charge and target.specific != {"subtotal"}
 
 
 def _label(span: Span) -> set[str]:

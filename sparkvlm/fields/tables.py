@@ -141,6 +141,7 @@ def _tables(targets: Sequence[Target], document: Document) -> Iterator[list[_Lin
             is_closed |= bool(lines and "total" in sums and not sums & {"subtotal", "carried"})
         elif last in numbers:
             is_full = len(numbers) > (is_strict and sum(column.is_numeric for column in columns) > 1)
+            is_full &= len(cells) > 1 or bool(texts or waiting) or any("quantity" in columns[at].said for at in numbers)
             if is_doubted and not is_summed and len(numbers) > 1 and texts and _is_named(cells[0]):
                 lines[-1].is_sure, is_closed, running = True, False, running + lines[-1].amount  # the items go on
             is_doubted, added = False, Decimal()
