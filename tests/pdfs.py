@@ -1,9 +1,11 @@
 """PDFs with text of their own. `python -m tests.pdfs` writes the one in examples/documents."""
 
+import importlib.util
 import io
 import shutil
 
 import pypdf
+import pytest
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from tests.support import ROOT, checkpoint, encoded, printed_page
@@ -15,6 +17,8 @@ PROSE = [
 ]
 DUES = [["Port", "Metres", "Dues"], ["Leith", "9.5", "120.40"], ["Dover", "12.0", "188.15"], ["Cork", "7.2", "64.90"]]
 _FONTS = {"plain": "Helvetica", "bold": "Helvetica-Bold", "code": "Courier"}
+
+needs_docling = pytest.mark.skipif(not importlib.util.find_spec("docling_core"), reason="docling-core needs pandas 2")
 
 
 def line(text, x=72, y=700, size=12, font="plain", before=""):

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from tests.mock_server import MODEL, chat_server
 from tests.ocr_models import publishers_layout
-from tests.pdfs import PROSE, doctags_checkpoint
+from tests.pdfs import DUES, PROSE, doctags_checkpoint
 from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
 
 PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
@@ -123,7 +123,8 @@ def check_checking(page):
 
 def check_documents(page):
     rows = page.pages.orderBy("page").collect()
-    assert [(row.route, row.error) for row in rows] == [("text_layer", None), ("model", None)]
+    assert [(row.route, row.error) for row in rows] == [("text_layer", None)] * 2
+    assert [table.rows for table in rows[1].tables] == [DUES]
     (document,) = page.documents.collect()
     assert " ".join(PROSE) in document.text
 

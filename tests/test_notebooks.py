@@ -84,7 +84,7 @@ def test_the_documents_notebook(spark):
     pytest.importorskip("docling_core")
     variables, output = execute("documents")
     pages = variables["pages"].orderBy("page").collect()
-    assert [(page.route, page.finish_reason) for page in pages] == [("text_layer", "stop"), ("model", "stop")]
+    assert [(page.route, page.finish_reason) for page in pages] == [("text_layer", "stop")] * 2
     assert pages[1].tables[0].rows == pdfs.DUES and pages[1].tables[0].confidence == 1
     assert f"## Harbour dues\n\n{' '.join(pdfs.PROSE)}" in output and "| Leith | 9.5 | 120.40 |" in output
 

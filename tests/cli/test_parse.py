@@ -7,19 +7,20 @@ import re
 import shutil
 
 import pytest
+from PIL import Image
 
 import sparkvlm
 from sparkvlm.annotator import DocumentParser
 from sparkvlm.backends.ocr import descriptor
 from sparkvlm.base import LightPipeline
 from tests.backends.ocr.test_ocr import scan
+from tests.backends.parser.test_parser import FORMULA
 from tests.cli.helpers import invoke, lines
 from tests.ocr_models import wheel_folder
-from tests.pdfs import DUES, PROSE, doctags_checkpoint, line, pdf, prose, table
+from tests.pdfs import DUES, PROSE, doctags_checkpoint, line, needs_docling, pdf, prose, table
 from tests.spark.helpers import assembler, fitted
-from tests.support import checkpoint, encoded, printed_page
+from tests.support import GRANITE, checkpoint, encoded, printed_page
 
-needs_docling = pytest.mark.skipif(not importlib.util.find_spec("docling_core"), reason="docling-core needs pandas 2")
 THREE_PAGES = pdf(prose(), "", prose() + table())
 
 
@@ -144,3 +145,15 @@ def test_the_stage_is_saved_with_its_ocr_and_resumes_an_output_without(spark, sc
     parser = DocumentParser.load(str(tmp_path / "saved"))
     assert written(parser, "old", [1, 2]) == ["model"] * 2
     assert written(parser.setModelShipping("always"), "new", [1]) == ["ocr"]
+
+
+@needs_docling
+@pytest.mark.real_weights(GRANITE)
+def test_the_real_model_reads_a_formula_and_a_skewed_scan(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.pdf").write_bytes(FORMULA)
+    scan(pdf(prose(y=250), height=300)).rotate(7, Image.BICUBIC, True, fillcolor="white").save(folder / "b.png")
+    invoke("parse", folder, "-o", tmp_path / "out.jsonl", "--no-spark", "--ocr", "none")
+    formula, skewed = lines(tmp_path / "out.jsonl")
+    assert formula["route"] == "text_layer" and "$$a^{2}+8=12$$" in formula["markdown"].replace(" ", "")
+    assert (skewed["route"], skewed["markdown"]) == ("model", " ".join(PROSE))

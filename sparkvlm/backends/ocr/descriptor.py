@@ -18,6 +18,7 @@ from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.backends.ocr.backend import OcrBackend
 from sparkvlm.backends.ocr.tesseract import TesseractReader
 from sparkvlm.bundles.bundle import Bundle
+from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.bundles.ocr import CHARACTERS, DETECTOR, RECOGNISER, is_ocr_model, ocr_bundle
 from sparkvlm.core import hardware
 from sparkvlm.core.declaration import OptionGroup, option
@@ -135,7 +136,7 @@ def ocr_model(name: str, loading: Loading, revision: str | None = None) -> OcrMo
 
 def ocr_beside(name: str, loading: Loading) -> OcrModel | None:
     """For a task that can do without OCR. `loading` is its other model's, of which OCR takes what applies to it."""
-    if name == "none" or (name == "auto" and not _has_default()):
+    if name == "none" or (name == "auto" and not _has_default(cache_folder())):
         return None
     if _TESSERACT.fullmatch(name):
         return ocr_model(name, Loading())
@@ -144,7 +145,8 @@ def ocr_beside(name: str, loading: Loading) -> OcrModel | None:
 
 
 @functools.cache
-def _has_default() -> bool:
+def _has_default(cache: Path) -> bool:
+    """The hub is asked once for each cache folder, so that all the stages of a job agree."""
     try:
         ocr_model("auto", Loading())
     except ValueError as error:

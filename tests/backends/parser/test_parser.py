@@ -33,10 +33,10 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.layout.blocks import Block
 from sparkvlm.questions.loops import is_looping
 from sparkvlm.tasks.parse import Parse, ParsedPage
-from tests.pdfs import DUES, PROSE, line, pdf, prose, table, with_scan
+from tests.pdfs import DUES, PROSE, line, needs_docling, pdf, prose, table, with_scan
 from tests.support import DATA, encoded, printed_page
 
-pytest.importorskip("docling_core", reason="docling-core needs pandas 2")
+pytestmark = needs_docling
 SCAN = encoded(printed_page((400, 500)))
 SMALL_SCAN = printed_page((400, 500)).crop((0, 0, 100, 60))
 REPORTED = json.loads((DATA / "layouts" / "expected.json").read_text(encoding="utf-8"))

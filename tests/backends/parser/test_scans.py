@@ -11,10 +11,10 @@ from sparkvlm.core.options import Loading
 from tests.backends.ocr.test_ocr import scan
 from tests.backends.parser.test_parser import PARAGRAPH, Script, add_note, at, parse
 from tests.ocr_models import wheel_folder
-from tests.pdfs import DUES, line, pdf, prose, table
+from tests.pdfs import DUES, line, needs_docling, pdf, prose, table
 from tests.support import encoded, shared
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_docling]
 
 
 def ocr():
