@@ -12,9 +12,10 @@ import numpy as np
 
 from sparkvlm.fields.candidates import Candidate, candidates_for
 from sparkvlm.fields.document import Document
-from sparkvlm.fields.evidence import Features, evidence_for, score, wording_of
+from sparkvlm.fields.evidence import evidence_for, wording_of
 from sparkvlm.fields.sums import read_by_rows
 from sparkvlm.fields.targets import Target
+from sparkvlm.fields.weights import Features, score
 
 _PRIOR = "built_in_score"
 # The candidates with the best built-in scores are kept. Those scores say much about an address.

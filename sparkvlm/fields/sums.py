@@ -10,10 +10,10 @@ from decimal import Decimal
 
 from sparkvlm.fields.candidates import Candidate
 from sparkvlm.fields.document import Document, Span
-from sparkvlm.fields.evidence import Features, score
 from sparkvlm.fields.tables import item_rows
 from sparkvlm.fields.targets import GENERIC, Target
 from sparkvlm.fields.vocabulary import CONCEPTS, TAXES, concepts_in
+from sparkvlm.fields.weights import Features, score
 from sparkvlm.questions.reasons import AMBIGUOUS, NoValue
 
 Pair = tuple[Candidate, Features]
