@@ -33,8 +33,9 @@ class NetworkReader:
         if not (strips := find_lines(self.detector, pixels)):
             return OcrPage([], turned)
         angle = _axis(strips)
-        if not (known := self._if_upright(pixels, strips, angle)):
-            angle = self._direction(pixels, strips)
+        longest = sorted((strip.along(angle) for strip in strips), key=lambda strip: -strip.length / strip.height)
+        if not (known := self._if_upright(pixels, longest, angle)):
+            angle = self._direction(pixels, longest, angle)
         if quarters := round(angle / QUARTER) % 4:  # the detector does best on an upright page
             pixels, turned = np.ascontiguousarray(np.rot90(pixels, quarters)), turned.turned(quarters)
             strips = find_lines(self.detector, pixels)
@@ -44,20 +45,17 @@ class NetworkReader:
         frame = Frame.of_print(image, turned.angle + angle, corners)
         return OcrPage([_text_line(line, turned, frame) for line in lines], frame)
 
-    def _if_upright(self, pixels: Array, strips: Sequence[Strip], angle: float) -> dict[Strip, ReadLine]:
+    def _if_upright(self, pixels: Array, longest: Sequence[Strip], angle: float) -> dict[Strip, ReadLine]:
         """The longest lines, if they read so well that the page must be upright. That spares most pages the probes."""
         if round(angle / QUARTER):
             return {}
-        longest = sorted((strip.along(angle) for strip in strips), key=lambda strip: -strip.length / strip.height)
         lines = self.recogniser.read(pixels, longest[:2])
         letters = {letter for line in lines for span in line.spans for letter in span.text}
         is_clear = len(letters) >= _VARIED and all(line.confidence >= _CLEAR for line in lines)
         return {line.strip: line for line in lines} if is_clear else {}
 
-    def _direction(self, pixels: Array, strips: Sequence[Strip]) -> float:
+    def _direction(self, pixels: Array, longest: Sequence[Strip], axis: float) -> float:
         """The page's direction of reading. Of the two along its lines, it is the one that reads better."""
-        axis = _axis(strips)
-        longest = sorted((strip.along(axis) for strip in strips), key=lambda strip: -strip.length / strip.height)
         probes = [
             Strip(s.x, s.y, min(s.length, _PROBE_LENGTH * s.height), s.height, s.angle) for s in longest[:_PROBES]
         ]

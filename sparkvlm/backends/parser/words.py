@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from PIL import Image
 
 from sparkvlm.backends.ocr.backend import LONGEST_SIDE, OcrBackend, decoded
-from sparkvlm.backends.ocr.page import TextLine
+from sparkvlm.backends.ocr.page import OcrPage, TextLine
 from sparkvlm.backends.parser import ink, text_layer
 from sparkvlm.images import lettering
 from sparkvlm.images.page_text import Box, PageText, Word
 from sparkvlm.images.picture import Picture
 from sparkvlm.images.upright import QUARTER, Frame, levelled
+from sparkvlm.layout.blocks import UNSURE
 from sparkvlm.layout.margins import kind_of_logo
 
 WHOLE_PAGE = Box(0, 0, 1, 1)
@@ -101,24 +102,34 @@ def _from_layer(text: PageText, page: Image.Image, ocr: Callable[[], OcrBackend]
     if ocr is None:
         # Too little print to be worth the model, such as a heading that is drawn as outlines, is only flagged.
         is_whole = has_more or not ink.has_letters(ink.without(rest, pictures))
-        return PageWords("text_layer", frame, shown, pictures, 1.0 if is_whole else 0.5, [WHOLE_PAGE] * has_more)
+        return PageWords("text_layer", frame, shown, pictures, 1.0 if is_whole else UNSURE, [WHOLE_PAGE] * has_more)
     if not (has_more or pictures or ink.has_letters(rest)):
         return PageWords("text_layer", frame, shown, pictures)
-    found = ocr().read(rest.convert("RGB"))
-    lines = [_moved(line, found.frame) for line in found.lines]
-    # Bullets, rules, logos and photos are left too, and OCR makes something of them. A form's field may hold one digit.
-    is_field = [
-        has_more and line.confidence >= SURE and not any(box.holds(line.box) for box in pictures) for line in lines
-    ]
-    lines = [
-        line for line, field in zip(lines, is_field, strict=True) if _may_be_print(line) or (field and _letters(line))
-    ]
+    return _with_rest(PageWords("text_layer", frame, shown, pictures), ocr().read(rest.convert("RGB")), has_more)
+
+
+def _with_rest(page: PageWords, rest: OcrPage, has_more: bool) -> PageWords:
+    """Add OCR's reading of the page without its own words. With `has_more`, text is known to be missing."""
+
+    def is_outside_pictures(line: TextLine) -> bool:
+        return not any(box.holds(line.box) for box in page.pictures)
+
+    def is_field(line: TextLine) -> bool:
+        """A form's field may hold one digit. Elsewhere, OCR makes that much of a bullet or a rule."""
+        return has_more and line.confidence >= SURE and _letters(line) > 0 and is_outside_pictures(line)
+
+    lines = [_moved(line, rest.frame) for line in rest.lines]
+    lines = [line for line in lines if _may_be_print(line) or is_field(line)]
     more = [word for line in lines if line.is_long or line.confidence >= SURE for word in line.legible_words]
-    confidence = min((line.confidence for line in lines), default=1.0)
-    if not has_more:  # outlined letters in the top or bottom margin are a logo, like a picture there
-        drawn = (line.box for line in lines if not any(box.holds(line.box) for box in pictures))
-        pictures = [*pictures, *filter(kind_of_logo, drawn)]
-    return PageWords("text_layer", frame, [*shown, *more], pictures, confidence, _illegible(lines))
+    # Outlined letters in the top or bottom margin are a logo, like a picture there.
+    logos = [line.box for line in lines if not has_more and is_outside_pictures(line) and kind_of_logo(line.box)]
+    return replace(
+        page,
+        words=[*page.words, *more],
+        pictures=[*page.pictures, *logos],
+        confidence=min((line.confidence for line in lines), default=1.0),
+        unread=_illegible(lines),
+    )
 
 
 def _moved(line: TextLine, frame: Frame) -> TextLine:
