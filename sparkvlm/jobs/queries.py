@@ -35,10 +35,13 @@ RANKED = """
     FROM {output}
 """
 
-# The input's keys, with `_job_reason` (null if the key is done) and `_job_last_version` (its version in the output).
+# The input's keys, with `_job_reason` (null if the key is done), `_job_last_version` (its version in the output), and
+# two counts of its rows in the output, which are null if it has none: the stale ones, and those without a version.
+# `{join}` is LEFT, or FULL to add a row with a null key for each key that is gone from the input.
 # `{redo_doubled}` is 1 for an output that cannot drop stale rows by itself, and otherwise 0.
 REASONS = f"""
     SELECT i.*, CASE WHEN o._job_version NOT LIKE '{EDITED}%' THEN o._job_version END AS _job_last_version, CASE
+        WHEN i._job_key IS NULL THEN NULL
         WHEN o._job_key IS NULL THEN '{NEW}'
         WHEN o._job_version LIKE '{EDITED}%' THEN '{CHANGED}'
         WHEN CASE WHEN i._job_version LIKE '%{UNSEEN}'
@@ -47,32 +50,27 @@ REASONS = f"""
             END THEN '{CHANGED}'
         WHEN o.redo = 1 THEN '{REDO}'
         WHEN o.again = 1 THEN '{AGAIN}'
-        END AS _job_reason
-    FROM {{input}} i LEFT JOIN (
+        END AS _job_reason, o.stale AS _job_stale, o.unversioned AS _job_unversioned
+    FROM {{input}} i {{join}} JOIN (
         SELECT _job_key, MAX(CASE WHEN stale = 0 THEN _job_version END) AS _job_version,
             MAX(CASE WHEN stale = 0 THEN redo END) AS redo,
             MAX(CASE
                 WHEN stale = 1 THEN {{redo_doubled}}
-                WHEN state = '{RETRY}' OR kind IN {TRANSIENT_ERRORS} THEN 1 END) AS again
+                WHEN state = '{RETRY}' OR kind IN {TRANSIENT_ERRORS} THEN 1 END) AS again,
+            SUM(stale) AS stale, COUNT(CASE WHEN stale = 0 AND _job_version IS NULL THEN 1 END) AS unversioned
         FROM ({RANKED}) r GROUP BY _job_key
     ) o ON i._job_key = o._job_key
 """
+
+# Whether the input's row `i` gives its version to the output's rows that have none.
+GIVES_VERSION = f"COALESCE(i._job_reason, '{REDO}') = '{REDO}' AND i._job_version NOT LIKE '%{UNSEEN}'"
 
 # The output's rows, with three more columns: `stale`; `gone`, if the input no longer has the key; and
 # `first_version`, the input's version for a row that was written without one.
 REVIEWED = f"""
     SELECT r.*, CASE WHEN i._job_key IS NULL THEN 1 ELSE 0 END AS gone, CASE
-        WHEN r._job_version IS NULL AND r.stale = 0 AND COALESCE(i._job_reason, '{REDO}') = '{REDO}'
-            AND i._job_version NOT LIKE '%{UNSEEN}' THEN i._job_version END AS first_version
+        WHEN r._job_version IS NULL AND r.stale = 0 AND {GIVES_VERSION} THEN i._job_version END AS first_version
     FROM ({RANKED}) r LEFT JOIN {{input}} i ON r._job_key = i._job_key
-"""
-
-# Four counts for the output: its keys, the keys that are gone, the stale rows, and the rows that get a first version.
-SURVEY = f"""
-    SELECT COUNT(*), COALESCE(SUM(gone), 0), COALESCE(SUM(stale), 0), COALESCE(SUM(versioned), 0) FROM (
-        SELECT MAX(gone) AS gone, SUM(stale) AS stale, COUNT(first_version) AS versioned
-        FROM ({REVIEWED}) v GROUP BY _job_key
-    ) k
 """
 
 # The keys that keep their old rows because their new ones failed. Here `{input}` holds a step's new rows,

@@ -82,13 +82,14 @@ def keys_of(spark: SparkSession, table: Table, access: Access) -> DataFrame:
 def rows_of(spark: SparkSession, table: Table, access: Access, splits: Sequence[int]) -> DataFrame:
     """The table's columns, PROMPT, VERSION and IMAGE."""
     schema = _strings(*table.columns, PROMPT, VERSION).add(IMAGE, _image_type(table.image_type))
-    return remote_map(_splits(spark, table, splits), functools.partial(_read_rows, schema.names, access), schema)
+    tasks = min(len(splits) or 1, 4 * (task_slots(spark) or 16))  # several for each worker, since splits differ in size
+    read = functools.partial(_read_rows, schema.names, access)
+    return remote_map(_splits(spark, table, splits).repartition(tasks), read, schema)
 
 
 def _splits(spark: SparkSession, table: Table, numbers: Sequence[int]) -> DataFrame:
     rows = [(number, pickle.dumps(table.splits[number])) for number in numbers]
-    tasks = min(len(rows) or 1, 4 * (task_slots(spark) or 16))
-    return spark.createDataFrame(rows, "number int, split binary").repartition(tasks)
+    return spark.createDataFrame(rows, "number int, split binary")
 
 
 def _read_keys(key: str, access: Access, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:

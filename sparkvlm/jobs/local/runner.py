@@ -99,7 +99,7 @@ class LocalRunner:
             raise ValueError(f"Two of the input's rows have the same {table.key}. Rename or remove one.") from None
         if self._resume:
             self._read_output()
-        reasons = queries.REASONS.format(input="listed", output="output", redo_doubled=0)
+        reasons = queries.REASONS.format(input="listed", output="output", join="LEFT", redo_doubled=0)
         database.executescript(f"CREATE TABLE input AS {reasons}; CREATE UNIQUE INDEX by_key ON input (_job_key);")
         pending = "FROM input WHERE _job_reason IS NOT NULL"
         database.create_function("position", 1, lambda key: int(digest(key), 16) >> 1)
@@ -114,7 +114,8 @@ class LocalRunner:
         database.commit()
         if self._value("COUNT(*) FROM work") != self._value("COUNT(*) FROM picked"):
             raise JobError("A file of the input changed while it was being read. Run the job again.")
-        written, gone, *_ = database.execute(queries.SURVEY.format(input="input", output="output")).fetchone()
+        written = self._value("COUNT(DISTINCT _job_key) FROM output")
+        gone = written - self._value("COUNT(_job_stale) FROM input")
         return WorkList(
             self._value("COUNT(*) FROM input"),
             self._value(f"COUNT(*) {pending}"),

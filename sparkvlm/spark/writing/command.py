@@ -116,7 +116,7 @@ class _TableInput:
     def rows(self, pending: DataFrame | None) -> DataFrame:
         table, splits = self.table, list(range(len(self.table.splits)))
         if pending is not None:
-            splits = [int(row[0]) for row in pending.select(listing.SPLIT).distinct().collect()]
+            splits = [int(row[0]) for row in pending.select(listing.SPLIT).coalesce(1).distinct().collect()]
         rows = listing.rows_of(self.spark, table, self.access, splits)
         cells = as_cells(rows, [*table.columns, PROMPT, IMAGE])
         return rows.select(key_of([table.key]), F.col(VERSION).alias(KEY_VERSION), *cells)

@@ -30,6 +30,7 @@ from sparkvlm.spark.udf import sharing
 from sparkvlm.spark.writing import failures, work_list
 from sparkvlm.spark.writing.outcome import outcome_columns
 from sparkvlm.spark.writing.sinks import FIRST_VERSION, STALE, FileSink, MergeSink, Sink
+from sparkvlm.spark.writing.sizes import in_one_task
 from sparkvlm.spark.writing.target import FILE, Target
 from sparkvlm.spark.writing.work_list import CELLS, KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
 
@@ -69,7 +70,7 @@ class SparkRunner:
         own = target.spark.createDataFrame([], ", ".join(map(" ".join, BOOKKEEPING.items()))).schema
         self._schema = StructType([StructField(c.name, c.dataType, True, c.metadata) for c in (*work.schema, *own)])
         self._views = contextlib.ExitStack()
-        self._unused, self._stale, self._unversioned = False, 0, 0
+        self._unused = False
         self._newest: int | None = None  # the latest time in the output, if it has rows to build on
 
     @property
@@ -77,6 +78,7 @@ class SparkRunner:
         return self._target.identity
 
     def check_output(self) -> None:
+        self._target.refresh()
         self._target.check_contents()
         if (existing := self._target.read()) is None:
             if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
@@ -139,23 +141,17 @@ class SparkRunner:
         sharing.verify(self._spark, self._work.backends)
         self._overwriting = overwrite
         with self._views:
-            with_reasons, overlap = None, Overlap()
-            if self._newest is not None:
-                output, redo_doubled = self._output()[1], int(not self._target.holds_plain_files())
+            compare = None if self._newest is None else self._compared
+            self._staged = work_list.stage(self._work.input, self._work.key, compare, self._keep, self._options.sample)
+            counts = self._staged.counts
+            overlap = Overlap(counts.written, counts.gone, self._gone_keys)
+            yield WorkList(counts.keys, counts.pending, self._newest or 0, overlap)
 
-                def with_reasons(keys: DataFrame) -> DataFrame:
-                    found = self._query(queries.REASONS, keys, output, redo_doubled=redo_doubled)
-                    # A run without versions must not take a row's away.
-                    return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version"))
-
-            self._staged = work_list.stage(
-                self._work.input, self._work.key, with_reasons, self._keep, self._options.sample
-            )
-            if self._newest is not None:
-                survey = self._query(queries.SURVEY, self._staged.keys, output).collect()[0]
-                written, gone, self._stale, self._unversioned = map(int, survey)
-                overlap = Overlap(written, gone, self._gone_keys)
-            yield WorkList(self._staged.total, self._staged.pending, self._newest or 0, overlap)
+    def _compared(self, keys: DataFrame) -> DataFrame:
+        redo_doubled = int(not self._target.holds_plain_files())
+        found = self._query(queries.REASONS, keys, self._output()[1], join="FULL", redo_doubled=redo_doubled)
+        # A run without versions must not take a row's away.
+        return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version")).drop("_job_last_version")
 
     def _gone_keys(self) -> list[str]:
         keys = self._reviewed().where("gone = 1").select(f"{KEY}.*").distinct().limit(EXAMPLES).collect()
@@ -167,10 +163,11 @@ class SparkRunner:
     def prepare(self) -> int:
         if not (self._overwriting and self.has_rows()):  # otherwise it stays as it is until a step overwrites it
             self._target.prepare(self._schema, self._overwriting or self._unused)
+        counts = self._staged.counts
         if self._newest is not None:
             flags = (F.col("stale") == 1).alias(STALE), F.col("first_version").alias(FIRST_VERSION)
-            self._sink.mend(lambda: self._reviewed().select("_job_row.*", *flags), self._stale, self._unversioned)
-        return self._unversioned
+            self._sink.mend(lambda: self._reviewed().select("_job_row.*", *flags), counts.stale, counts.unversioned)
+        return counts.unversioned
 
     @functools.cached_property
     def _sink(self) -> Sink:
@@ -229,7 +226,8 @@ class SparkRunner:
         """The rows with their keys' versions, their totals, and whether any takes an older row's place."""
         work = self._work
         keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
-        joined = staged.select(KEY, KEY_VERSION, REASON).join(keyed, KEY, "left")
+        asked, keyed = (in_one_task(df, step.keys) for df in (staged.select(KEY, KEY_VERSION, REASON), keyed))
+        joined = asked.join(keyed.hint("merge"), KEY, "left")  # a broadcast would be a job of its own
         distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
         served = [
             F.sum(F.coalesce(name, F.lit(0)) if name in outcome_columns(work.backends) else F.lit(0)) for name in USAGE
@@ -270,10 +268,14 @@ class SparkRunner:
         self._sink.remove(gone.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self._work.key))))
 
     def audit(self, started: int) -> Audit:
-        if not self._staged.total:
+        counts = self._staged.counts
+        if not counts.keys:
             self._target.keep_columns(self._schema)
-        table, output = self._output()
-        missing, doubled = self._query(queries.AUDIT, self._staged.keys, output, started=started).collect()[0]
+        if not (counts.pending or self._sink.has_changed_rows):  # the work list's comparison still holds
+            return Audit(0, 0, ())
+        size = counts.keys + counts.gone
+        keys, table, output = (in_one_task(df, size) for df in (self._staged.keys, *self._output()))
+        missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]
         return Audit(int(missing), int(doubled), tallies)
@@ -313,7 +315,7 @@ class SparkRunner:
             F.struct(*map(A.column, table.columns)).alias("_job_row"),
         )
 
-    def _query(self, query: str, keys: DataFrame, output: DataFrame, **values: int) -> DataFrame:
+    def _query(self, query: str, keys: DataFrame, output: DataFrame, **values: object) -> DataFrame:
         views = {
             name: self._views.enter_context(temporary_view(df)) for name, df in (("input", keys), ("output", output))
         }

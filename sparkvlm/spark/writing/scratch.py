@@ -1,7 +1,8 @@
-"""Where a job keeps its claim, its work list and its current step: in the output's folder, or in tables beside it."""
+"""Where a job keeps its claim, its work list and its current step: in a folder, or in tables beside the output."""
 
 from __future__ import annotations
 
+import logging
 import re
 import secrets
 from abc import abstractmethod
@@ -12,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from sparkvlm.jobs.claim import SCRATCH, JobError, Scratch
-from sparkvlm.spark.files import files_of, literal
+from sparkvlm.spark.files import files_of, files_under, literal
 from sparkvlm.spark.session import is_connect, task_slots
 
 # Small pages and row groups, so that a step reads its own rows and few others, and holds few images at once.
@@ -23,6 +24,8 @@ _PARQUET_OPTIONS = {
     "parquet.enable.dictionary": "false",
 }
 _PROBES_PER_WORKER = 2
+_ROOTS = re.compile(r"(\w+:(//[^/]*)?)?(/Volumes(/[^/]+){3}|/dbfs)?")  # of a store, or of a Databricks volume
+_log = logging.getLogger(__name__)
 
 
 class SparkScratch(Scratch):
@@ -55,11 +58,15 @@ class SparkScratch(Scratch):
     def mark(self, name: str) -> None:
         """Write a marker from many tasks, which also tests that the driver sees what the executors write."""
         count = _PROBES_PER_WORKER * (task_slots(self._spark) or 2)
-        if (found := len(self.keep(name, self._spark.range(count, numPartitions=count)).collect())) != count:
+        if (found := self._count_probes(name, self._spark.range(count, numPartitions=count))) != count:
             raise JobError(
                 f"The executors wrote {count} test rows for {self._output}, and the driver sees {found}. "
                 "Write to a path that the driver and every executor share."
             )
+
+    @abstractmethod
+    def _count_probes(self, name: str, probes: DataFrame) -> int:
+        """Store rows that have a task each, and count those that the driver then sees."""
 
     @abstractmethod
     def _save(self, name: str, writer: DataFrameWriter) -> None: ...
@@ -69,9 +76,9 @@ class SparkScratch(Scratch):
 
 
 class FolderScratch(SparkScratch):
-    def __init__(self, spark: SparkSession, output: str) -> None:
+    def __init__(self, spark: SparkSession, output: str, folder: str | None = None) -> None:
         super().__init__(spark, output)
-        self._folder, self._files = f"{output.rstrip('/')}/{SCRATCH}", files_of(spark)
+        self._folder, self._files = folder or f"{output.rstrip('/')}/{SCRATCH}", files_of(spark)
 
     def names(self) -> list[str]:
         return self._files.names(self._folder)
@@ -83,6 +90,10 @@ class FolderScratch(SparkScratch):
         self._files.delete(self._folder)
         if not is_connect(self._spark) and not self._files.names(self._output):
             self._files.delete(self._output)
+
+    def _count_probes(self, name: str, probes: DataFrame) -> int:
+        self._save(name, probes.write)
+        return len(files_under(self._spark, f"{self._folder}/{name}"))
 
     def _save(self, name: str, writer: DataFrameWriter) -> None:
         writer.parquet(f"{self._folder}/{name}")
@@ -105,10 +116,19 @@ class TableScratch(SparkScratch):
         return [row.tableName.lower().removeprefix(self._prefix) for row in found]
 
     def drop(self, name: str) -> None:
-        self._spark.sql(f"DROP TABLE IF EXISTS {self._table(name)}").collect()
+        """Without PURGE, Iceberg forgets a table and leaves its files, which hold the pending images."""
+        statement = f"DROP TABLE IF EXISTS {self._table(name)}"
+        try:
+            self._spark.sql(f"{statement} PURGE").collect()
+        except Exception as refusal:  # each catalogue has its own error for an option that it lacks
+            _log.debug(f"The catalogue did not purge {self._table(name)}: {type(refusal).__name__}.")
+            self._spark.sql(statement).collect()
 
     def close(self) -> None:
         """There is no folder to remove."""
+
+    def _count_probes(self, name: str, probes: DataFrame) -> int:
+        return len(self.keep(name, probes).collect())
 
     def _save(self, name: str, writer: DataFrameWriter) -> None:
         writer.saveAsTable(self._table(name))
@@ -118,6 +138,14 @@ class TableScratch(SparkScratch):
 
     def _table(self, name: str) -> str:
         return quoted(*self._namespace, self._prefix + name)
+
+
+def folder_beside(output: str) -> str | None:
+    """A hidden folder next to the output, or None if the output is a root, and so has nothing next to it."""
+    if _ROOTS.fullmatch(output := output.rstrip("/")):
+        return None
+    parent, slash, own = output.rpartition("/")
+    return f"{parent}{slash}_{own}{SCRATCH}"
 
 
 def _stored(column: Column, kind: DataType, key: Column | None) -> Column:

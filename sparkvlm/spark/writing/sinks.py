@@ -20,12 +20,12 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.files import files_of, files_under
 from sparkvlm.spark.session import temporary_view
 from sparkvlm.spark.writing.scratch import quoted
+from sparkvlm.spark.writing.sizes import FEW_ROWS
 from sparkvlm.spark.writing.target import FILE, Target, missing_columns
 from sparkvlm.spark.writing.work_list import KEY, key_of
 
 STALE, FIRST_VERSION = "sparkvlm_stale", "sparkvlm_first_version"
 _PLACE, _OLD_STATE = "sparkvlm_place", "sparkvlm_old_state"
-_ROWS_PER_FILE = 200_000
 
 
 class Sink(ABC):
@@ -33,12 +33,13 @@ class Sink(ABC):
         self, target: Target, keys: Sequence[str], schema: StructType, check_claim: Callable[[], None]
     ) -> None:
         self._target, self._keys, self._schema, self._check_claim = target, keys, schema, check_claim
+        self.has_changed_rows = False  # whether it has replaced, removed or mended any
 
     def append(self, rows: DataFrame, count: int, mode: str = "append") -> None:
         """All of a key's rows, such as a document's pages, go to one file, so that readers see all or none."""
         self._check_claim()
-        rows = rows.repartition(1 + count // _ROWS_PER_FILE, *map(A.column, self._keys))
-        self._target.write(rows, mode)
+        files = 1 + count // FEW_ROWS
+        self._target.write(rows.repartition(files, *map(A.column, self._keys)) if files > 1 else rows.coalesce(1), mode)
 
     def overwrite(self, rows: DataFrame, count: int) -> None:
         self.append(rows, count, "overwrite")
@@ -70,7 +71,7 @@ class FileSink(Sink):
             self.append(rows, count)  # only an exported file is being overwritten
             return
         rows = rows.select("*", key_of(self._keys), F.lit(None).cast("string").alias(FILE))
-        self._rewrite(files, rows, 1 + count // _ROWS_PER_FILE)
+        self._rewrite(files, rows, 1 + count // FEW_ROWS)
 
     def replace(self, rows: DataFrame, count: int) -> None:
         rows, table = rows.select("*", key_of(self._keys)), self._table()
@@ -81,7 +82,7 @@ class FileSink(Sink):
         placed = placed.withColumn(FILE, F.when(F.col(STATE) == F.col(_OLD_STATE), F.col(FILE))).drop(_OLD_STATE)
         files = _distinct_files(old)
         others = table.where(F.col(FILE).isin(files)).join(rows.select(KEY), KEY, "left_anti")
-        self._rewrite(files, others.unionByName(placed, allowMissingColumns=True), 1 + count // _ROWS_PER_FILE)
+        self._rewrite(files, others.unionByName(placed, allowMissingColumns=True), 1 + count // FEW_ROWS)
 
     def remove(self, keys: DataFrame) -> None:
         keys, table = keys.select(key_of(self._keys)), self._table()
@@ -109,7 +110,7 @@ class FileSink(Sink):
             raise JobError(
                 f"The rows of {self._target.name} have gone. Check that nothing else changes it, and resume."
             )
-        target = self._target
+        target, self.has_changed_rows = self._target, True
         places = {hashlib.md5(file.encode(), usedforsecurity=False).hexdigest(): unquote(file) for file in files}
         root = unquote(files[0]).rsplit("/", 2)[0]
         new_place = F.concat_ws("-", STATE, F.pmod(F.xxhash64(KEY), F.lit(new_files)))
@@ -155,6 +156,7 @@ class MergeSink(Sink):
     def _merge(self, source: DataFrame, clauses: str) -> None:
         same = " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in self._keys)
         self._check_claim()
+        self.has_changed_rows = True
         with temporary_view(source) as view:
             self._target.spark.sql(f"MERGE INTO {self._target.in_sql} t USING {view} s ON {same} {clauses}").collect()
 

@@ -19,19 +19,20 @@ from sparkvlm.jobs.columns import DONE, STATE
 from sparkvlm.jobs.guards import check_folder
 from sparkvlm.spark.files import files_of, files_under, literal, unless_absent
 from sparkvlm.spark.session import changed_setting
-from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, name_parts, quoted
+from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, folder_beside, name_parts, quoted
 
 FILE = "sparkvlm_file"
 _ATTEMPT = "mapreduce.job.application.attempt.id"
 _FILE_FORMATS = ("parquet", "orc", "json", "csv", "avro", "hive")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Target:
     spark: SparkSession
     name: str
     is_path: bool
     format: str | None
+    _columns: StructType | None = None  # a Parquet folder's, since finding them takes a Spark job
 
     @classmethod
     def of(cls, spark: SparkSession, target: str | os.PathLike[str], format: str | None) -> Target:
@@ -53,7 +54,11 @@ class Target:
 
     @property
     def scratch(self) -> SparkScratch:
-        return FolderScratch(self.spark, self.name) if self.is_path else TableScratch(self.spark, self.name)
+        if not self.is_path:
+            return TableScratch(self.spark, self.name)
+        # Databricks refuses to write plain Parquet within a Delta table's folder.
+        folder = None if self._is_folder else folder_beside(files_of(self.spark).qualified(self.name))
+        return FolderScratch(self.spark, self.name, folder)
 
     @property
     def in_sql(self) -> str:
@@ -73,11 +78,15 @@ class Target:
             return None
         with unless_absent():
             reader = self.spark.read.format(self.format or "parquet")
-            table = reader.load(literal(self.name) if self.format == "parquet" else self.name)
+            reader = reader.schema(self._columns) if self._columns else reader
+            table = reader.load(literal(self.name) if self._is_folder else self.name)
+            self._columns = table.schema if self._is_folder else None
             return table if table.columns else None  # Connect looks only when asked for the columns
         return None
 
     def refresh(self) -> None:
+        """Forget what is known of the output, after its files were changed."""
+        self._columns = None
         if not self.is_path:
             with contextlib.suppress(PySparkException):  # a serverless session caches nothing, and refuses this
                 self.spark.catalog.refreshTable(self.name)
@@ -164,6 +173,7 @@ class Target:
         for name in files.names(self.name):
             if name.startswith(f"{STATE}="):
                 files.delete(f"{self.name}/{name}")
+        self.refresh()
 
     def table(self, schema: StructType) -> DataFrame:
         """The output with at least the schema's columns and, if it holds plain files, with FILE."""

@@ -6,19 +6,21 @@ import contextlib
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DateType, IntegralType, StringType, TimestampType
 
-from sparkvlm.jobs.queries import NEW
+from sparkvlm.jobs.queries import GIVES_VERSION, NEW
 from sparkvlm.spark import annotations as A
+from sparkvlm.spark.writing.sizes import in_one_task, sent_to_all
 
 # The names are those of jobs/queries.py.
 KEY, KEY_VERSION, REASON, POSITION = "_job_key", "_job_version", "_job_reason", "_job_position"
-CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with the four above
+_STALE, _UNVERSIONED, _IS_BAD = "_job_stale", "_job_unversioned", "_job_is_bad"
+CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with those above
 # A query plan with one of these nodes runs the user's code.
 _USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
 
@@ -48,10 +50,10 @@ class FrameInput:
     def rows(self, pending: DataFrame | None) -> DataFrame:
         df = self.df
         if pending is not None:
-            df = df.where(self._within(pending))
+            count, within = self._extent(pending)
             # On the key's own columns, which lets Spark move the join below the user's UDFs.
             wanted = pending.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self.key)))
-            df = df.join(wanted, list(self.key), "left_semi")
+            df = df.where(within).join(sent_to_all(wanted, count), list(self.key), "left_semi")
         return df.select(*self._identity(), *as_cells(df, self.columns))
 
     @property
@@ -59,16 +61,16 @@ class FrameInput:
         ordered = (IntegralType, StringType, TimestampType, DateType)
         return [name for name in (*self.key, *self.version) if isinstance(self.df.schema[name].dataType, ordered)]
 
-    def _within(self, pending: DataFrame) -> Column:
-        """A filter on the range of the pending keys and versions. Unlike a join, it lets the source skip files."""
+    def _extent(self, pending: DataFrame) -> tuple[int, Column]:
+        """The number of pending keys, and a filter on their range and their versions', by which files are skipped."""
         places = [F.col(f"bound_{at}") for at in range(len(self._bounded))]
         ends = [F.array(F.min(place), F.max(place)).cast("array<string>") for place in places]
         ranges = [F.when(F.count(place) == F.count(KEY), end) for place, end in zip(places, ends, strict=True)]
-        within = F.lit(True)
-        for name, found in zip(self._bounded, pending.agg(*ranges).collect()[0] if ranges else (), strict=True):
+        within, (count, *bounds) = F.lit(True), pending.coalesce(1).agg(F.count(KEY), *ranges).collect()[0]
+        for name, found in zip(self._bounded, bounds, strict=True):
             if found is not None:  # None if the column has nulls, which a range would drop
                 within &= A.column(name).between(*(F.lit(end).cast(self.df.schema[name].dataType) for end in found))
-        return within
+        return int(count), within
 
     def _identity(self) -> list[Column]:
         texts = [F.coalesce(self._text(name), F.lit("null")) for name in self.version]
@@ -95,58 +97,94 @@ def cells_of(df: DataFrame) -> DataFrame:
     return df.select(*(A.column(c.name).alias(c.name.removeprefix(CELLS), metadata=c.metadata) for c in cells))
 
 
+class Counts(NamedTuple):
+    keys: int  # in the input
+    pending: int
+    bad: int  # the input's rows whose key is null or repeated
+    written: int = 0  # keys in the output
+    gone: int = 0  # those of them that the input lacks
+    stale: int = 0  # rows in the output
+    unversioned: int = 0  # its rows that get their first version
+
+
 @dataclass(frozen=True)
 class Staged:
     keys: DataFrame  # all of the input's keys, with KEY_VERSION and REASON
     rows: DataFrame  # a pending row also has its POSITION and its cells
-    total: int
-    pending: int
+    counts: Counts
 
 
 def stage(
     source: Input,
     key: Sequence[str],
-    with_reasons: Callable[[DataFrame], DataFrame] | None,
+    compare: Callable[[DataFrame], DataFrame] | None,
     keep: Callable[[str, DataFrame], DataFrame],
     sample: int | None,
 ) -> Staged:
     """Build the work list. `keep` stores a DataFrame in the scratch space under a name.
 
-    `with_reasons` adds REASON by comparing keys with the output, and is None if there is no output yet. With `sample`,
-    only that many pending keys need their rows: the first by position.
+    `compare` joins keys with the output as `queries.REASONS` does, and is None if there is no output yet. With
+    `sample`, only that many pending keys need their rows: the first by position.
     """
-    reasoned = with_reasons or (lambda df: df.withColumn(REASON, F.lit(NEW)))
 
-    def counted(df: DataFrame) -> tuple[int, int, int]:
-        whole = F.count_distinct(*(F.col(KEY)[f"_{at}"] for at in range(len(key))))
-        rows, distinct, pending = df.agg(F.count(F.lit(1)), whole, F.count(REASON)).collect()[0]
-        return int(rows), int(rows - distinct), int(pending)  # Connect 3.5 gives numpy's integers
+    def reasoned(df: DataFrame) -> DataFrame:
+        return compare(_with_bad_keys(df, key)) if compare else df.withColumn(REASON, F.lit(NEW))
 
-    def checked(keys: DataFrame, rows: DataFrame) -> Staged:
-        total, bad, pending = counted(keys)
-        if bad:
+    def checked(stored: DataFrame) -> Staged:
+        counts = _compared_counts(stored) if compare else _counts(stored, key)
+        if counts.bad:
             raise ValueError(
-                f"The key {', '.join(key)} is null or repeated in {bad} row(s), so a resumed "
+                f"The key {', '.join(key)} is null or repeated in {counts.bad} row(s), so a resumed "
                 "job could not tell which are done. Drop those rows, or add a column to the key."
             )
-        return Staged(keys.select(KEY, KEY_VERSION, REASON), rows, total, pending)
+        return Staged(stored.where(F.col(KEY).isNotNull()).select(KEY, KEY_VERSION, REASON), stored, counts)
 
-    if (with_reasons or sample) and (keys := source.keys()) is not None:
-        keys = keep("keys", reasoned(keys))
-        staged, pending = checked(keys, keys), keys.where(F.col(REASON).isNotNull())
-        if not staged.pending:
+    if (compare or sample) and (keys := source.keys()) is not None:
+        staged = checked(keep("keys", reasoned(keys)))
+        if not staged.counts.pending:
             return staged
-        wanted = min(staged.pending, sample or staged.pending)
+        wanted = min(staged.counts.pending, sample or staged.counts.pending)
+        pending = staged.rows.where(F.col(REASON).isNotNull())
         pending = pending.orderBy(_position()).limit(wanted) if sample else pending
+        listed = sent_to_all(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), wanted)
         # Prefer the version that is read with the row, which can include a hash of its image.
-        rows = source.rows(pending).join(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), KEY)
+        rows = source.rows(pending).join(listed, KEY)
         rows = rows.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "listed"))
         rows = keep("pending", _positioned(rows))
-        if counted(rows) == (wanted, 0, wanted):
-            return Staged(staged.keys, rows, staged.total, staged.pending)
+        if _counts(in_one_task(rows, wanted), key) == Counts(wanted, wanted, 0):
+            return replace(staged, rows=rows)
         # The input changed between reading its keys and its rows, so read both in a single pass.
-    rows = keep("input", _positioned(reasoned(source.rows(None))))
-    return checked(rows, rows)
+    return checked(keep("input", _positioned(reasoned(source.rows(None)))))
+
+
+def _key_cells(key: Sequence[str]) -> list[Column]:
+    return [F.col(KEY)[f"_{at}"] for at in range(len(key))]
+
+
+def _with_bad_keys(df: DataFrame, key: Sequence[str]) -> DataFrame:
+    """Marks them in the shuffle that the comparison with the output needs anyway."""
+    is_copy = F.row_number().over(Window.partitionBy(KEY).orderBy(KEY)) > 1
+    return df.withColumn(_IS_BAD, F.greatest(is_copy, *(cell.isNull() for cell in _key_cells(key))))
+
+
+def _counts(rows: DataFrame, key: Sequence[str]) -> Counts:
+    """Of rows that were not compared with an output."""
+    total, distinct = rows.agg(F.count(F.lit(1)), F.count_distinct(*_key_cells(key))).collect()[0]
+    return Counts(int(total), int(total), int(total - distinct))  # Connect 3.5 gives numpy's integers
+
+
+def _compared_counts(compared: DataFrame) -> Counts:
+    """In one task, whatever their number: the comparison's shuffle has left them in few files."""
+    totals = (
+        f"COUNT({KEY})",
+        f"COUNT({REASON})",
+        f"COUNT_IF({_IS_BAD})",
+        f"COUNT({_STALE})",
+        f"COUNT_IF({KEY} IS NULL)",
+        f"COALESCE(SUM({_STALE}), 0)",
+        f"COALESCE(SUM(CASE WHEN {GIVES_VERSION} THEN {_UNVERSIONED} END), 0)",
+    )
+    return Counts(*map(int, compared.coalesce(1).alias("i").selectExpr(*totals).collect()[0]))
 
 
 def _position() -> Column:
@@ -162,4 +200,5 @@ def _positioned(df: DataFrame) -> DataFrame:
         if item.name.startswith(CELLS)
     ]
     position = F.when(pending, _position()).alias(POSITION)
-    return df.select(KEY, KEY_VERSION, REASON, position, *cells).sortWithinPartitions(POSITION)
+    compared = [name for name in (_STALE, _UNVERSIONED, _IS_BAD) if name in df.columns]
+    return df.select(KEY, KEY_VERSION, REASON, *compared, position, *cells).sortWithinPartitions(POSITION)

@@ -1,8 +1,10 @@
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from pyspark.sql import functions as F
 
-from sparkvlm.spark.writing.scratch import FolderScratch
+from sparkvlm.jobs.claim import JobError
+from sparkvlm.spark.writing.scratch import FolderScratch, folder_beside
 
 VECTORED = "parquet.hadoop.vectored.io.enabled"  # Hadoop does not count such reads
 
@@ -42,3 +44,32 @@ def test_images_come_back_whole_and_are_no_row_groups_extremes(spark, tmp_path):
     group = pq.read_metadata(next(tmp_path.rglob("*.parquet"))).row_group(0)
     found = [group.column(at).statistics for at in range(group.num_columns)]
     assert 0 < max(len(end) for item in found for end in (item.min, item.max)) < 10
+
+
+@pytest.mark.parametrize(
+    ("output", "beside"),
+    [
+        ("s3a://bucket/lake/answers/", "s3a://bucket/lake/_answers_sparkvlm"),
+        ("s3a://bucket/answers", "s3a://bucket/_answers_sparkvlm"),
+        ("file:/answers", "file:/_answers_sparkvlm"),
+        ("answers", "_answers_sparkvlm"),
+        ("/Volumes/main/default/lake/answers", "/Volumes/main/default/lake/_answers_sparkvlm"),
+        ("s3a://bucket/", None),
+        ("abfss://container@account.dfs.core.windows.net", None),
+        ("dbfs:/Volumes/main/default/lake", None),
+    ],
+)
+def test_a_delta_tables_scratch_folder_is_beside_it_unless_it_is_a_root(output, beside):
+    assert folder_beside(output) == beside
+
+
+def test_test_rows_that_the_driver_does_not_see_stop_the_job(spark, tmp_path, monkeypatch):
+    save = FolderScratch._save
+
+    def losing_one(scratch, name, writer):
+        save(scratch, name, writer)
+        next(tmp_path.rglob("*.parquet")).unlink()
+
+    monkeypatch.setattr(FolderScratch, "_save", losing_one)
+    with pytest.raises(JobError, match=r"wrote 4 test rows .* the driver sees 3"):
+        FolderScratch(spark, str(tmp_path)).mark("claim")
