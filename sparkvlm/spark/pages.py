@@ -13,21 +13,46 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf import loading
 from sparkvlm.spark.udf.remote import remote_udf
 
+_SHORTEST_RUN = 4  # pages, to be worth opening the document for
+_RUNS_A_TASK = 8  # since a hash shares few runs unevenly
+_BYTES_A_PAGE = 2 << 20  # the most that the copies of a file may add to the shuffle
+
 
 def as_sources(cell: Column, is_array: bool) -> Column:
     """An array of the cell's images. A null cell has one, which is null."""
     return F.coalesce(cell, F.array(F.lit(None))) if is_array else F.array(cell)
 
 
-def with_pages(df: DataFrame, name: str, sources: Column, reader: Reader) -> DataFrame:
-    """The column `name` is of the type `loading.PAGES`. Under `pages="each"`, each page gets a row of its own."""
+def with_pages(df: DataFrame, name: str, sources: Column, reader: Reader, tasks: int = 1) -> DataFrame:
+    """The column `name` is of the type `loading.PAGES`. Under `pages="each"`, each page gets a row of its own.
+
+    With several `tasks`, a long document's pages are rendered by all of them.
+    """
     locate = remote_udf(functools.partial(loading.locate, reader), loading.PAGES)
     df = df.withColumn(name, locate(F.struct(sources.alias("sources"))))
     if reader.paging.mode != "each":
         return df
+    if tasks > 1:
+        df = _in_runs(df, name, tasks)
     # The exploded rows reach the next UDF in order, so the document crosses to it only once.
     render = remote_udf(functools.partial(loading.render, reader), loading.PAGES)
     return df.withColumn(name, F.explode(name)).withColumn(name, render(F.col(name)))
+
+
+def _in_runs(df: DataFrame, name: str, tasks: int) -> DataFrame:
+    """Cuts each row's located pages into runs, each of which begins with the file, and shares those among the tasks."""
+    pages, run = F.col(name), F.col(f"{name}_run")
+    count, first = F.size(pages), pages[0]
+    size = F.coalesce(F.length(first["data"]), F.lit(0))
+    shortest = F.greatest(F.lit(_SHORTEST_RUN), count / (_RUNS_A_TASK * tasks), size / _BYTES_A_PAGE)
+    length = F.ceil(shortest).cast("int")
+    df = df.withColumn(f"{name}_run", F.explode(F.sequence(F.lit(1), count, length)))
+    with_file = F.transform(
+        F.slice(pages, run, length), lambda page, at: page.withField("data", F.when(at == 0, first["data"]))
+    )
+    place = F.hash(first["origin"], size, run)  # round-robin could lose pages when Spark reruns a task
+    df = df.withColumns({name: with_file, f"{name}_run": place})
+    return df.repartition(tasks, run).drop(f"{name}_run")
 
 
 def spread_pages(rows: DataFrame, key: Sequence[str], page: str, tasks: int) -> DataFrame:

@@ -32,6 +32,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
     maxPagePixels = Setting.of(Images.declared()["max_image_pixels"])
 
     outputAnnotatorType = A.IMAGE
+    _tasks = 1  # that `write` shares a document's rendering among
 
     @classmethod
     def loadImagesAsBytes(cls, spark: SparkSession, path: str) -> DataFrame:
@@ -79,7 +80,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
         number = self._required("pageCol") if reader.paging.mode == "each" else None
         if number and number.lower() in map(str.lower, dataset.columns):
             raise ValueError(f"The table has a column {number!r} already. Call setPageCol with another name.")
-        dataset = with_pages(dataset, name, sources, reader)
+        dataset = with_pages(dataset, name, sources, reader, self._tasks)
         if number:
             dataset = dataset.withColumn(number, F.col(name)[0]["number"])
 

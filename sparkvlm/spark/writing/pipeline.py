@@ -39,6 +39,9 @@ class PipelineAnswering(Answering):
         if isinstance(stage, Annotator):
             stage = copy.copy(stage)
             stage._outcome = outcome_columns(self.backends)
+        elif isinstance(stage, ImageAssembler):
+            stage = copy.copy(stage)
+            stage._tasks = tasks
         rows = stage.transform(rows)
         return spread_pages(rows, key, page, tasks) if (page := _page_column(stage)) else rows
 
