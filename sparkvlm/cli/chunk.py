@@ -40,7 +40,7 @@ def chunk(source: str, output: str, **flags: Any) -> None:
     from sparkvlm.jobs.config import configure
     from sparkvlm.jobs.inputs.parsed import parsed_table
 
-    loading, embedder = Loading.taken_from(flags), flags["embed"]
+    loading, embedder = Loading.taken_from(dict(flags)), flags["embed"]
     if embedder and flags["tokenizer"]:
         raise click.UsageError("With --embed, the chunks are made to fit that model. Remove --tokenizer.")
     if not embedder and (unused := loading.set_beyond(())):

@@ -9,6 +9,7 @@ from importlib import import_module
 
 import click
 
+from sparkvlm.backends.workers import DEFAULT_WORKER_BYTES, fitting_workers, usual_workers
 from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.cli import java
 from sparkvlm.core import hardware
@@ -16,8 +17,7 @@ from sparkvlm.runtimes.processor import has_fast_int8
 
 Finding = tuple[str, str | None]  # what was found, and the remedy if one is needed
 _GB = 1e9
-# For the default model: its download, its bundle, and a worker with a full batch.
-_DISK_NEEDED, _WORKER_MEMORY = 3 * _GB, 2.5 * _GB
+_DISK_NEEDED = 3 * _GB  # for the default model's download and its bundle
 
 
 @click.command()
@@ -31,7 +31,7 @@ def doctor(task_cpus: int | None) -> None:
         "OpenVINO": lambda: _runtime("ov", "openvino"),
         "Processor": _processor,
         "Cache": _cache,
-        "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(hardware.cores())),
+        "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(hardware.cores(), usual_workers())),
     }
     findings = {name: check() for name, check in checks.items()}
     for name, (fact, remedy) in findings.items():
@@ -83,9 +83,15 @@ def _cache() -> Finding:
 
 def _memory(task_cpus: int) -> Finding:
     cores, free = hardware.cores(), hardware.free_memory()
-    workers, fitting = max(1, cores // task_cpus), int(free // _WORKER_MEMORY)
+    workers, fitting = max(1, cores // task_cpus), fitting_workers()
     fact = f"{free / workers / _GB:.1f} GB for each of {workers} worker(s) of {task_cpus} thread(s)"
+    if (least := hardware.threads_per_worker(cores, usual_workers())) < task_cpus:
+        fact += f"; spark.task.cpus={least} fits too, and is faster"
     if workers <= fitting:
         return fact, None
-    remedy = f"Set spark.task.cpus={-(-cores // fitting)}" if fitting else "Free memory, or use SmolVLM-256M"
-    return fact, f"{remedy}: the default model takes about {_WORKER_MEMORY / _GB} GB a worker."
+    remedy = (
+        f"Set spark.task.cpus={hardware.threads_per_worker(cores, fitting)}"
+        if fitting
+        else "Free memory, or use SmolVLM-256M"
+    )
+    return fact, f"{remedy}: the default model takes about {DEFAULT_WORKER_BYTES / _GB} GB a worker."

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sparkvlm.backends.cluster import THIS_MACHINE
+from sparkvlm.backends.workers import job_workers
 from sparkvlm.cli.export import export, unrecorded_export
 from sparkvlm.cli.java import why_no_spark
 from sparkvlm.cli.messages import say
@@ -61,11 +63,15 @@ def _in_process(plan: Plan, tally: Path) -> JobStats:
 
 
 def _on_spark(plan: Plan, tally: Path, session: dict[str, Any]) -> JobStats:
-    from sparkvlm.spark.session import is_local
+    from sparkvlm.spark.session import is_local, split_cores
     from sparkvlm.spark.shipping.cluster import SparkCluster
     from sparkvlm.spark.writing import command
 
-    with command.session(**session) as spark:
+    workers, device = None, session.pop("device")
+    if cores := split_cores(session["master"], session["params"]):
+        models = plan.config.backend.identities(THIS_MACHINE)
+        workers = job_workers(models, plan.table.count, cores) if device == "cpu" else 1
+    with command.session(**session, workers=workers) as spark:
         plan = replace(plan, cluster=SparkCluster(spark, "never"))  # a cascade is fitted here, so it sends nothing
         return _run(
             plan, tally, lambda chosen: command.runner(spark, _tallying(chosen, tally) if is_local(spark) else chosen)

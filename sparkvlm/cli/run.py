@@ -163,4 +163,4 @@ def job_settings(source: str, output: str, flags: dict[str, Any]) -> tuple[str, 
     if not all("=" in item for item in flags["conf"]):
         raise click.UsageError("--conf takes KEY=VALUE.")
     session = {"master": flags["master"], "params": dict(item.split("=", 1) for item in flags["conf"])}
-    return source, target, options, session
+    return source, target, options, {**session, "device": flags["device"]}

@@ -15,9 +15,11 @@ def cores() -> int:
     return loky.cpu_count()
 
 
-def threads_per_worker(cores: int) -> int:
-    """Few workers hold few copies of the model, but many threads on one small model spend their time waiting."""
-    return next((threads for threads in (4, 3, 2, 5) if cores % threads == 0), min(cores, 4))
+def threads_per_worker(cores: int, most_workers: int) -> int:
+    """The fewest that keep the workers to that number. Threads that share a small model spend time waiting."""
+    needed = -(-cores // max(1, most_workers))
+    # Up to twice as many, if that leaves no core idle.
+    return next((threads for threads in range(needed, 2 * needed + 1) if cores % threads == 0), needed)
 
 
 def free_memory() -> int:

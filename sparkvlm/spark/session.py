@@ -12,6 +12,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkvlm.backends.workers import usual_workers
 from sparkvlm.core import hardware
 from sparkvlm.spark import noise
 
@@ -33,8 +34,12 @@ def start(
     skip_sparknlp_maven: bool = False,
     *,
     master: str | None = None,
+    workers: int | None = None,
 ) -> SparkSession:
     """Get or create a session, by default on this machine's cores. `params` are further Spark settings.
+
+    On this machine, the cores are split among at most `workers` Python processes, each of which loads the model. By
+    default there is one for each core, or as many as the free memory holds of the default model.
 
     The arguments are those of `sparknlp.start`. There is no jar, so the ones that choose it (`apple_silicon`,
     `aarch64`, `skip_sparknlp_maven`) are ignored. Others that cannot apply raise ValueError.
@@ -58,30 +63,41 @@ def start(
         # Answers are small, and would sit in the usual 64 KB buffer while show(5) waits for them.
         "spark.sql.execution.pandas.udf.buffer.size": "256",
     }
-    master = master or extra.get("spark.master")
-    if master and master.startswith("sc://"):
-        builder = SparkSession.builder.remote(master)
-    elif not master and "SPARK_REMOTE" in os.environ:
-        builder = SparkSession.builder
+    cores = split_cores(master, extra)
+    if workers is not None and not (cores and workers > 0):
+        raise ValueError("workers is 1 or more, and sets spark.task.cpus on this machine. Elsewhere, set that instead.")
+    if cores:
+        settings["spark.task.cpus"] = str(hardware.threads_per_worker(cores, workers or usual_workers()))
+    if master := _master(master, extra):
+        builder = (SparkSession.builder.remote if master.startswith("sc://") else SparkSession.builder.master)(master)
     else:
-        builder = SparkSession.builder.appName("sparkvlm")
+        builder = SparkSession.builder
+    if not (master.startswith("sc://") if master else "SPARK_REMOTE" in os.environ):
+        builder = builder.appName("sparkvlm")
         settings["spark.driver.memory"] = memory
-        # Under spark-submit the JVM is there already, and has its master.
-        if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:
-            cores = extra.get("spark.driver.cores", "*")
-            master = f"local[{hardware.cores() if cores == '*' else cores}]"
-        if local := re.fullmatch(r"local\[(\d+|\*)\]", master or ""):
-            cpus = hardware.cores() if local[1] == "*" else int(local[1])
-            settings["spark.task.cpus"] = str(hardware.threads_per_worker(cpus))
-        if master:
-            builder = builder.master(master)
-        if master and master.startswith("local"):
-            # Otherwise workers start whichever python3 is on PATH, which need not have sparkvlm.
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-            settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
+    if master and master.startswith("local"):
+        # Otherwise workers start whichever python3 is on PATH, which need not have sparkvlm.
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
     builder = builder.config(map={**settings, **extra})
     with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
         return builder.getOrCreate()
+
+
+def _master(master: str | None, params: Mapping[str, str]) -> str | None:
+    """None where the environment names it: under spark-submit, or with SPARK_REMOTE."""
+    if (master := master or params.get("spark.master")) or os.environ.keys() & {"SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"}:
+        return master
+    cores = params.get("spark.driver.cores", "*")
+    return f"local[{hardware.cores() if cores == '*' else cores}]"
+
+
+def split_cores(master: str | None, params: Mapping[str, str]) -> int | None:
+    """The cores that `start` would split among workers. None on a cluster, or if the settings split them."""
+    local = re.fullmatch(r"local\[(\d+|\*)\]", _master(master, params) or "")
+    if not local or "spark.task.cpus" in params:
+        return None
+    return hardware.cores() if local[1] == "*" else int(local[1])
 
 
 def is_connect(spark: SparkSession) -> bool:

@@ -192,7 +192,7 @@ def test_convert_makes_a_bundle_that_loads_anywhere(tmp_path):
 def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     monkeypatch.setattr("sparkvlm.core.hardware.cores", lambda: 8)
-    monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 6e9)
+    monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 8e9)
     said = invoke("doctor", "--task-cpus", 1, ok=False)
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
 

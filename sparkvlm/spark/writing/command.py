@@ -35,8 +35,8 @@ _AS_IN_PROCESS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 
 
 @contextlib.contextmanager
-def session(master: str | None, params: dict[str, str], connect: bool) -> Iterator[SparkSession]:
-    spark = start(master=master, params={**({} if connect else {**_QUIET, **_AS_IN_PROCESS}), **params})
+def session(master: str | None, params: dict[str, str], connect: bool, workers: int | None) -> Iterator[SparkSession]:
+    spark = start(master=master, workers=workers, params=params if connect else {**_QUIET, **_AS_IN_PROCESS, **params})
     try:
         with contextlib.ExitStack() as stack:
             stack.callback(spark.stop)
@@ -93,14 +93,15 @@ class _Answering:
 
     def _with_images(self, rows: DataFrame, tasks: int) -> DataFrame:
         table, reader = self._plan.table, self._plan.reader
+        tasks = tasks if table.has_documents else 1  # among which a document's pages are shared
         if table.has_files:
-            rows = with_pages(rows, "_images", as_sources(F.col(IMAGE), table.image_type == "structs"), reader)
+            rows = with_pages(rows, "_images", as_sources(F.col(IMAGE), table.image_type == "structs"), reader, tasks)
         else:  # a null is a missing image, where an empty array would ask about the prompt alone
             rows = rows.withColumn("_images", F.when(F.col(IMAGE).isNotNull(), F.array(IMAGE)))
         if reader.paging.mode != "each":
             return rows.withColumn("_page", F.lit(None).cast("int"))
         rows = rows.withColumn("_page", F.col("_images")[0]["number"])
-        return spread_pages(rows, [table.key], "_page", tasks) if table.has_documents else rows
+        return spread_pages(rows, [table.key], "_page", tasks)
 
 
 @dataclass(frozen=True)
