@@ -12,6 +12,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -57,17 +58,45 @@ def table(spark, rows, partitions):
     )
 
 
-def sparkvlm_spark(spec):
+def session_and_stage(spec):
     import sparkvlm
     from sparkvlm.annotator import CLIPForZeroShotClassification, SmolVLMTransformer
-    from sparkvlm.base import ImageAssembler
 
-    spark = sparkvlm.start(params=QUIET | ({"spark.task.cpus": CORES // spec["workers"]} if "workers" in spec else {}))
-    workers = CORES // int(spark.conf.get("spark.task.cpus"))
+    spark = sparkvlm.start(params=QUIET, workers=spec.get("workers"))
     kind = CLIPForZeroShotClassification if "siglip" in spec["model"] else SmolVLMTransformer
     stage = kind.pretrained(spec["model"]).setParams(inputCols="image", outputCol="answer", onError="fail")
     params = {setting.option: setting.name for setting in stage._settings()}
     stage.setParams(**spec.get("load", {}), **{params[name]: value for name, value in sparkvlm_options(spec).items()})
+    return spark, stage
+
+
+def sparkvlm_write(spec):
+    """A whole job on a new session, from a list of paths to a Parquet folder."""
+    import pyarrow.parquet as pq
+    from pyspark.ml import PipelineModel
+
+    import sparkvlm
+    from sparkvlm.base import ImageAssembler
+
+    spark, stage = session_and_stage(spec)
+
+    def answer(rows):
+        paths = [path for path, _ in rows]
+        assembler = ImageAssembler(inputCol="path", outputCol="image", allowedRoots=os.path.commonpath(paths))
+        df = spark.createDataFrame(list(enumerate(paths)), "id int, path string")
+        with tempfile.TemporaryDirectory() as folder:
+            sparkvlm.write(PipelineModel([assembler, stage]), df, f"{folder}/out", key="id")
+            written = pq.read_table(f"{folder}/out", columns=["id", "answer"]).sort_by("id")
+        return [found[0]["result"] for found in written["answer"].to_pylist()]
+
+    return answer
+
+
+def sparkvlm_spark(spec):
+    from sparkvlm.base import ImageAssembler
+
+    spark, stage = session_and_stage(spec)
+    workers = CORES // int(spark.conf.get("spark.task.cpus"))
 
     def answer(rows):
         images = ImageAssembler(inputCol="content", outputCol="image").transform(table(spark, rows, workers))
@@ -181,6 +210,32 @@ def zero_shot(spec):
             images = [Image.open(path).convert("RGB") for path, _ in rows[at : at + spec["batch"]]]
             best += logits(processor(images=images, return_tensors="pt")["pixel_values"]).argmax(1).tolist()
         return [labels[at] for at in best]
+
+    return answer
+
+
+def predict_batch(spec):
+    """What a Spark user would otherwise write: the contender `inside`, in Spark's own UDF for models, on each core."""
+    from pyspark.ml.functions import predict_batch_udf
+    from pyspark.sql import SparkSession
+    from pyspark.sql.types import StringType
+
+    os.environ.update(PYSPARK_PYTHON=sys.executable, PYTHONPATH=str(Path(__file__).parent))
+    spark = SparkSession.builder.master(f"local[{CORES}]").config(map=QUIET).getOrCreate()
+
+    def load():
+        import contenders
+        import numpy as np
+
+        contenders.CORES = 1
+        inside = getattr(contenders, spec["inside"])(spec)
+        return lambda paths, prompts: np.array(inside(list(zip(paths, prompts, strict=True))))
+
+    predict = predict_batch_udf(load, return_type=StringType(), batch_size=spec["batch"])
+
+    def answer(rows):
+        df = spark.createDataFrame(spark.sparkContext.parallelize(rows, CORES), "path string, prompt string")
+        return [row[0] for row in df.select(predict("path", "prompt")).collect()]
 
     return answer
 

@@ -1,6 +1,8 @@
-"""What the job engine costs at N and 10 N rows, on a tiny checkpoint. Run it on an idle machine.
+"""What the job engine costs on a tiny checkpoint: a first night, a rerun, and a night that adds 1% more rows.
 
-python benchmarks/jobs.py [--rows N]
+python benchmarks/jobs.py [--rows N ...] [--without-spark]
+
+Run it on an idle machine. Each run has a new process and a new session, as a nightly job does.
 """
 
 import argparse
@@ -24,17 +26,17 @@ CHECKPOINT = Path(__file__).parent.parent / "tests/data/reference/qwen2vl/checkp
 FILE_ROWS, IMAGE_BYTES = 1000, 40_000
 
 
-def make_table(folder, rows):
+def add_rows(folder, first, end):
     """Small photos, padded with noise to a thumbnail's size, so that the model is quick and the bytes count."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(first)
 
     def image():
         Image.fromarray(random.integers(0, 256, (56, 56, 3), np.uint8)).save(buffer := io.BytesIO(), "JPEG")
         return buffer.getvalue() + random.bytes(IMAGE_BYTES - buffer.tell())
 
-    folder.mkdir()
-    for start in range(0, rows, FILE_ROWS):
-        ids = range(start, min(rows, start + FILE_ROWS))
+    folder.mkdir(exist_ok=True)
+    for start in range(first, end, FILE_ROWS):
+        ids = range(start, min(end, start + FILE_ROWS))
         pq.write_table(pa.table({"id": ids, "content": [image() for _ in ids]}), folder / f"{start}.parquet")
     return sum(path.stat().st_size for path in folder.iterdir())
 
@@ -72,6 +74,7 @@ def on_spark(folder):
     model = PipelineModel(
         [ImageAssembler(inputCol="content", outputCol="image"), annotator.setMaxOutputLength(4).setPrecision("fp32")]
     )
+    spark.sparkContext.setJobGroup("write", "")
     stats = sparkvlm.write(model, df, folder / "spark", key="id", resume=True, progress=note_heap)
     note_heap()
     time.sleep(2)  # the counters arrive after the tasks
@@ -81,6 +84,7 @@ def on_spark(folder):
         "answered": stats.rows,
         "steps": len(heaps) - 1,
         "seconds": stats.seconds,
+        "spark_jobs": len(spark.sparkContext.statusTracker().getJobIdsForGroup("write")),
         "read": sum(executor.totalInputBytes() for executor in executors),
         "shuffled": sum(executor.totalShuffleRead() for executor in executors),
         "upstream_calls": calls.value,
@@ -119,7 +123,8 @@ def measure(runner, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--rows", type=int, nargs="+", default=[2000, 20_000])
+    parser.add_argument("--without-spark", action="store_true")
     parser.add_argument("--runner", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -128,17 +133,14 @@ def main():
         peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
         print(json.dumps({**found, "driver_python_mb": peak / 1e3}))
         return
-    for rows in arguments.rows, 10 * arguments.rows:
+    runner = "in_process" if arguments.without_spark else "spark"
+    for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as folder:
-            size = make_table(Path(folder) / "in", rows)
-            for runner in "spark", "in_process":
-                for run in "first", "rerun":
-                    found = measure(runner, folder)
-                    found.update({name: found[name] / size for name in ("read", "shuffled") if name in found})
-                    shown = {
-                        name: round(value, 3) if isinstance(value, float) else value for name, value in found.items()
-                    }
-                    print(json.dumps({"rows": rows, "runner": runner, "run": run, **shown}), flush=True)
+            for run, new in ("first", (0, rows)), ("rerun", (0, 0)), ("night", (rows, rows + rows // 100)):
+                size, found = add_rows(Path(folder) / "in", *new), measure(runner, folder)
+                found.update({name: found[name] / size for name in ("read", "shuffled") if name in found})
+                shown = {name: round(value, 3) if isinstance(value, float) else value for name, value in found.items()}
+                print(json.dumps({"rows": rows, "runner": runner, "run": run, **shown}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the peers and converts the models for each. Needs micromamba, cmake and a C++ compiler.
-# Usage: benchmarks/setup_peers.sh PHOTOS [FOLDER]. PHOTOS has JPEGs to calibrate on.
+# Usage: benchmarks/setup_peers.sh PHOTOS [FOLDER]. PHOTOS has a hundred JPEGs to calibrate on.
 # A step whose result is there already is skipped.
 set -euo pipefail
 photos=$(realpath "$1") here=$(realpath "$(dirname "$0")")
@@ -14,14 +14,14 @@ environment() { # torch comes from conda-forge, since PyPI's is a CUDA build of 
   micromamba create -qy -p "$PWD/$1" -c conda-forge python=3.11 pytorch-cpu torchvision pip
   "$1/bin/pip" install -q "${@:2}"
 }
-environment hf transformers sentencepiece protobuf
+environment hf transformers sentencepiece protobuf pyspark pandas pyarrow
 environment ov 'optimum-intel[openvino]' transformers==4.57.6 sentencepiece protobuf openvino-genai # later: no SmolVLM
 
 export_to() { # FOLDER MODEL TASK FORMAT
   [ -d "$1" ] ||
     OPENVINO_TELEMETRY_OPTOUT=1 ov/bin/optimum-cli export openvino -m "$2" --task "$3" --weight-format "$4" "$1"
 }
-mapfile -t samples < <(find "$photos" -iname '*.jp*g' | sort | tail -4)
+mapfile -t samples < <(find "$photos" -iname '*.jp*g' | sort | tail -100)
 exports() { # NAME MODEL TASK
   export_to "$1_fp32" "$2" "$3" fp32
   export_to "$1_int8" "$2" "$3" int8

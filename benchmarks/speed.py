@@ -26,7 +26,8 @@ SMALL, LARGE = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "5
 SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
 # Billions of operations, at two for each multiply-add. SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens.
 SMOLVLM_ROW, SIGLIP_ROW = {"linear": 174 + 17 + 13, "attention": 39}, {"linear": 34, "attention": 1.4}
-FP32 = {"precision": "fp32"}
+FP32, DTYPES = {"precision": "fp32"}, ["float32", *["bfloat16"] * measure.has_bf16()]
+FOUR_LABELS = ["an animal", "a vehicle", "food", "a tool"]
 QUESTIONS = ["What is this?", "What colour is it?", "Is it indoors?", "Is there a person?", "How many are there?"]
 # Each export of optimum-intel's, and what is asked of OpenVINO beyond its defaults.
 OPTIMUM = {
@@ -53,7 +54,7 @@ def peers(folder, batch, tiling, model="smolvlm"):
 
 def settings_of(transformers, optimum, exports):
     """What is tried of those two peers. Left alone, OpenVINO picks bf16 where the processor has it."""
-    for dtype in ["float32", *["bfloat16"] * measure.has_bf16()]:
+    for dtype in DTYPES:
         yield f"transformers, {dtype.replace('float32', 'fp32')}", {**transformers, "dtype": dtype}
     for name, (export, settings) in OPTIMUM.items():
         yield f"optimum-intel, {name}", {**optimum, "export": f"{exports}_{export}", "ov": settings}
@@ -70,6 +71,13 @@ def spread_out(entries, rows, batches):
             )
 
 
+def in_spark(transformers, rows, batch):
+    for dtype in DTYPES:
+        spec = {**transformers, "contender": "predict_batch", "inside": transformers["contender"], "dtype": dtype}
+        name = f"transformers, {dtype.replace('float32', 'fp32')}, batch {batch}, in predict_batch_udf"
+        yield name, {**spec, "batch": batch, "rows": rows[: 2 * batch * measure.CORES]}
+
+
 def same_work(items, folder):
     """One tile and exactly 48 new tokens a row."""
     rows = [(item["path"], "Describe this image.") for item in items]
@@ -80,7 +88,8 @@ def same_work(items, folder):
     yield "sparkvlm", usual
     entries = settings_of(theirs["transformers"], theirs["optimum"], f"{folder}/export")
     yield from spread_out(entries, rows, [(16, False), (8, True)])
-    yield "sparkvlm, a worker on each core", {**usual, "workers": measure.CORES, "rows": rows[: 32 * measure.CORES]}
+    yield from in_spark(theirs["transformers"], rows, 8)
+    yield "sparkvlm, one worker", {**usual, "workers": 1}
     yield "sparkvlm, fp32", {**ours, "load": FP32, "rows": rows[:32]}
     # It cannot encode fewer: an image is always an overview and at least one tile.
     yield "llama.cpp, q8_0, 8 slots, two tiles", {**theirs["llama"], "rows": rows[:8], "operations": None}
@@ -169,15 +178,29 @@ def qwen(items, folder):
 
 def zero_shot(items, folder):
     """The same four labels for every photo."""
-    rows, labels = [(item["path"], None) for item in items], ["an animal", "a vehicle", "food", "a tool"]
-    work = {"model": SIGLIP, "labels": labels, "operations": SIGLIP_ROW}
+    rows = [(item["path"], None) for item in items]
+    work = {"model": SIGLIP, "labels": FOUR_LABELS, "operations": SIGLIP_ROW}
     ours = {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm", ours
-    yield "sparkvlm, a worker on each core", {**ours, "workers": measure.CORES}
+    yield "sparkvlm, one worker", {**ours, "workers": 1}
     yield "sparkvlm, without Spark", {**ours, "contender": "sparkvlm_direct", "rows": rows[:64]}
     yield "sparkvlm, fp32", {**ours, "load": FP32, "rows": rows[:100]}
-    theirs = ({**work, "contender": "zero_shot", "python": f"{folder}/{name}/bin/python"} for name in ("hf", "ov"))
+    theirs = zero_shot_peers(work, folder)
     yield from spread_out(settings_of(*theirs, f"{folder}/siglip"), rows, [(32, False), (16, True)])
+    yield from in_spark(theirs[0], rows, 16)
+
+
+def zero_shot_peers(work, folder):
+    return [{**work, "contender": "zero_shot", "python": f"{folder}/{name}/bin/python"} for name in ("hf", "ov")]
+
+
+def write(items, folder):
+    """2,000 photos under `write`, with the job's start, against the model's steady rate without Spark."""
+    rows = [(items[at % len(items)]["path"], None) for at in range(2000)]
+    work = {"model": SIGLIP, "labels": FOUR_LABELS, "contender": "sparkvlm_direct", "rows": rows[:200]}
+    yield "sparkvlm, alone", work
+    yield "sparkvlm, write", {**work, "contender": "sparkvlm_write", "rows": rows, "warm_up": []}
+    yield "sparkvlm, alone on each core", {**work, "each_core": True}
 
 
 def zero_shot_scale(items, folder):
@@ -192,9 +215,9 @@ def all_labels(items, folder):
     labels = sorted({label for item in items for label in item["choices"]})
     work = {"model": SIGLIP, "labels": labels, "rows": [(item["path"], None) for item in items], "named": True}
     yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
-    yield "transformers fp32", {**work, "contender": "zero_shot", "python": f"{folder}/hf/bin/python", "batch": 8}
-    peer = {"contender": "zero_shot", "python": f"{folder}/ov/bin/python", "export": f"{folder}/siglip_calibrated"}
-    yield "optimum-intel, calibrated int8", {**work, **peer, "batch": len(items), "warm_up": []}
+    yield "sparkvlm, fp32", {**work, "contender": "sparkvlm_direct", "load": FP32}
+    for name, spec in settings_of(*zero_shot_peers(work, folder), f"{folder}/siglip"):
+        yield name, {**spec, "batch": len(items), "warm_up": []}
 
 
 def one_tile(items, folder):
@@ -202,8 +225,9 @@ def one_tile(items, folder):
     rows = [(item["path"], labelled.question(item)) for item in items]
     work = {"model": SMALL, "new_tokens": labelled.new_tokens(items[0]), "graded": True, "one_tile": True, "rows": rows}
     yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
-    peer = {**work, **peers(folder, 8, "one_tile")["optimum"], "each_core": True}
-    yield "optimum-intel, calibrated int8", {**peer, "export": f"{folder}/export_calibrated"}
+    yield "sparkvlm, fp32", {**work, "contender": "sparkvlm_direct", "load": FP32, "each_core": True}
+    theirs = {name: {**work, **spec, "each_core": True} for name, spec in peers(folder, 8, "one_tile").items()}
+    yield from settings_of(theirs["transformers"], theirs["optimum"], f"{folder}/export")
 
 
 def cuda(items, folder):
@@ -221,14 +245,14 @@ def cuda(items, folder):
 
 
 GENERATORS = (same_work, one_tile, page, defaults, questions, gpt2, scale, qwen, cuda)
-EMBEDDERS = (zero_shot, zero_shot_scale, all_labels)
+EMBEDDERS = (zero_shot, write, zero_shot_scale, all_labels)
 SUITES = {suite.__name__: suite for suite in GENERATORS + EMBEDDERS}
 
 
 def run(spec, items):
     image, prompt = spec["rows"][0]
     # For each of Spark's workers, an image that is timed last, if at all.
-    count = measure.CORES if spec["contender"] == "sparkvlm_spark" else 1
+    count = measure.CORES if spec["contender"] in ("sparkvlm_spark", "predict_batch") else 1
     spec = {"warm_up": [(image and item["path"], prompt) for item in items[-count:]], **spec}
     started = time.time()
     line, peak = measure.watched([spec.get("python", sys.executable), HERE / "contenders.py"], json.dumps(spec))
@@ -256,7 +280,7 @@ def main():
     runs = standings.read(args.after) if args.after else []
     for turn in range(args.rounds):
         for suite in args.suites:
-            contenders = standings.worth_repeating([found for found in runs if found["suite"] == suite])
+            contenders = standings.worth_repeating(suite, runs)
             for name, spec in SUITES[suite](items, args.peers.absolute()):
                 is_due = sum((found["suite"], found["name"]) == (suite, name) for found in runs) <= turn
                 if is_due and re.search(args.only, f"{suite}: {name}") and (not turn or name in contenders):
