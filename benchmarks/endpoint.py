@@ -2,6 +2,8 @@
 
 python -m benchmarks.endpoint OBJECTS.jsonl
 python -m benchmarks.endpoint OBJECTS.jsonl --receipts RECEIPTS.jsonl --url URL --model NAME [--api-key-env NAME]
+
+The choices are all sent at once. A short --timeout for them shows how a server with a queue is handled.
 """
 
 import argparse
@@ -47,20 +49,24 @@ def concurrency(spark, items):
         )
 
 
-def real(spark, objects, receipts, where):
+def real(spark, objects, receipts, where, timeout):
     def asked(items, **params):
-        stage = EndpointTransformer(inputCols="image", outputCol="said", maxConcurrency=2, **where, **params)
+        stage = EndpointTransformer(inputCols="image", outputCol="said", **{"maxConcurrency": 2, **where, **params})
         found = stage.transform(table_of(spark, items)).withColumn("about", F.col("said")[0]["metadata"])
         rows = sorted(found.drop("image", "content").collect(), key=lambda row: row.id)
-        print("Errors:", Counter(row.about.get("error") for row in rows))
+        requests = sum(int(row.about["served_requests"]) for row in rows)
+        print(f"{requests} requests. Errors:", Counter(row.about.get("error") for row in rows))
         return zip(items, rows, strict=True)
 
     for item, row in asked(objects[:3], prompt="Describe this image in one sentence.", maxOutputLength=40):
         print(f"{item['label']}: {row.said[0].result!r} ({row.said_confidence})")
-    pairs = asked(objects[:12], prompt=labelled.OBJECT_QUESTION, choicesCol="options")
+    at_once = {"maxConcurrency": 32, "requestTimeout": timeout}
+    pairs = asked(objects[:12], prompt=labelled.OBJECT_QUESTION, choicesCol="options", **at_once)
     print(
         "Of 12:", typed.tally([(row.said_confidence or 0, row.said[0].result == item["label"]) for item, row in pairs])
     )
+    for _, row in asked(objects[:1], choices=["猫 🐈", "鱼 🐟"]):  # whose tokens are parts of characters
+        print(row.said[0].result, row.said_scores)
     for item, row in asked(
         receipts[:3], prompt=typed.RECEIPT_PROMPT, outputSchema=typed.RECEIPT_SCHEMA, dateOrder="dmy"
     ):
@@ -73,11 +79,12 @@ def main():
     parser.add_argument("objects")
     for flag in "--receipts", "--url", "--model", "--api-key-env":
         parser.add_argument(flag)
+    parser.add_argument("--timeout", type=float, default=600)
     args = parser.parse_args()
     spark = sparkvlm.start(master="local[2]", params={"spark.task.cpus": 1, "spark.ui.showConsoleProgress": "false"})
     if args.url:
         where = {"url": args.url, "model": args.model, "apiKeyEnv": args.api_key_env, "requestTimeout": 600}
-        real(spark, labelled.read(args.objects), labelled.read(args.receipts), where)
+        real(spark, labelled.read(args.objects), labelled.read(args.receipts), where, args.timeout)
     else:
         concurrency(spark, labelled.read(args.objects))
 

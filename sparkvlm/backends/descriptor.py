@@ -80,7 +80,7 @@ class Descriptor(ABC):
         """Raise ValueError for an option that it cannot honour, without loading it."""
 
     def verify(self) -> None:  # noqa: B027
-        """Raise EndpointError if a server refuses the job. It runs on a worker, and asks no model anything."""
+        """Raise EndpointError if a server refuses the job. It runs on a worker, before any row is read."""
 
     def prompt_fields(self, row_choices: bool) -> list[str]:
         """The input's columns that it reads beside the task's."""

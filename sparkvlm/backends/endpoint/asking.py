@@ -69,6 +69,12 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
     }
 
 
+def fields_set_by(options: Options) -> set[str]:
+    """Of the fields that have a default of ours, those that the user set."""
+    given = {"max_tokens": options.max_new_tokens is not None, "temperature": options.temperature != 1}
+    return {name for name, is_set in given.items() if is_set}
+
+
 def text_of(body: dict[str, Any]) -> str:
     content = body["messages"][-1]["content"]
     return content if isinstance(content, str) else content[-1]["text"]

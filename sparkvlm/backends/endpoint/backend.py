@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sparkvlm.backends.endpoint.asking import body_for, inline
+from sparkvlm.backends.endpoint.asking import body_for, fields_set_by, inline
 from sparkvlm.backends.endpoint.client import Client, Exchange
 from sparkvlm.backends.endpoint.reading import result_of
 from sparkvlm.backends.endpoint.reply import Reply
@@ -34,10 +34,10 @@ class _Row:
 class EndpointBackend:
     def __init__(self, serving: Serving, client: Client) -> None:
         self._serving, self._client = serving, client
-        self._verify = functools.cache(client.verify)
+        self._check_models = functools.cache(client.check_models)
 
     def answer(self, requests: Iterable[Request], task: Generate) -> Iterator[list[Result]]:
-        self._verify()
+        self._check_models()
         questions, threads, stopped = questions_in(task), self._client.quota.concurrency, threading.Event()
         rows = map_ahead(functools.partial(self._read, task.reader, task), requests, FETCHES_AT_ONCE)
         asks = ((row, question) for row in rows for question in questions)
@@ -58,11 +58,14 @@ class EndpointBackend:
     def _ask(self, row: _Row, question: Question, stopped: threading.Event) -> Result:
         if row.error:
             return failure(row.error)
-        exchange, reply = Exchange({}, stopped), Reply()
+        extra = self._serving.extra_body
+        exchange, reply = Exchange({}, stopped, fields_set_by(question.options) | extra.keys()), Reply()
         try:
             choices = choices_for(row.request, question.options)
-            body = {**body_for(row.request, row.images, question, choices), **self._serving.extra_body}
-            unwanted = () if body["logprobs"] else ("top_logprobs",)
+            body = {**body_for(row.request, row.images, question, choices), **extra}
+            unwanted = [] if body["logprobs"] else ["top_logprobs"]
+            if body.get("max_completion_tokens") and "max_tokens" not in exchange.fixed:
+                unwanted.append("max_tokens")  # our default gives way to the user's limit
             exchange.body = {key: value for key, value in body.items() if value is not None and key not in unwanted}
             result = result_of(reply := self._client.send(exchange), question, choices)
         except RowError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import logging
 import math
@@ -11,15 +12,18 @@ import random
 import socket
 import threading
 import weakref
+from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sparkvlm.backends.endpoint.asking import text_of
-from sparkvlm.backends.endpoint.faults import Transient, error_for_status
-from sparkvlm.backends.endpoint.limits import Allowance, CircuitBreaker, Pacer, WorkerQuota
+from sparkvlm.backends.endpoint.dialect import Body, Dialect
+from sparkvlm.backends.endpoint.faults import Rejected, Transient, error_for_status
+from sparkvlm.backends.endpoint.limits import Allowance, Capacity, CircuitBreaker, Mark, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
+from sparkvlm.backends.endpoint.room import ReasoningRoom
 from sparkvlm.core.errors import EndpointError, RowError
 from sparkvlm.core.logs import RetryLog
 from sparkvlm.core.serving import Serving
@@ -28,9 +32,7 @@ from sparkvlm.images.web import host_of
 
 _BACKOFF, _LONGEST_BACKOFF, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.5, 30.0, 120.0, 10.0
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
-# Servers, by `owned_by`, whose list of models is complete. The last two would accept a wrong model name silently.
-_LIST_EVERY_MODEL = ("vllm", "sglang", "llamacpp")
-_LOGPROBS = {"logprobs", "top_logprobs"}
+_ANSWER_ANY_NAME = ("sglang", "llamacpp")  # servers, by `owned_by`, that accept a wrong model name silently
 _retries = RetryLog(logging.getLogger(__name__), "a request to")
 
 
@@ -38,9 +40,15 @@ _retries = RetryLog(logging.getLogger(__name__), "a request to")
 class Exchange:
     """One question's request, and what its attempts have cost."""
 
-    body: dict[str, Any]
+    body: Body
     stopped: threading.Event
+    fixed: Collection[str] = ()  # the fields that the user set
     cost: Usage = field(default_factory=Usage)
+
+    @property
+    def stops(self) -> Sequence[str]:
+        stop = self.body.get("stop", ())
+        return [stop] if isinstance(stop, str) else stop
 
 
 class Client:
@@ -61,51 +69,99 @@ class Client:
         timeout = openai.Timeout(serving.request_timeout, connect=min(_CONNECT_SECONDS, serving.request_timeout))
         self._openai = openai.OpenAI(base_url=url, api_key="unused", timeout=timeout, max_retries=0, http_client=http)
         weakref.finalize(self, http.close)
-        self._slots = threading.Semaphore(quota.concurrency)
+        self._capacity = Capacity(quota.concurrency, serving.request_timeout)
         self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
-        self._unsupported: set[str] = set()  # request fields that this server has rejected
+        self._dialect, self._room = Dialect(host_of(url)), ReasoningRoom()
         self._fatal: str | None = None
 
     def verify(self) -> None:
-        """Raise if the server refuses the key or certainly lacks the model. A server that lists no models passes."""
+        """Raise if the server refuses the job. Where its list of models casts doubt, a request of one token decides."""
+        if (doubt := self.check_models()) is not None:
+            try:
+                self._post({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1})
+            except EndpointError as error:
+                raise EndpointError(f"{doubt} {error}".strip()) from None
+            except RowError as error:
+                if doubt and isinstance(error, Rejected):  # as SGLang says that it has no such adapter
+                    raise EndpointError(f"{doubt} {error}") from None
+
+    def check_models(self) -> str | None:
+        """Raise if the server would answer with another model. Return text if it may refuse the job.
+
+        That text is empty if the server's own refusal will say enough. A server that lists no models passes.
+        """
         import openai
 
         try:
             listed = self._openai.get("/models", cast_to=bytes, options={"timeout": _CONNECT_SECONDS})
-        except openai.AuthenticationError as error:
-            raise self._fault(error.response) from None
+        except openai.APIStatusError as error:  # Anthropic's refuses a key that its chat completions take
+            return "" if error.status_code in (400, 401, 403) else None
         except openai.APIError:
-            return
-        names = []
+            return None
+        names, owners = [], set()
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             models = json.loads(listed)["data"]
-            if all(item["owned_by"] in _LIST_EVERY_MODEL for item in models):
+            if (owners := {item["owned_by"] for item in models}) <= {"vllm", *_ANSWER_ANY_NAME}:
                 names = [str(name) for item in models for name in (item["id"], *(item.get("aliases") or ()))]
-        if names and self._model not in names:
-            known = ", ".join(list(dict.fromkeys(names))[:10])
-            raise EndpointError(f"{self._url} has no model {self._model!r}. It has: {known}.")
+        if not names or self._model in names:
+            return None
+        missing = f"{self._url} has no model {self._model!r}. It has: {', '.join(list(dict.fromkeys(names))[:10])}."
+        is_adapter = "sglang" in owners and self._model.startswith(tuple(f"{name}:" for name in names))
+        if "vllm" in owners or is_adapter:  # vLLM may load an adapter when it is first asked for
+            return missing
+        raise EndpointError(missing)
 
     def send(self, exchange: Exchange) -> Reply:
-        """Send the request, retrying transient errors. Raises RowError, or EndpointError if the whole job must stop."""
-        with self._slots, self._breaker.admitted():
-            attempt = 0
+        """Get the reply to a question. Raises RowError, or EndpointError if the whole job must stop."""
+        may_raise_limit = "max_tokens" in exchange.body and "max_tokens" not in exchange.fixed
+        return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
+
+    def _accepted(self, exchange: Exchange, body: Body) -> Reply:
+        """Send the request, revising it for as long as the server names something that can be changed."""
+        draft = self._dialect.draft(body, exchange.fixed)
+        while True:
+            try:
+                reply = self._retried(exchange, draft.body)
+            except Rejected as error:
+                if not draft.revise(error.complaint):
+                    raise
+            else:
+                self._dialect.learn(draft)
+                return reply
+
+    def _retried(self, exchange: Exchange, body: Body) -> Reply:
+        with self._breaker.admitted():
+            attempt, has_shrunk, marks = 0, False, list[Mark]()
             while True:
                 try:
-                    return self._attempt(exchange)
+                    with self._capacity.slot():
+                        try:
+                            return self._attempt(exchange, body, marks)
+                        except Transient as error:  # before the slot is free for another request
+                            timed_out = error.kind == "timeout"
+                            may_shrink = (timed_out or error.is_overload) and not has_shrunk
+                            if may_shrink and self._capacity.shrink(marks[-1 if timed_out else 0], timed_out):
+                                has_shrunk, attempt = True, attempt - 1  # the fault was ours, so it uses no retry
+                            raise
                 except Transient as error:
-                    self._pacer.pause(error.pause or 0)
-                    too_late = self._pacer.pause_left > _LONGEST_PAUSE
-                    if attempt == self._serving.request_retries or too_late or self._breaker.is_open:
-                        self._breaker.note(error if error.is_outage else None)
-                        raise
-                    backoff = min(_LONGEST_BACKOFF, _BACKOFF * 2 ** min(attempt, 10)) * random.uniform(0.75, 1.25)
-                    _retries.retrying(host_of(self._url), error, error.pause or backoff)
-                    if exchange.stopped.wait(0 if error.pause else backoff):
-                        raise CancelledError from None
+                    self._wait_to_retry(error, attempt, exchange.stopped)
                 attempt += 1
 
-    def _attempt(self, exchange: Exchange) -> Reply:
-        body, cost = {key: value for key, value in exchange.body.items() if key not in self._unsupported}, Usage()
+    def _wait_to_retry(self, error: Transient, attempt: int, stopped: threading.Event) -> None:
+        self._pacer.pause(error.pause or 0)
+        too_late = self._pacer.pause_left > _LONGEST_PAUSE
+        if attempt == self._serving.request_retries or too_late or self._breaker.is_open:
+            if error.if_it_lasts:
+                self._fatal = str(error.if_it_lasts)
+            self._breaker.note(error if error.is_outage and not error.if_it_lasts else None)
+            raise error.if_it_lasts or error
+        backoff = min(_LONGEST_BACKOFF, _BACKOFF * 2 ** min(attempt, 10)) * random.uniform(0.75, 1.25)
+        _retries.retrying(host_of(self._url), error, error.pause or backoff)
+        if stopped.wait(0 if error.pause else backoff):
+            raise CancelledError from None
+
+    def _attempt(self, exchange: Exchange, body: Body, marks: list[Mark]) -> Reply:
+        cost = Usage()
         self._allowance.reserve()
         try:
             if not self._pacer.wait(exchange.stopped, _LONGEST_PAUSE):
@@ -114,43 +170,38 @@ class Client:
             if self._fatal:
                 raise EndpointError(self._fatal)
             cost = Usage(1)
-            reply = Reply.of(self._post(body), self.redacted)
+            marks.append(self._capacity.mark())
+            reply = Reply.of(self._post(body), self.redacted, exchange.stops)
             cost = Usage(1, reply.prompt_tokens + reply.output_tokens)
             if isinstance(reply.error, Transient):
                 raise reply.error
             self._breaker.note(None)
+            self._capacity.answered(marks[-1])
             if not (cost.tokens or reply.error) and self.quota.budget.tokens < math.inf:
                 raise EndpointError(f"{self._url} reports no usage, so token_budget cannot hold. Use request_budget.")
             return reply
         except EndpointError as error:
             self._fatal = str(error)
             raise
-        except RowError as error:
-            said = error.message.lower()
-            if not (error.kind == "request_rejected" and "logprob" in said and "logprobs" in body):
-                raise
-            self._unsupported |= {"top_logprobs"} if "top_logprobs" in said and "top_logprobs" in body else _LOGPROBS
         finally:
             exchange.cost += cost
             self._allowance.settle(cost)
-        return self._attempt(exchange)
 
-    def _post(self, body: dict[str, Any]) -> bytes:
+    def _post(self, body: Body) -> bytes:
         import openai
 
         try:
             # As bytes, since we check every part of a reply ourselves.
             return self._openai.post("/chat/completions", cast_to=bytes, body={"model": self._model, **body})
         except openai.APIStatusError as error:
-            raise self._fault(error.response, text_of(body)) from None
+            reply = error.response
+            said = self.redacted(reply.text)
+            raise error_for_status(reply.status_code, reply.headers, said, self._url, text_of(body)) from None
         except openai.APITimeoutError:
             raise Transient("timeout", f"{self._url} was too slow. Try again, or raise request_timeout.") from None
         except openai.APIConnectionError as error:
             cause = self.redacted(str(error.__cause__))
             raise Transient("unreachable", f"No connection to {self._url} ({cause}). Check the server.") from None
-
-    def _fault(self, response: Any, sent: str = "") -> Exception:
-        return error_for_status(response.status_code, response.headers, self.redacted(response.text), self._url, sent)
 
     def redacted(self, text: str) -> str:
         """Remove the API key from a server's text, since servers repeat a key that they refuse."""

@@ -69,6 +69,60 @@ class Pacer:
             return False
 
 
+@dataclass(frozen=True)
+class Mark:
+    """The state of a `Capacity` when a request was sent."""
+
+    time: float
+    limit: int
+    answered: int
+
+
+class Capacity:
+    """Limits the requests in flight to what the server has shown that it can take, and to the worker's share.
+
+    It starts at that share, so that a server with room is never held back.
+    """
+
+    def __init__(self, most: int, timeout: float) -> None:
+        self._most, self._timeout, self._changed = most, timeout, threading.Condition()
+        self._limit, self._in_flight, self._answered = most, 0, 0
+
+    @contextlib.contextmanager
+    def slot(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._in_flight < self._limit)
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+
+    def mark(self) -> Mark:
+        return Mark(time.monotonic(), self._limit, self._answered)
+
+    def answered(self, sent: Mark) -> None:
+        """Allow one more, if a reply would take under half the timeout even where each waits for all the others."""
+        with self._changed:
+            self._answered += 1
+            longest = (time.monotonic() - sent.time) * (sent.limit + 1) / sent.limit
+            if sent.limit == self._limit < self._most and longest < self._timeout / 2:
+                self._limit += 1
+
+    def shrink(self, first_sent: Mark, timed_out: bool) -> bool:
+        """Lower the limit after a request failed while others were answered. Returns whether it was one too many."""
+        with self._changed:
+            others = self._answered - first_sent.answered
+            # In a queue, those that were answered meanwhile are as many as the server gets through in a timeout.
+            limit = max(1, (others if timed_out else first_sent.limit) // 2)
+            if not others or limit >= first_sent.limit:
+                return False
+            self._limit = min(self._limit, limit)
+            return True
+
+
 class Allowance:
     """A reply's tokens are known only afterwards, so each request in flight counts as the largest so far."""
 

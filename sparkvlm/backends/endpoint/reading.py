@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from sparkvlm.backends.endpoint.asking import ANSWER
-from sparkvlm.backends.endpoint.reply import Reply, Token, excerpt
+from sparkvlm.backends.endpoint.reply import Reply, excerpt
+from sparkvlm.backends.endpoint.tokens import Token, at_known_bounds
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Result
 from sparkvlm.questions.choices import Choices
@@ -93,7 +94,7 @@ def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start
     def led_to(text: bytes) -> list[str]:
         return [name for name in candidates if texts[name][: len(text)] == text[: len(texts[name])]]
 
-    for token in tokens:
+    for token in at_known_bounds(tokens):
         before, said = said, said + token.data
         if len(said) <= start or len(staying := led_to(said)) == len(candidates):
             continue
