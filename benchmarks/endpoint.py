@@ -7,6 +7,7 @@ The choices are all sent at once. A short --timeout for them shows how a server 
 """
 
 import argparse
+import math
 import sys
 import time
 from collections import Counter
@@ -49,7 +50,9 @@ def concurrency(spark, items):
         )
 
 
-def real(spark, objects, receipts, where, timeout):
+def real(spark, objects, receipts, where, timeout, count):
+    few = math.ceil(count / 4)
+
     def asked(items, **params):
         stage = EndpointTransformer(inputCols="image", outputCol="said", **{"maxConcurrency": 2, **where, **params})
         found = stage.transform(table_of(spark, items)).withColumn("about", F.col("said")[0]["metadata"])
@@ -58,17 +61,16 @@ def real(spark, objects, receipts, where, timeout):
         print(f"{requests} requests. Errors:", Counter(row.about.get("error") for row in rows))
         return zip(items, rows, strict=True)
 
-    for item, row in asked(objects[:3], prompt="Describe this image in one sentence.", maxOutputLength=40):
+    for item, row in asked(objects[:few], prompt="Describe this image in one sentence.", maxOutputLength=40):
         print(f"{item['label']}: {row.said[0].result!r} ({row.said_confidence})")
     at_once = {"maxConcurrency": 32, "requestTimeout": timeout}
-    pairs = asked(objects[:12], prompt=labelled.OBJECT_QUESTION, choicesCol="options", **at_once)
-    print(
-        "Of 12:", typed.tally([(row.said_confidence or 0, row.said[0].result == item["label"]) for item, row in pairs])
-    )
+    pairs = asked(objects[:count], prompt=labelled.OBJECT_QUESTION, choicesCol="options", **at_once)
+    marked = [(row.said_confidence or 0, row.said[0].result == item["label"]) for item, row in pairs]
+    print(f"Of {count}:", typed.tally(marked))
     for _, row in asked(objects[:1], choices=["猫 🐈", "鱼 🐟"]):  # whose tokens are parts of characters
         print(row.said[0].result, row.said_scores)
     for item, row in asked(
-        receipts[:3], prompt=typed.RECEIPT_PROMPT, outputSchema=typed.RECEIPT_SCHEMA, dateOrder="dmy"
+        receipts[:few], prompt=typed.RECEIPT_PROMPT, outputSchema=typed.RECEIPT_SCHEMA, dateOrder="dmy"
     ):
         print(item["total"], item["date"], row.said[0].result, row.said_field_confidence, row.said_field_reason)
     list(asked(objects[:1], prompt="word " * 50_000))
@@ -80,11 +82,12 @@ def main():
     for flag in "--receipts", "--url", "--model", "--api-key-env":
         parser.add_argument(flag)
     parser.add_argument("--timeout", type=float, default=600)
+    parser.add_argument("--rows", type=int, default=12, help="For choices. A quarter as many get the other questions")
     args = parser.parse_args()
     spark = sparkvlm.start(master="local[2]", params={"spark.task.cpus": 1, "spark.ui.showConsoleProgress": "false"})
     if args.url:
         where = {"url": args.url, "model": args.model, "apiKeyEnv": args.api_key_env, "requestTimeout": 600}
-        real(spark, labelled.read(args.objects), labelled.read(args.receipts), where, args.timeout)
+        real(spark, labelled.read(args.objects), labelled.read(args.receipts), where, args.timeout, args.rows)
     else:
         concurrency(spark, labelled.read(args.objects))
 

@@ -584,7 +584,7 @@ class _Generator:
     minOutputLength: Setting
     def getMinOutputLength(self) -> Any: ...
     def setMinOutputLength(self: _S, value: int | None) -> _S:
-        """New tokens before a stop token is allowed"""
+        """New tokens before a stop token is allowed; the checkpoint's unless set"""
     doSample: Setting
     def getDoSample(self) -> Any: ...
     def setDoSample(self: _S, value: bool | None) -> _S:
@@ -608,11 +608,11 @@ class _Generator:
     repetitionPenalty: Setting
     def getRepetitionPenalty(self) -> Any: ...
     def setRepetitionPenalty(self: _S, value: float | None) -> _S:
-        """Above 1, discourages tokens already seen"""
+        """Above 1, discourages tokens already seen; the checkpoint's unless set"""
     noRepeatNgramSize: Setting
     def getNoRepeatNgramSize(self) -> Any: ...
     def setNoRepeatNgramSize(self: _S, value: int | None) -> _S:
-        """No n-gram of this size occurs twice"""
+        """No n-gram of this size occurs twice; the checkpoint's unless set"""
     ignoreTokenIds: Setting
     def getIgnoreTokenIds(self) -> Any: ...
     def setIgnoreTokenIds(self: _S, value: Sequence[int] | None) -> _S:
@@ -931,7 +931,7 @@ class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     minOutputLength: Setting
     def getMinOutputLength(self) -> Any: ...
     def setMinOutputLength(self: _S, value: int | None) -> _S:
-        """Tokens, the prompt's included, before a stop is allowed"""
+        """Tokens, the prompt's included, before a stop is allowed; the checkpoint's unless set"""
     maxOutputLength: Setting
     def getMaxOutputLength(self) -> Any: ...
     def setMaxOutputLength(self: _S, value: int | None) -> _S:

@@ -74,8 +74,11 @@ def echo(seen):
 
 
 @contextlib.contextmanager
-def chat_server(reply=echo, seconds=0.0, key=None, owner="vllm"):
-    """`reply(seen)` gives the content, or a whole response as `completion` and `error` do."""
+def chat_server(reply=echo, seconds=0.0, key=None, owner="vllm", models=None):
+    """`reply(seen)` gives the content, or a whole response as `completion` and `error` do.
+
+    `models` is a whole response in place of the list of models.
+    """
     mock, lock = Mock(), threading.Lock()
 
     def respond(request):
@@ -83,7 +86,7 @@ def chat_server(reply=echo, seconds=0.0, key=None, owner="vllm"):
         if key and request.headers["Authorization"] != f"Bearer {key}":
             return error(401, f"Incorrect key: {request.headers['Authorization']}")
         if request.path == "/v1/models":
-            return 200, {}, json.dumps({"data": [{"id": MODEL, "owned_by": owner}]}).encode()
+            return models or (200, {}, json.dumps({"data": [{"id": MODEL, "owned_by": owner}]}).encode())
         if request.path != "/v1/chat/completions":
             return error(404, "Not Found")
         seen = Seen(json.loads(data), {name.lower(): value for name, value in request.headers.items()})
@@ -92,7 +95,7 @@ def chat_server(reply=echo, seconds=0.0, key=None, owner="vllm"):
             mock.in_flight += 1
             mock.peak = max(mock.peak, mock.in_flight)
         try:
-            if seen.body["model"] != MODEL:
+            if seen.body["model"] != MODEL and owner not in ("sglang", "llamacpp"):
                 return error(404, f"The model `{seen.body['model']}` does not exist.")
             time.sleep(seconds)
             said = reply(seen)

@@ -10,10 +10,15 @@ from tests.support import tiny
 COMMITS = ["2015629", "d5290dd"]
 
 
+# These now default to None, for the checkpoint's own value. Where it sets none, that is the old default.
+FROM_CHECKPOINT = {"repetition_penalty": "1.0", "no_repeat_ngram_size": "0", "min_new_tokens": "0", "min_length": "0"}
+
+
 def still_takes(now, then):
     """Every old argument keeps its name, place and default, and every new one is optional."""
     if not (isinstance(now, list) and isinstance(then, list)):
         return now == then
+    then = [[name, kind, "None" if (name, was) in FROM_CHECKPOINT.items() else was] for name, kind, was in then]
     positional = [item for item in then if item[1] == "POSITIONAL_OR_KEYWORD"]
     optional = (default is not None or kind.startswith("VAR") for _, kind, default in now[len(positional) :])
     added = [

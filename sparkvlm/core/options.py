@@ -13,6 +13,7 @@ ENGINES = ("onnx", "openvino")
 PRECISIONS = ("fp32", "fp16", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+FROM_CHECKPOINT = ("min_new_tokens", "min_length", "repetition_penalty", "no_repeat_ngram_size")
 _NEW_TOKENS = 200
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
 POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
@@ -25,6 +26,11 @@ _TEXTS = (
 def _with_default(group: type[OptionGroup], name: str, default: Any) -> Any:
     item = group.declared()[name]
     return option(default, item.doc, choices=item.choices, least=item.least, flag=True)
+
+
+def _checkpoints_unless_set(neutral: float, doc: str, **more: Any) -> Any:
+    """An option that a checkpoint's generation config may also set. `neutral` is the value that does nothing."""
+    return option(None, f"{doc}; the checkpoint's unless set", param_default=neutral, unset=neutral, **more)
 
 
 def _are_templates(value: Any) -> bool:
@@ -75,9 +81,13 @@ class Sampling(OptionGroup):
         unset=_NEW_TOKENS,
         flag=True,
     )
-    min_new_tokens: int = option(0, "New tokens before a stop token is allowed", least=0, param="minOutputLength")
+    min_new_tokens: int | None = _checkpoints_unless_set(
+        0, "New tokens before a stop token is allowed", least=0, param="minOutputLength"
+    )
     max_length: int | None = option(None, "The most tokens, the prompt's included", least=0, param=False)
-    min_length: int = option(0, "Tokens, the prompt's included, before a stop is allowed", least=0, param=False)
+    min_length: int | None = _checkpoints_unless_set(
+        0, "Tokens, the prompt's included, before a stop is allowed", least=0, param=False
+    )
     do_sample: bool = option(False, "Sample, rather than take the best token")
     temperature: float = option(1.0, "Divides the logits when sampling; 0 is greedy", rule=_NOT_NEGATIVE)
     top_k: int = option(0, "Sample from this many tokens; 0 or -1 for all", least=-1, param_default=50)
@@ -87,8 +97,10 @@ class Sampling(OptionGroup):
         rule=("above 0 and at most 1", lambda value: 0 < value <= 1),
     )
     seed: int | None = option(None, "Makes a row's sampled answer repeatable", param="randomSeed")
-    repetition_penalty: float = option(1.0, "Above 1, discourages tokens already seen", rule=POSITIVE)
-    no_repeat_ngram_size: int = option(0, "No n-gram of this size occurs twice", least=0)
+    repetition_penalty: float | None = _checkpoints_unless_set(
+        1.0, "Above 1, discourages tokens already seen", rule=POSITIVE
+    )
+    no_repeat_ngram_size: int | None = _checkpoints_unless_set(0, "No n-gram of this size occurs twice", least=0)
     ignore_token_ids: Sequence[int] = option((), "Tokens that are never produced")
     stop_token_ids: Sequence[int] = option((), "Tokens that end an answer, beside the model's own")
     stop_strings: Sequence[str] = option((), "The answer ends before the first of these", rule=_TEXTS, flag="--stop")
@@ -112,7 +124,9 @@ class Sampling(OptionGroup):
         return self.max_new_tokens
 
     def for_fingerprint(self, part: str) -> dict[str, Any]:
-        found = super().for_fingerprint(part)
+        # A neutral value is what earlier releases used, so a job that sets one continues their outputs.
+        neutral = [name for name in FROM_CHECKPOINT if getattr(self, name) == self.declared()[name].unset]
+        found = {name: value for name, value in super().for_fingerprint(part).items() if name not in neutral}
         if self.max_length is not None and "max_new_tokens" in found:  # unset, it would then mean no limit
             found["max_new_tokens"] = self.max_new_tokens
         return found
@@ -300,7 +314,7 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
         if self.num_beams > 1 and self.sampling:
             raise ValueError("Beam search does not sample. Set num_beams (beamSize) to 1, or turn sampling off.")
         longest = math.inf if self.max_length is None else self.max_length
-        if self.min_new_tokens > self.most_new_tokens or self.min_length > longest:
+        if (self.min_new_tokens or 0) > self.most_new_tokens or (self.min_length or 0) > longest:
             raise ValueError("The minimum output length is above the maximum. Lower one or raise the other.")
 
     @property
@@ -309,6 +323,7 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
 
     def choices_conflict(self) -> str | None:
         """Choices are scored and not decoded, so the settings of decoding could have no effect."""
+        penalises = self.repetition_penalty not in (None, 1)
         unused = {
             "a schema or regex": self.constrained,
             "questions (give each its own list)": self.questions,
@@ -317,7 +332,7 @@ class Options(Resources, Reading, Images, Labelling, Constraints, Sampling, Prom
             "special tokens": self.keep_special_tokens,
             "stop strings or ids": self.stop_strings or self.stop_token_ids,
             "a minimum length": self.min_new_tokens or self.min_length,
-            "penalties or bans": self.repetition_penalty != 1 or self.no_repeat_ngram_size or self.ignore_token_ids,
+            "penalties or bans": penalises or self.no_repeat_ngram_size or self.ignore_token_ids,
         }
         return next((f"Choices do not go with {name}. Remove one." for name, on in unused.items() if on), None)
 

@@ -23,6 +23,8 @@ class Rules:
     no_repeat_ngram_size: int = 0
     has_stop_string: Callable[[Sequence[int]], bool] | None = None
     is_looping: Callable[[Sequence[int]], bool] | None = None
+    ignored_at_first: Sequence[int] = ()
+    bad_words: Sequence[list[int]] = ()  # runs of tokens that are never completed
 
     def cuts_short(self, produced: Sequence[int]) -> str | None:
         """The finish reason if the answer must stop here without a stop token, or None."""
@@ -39,6 +41,8 @@ class Rules:
         """`history` is the prompt and the `produced` tokens after it."""
         banned = [*self.ignored_ids, *(self.stop_ids if produced < self.min_new_tokens else ())]
         banned += _completing_an_ngram(history, self.no_repeat_ngram_size)
+        banned += () if produced else self.ignored_at_first
+        banned += [word[-1] for word in self.bad_words if list(history[len(history) + 1 - len(word) :]) == word[:-1]]
         if not banned and self.repetition_penalty == 1:
             return scores
         scores = scores.copy()

@@ -22,6 +22,7 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, from_image
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
+from sparkvlm.models.generation import GENERATION_CONFIG, GenerationConfig
 from sparkvlm.models.tokenizer import JsonTokenizer, Tokenizer
 
 DECODER, VISION, TEXT = "decoder.onnx", "vision.onnx", "text.onnx"
@@ -199,8 +200,12 @@ class Family(BaseFamily):
             return ChatTemplate(source, self.assets) if source else None
 
     @cached_property
+    def generation(self) -> GenerationConfig:
+        return GenerationConfig.read(self.assets, self.vocab_size)
+
+    @cached_property
     def stop_ids(self) -> frozenset[int]:
-        named = self.assets.optional("generation_config.json").get("eos_token_id")
+        named = self.assets.optional(GENERATION_CONFIG).get("eos_token_id")
         named = self.config.get("eos_token_id", []) if named is None else named
         added = self.tokenizer.added
         ids = [added[token].id for token in self.stop_tokens if token in added]

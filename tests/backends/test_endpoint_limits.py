@@ -117,7 +117,7 @@ def test_the_workers_shares_add_up(workers, total):
     assert sum(60 / item.interval for item in shares) == pytest.approx(total)
 
 
-@pytest.mark.parametrize(("owner", "most"), [("vllm", 0), ("a gateway", 4)])
+@pytest.mark.parametrize(("owner", "most"), [("llamacpp", 0), ("vllm", 4), ("a gateway", 4)])
 def test_a_wrong_model_fails_at_once(owner, most):
     with chat_server(owner=owner) as mock, pytest.raises(sparkvlm.EndpointError, match="mick"):
         list(sparkvlm.connect(mock.url, "mick", max_concurrency=4).generate(["Hi"] * 100))

@@ -82,7 +82,7 @@ def test_a_cascade_samples_pages_as_rows(tmp_path):
 def test_flags_that_cannot_hold(tmp_path, more, words):
     with chat_server() as mock:
         assert words in invoke(*asking(tmp_path, mock, 1), "--no-spark", *more, ok=False)
-    assert mock.seen == [] and not (tmp_path / "out.jsonl.parts").exists()
+    assert not any(seen.images for seen in mock.seen) and not (tmp_path / "out.jsonl.parts").exists()
 
 
 @pytest.mark.only_on(3)

@@ -69,7 +69,7 @@ def test_the_stubs_are_up_to_date():
 
 def test_every_kind_of_error_is_declared_and_documented():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "sparkvlm").rglob("*.py"))
-    raised = set(re.findall(r'(?:RowError|_Transient)\(\s*"(\w+)"', source))
+    raised = set(re.findall(r'(?:RowError|_Transient|Rejected)\(\s*"(\w+)"', source))
     assert raised | {"invalid_value"} == set(ERROR_KINDS)  # that one is only in format 1's rows, and can be redone
     cells = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs" / "errors.md").read_text(encoding="utf-8"))[1:]
     documented = {kind: cell.endswith("*") for cell in cells for kind in re.findall(r"`(\w+)`", cell)}

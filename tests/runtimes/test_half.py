@@ -102,3 +102,17 @@ def test_a_stored_version_2_bundle_opens(engine):
     assert json.loads((folder / "sparkvlm.json").read_text())["format_version"] == 2
     result = one(sparkvlm.load(folder, engine=engine), given.request, **{**given.options, "max_new_tokens": 4})
     assert result.token_ids == given["greedy_ids"][:4]
+
+
+def test_cuda_is_asked_for_full_precision(monkeypatch):
+    """Only the request is checked. ONNX Runtime's own benchmarks turn TF32 off with the same option."""
+    graph, asked = Source.resolve(checkpoint("tiny_gpt2")).bundle("fp32").folder / "decoder.onnx", []
+
+    def session(model, options, providers):
+        asked.extend(providers)
+        return SimpleNamespace(disable_fallback=list, get_providers=lambda: ["CUDAExecutionProvider"])
+
+    monkeypatch.setattr(runtime, "_start_cuda", list)
+    monkeypatch.setattr(runtime.ort, "InferenceSession", session)
+    runtime.OrtRuntime(1, 0).decoder(graph, Source.resolve(checkpoint("tiny_gpt2")).family().cache_shape)
+    assert asked == [("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]

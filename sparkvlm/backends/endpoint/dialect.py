@@ -104,7 +104,9 @@ class Draft:
         return is_new and (change.is_harmless or change.field not in self._fixed) and bool(change.rewrite(self.body))
 
     def apply(self, change: _Change) -> None:
-        self.body = {name: value for name, value in (self.body | change.rewrite(self.body)).items() if value is not None}
+        self.body = {
+            name: value for name, value in (self.body | change.rewrite(self.body)).items() if value is not None
+        }
         self.changes.append(change)
 
     def revise(self, rejection: str) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
@@ -86,7 +86,7 @@ class Capacity:
 
     def __init__(self, most: int, timeout: float) -> None:
         self._most, self._timeout, self._changed = most, timeout, threading.Condition()
-        self._limit, self._in_flight, self._answered = most, 0, 0
+        self._limit, self._in_flight, self._answered, self._was_refused = most, 0, 0, False
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[None]:
@@ -104,23 +104,38 @@ class Capacity:
         return Mark(time.monotonic(), self._limit, self._answered)
 
     def answered(self, sent: Mark) -> None:
-        """Allow one more, if a reply would take under half the timeout even where each waits for all the others."""
+        """Allow more, if a reply would still come in time even where each request waits for all the others."""
         with self._changed:
             self._answered += 1
-            longest = (time.monotonic() - sent.time) * (sent.limit + 1) / sent.limit
-            if sent.limit == self._limit < self._most and longest < self._timeout / 2:
-                self._limit += 1
+            share = (time.monotonic() - sent.time) / self._timeout
+            if sent.limit == self._limit and share < 1 / 2:
+                self._set(self._limit * 2 if share < 1 / 4 and not self._was_refused else self._limit + 1)
 
-    def shrink(self, first_sent: Mark, timed_out: bool) -> bool:
-        """Lower the limit after a request failed while others were answered. Returns whether it was one too many."""
+    def shrink(self, marks: Sequence[Mark], timed_out: bool) -> bool:
+        """Lower the limit after the last of a request's attempts has failed. Returns whether it was one too many."""
         with self._changed:
-            others = self._answered - first_sent.answered
+            sent = marks[-1 if timed_out else 0]
+            others = self._answered - sent.answered
             # In a queue, those that were answered meanwhile are as many as the server gets through in a timeout.
-            limit = max(1, (others if timed_out else first_sent.limit) // 2)
-            if not others or limit >= first_sent.limit:
+            limit = max(1, (others if timed_out else sent.limit) // 2)
+            # Behind other workers' requests, none of ours may be answered. Silence counts the second time.
+            if not (others or (timed_out and len(marks) > 1)) or limit >= sent.limit:
                 return False
-            self._limit = min(self._limit, limit)
+            self._was_refused = not timed_out
+            self._set(min(self._limit, limit))
             return True
+
+    def is_spent(self, sent: Mark) -> bool:
+        """Whether the limit had been lowered as far as it goes."""
+        return sent.limit == 1 < self._most
+
+    def reset(self) -> None:
+        with self._changed:
+            self._set(self._most)
+
+    def _set(self, limit: int) -> None:
+        self._limit = min(limit, self._most)
+        self._changed.notify_all()
 
 
 class Allowance:

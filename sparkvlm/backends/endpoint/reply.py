@@ -79,7 +79,9 @@ def excerpt(text: str) -> str:
 
 def _counted(usage: Any) -> Reply:
     """Gemini counts reasoning in the total only."""
-    prompt, output, total = (max(0, int(usage.get(f"{name}_tokens") or 0)) for name in ("prompt", "completion", "total"))
+    prompt, output, total = (
+        max(0, int(usage.get(f"{name}_tokens") or 0)) for name in ("prompt", "completion", "total")
+    )
     unseen = max(0, total - prompt - output)
     return Reply(prompt_tokens=prompt, output_tokens=output + unseen, has_reasoned=bool(prompt and unseen))
 

@@ -6,6 +6,7 @@ from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import Labelling, Options
 from sparkvlm.engine.grammar import grammar_for
 from sparkvlm.models.family import Family
+from sparkvlm.models.generation import GenerationConfig
 from sparkvlm.questions.field import Field
 from sparkvlm.questions.objects import grammar_schema
 from sparkvlm.questions.question import Question, questions_in
@@ -23,9 +24,15 @@ def schema_grammar(root: Field, family: Family) -> str:
     return grammar_for(grammar_schema(root), None, family.answer_lead)
 
 
+def published_for(options: Options, family: Family) -> GenerationConfig:
+    """The checkpoint's settings are for free text. A penalty or a ban would bend a value that repeats a digit."""
+    return GenerationConfig() if options.constrained or options.choices else family.generation
+
+
 def check_task(family: Family, options: Options, device: str) -> None:
     for question in questions_in(options):
         grammar_of(question, family)
+        published_for(question.options, family)
         if question.options.label_templates != Labelling().label_templates:
             raise ValueError(f"label_template is for SigLIP and CLIP. Ask {family.name} with a prompt.")
     if options.multibyte and family.output_heads == 1:

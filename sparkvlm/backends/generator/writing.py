@@ -7,6 +7,7 @@ from collections import abc
 
 import numpy as np
 
+from sparkvlm.backends.generator.checks import published_for
 from sparkvlm.backends.generator.context import RowContext
 from sparkvlm.backends.generator.loaded import LoadedModel
 from sparkvlm.core.decoding import Array
@@ -26,21 +27,31 @@ class Writer:
     def __init__(self, loaded: LoadedModel, options: Options) -> None:
         self._loaded, self._family, self._options = loaded, loaded.family, options
         self.stop_ids = self._family.stop_ids | frozenset(options.stop_token_ids)
+        self._published = published_for(options, self._family)
         self._constraints: dict[str, Constraint] = {}
 
     def rules(self, prompt_length: int) -> Rules:
-        options, total = self._options, self._family.context_length
+        options, published, total = self._options, self._published, self._family.context_length
         total = total if options.max_length is None else min(total, options.max_length)
+        penalty, ngram_size = options.repetition_penalty, options.no_repeat_ngram_size
         return Rules(
             int(min(options.most_new_tokens, total - prompt_length)),
-            max(options.min_new_tokens, options.min_length - prompt_length),
+            self._least_new_tokens(prompt_length),
             self.stop_ids,
-            frozenset(options.ignore_token_ids),
-            options.repetition_penalty,
-            options.no_repeat_ngram_size,
+            frozenset([*options.ignore_token_ids, *published.suppress_tokens]),
+            published.repetition_penalty if penalty is None else penalty,
+            published.no_repeat_ngram_size if ngram_size is None else ngram_size,
             self._has_stop_string if options.stop_strings else None,
             self._is_looping if options.on_loop == "stop" else None,
+            published.begin_suppress_tokens,
+            [list(word) for word in published.bad_words_ids if len(word) > 1 or word[0] not in self.stop_ids],
         )
+
+    def _least_new_tokens(self, prompt_length: int) -> int:
+        options, published = self._options, self._published
+        if options.min_new_tokens is not None or options.min_length is not None:
+            return max(options.min_new_tokens or 0, (options.min_length or 0) - prompt_length)
+        return published.min_length - prompt_length if published.min_new_tokens is None else published.min_new_tokens
 
     def constraint(self, grammar: str) -> Constraint:
         """The grammar's cached constraint, in its initial state. Copy it before advancing it."""

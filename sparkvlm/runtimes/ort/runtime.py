@@ -70,7 +70,8 @@ class OrtRuntime:
         model = lowering.apply(read_graph(graph)).SerializeToString()
         if self._weight_cache:
             return self._shared_session(model, graph, self._weight_cache)
-        providers: list[Any] = [_CPU] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
+        # By default, CUDA multiplies fp32 matrices in TF32, which keeps no more digits than fp16.
+        providers: list[Any] = [_CPU] if self._gpu is None else [(_CUDA, {"device_id": self._gpu, "use_tf32": 0})]
         session = ort.InferenceSession(model, self._options({_WEIGHTS_FOLDER: str(graph.parent)}), providers)
         # Left alone, ONNX Runtime answers a failing GPU with a warning and the CPU.
         session.disable_fallback()

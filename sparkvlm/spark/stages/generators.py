@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from sparkvlm.core.options import Constraints, Images, Prompting, Resources, Sampling
+from sparkvlm.core.options import FROM_CHECKPOINT, Constraints, Images, Prompting, Resources, Sampling
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.gpt2 import Gpt2
@@ -23,6 +23,11 @@ _PUBLIC = "sparkvlm.annotator"
 
 class Generator(LocalAnnotator, options=(Prompting, Sampling, Constraints, Resources)):
     choicesCol = Setting("An array column with each row's own choices", string)
+
+    def _keywords(self) -> dict[str, Any]:
+        """A Param's default gives way to the checkpoint's generation config."""
+        unset = [item.option for item in self._settings() if item.option in FROM_CHECKPOINT and not self.isSet(item)]
+        return {name: value for name, value in super()._keywords().items() if name not in unset}
 
 
 class VisionGenerator(ImageParams, Generator, options=(Images,)):

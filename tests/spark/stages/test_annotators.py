@@ -17,9 +17,23 @@ from sparkvlm import Request, functions
 from sparkvlm.annotator import GPT2Transformer, Qwen2VLTransformer, SmolVLMTransformer
 from sparkvlm.base import Finisher, LightPipeline
 from sparkvlm.spark.udf.function import _cells
+from tests.models.test_generation_config import CASES, PROMPT
 from tests.questions.test_constraints import Receipt
 from tests.spark.helpers import assembler, documents, fitted, images, run, stage, table, texts
-from tests.support import DATA, ENGINES, TINY, bad_files, case, cases, checkpoint, encoded, one, picture, tiny
+from tests.support import (
+    DATA,
+    ENGINES,
+    TINY,
+    bad_files,
+    case,
+    cases,
+    checkpoint,
+    edited_checkpoint,
+    encoded,
+    one,
+    picture,
+    tiny,
+)
 
 
 def direct(files, prompt="What?", **options):
@@ -92,6 +106,17 @@ def test_one_row_in_three_bad(spark):
     assert texts(rows[1::3]) == texts(rows[2::3]) == [result.text for result in direct(images(9))]
     with pytest.raises(Exception, match="file3: This is not an image"):
         run(df.where("id > 0 and id < 5"), assembler(), stage(onError="fail"))
+
+
+@pytest.mark.only_on(4)
+def test_a_params_default_gives_way_to_the_checkpoints(spark, tmp_path):
+    folder = edited_checkpoint("tiny_gpt2", tmp_path, "generation_config.json", **CASES["penalty"]["config"])
+    df, decode = table(spark, [None], [PROMPT]), tiny("tiny_gpt2")._backend.loaded.family.tokenizer.decode
+    length = one(tiny("tiny_gpt2"), PROMPT, max_new_tokens=1).prompt_tokens + 24
+    for name, penalty in ("penalty", None), ("penalty_turned_off", 1):
+        params = {"inputCols": "input", "outputCol": "answer", "maxOutputLength": length, "repetitionPenalty": penalty}
+        annotator = GPT2Transformer.pretrained(folder).setParams(**params)
+        assert texts(run(df, documents(), annotator)) == [PROMPT + decode(CASES[name]["ids"])]
 
 
 def test_generation_params_reach_the_loop_whatever_the_partitions(spark):

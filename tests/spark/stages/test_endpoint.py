@@ -13,6 +13,7 @@ import sparkvlm
 from sparkvlm import functions
 from sparkvlm.annotator import EndpointTransformer
 from sparkvlm.base import LightPipeline
+from tests.backends.test_endpoint_servers import thinker
 from tests.mock_server import MODEL, chat_server, completion, error
 from tests.spark.helpers import assembler, documents, fitted, images, read, run, table, texts
 
@@ -99,6 +100,14 @@ def test_every_fault_in_one_job_and_the_key_nowhere(spark, tmp_path):
     scratch = Path(spark.sparkContext._temp_dir).parent, os.environ["SPARKVLM_CACHE"]
     folders = [tmp_path, *scratch, *Path(tempfile.gettempdir()).glob("blockmgr-*")]
     assert [path for folder in folders for path in Path(folder).rglob("*") if holds_key(path)] == [secret]
+
+
+def test_a_stage_gives_room_for_reasoning_unless_its_limit_is_set(spark):
+    df = numbered(spark, 1)
+    with chat_server(thinker("Ollama")) as mock:
+        unset, given = (fitted(df, assembler(), served(mock, maxOutputLength=most)) for most in (None, 200))
+        assert texts(unset.transform(df).collect()) == ["A cat\nIt sits."]
+        assert given.transform(df).first().answer[0].metadata["error_kind"] == "cut_off"
 
 
 def test_a_transient_error_is_not_hidden_by_another_annotations(spark):
