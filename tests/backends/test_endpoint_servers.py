@@ -359,7 +359,7 @@ def test_capacity_grows_back_up_to_the_limit(timed_out, limits):
     assert capacity.shrink([late], timed_out)
     for limit in limits:
         assert capacity.mark().limit == limit
-        capacity.answered(capacity.mark())
+        [capacity.answered(capacity.mark()) for _ in range(limit)]
 
 
 @pytest.mark.slow

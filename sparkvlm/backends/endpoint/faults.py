@@ -22,9 +22,7 @@ _BAD_KEY = re.compile(
     r"(valid|incorrect|missing|expired)[ _]api[ _-]?key|api[ _-]?key[ _](is )?(not valid|invalid|expired)", re.I
 )
 # Not "exceeded your current quota", which Gemini also says of its limit for a minute.
-_NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|balance|credit|funds)|credit balance|billing_(hard_limit|not_active)", re.IGNORECASE
-)
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low|billing_(hard_limit|not_active)", re.I)
 _SHOWN = 300  # characters of a server's message
 
 

@@ -87,6 +87,7 @@ class Capacity:
     def __init__(self, most: int, timeout: float) -> None:
         self._most, self._timeout, self._changed = most, timeout, threading.Condition()
         self._limit, self._in_flight, self._answered, self._was_refused = most, 0, 0, False
+        self._waits: list[float] = []  # seconds, of the replies under the present limit
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[None]:
@@ -107,9 +108,12 @@ class Capacity:
         """Allow more, if a reply would still come in time even where each request waits for all the others."""
         with self._changed:
             self._answered += 1
-            share = (time.monotonic() - sent.time) / self._timeout
-            if sent.limit == self._limit and share < 1 / 2:
-                self._set(self._limit * 2 if share < 1 / 4 and not self._was_refused else self._limit + 1)
+            if sent.limit == self._limit:
+                self._waits.append(time.monotonic() - sent.time)
+            if len(self._waits) == self._limit:  # a whole round, since its first replies met no queue
+                share = max(self._waits) / self._timeout
+                step = self._limit if share < 1 / 4 and not self._was_refused else share < 1 / 2
+                self._set(self._limit + step)
 
     def shrink(self, marks: Sequence[Mark], timed_out: bool) -> bool:
         """Lower the limit after the last of a request's attempts has failed. Returns whether it was one too many."""
@@ -134,7 +138,7 @@ class Capacity:
             self._set(self._most)
 
     def _set(self, limit: int) -> None:
-        self._limit = min(limit, self._most)
+        self._limit, self._waits = min(limit, self._most), []
         self._changed.notify_all()
 
 
