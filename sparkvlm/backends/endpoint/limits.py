@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
@@ -67,6 +67,79 @@ class Pacer:
                     self._next = time.monotonic() + self._interval
                     return True
             return False
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The state of a `Capacity` when a request was sent."""
+
+    time: float
+    limit: int
+    answered: int
+
+
+class Capacity:
+    """Limits the requests in flight to what the server has shown that it can take, and to the worker's share.
+
+    It starts at that share, so that a server with room is never held back.
+    """
+
+    def __init__(self, most: int, timeout: float) -> None:
+        self._most, self._timeout, self._changed = most, timeout, threading.Condition()
+        self._limit, self._in_flight, self._answered, self._was_refused = most, 0, 0, False
+        self._waits: list[float] = []  # seconds, of the replies under the present limit
+
+    @contextlib.contextmanager
+    def slot(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._in_flight < self._limit)
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+
+    def mark(self) -> Mark:
+        return Mark(time.monotonic(), self._limit, self._answered)
+
+    def answered(self, sent: Mark) -> None:
+        """Allow more, if a reply would still come in time even where each request waits for all the others."""
+        with self._changed:
+            self._answered += 1
+            if sent.limit == self._limit:
+                self._waits.append(time.monotonic() - sent.time)
+            if len(self._waits) == self._limit:  # a whole round, since its first replies met no queue
+                share = max(self._waits) / self._timeout
+                step = self._limit if share < 1 / 4 and not self._was_refused else share < 1 / 2
+                self._set(self._limit + step)
+
+    def shrink(self, marks: Sequence[Mark], timed_out: bool) -> bool:
+        """Lower the limit after the last of a request's attempts has failed. Returns whether it was one too many."""
+        with self._changed:
+            sent = marks[-1 if timed_out else 0]
+            others = self._answered - sent.answered
+            # In a queue, those that were answered meanwhile are as many as the server gets through in a timeout.
+            limit = max(1, (others if timed_out else sent.limit) // 2)
+            # Behind other workers' requests, none of ours may be answered. Silence counts the second time.
+            if not (others or (timed_out and len(marks) > 1)) or limit >= sent.limit:
+                return False
+            self._was_refused = not timed_out
+            self._set(min(self._limit, limit))
+            return True
+
+    def is_spent(self, sent: Mark) -> bool:
+        """Whether the limit had been lowered as far as it goes."""
+        return sent.limit == 1 < self._most
+
+    def reset(self) -> None:
+        with self._changed:
+            self._set(self._most)
+
+    def _set(self, limit: int) -> None:
+        self._limit, self._waits = min(limit, self._most), []
+        self._changed.notify_all()
 
 
 class Allowance:
