@@ -69,7 +69,8 @@ class Descriptor(ABC):
         if kind and kind not in self.tasks:
             raise ValueError(f"{self.name} {kind.if_unsupported}")
         if kind is None and self.tasks[0].text_role == "input":  # or a prompt would get an empty answer
-            raise ValueError(f"{self.name} writes no text. Call embed with it.")
+            more = ", or teach it choices with `sparkvlm learn`" if self.reads_images else ""
+            raise ValueError(f"{self.name} writes no text. Call embed with it{more}.")
         return (kind or self.tasks[0]).of(keywords)
 
     def takes(self, option: str) -> bool:

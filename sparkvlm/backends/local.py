@@ -71,7 +71,7 @@ def _check_memory(bundle: Bundle) -> None:
     """Better a refusal than the kernel's out-of-memory killer, which leaves no message."""
     manifest = bundle.manifest
     # The token table stays on disk, and is read a row at a time.
-    weights = manifest.size - manifest.files[EMBEDDINGS].size
+    weights = sum(entry.size for name, entry in manifest.files.items() if name != EMBEDDINGS)
     needed, free = weights * (1 + _WORKING_SHARE) + _WORKING_BYTES, hardware.free_memory()
     if needed > free:
         smaller = {"fp32": "precision='int8' or 'int4', ", "int8": "precision='int4', "}.get(manifest.precision, "")

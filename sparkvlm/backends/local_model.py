@@ -28,6 +28,7 @@ from sparkvlm.core.request import Request, Result
 from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import BaseFamily, Family
+from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify, Generate
 from sparkvlm.tasks.task import Task
@@ -68,9 +69,9 @@ class LocalModel(Descriptor):
 
     @property
     def tasks(self) -> Sequence[type[Task]]:
-        if isinstance(self.family, Bert):
-            return (Embed,)
-        return (Classify, Embed) if isinstance(self.family, DualEncoder) else (Generate,)
+        if isinstance(self.family, DualEncoder):
+            return (Classify, Embed)
+        return (Generate,) if isinstance(self.family, Family) else (Embed,)
 
     @property
     def reads_images(self) -> bool:
@@ -82,7 +83,7 @@ class LocalModel(Descriptor):
         return _ENGINE_OF.get(self.loading.device, "auto") if self.loading.engine == "auto" else self.loading.engine
 
     def check(self, task: Any, row_choices: bool) -> None:
-        if isinstance(self.family, DualEncoder):
+        if isinstance(self.family, ImageEncoder):
             embedder.check_task(self.family, task, row_choices)
         elif isinstance(self.family, Bert):
             embedder.check_text_task(task)
@@ -144,7 +145,7 @@ class LocalModel(Descriptor):
         family = Source.of(bundle).family() if context.is_reused else self.family  # which shares its tokenizer
         runtime = runtime_for(bundle, self.engine, threads, gpu)
         backend: Backend
-        if isinstance(family, DualEncoder):
+        if isinstance(family, ImageEncoder):
             backend = EmbedderBackend(family, bundle, runtime, info.device, threads)
         elif isinstance(family, Bert):
             backend = TextEmbedderBackend(family, bundle, runtime)

@@ -68,17 +68,22 @@ def convert(family: BaseFamily, target: Path, weights: StoredWeights, name: str,
                 family.check_output(graph, file_name, output)
                 (target / file_name).write_bytes(graph.finish(output).SerializeToString())
 
-        tokens, width = weights.shape(family.embedding)
-        with (target / EMBEDDINGS).open("wb") as file:
-            for at in range(0, tokens, _EMBEDDING_ROWS):
-                rows = weights.read_stored(family.embedding, slice(at, min(at + _EMBEDDING_ROWS, tokens)))
-                file.write(rows.tobytes())
-
+        table = _copy_table(weights, family.embedding, target) if family.embedding else ("", 0)
         if side := family.side_tensors(weights):
             (target / SIDE_TENSORS).write_bytes(safetensors.numpy.save(side))
         weights.check_used()
         for asset, path in family.assets.files().items():
             shutil.copyfile(path, target / asset)
         files = {path.name: FileEntry.of(path) for path in sorted(target.iterdir())}
-        Manifest(name, revision, precision, rows.dtype.name, width, files, version_for(precision)).write(target)
+        Manifest(name, revision, precision, *table, files, version_for(precision)).write(target)
         progress.update(task, completed=weights.values)
+
+
+def _copy_table(weights: StoredWeights, name: str, target: Path) -> tuple[str, int]:
+    """Return the token table's type and width."""
+    tokens, width = weights.shape(name)
+    with (target / EMBEDDINGS).open("wb") as file:
+        for at in range(0, tokens, _EMBEDDING_ROWS):
+            rows = weights.read_stored(name, slice(at, min(at + _EMBEDDING_ROWS, tokens)))
+            file.write(rows.tobytes())
+    return rows.dtype.name, width

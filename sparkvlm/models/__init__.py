@@ -6,6 +6,7 @@ from sparkvlm.core.errors import CheckpointError
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.bert import Bert
 from sparkvlm.models.clip import Clip
+from sparkvlm.models.dinov2 import Dinov2
 from sparkvlm.models.evabyte import EvaByte
 from sparkvlm.models.family import BaseFamily
 from sparkvlm.models.gpt2 import Gpt2
@@ -20,7 +21,7 @@ DEFAULT_EMBEDDER = "google/siglip-base-patch16-224"
 DEFAULT_PARSER = "ibm-granite/granite-docling-258M"
 _FAMILIES: tuple[type[BaseFamily], ...] = (
     *(SmolVlm, Qwen2Vl, Qwen25Vl, Qwen3Vl, Phi3V, EvaByte, Gpt2),
-    *(Siglip, Clip, Bert),
+    *(Siglip, Clip, Dinov2, Bert),
 )
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from sparkvlm.core.decoding import Array, Tensors
 from sparkvlm.graphs.builder import Graph
+from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.models.tokenizer import JsonTokenizer, well_formed
@@ -25,7 +25,6 @@ _PREPROCESSOR = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
-_LONGEST_RESIZED = 32  # times the crop's side
 
 
 class Clip(DualEncoder):
@@ -59,19 +58,10 @@ class Clip(DualEncoder):
         return g.linear(self._last_text_state(g, causal=1), "text_projection", "bridge")
 
     def vision_inputs(self, images: Sequence[Array]) -> Tensors:
-        patches = np.concatenate([np.pad(image, ((1, 0), (0, 0))) for image in images])
-        return {"patches": patches, "keep": np.arange(len(images), dtype=np.int64) * (self.patch_count + 1)}
+        return self._with_class_tokens(images)
 
     def fitted(self, image: Image.Image, config: Mapping[str, Any]) -> Image.Image:
-        side, short = self.side, min(image.size)
-        width, height = (int(side * length / short) if config["do_resize"] else length for length in image.size)
-        left, top = (width - side) // 2, (height - side) // 2
-        box = (left, top, left + side, top + side)
-        if config["do_resize"] and max(width, height) > _LONGEST_RESIZED * side:
-            # Resized whole, a thin strip would take gigabytes.
-            x, y = image.width / width, image.height / height
-            return image.resize((side, side), config["resample"], (left * x, top * y, box[2] * x, box[3] * y))
-        return image.resize((width, height), config["resample"]).crop(box)
+        return pixels.centre_crop(image, self.side, self.side, config)
 
     def tokens(self, text: str) -> Tokens:
         """Attention is causal, so padding would change nothing."""

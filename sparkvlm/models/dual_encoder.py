@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 
 from sparkvlm.core.decoding import Array, Tensors
-from sparkvlm.core.errors import RowError
 from sparkvlm.graphs.builder import Graph
 from sparkvlm.graphs.weights import Weights
-from sparkvlm.images.picture import Picture
-from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets
-from sparkvlm.models.family import TEXT, VISION, BaseFamily, ImageOptions
+from sparkvlm.models.family import TEXT
+from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.models.layers import vit_layer
 
 
@@ -29,10 +26,9 @@ class Tokens:
     readable: bool = True  # false if the vocabulary lacks most of the text's letters
 
 
-class DualEncoder(BaseFamily):
+class DualEncoder(ImageEncoder):
     embedding = "text_model.embeddings.token_embedding.weight"
-    reads_images = True
-    preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size"}
+    patch_embedding = "vision_model.embeddings.patch_embedding"
     # Published configs leave out what equals transformers' defaults.
     text_defaults: ClassVar[Mapping[str, Any]]
     vision_defaults: ClassVar[Mapping[str, Any]]
@@ -47,60 +43,26 @@ class DualEncoder(BaseFamily):
             for name, defaults in (("text_config", self.text_defaults), ("vision_config", self.vision_defaults))
         )
         self.side, self.patch = self.vision["image_size"], self.vision["patch_size"]
-        self.patch_count = (self.side // self.patch) ** 2
         self.text_length = self.text["max_position_embeddings"]
         self._preprocessor = {**self.preprocessor_defaults, **assets.preprocessor()}
-
-    @property
-    @abstractmethod
-    def dimension(self) -> int: ...
-
-    @abstractmethod
-    def vision_tower(self, g: Graph) -> str:
-        """From `vision_inputs`, a vector for each image."""
 
     @abstractmethod
     def text_tower(self, g: Graph) -> str:
         """From one text's `embeds`, its vector."""
 
     @abstractmethod
-    def vision_inputs(self, images: Sequence[Array]) -> Tensors:
-        """From each image's patches."""
-
-    @abstractmethod
     def tokens(self, text: str) -> Tokens:
         """Special tokens' strings in it stay text."""
 
-    @abstractmethod
-    def fitted(self, image: Image.Image, config: Mapping[str, Any]) -> Image.Image:
-        """Resize or crop, as the publisher's processor does."""
-
     def graphs(self) -> dict[str, Callable[[Graph], str]]:
-        return {VISION: self.vision_tower, TEXT: self.text_tower}
+        return {**super().graphs(), TEXT: self.text_tower}
 
     def side_tensors(self, weights: Weights) -> dict[str, Array]:
         names = ["logit_scale", *["logit_bias"] * (self.label_bias is not None)]
         return {name: weights.read(name).reshape(1) for name in names}
 
-    def patches(self, picture: Picture, options: ImageOptions) -> Array:
-        config = {**self._preprocessor, **options.preprocessor}
-        least = {"auto": self.side, "low": self.side // 2}.get(options.detail) if config["do_resize"] else None
-        image = self.fitted(picture.rgb((least, least) if least else None), config)
-        if image.size != (self.side, self.side):
-            raise RowError(
-                "image_shape",
-                f"This model takes {self.side} by {self.side} pixels, and the image has {image.width} by "
-                f"{image.height}. Leave doResize (do_resize) on.",
-            )
-        return pixels.patches(pixels.normalise(image, config), self.patch, 1)
-
     def text_inputs(self, embeds: Array) -> Tensors:
         return {"embeds": embeds, "positions": np.arange(len(embeds)), "keep": np.array([len(embeds) - 1], np.int64)}
-
-    def _embedded_patches(self, g: Graph, places: Array) -> str:
-        """`places` is added to each image's tokens."""
-        x = g.linear(g.input("patches", 3 * self.patch**2), "vision_model.embeddings.patch_embedding", "bridge")
-        return g.regroup(g.add(g.regroup(x, places.size), g.constant(places.reshape(1, -1))), places.shape[1])
 
     def _vision_layers(self, g: Graph, x: str, tokens: int) -> str:
         for index in range(self.vision["num_hidden_layers"]):

@@ -61,11 +61,11 @@ class DecodedOutput:
 
 
 class BaseFamily(ABC):
-    """What converting a checkpoint needs. A `Family` writes text; a `DualEncoder` or `Bert` makes vectors."""
+    """What converting a checkpoint needs. A `Family` writes text; an `ImageEncoder` or `Bert` makes vectors."""
 
     name: ClassVar[str]
     model_types: ClassVar[tuple[str, ...]]
-    embedding: ClassVar[str]  # the token table's tensor
+    embedding: ClassVar[str] = ""  # the token table's tensor, if it reads texts
     reads_images: ClassVar[bool] = False
     preprocessor_keys: ClassVar[frozenset[str]] = frozenset()  # those that a user may override
 

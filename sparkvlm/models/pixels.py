@@ -16,6 +16,7 @@ NORMALISING_KEYS = frozenset({"do_rescale", "rescale_factor", "do_normalize", "i
 # Text is enlarged to _LEGIBLE pixels a line if the model would see it smaller than _SMALL_ON_PAGE on a page of prose
 # (over _PAGE line heights of text), or than _SMALL elsewhere. Receipts gained nothing from a higher _SMALL.
 _SMALL_ON_PAGE, _SMALL, _LEGIBLE, _PAGE = 15, 12, 22, 850
+_LONGEST_RESIZED = 32  # times a crop's side
 
 
 def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
@@ -28,6 +29,18 @@ def normalise(image: Image.Image, config: Mapping[str, Any]) -> Array:
         values -= np.tile(np.array(config["image_mean"], np.float32), image.width)
         values /= np.tile(np.array(config["image_std"], np.float32), image.width)
     return values.reshape(image.height, image.width, 3)
+
+
+def centre_crop(image: Image.Image, shorter: int, side: int, config: Mapping[str, Any]) -> Image.Image:
+    """Bring the shorter side to `shorter`, if the preprocessor config says to resize, and cut out a square."""
+    width, height = (int(shorter * size / min(image.size)) if config["do_resize"] else size for size in image.size)
+    left, top = (width - side) // 2, (height - side) // 2
+    box = (left, top, left + side, top + side)
+    if config["do_resize"] and max(width, height) > _LONGEST_RESIZED * side:
+        # Resized whole, a thin strip would take gigabytes.
+        x, y = image.width / width, image.height / height
+        return image.resize((side, side), config["resample"], (left * x, top * y, box[2] * x, box[3] * y))
+    return image.resize((width, height), config["resample"]).crop(box)
 
 
 def scaled_size(size: Size, longest: int) -> Size:

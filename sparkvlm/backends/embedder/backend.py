@@ -1,4 +1,4 @@
-"""Answers with a dual encoder: reads and decodes ahead, and runs the images in batches."""
+"""Answers with an image encoder: reads and decodes ahead, and runs the images in batches."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from sparkvlm.backends.embedder.labels import Classifier
-from sparkvlm.backends.embedder.towers import Towers
+from sparkvlm.backends.embedder.towers import ImageTower, Towers
 from sparkvlm.backends.local import image_options
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, finite
@@ -19,7 +19,9 @@ from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.picture import Picture
 from sparkvlm.images.reader import Reader
+from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
+from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.question import questions_in
 from sparkvlm.runtimes import Runtime
@@ -41,11 +43,21 @@ class _Row:
 
 
 class EmbedderBackend:
-    def __init__(self, family: DualEncoder, bundle: Bundle, runtime: Runtime, device: str, threads: int) -> None:
+    def __init__(self, family: ImageEncoder, bundle: Bundle, runtime: Runtime, device: str, threads: int) -> None:
         self._family, self._threads = family, threads
-        self.towers = Towers(family, bundle, runtime)
-        self._classifier = Classifier(self.towers)
+        self._tower = (
+            Towers(family, bundle, runtime) if isinstance(family, DualEncoder) else ImageTower(family, bundle, runtime)
+        )
         self._auto_batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
+
+    @property
+    def towers(self) -> Towers:
+        assert isinstance(self._tower, Towers), "only a dual encoder is given texts or choices"
+        return self._tower
+
+    @functools.cached_property
+    def _classifier(self) -> Classifier:
+        return Classifier(self.towers)
 
     def answer(self, requests: Iterable[Request], task: Classify | Embed) -> Iterator[list[Result]]:
         rows = map_ahead(functools.partial(self._read, task.reader, task), requests, FETCHES_AT_ONCE)
@@ -55,7 +67,7 @@ class EmbedderBackend:
         )
         while batch := list(itertools.islice(rows, task.batch_size or self._auto_batch)):
             images = [row.patches for row in batch if row.patches is not None]
-            vectors = iter(self.towers.images(images) if images else ())
+            vectors = iter(self._tower.images(images) if images else ())
             for row in batch:
                 try:
                     if row.error:
@@ -89,7 +101,11 @@ class EmbedderBackend:
                         "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
                     )
                 return _Row(pictures[0], choices=request.choices)
-            if not (tokens := self._family.tokens(text_of(request, task))).readable:
+            text = text_of(request, task)
+            if not isinstance(self._family, DualEncoder):
+                problem = f"{self._family.name} embeds only images. For a text, use a model such as {DEFAULT_EMBEDDER}."
+                raise RowError("bad_prompt", problem)
+            if not (tokens := self._family.tokens(text)).readable:
                 # Or every text in that script would get the same vector.
                 problem = "The model's vocabulary lacks most of this text's characters. Translate it, or use SigLIP 2."
                 raise RowError("bad_prompt", problem)

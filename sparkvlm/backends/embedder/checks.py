@@ -10,6 +10,7 @@ from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import CLASSIFYING, Batching, Options, Prefixing, TextLimit
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.questions.question import questions_in
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify
@@ -17,13 +18,13 @@ from sparkvlm.tasks.questions import Classify
 _GENERATOR = f"use a model that writes text, such as {DEFAULT_MODEL}"
 
 
-def check_task(family: DualEncoder, task: Classify | Embed, row_choices: bool) -> None:
+def check_task(family: ImageEncoder, task: Classify | Embed, row_choices: bool) -> None:
     check_images(family, task)
     if prefixing := [item.name for item in task.set_beyond(()) if item.name in Prefixing.declared()]:
         raise ValueError(f"{prefixing[0]} is for a text embedder, and {family.name} has no prefixes. Remove it.")
-    size = task.preprocessor.get("size", family.side)
-    if set(size.values() if isinstance(size, Mapping) else [size]) != {family.side}:
-        raise ValueError(f"The checkpoint's weights fix size at {family.side}. Remove the setting.")
+    size = task.preprocessor.get("size", family.resized_side)
+    if set(size.values() if isinstance(size, Mapping) else [size]) != {family.resized_side}:
+        raise ValueError(f"The checkpoint's weights fix size at {family.resized_side}. Remove the setting.")
     for question in questions_in(task) if isinstance(task, Classify) else ():
         if refused := question.options.set_beyond(CLASSIFYING):
             remedy = "Word the choices with label_template" if refused[0].name == "prompt" else "Remove it"
@@ -33,7 +34,8 @@ def check_task(family: DualEncoder, task: Classify | Embed, row_choices: bool) -
             )
         if not (question.options.choices or row_choices):
             raise ValueError(f"{family.name} writes no text. Give it choices, embed with it, or {_GENERATOR}.")
-        _check_labels(family, question.options)
+        if isinstance(family, DualEncoder):
+            _check_labels(family, question.options)
 
 
 def check_text_task(task: Embed) -> None:

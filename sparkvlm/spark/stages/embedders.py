@@ -1,4 +1,4 @@
-"""SigLIP, CLIP and text embedders as stages."""
+"""SigLIP, CLIP, DINOv2 and text embedders as stages."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from sparkvlm.core.options import Batching, Choosing, Labelling, Prefixing, Text
 from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
+from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.models.sentence_config import DEFAULT_TEXT_EMBEDDER
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
@@ -21,7 +22,7 @@ _PUBLIC = "sparkvlm.annotator"
 
 
 class Embedder(ImageParams, LocalAnnotator, options=(Viewing, Batching)):
-    _family = DualEncoder
+    _family = ImageEncoder
     _default_model = DEFAULT_EMBEDDER
     _each_image = True
 
@@ -29,6 +30,7 @@ class Embedder(ImageParams, LocalAnnotator, options=(Viewing, Batching)):
 class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, options=(Choosing, Labelling)):
     """Gives each image the nearest of some labels, with SigLIP or CLIP."""
 
+    _family = DualEncoder
     _reads = (A.IMAGE,)
 
     candidateLabels = Setting.of(Choosing.declared()["choices"])
@@ -45,11 +47,11 @@ class VectorAnnotator(LocalAnnotator, task=Embed, options=(TextLimit,)):
     def _column_metadata(self) -> dict[str, Any]:
         """Spark NLP's trainable stages read these."""
         model = self._model()
-        return {"dimension": cast(DualEncoder | Bert, model.family).dimension, "ref": model.name}
+        return {"dimension": cast(ImageEncoder | Bert, model.family).dimension, "ref": model.name}
 
 
 class ImageEmbeddings(Embedder, VectorAnnotator, public=_PUBLIC):
-    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+    """Gives each image a unit vector. SigLIP and CLIP also embed documents, in the same space; DINOv2 does not."""
 
     _reads = (A.IMAGE, A.DOCUMENT)
 
