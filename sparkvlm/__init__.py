@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sparkvlm.spark.listing import list_images  # noqa: F401
     from sparkvlm.spark.notebook import display  # noqa: F401
     from sparkvlm.spark.session import start  # noqa: F401
+    from sparkvlm.spark.vectors import duplicates, search  # noqa: F401
     from sparkvlm.spark.writing.outcome import measure  # noqa: F401
     from sparkvlm.spark.writing.write import write  # noqa: F401
 
@@ -45,6 +46,8 @@ _LAZY_NAMES = {
     "start": "sparkvlm.spark.session",
     "list_images": "sparkvlm.spark.listing",
     "display": "sparkvlm.spark.notebook",
+    "duplicates": "sparkvlm.spark.vectors",
+    "search": "sparkvlm.spark.vectors",
     "write": "sparkvlm.spark.writing.write",
     "measure": "sparkvlm.spark.writing.outcome",
     "DocumentAssembler": "sparkvlm.base",

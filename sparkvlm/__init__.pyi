@@ -22,6 +22,8 @@ from sparkvlm.jobs.stats import TooManyErrors as TooManyErrors
 from sparkvlm.spark.listing import list_images as list_images
 from sparkvlm.spark.notebook import display as display
 from sparkvlm.spark.session import start as start
+from sparkvlm.spark.vectors import duplicates as duplicates
+from sparkvlm.spark.vectors import search as search
 from sparkvlm.spark.writing.outcome import measure as measure
 from sparkvlm.spark.writing.write import write as write
 

@@ -53,11 +53,12 @@ def open_verified(folder: Path) -> Bundle:
     return bundle
 
 
-def manifests() -> list[Manifest]:
-    found = []
+def manifests() -> dict[Path, Manifest]:
+    """By each bundle's folder."""
+    found = {}
     for path in cache_folder().glob(f"bundles/*/{MANIFEST}"):
         with contextlib.suppress(CheckpointError):
-            found.append(Bundle.open(path.parent).manifest)
+            found[path.parent] = Bundle.open(path.parent).manifest
     return found
 
 

@@ -14,6 +14,7 @@ from sparkvlm.cli.evaluate import evaluate
 from sparkvlm.cli.learn import learn
 from sparkvlm.cli.report import report
 from sparkvlm.cli.run import embed, extract, ocr, parse, run
+from sparkvlm.cli.vectors import duplicates, search
 from sparkvlm.cli.verbosity import verbosity_flags
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.version import __version__
@@ -36,6 +37,8 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         *map(verbosity_flags, (run, embed, parse, ocr, chunk, extract, learn)),
+        duplicates,
+        search,
         convert,
         report,
         evaluate,

@@ -13,6 +13,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 
@@ -57,15 +58,36 @@ def _write(output: OutputPath, path: Path) -> None:
         for batch in output.results():
             table = pa.Table.from_batches([batch])
             table, header = (table.flatten(), _csv_line(table.flatten().column_names)) if as_csv else (table, "")
-            lines = (
-                (*output.sort_key(row), _csv_line(row.values()) if as_csv else _json(row) + "\n")
-                for row in storage.rows_of(table)
-            )
+            lines = ((*output.sort_key(row), _line(row, as_csv)) for row in storage.rows_of(table))
             database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", lines)
-        # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
-        with path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
+        with _text_file(path, as_csv) as file:
             file.write(header)
             file.writelines(line for (line,) in database.execute("SELECT line FROM lines ORDER BY path, row_id, page"))
+
+
+def write_table(table: pa.Table, output: OutputPath) -> None:
+    """Write a table that is in memory as one file, which is either whole or absent."""
+    (path := Path(output.path)).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        partial, as_csv = Path(folder, EXPORT), output.text_format == "csv"
+        if output.text_format:
+            table = table.flatten() if as_csv else table
+            rows = (row for batch in table.to_batches(4096) for row in storage.rows_of(batch))
+            with _text_file(partial, as_csv) as file:
+                file.write(_csv_line(table.column_names) if as_csv else "")
+                file.writelines(_line(row, as_csv) for row in rows)
+        else:
+            storage.write_file(*storage.open_location(str(partial)), table)
+        partial.replace(path)
+
+
+def _text_file(path: Path, as_csv: bool) -> TextIO:
+    # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
+    return path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="")
+
+
+def _line(row: dict[str, object], as_csv: bool) -> str:
+    return _csv_line(row.values()) if as_csv else _json(row) + "\n"
 
 
 def _record(output: OutputPath) -> Path:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -149,6 +150,14 @@ def records_key(text: str | None) -> bool:
 def key_in(text: str | None) -> list[str]:
     """The key's columns in lower case, or none if the fingerprint does not record them."""
     return [unquote(name) for name in _fields(text or "").get("key", "").split(",") if name]
+
+
+def checkpoints_in(text: str) -> list[tuple[str, str, str]]:
+    """The name, revision and precision of each model that produced the row, if its fingerprint records them."""
+    named = _fields(text.split(AMENDS)[0]).get("checkpoint", "")
+    return [
+        (unquote(name), revision, precision) for name, revision, precision in re.findall(r"([^,@]+)@(\w*):(\w+)", named)
+    ]
 
 
 def _fields(fingerprint: str) -> dict[str, str]:

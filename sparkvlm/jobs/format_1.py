@@ -39,7 +39,7 @@ def is_same_model(stored_hash: str, models: Sequence[ModelIdentity], output: str
 
     if has_that_hash([model.manifest for model in models]):
         return True
-    for cached in filter(has_that_hash, itertools.product(cache.manifests(), repeat=len(models))):
+    for cached in filter(has_that_hash, itertools.product(cache.manifests().values(), repeat=len(models))):
         return all(model.is_named(old.revision, old.precision) for model, old in zip(models, cached, strict=True))
     if all(is_reproducible(model.manifest) for model in models):
         return False

@@ -274,6 +274,7 @@ def as_serverless(spark, folder):
 
 
 def connect(folder):
+    from tests.spark.test_vectors import check_search, check_shards
     from tests.test_notebooks import execute
 
     spark = connect_session(folder)
@@ -329,6 +330,8 @@ def connect(folder):
             assert PipelineModel.load(str(folder / "cascade")).stages[1].summary == model.stages[1].summary
     check_chunk_nights(spark, folder)
     check_fingerprints(spark)
+    check_shards(spark)
+    check_search(spark)
     as_serverless(spark, folder)
     spark.stop()
 
