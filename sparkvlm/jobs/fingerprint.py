@@ -20,7 +20,7 @@ from sparkvlm.core.declaration import SpeltDefault
 FORMAT_VERSION = 3
 # Raise it when a release changes how it prompts a model or reads its answers, or changes a default.
 # It is recorded in each row, but a difference never stops a resume.
-METHOD = 5
+METHOD = 6
 AMENDS = " amends "
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 import sparkvlm
 from sparkvlm import CheckpointError, Request, RowError
+from sparkvlm.backends.embedder.labels import _with_lead
 from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.siglip import Siglip
 from tests.support import (
@@ -17,6 +18,7 @@ from tests.support import (
     EMBEDDERS,
     ENGINES,
     EXAMPLES,
+    ROOT,
     SIGLIP,
     Case,
     bad_files,
@@ -93,10 +95,20 @@ def test_templates_are_averaged_and_descriptions_stand_in_for_names():
 def test_each_label_has_its_own_probability(family):
     case, images, right = expected(family)
     logits = right["logits"] + (-right["anything"] if family == "tiny_clip" else Siglip.label_bias)
+    for row in logits if family != "tiny_clip" else ():  # the best label gains half of its lead, and at most 3
+        row[row.argmax()] += min((row.max() - np.median(np.sort(row)[:-1])) / 2, 3)
     found = list(tiny(family).generate(images, choices=case["labels"], multi_label=True))
     assert np.abs([list(result.scores.values()) for result in found] - 1 / (1 + np.exp(-logits))).max() < 1e-4
     for result, row in zip(found, logits, strict=True):
         assert result.value == json.loads(result.text) == [case["labels"][at] for at in np.argsort(-row) if row[at] > 0]
+
+
+@pytest.mark.parametrize(
+    ("logits", "raised"),
+    [([-9], [-9]), ([-9, -11], [-8, -11]), ([-9, -10, -20, -21], [-6, -10, -20, -21]), ([-9, -9, -13], [-8, -8, -13])],
+)
+def test_the_best_label_gains_half_of_its_lead_up_to_3(logits, raised):
+    assert list(_with_lead(dict(zip("abcd", logits, strict=False))).values()) == raised
 
 
 def test_labels_are_encoded_once_whatever_their_list_or_order(monkeypatch):
@@ -235,6 +247,17 @@ def test_the_default_models_vectors_do_not_depend_on_the_batch():
     model, photos = sparkvlm.load(DEFAULT_EMBEDDER), [Request(None, [path]) for path in EXAMPLES.iterdir()]
     alone = np.concatenate([vectors(model, [photo]) for photo in photos])
     assert np.array_equal(vectors(model, photos), alone)
+
+
+@pytest.mark.real_weights(SIGLIP)
+def test_most_photos_get_their_broad_label():
+    """Without the bonus for the best label, fewer than half do."""
+    folder = shared("quality/objects")
+    departments = json.loads((ROOT / "benchmarks/departments.json").read_text(encoding="utf-8"))
+    rows = sorted((file, name) for name, files in departments.items() for file in files.split() if int(file) % 2 == 0)
+    requests = [Request(None, [folder / f"{file}.jpg"]) for file, _ in rows[::3]]
+    results = sparkvlm.load(DEFAULT_EMBEDDER).generate(requests, choices=list(departments), multi_label=True)
+    assert np.mean([name in result.value for result, (_, name) in zip(results, rows[::3], strict=True)]) >= 0.6
 
 
 @pytest.mark.real_weights(SIGLIP)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from sparkvlm.questions.choices import Choices
 
 _CACHE_BYTES = 128 << 20  # 40,000 labels of SigLIP base
 _BASELINE_LABEL = "something"  # for a model with no `label_bias`, a label applies if it scores above this one
+_LEAD_SHARE, _MOST_BONUS = 0.5, 3.0  # tuned on the even rows of `benchmarks/catalogue.py departments`
 
 
 def label_tokens(family: DualEncoder, choices: Choices, templates: Sequence[str]) -> dict[str, tuple[Tokens, ...]]:
@@ -37,6 +39,16 @@ def ties_in(family: DualEncoder, texts: Mapping[str, tuple[Tokens, ...]]) -> dic
             message = f"The choices {first[:60]!r} and {name[:60]!r} are the same to {family.name}. {remedy}."
             ties[first] = ties[name] = message
     return ties
+
+
+def _with_lead(logits: dict[str, float]) -> dict[str, float]:
+    """Raise the best label by part of its lead over the others' median.
+
+    A broad label, such as "furniture", gets a low logit even when it is right, but it stands out from the wrong ones.
+    """
+    *others, best = sorted(logits.values())
+    bonus = min(_LEAD_SHARE * (best - statistics.median(others or [best])), _MOST_BONUS)
+    return {name: logit + bonus * (logit == best) for name, logit in logits.items()}
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,8 @@ class Classifier:
             bias = self._towers.family.label_bias
             if bias is None:
                 bias = -self._towers.logits(image, self.labels([_BASELINE_LABEL], templates).vectors)[0]
+            else:
+                logits = _with_lead(logits)
             result = scores.applying({name: scores.sigmoid(logit + bias) for name, logit in logits.items()})
         else:
             result = scores.picked(logits, labels.names)

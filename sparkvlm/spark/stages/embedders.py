@@ -39,6 +39,10 @@ class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, opt
     def _answer_format(self) -> AnswerFormat:
         return AnswerFormat(label_keys=True)
 
+    def _result_params(self, part: str) -> dict[str, Any]:
+        values = super()._result_params(part)
+        return self._config().task.as_recorded(values) if part == "settings" else values
+
 
 class VectorAnnotator(LocalAnnotator, task=Embed, options=(TextLimit,)):
     def _answers_empty_texts(self) -> bool:

@@ -9,7 +9,8 @@ import sparkvlm
 from sparkvlm import Request, functions
 from sparkvlm.annotator import CLIPForZeroShotClassification, ImageEmbeddings, SmolVLMTransformer, TextEmbeddings
 from sparkvlm.base import LightPipeline
-from tests.cli.helpers import invoke, lines, written
+from sparkvlm.tasks.questions import Classify
+from tests.cli.helpers import invoke, lines, outcome, written
 from tests.spark.helpers import assembler, classifier, documents, embedded, embeddings, fitted, images, read, run, table
 from tests.support import checkpoint, document, one, tiny
 
@@ -166,6 +167,33 @@ def test_the_commands(tmp_path, mode):
     for output in out, tmp_path / "vectors":
         invoke("report", output)
         assert output.with_suffix(".html").read_text().count("data:image/webp") >= 2
+
+
+@pytest.mark.only_on(4)
+@pytest.mark.parametrize("route", ["stage", "function", "command"])
+def test_labels_of_the_earlier_multi_label_rule_are_not_resumed(spark, tmp_path, monkeypatch, route):
+    df, model, output = table(spark, images(1)), checkpoint("tiny_siglip"), tmp_path / "out"
+    (tmp_path / "a.png").write_bytes(images(1)[0])
+
+    def write():
+        if route == "command":
+            flags = ["-m", model, "--choices", "a,b", "--multi-label", "--resume", "--no-spark"]
+            status, said = outcome("run", tmp_path / "a.png", "-o", output, *flags)
+            if status:
+                raise ValueError(said)
+        elif route == "function":
+            asked = functions.generate("content", model=model, questions={"q": {"choices": ["a"], "multiLabel": True}})
+            sparkvlm.write(asked, df, output, key="id", resume=True)
+        else:
+            stages = [assembler(), classifier(choices=["a", "b"], multiLabel=True)]
+            sparkvlm.write(PipelineModel(stages), df, output, key="id", resume=True)
+
+    with monkeypatch.context() as patch:  # which gives the fingerprint that earlier releases wrote
+        patch.delattr(Classify, "as_recorded")
+        write()
+    with pytest.raises(ValueError, match="differ from this run in their settings"):
+        write()
+    assert Classify(choices=["a", "b"]).as_recorded({}) == {}
 
 
 def test_refusals_come_before_any_job(spark, tmp_path):
