@@ -1,6 +1,6 @@
 """Duplicates and broad labels. Defaults are tuned on a set's even rows, and reported on the odd ones.
 
-python benchmarks/catalogue.py planted FOLDER... [--model NAME] [--half report] [--cache FOLDER] [--margin 1]
+python benchmarks/catalogue.py planted FOLDER... [--model NAME] [--half report] [--cache FOLDER] [--threshold T]
 python benchmarks/catalogue.py scaling [--sizes 20000,200000] [--spark]
 python benchmarks/catalogue.py departments OBJECTS.jsonl [--half report]
 """
@@ -21,8 +21,8 @@ from PIL import Image
 from typed import drawn
 
 import sparkvlm
-from sparkvlm.jobs.vectors.groups import MARGIN, Closeness, group
-from sparkvlm.jobs.vectors.model import THRESHOLDS
+from sparkvlm.jobs.vectors.groups import MARGIN, group
+from sparkvlm.jobs.vectors.model import THRESHOLDS, VectorSpace
 from sparkvlm.jobs.vectors.stored import StoredVectors
 from sparkvlm.models import DEFAULT_EMBEDDER
 
@@ -65,21 +65,22 @@ def embedded(model, folder, count, cache):
 def planted(arguments):
     """A copy is found if it is in its source's group. A row is false if its group keeps another source's row."""
     model = sparkvlm.load(arguments.model)
-    threshold = arguments.threshold or THRESHOLDS[model._descriptor.family.model_types[0]]
+    threshold, margin = arguments.threshold, arguments.margin
     with tempfile.TemporaryDirectory() as scratch:
         for number, folder in enumerate(arguments.folders):
             # The later folders are a check on false groups, and need few copies.
             vectors, source, edit = embedded(model, folder, 30 if number else 200, arguments.cache or scratch)
+            closeness = VectorSpace.of(vectors.shape[1:], []).closeness(threshold, margin, None if threshold else model)
             half = source % 2 == (arguments.half == "report")
             tables = {"four copies": half, "one copy": half & ((edit == 0) | (edit == 1 + source // 2 % 4))}
             for name, rows in {**tables, "no copies": half & (edit == 0)}.items():
                 sources, is_copy = source[rows], edit[rows] > 0
                 names = list(map(str, range(rows.sum())))
-                kept = group(vectors[rows], names, np.zeros(len(names)), Closeness(threshold, arguments.margin)).kept
+                kept = (groups := group(vectors[rows], names, np.zeros(len(names)), closeness)).kept
                 found = (kept == kept[np.searchsorted(sources, sources)])[is_copy]
                 counts = {"rows": len(names), "copies": len(found), "found": int(found.sum())}
-                false = int((sources[kept] != sources).sum())
-                print(json.dumps({"set": folder.name, "table": name, "threshold": threshold, **counts, "false": false}))
+                counts |= {"false": int((sources[kept] != sources).sum()), "documents": groups.is_document.count(True)}
+                print(json.dumps({"set": folder.name, "table": name, **counts}))
 
 
 def synthetic(count):

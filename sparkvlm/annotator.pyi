@@ -944,7 +944,7 @@ class _VectorAnnotator:
         """A longer prompt is refused untokenised"""
 
 class ImageEmbeddings(_Embedder, _ImageParams, _VectorAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator):
-    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+    """Gives each image a unit vector. SigLIP and CLIP also embed documents, in the same space; DINOv2 does not."""
     def __init__(
         self,
         *,

@@ -13,7 +13,7 @@ import click
 
 from sparkvlm.cli.messages import say
 from sparkvlm.images import sources
-from sparkvlm.jobs.vectors.groups import GROUP, KEEP, MARGIN, SIMILARITY, SIZE
+from sparkvlm.jobs.vectors.groups import GROUP, IS_DOCUMENT, KEEP, MARGIN, SIMILARITY, SIZE
 
 if TYPE_CHECKING:
     from sparkvlm.cli.output import OutputPath
@@ -58,9 +58,11 @@ def duplicates(source: str, **flags: Any) -> None:
         more = [f"and {first[SIZE] - _SHOWN_ROWS:,} more"] * (first[SIZE] > _SHOWN_ROWS)
         say(f"Keep {_place(first, key)}", *(f"{row[SIMILARITY]:.3f}  {_place(row, key)}" for row in others), *more)
     count, missing = int((kept & (sizes > 1)).sum()), found[SIMILARITY].null_count
+    documents = found[IS_DOCUMENT].to_pylist().count(True)
     say(
         f"{(~kept).sum():,} of {len(found):,} row(s) are duplicates, in {count:,} group(s).",
         *[f"{missing:,} row(s) have no vector, and are kept."] * bool(missing),
+        *[f"{documents:,} row(s) look like documents, so only their exact copies are grouped."] * bool(documents),
         *([f"Wrote {target.path}."] if target else ["Pass --output to write every row with its group."] * bool(count)),
     )
 
@@ -117,4 +119,5 @@ def _target(source: str, flags: Mapping[str, Any]) -> OutputPath | None:
 def _place(row: Mapping[str, Any], key: Sequence[str]) -> str:
     """A row's file if it has one, or else its key, and its page."""
     name = row.get("path") or ", ".join(str(row[name]) for name in key if name != "page")
-    return f"{name}, page {row['page']}" if row.get("page") else name
+    has_pages = row.get("page") and (row["page"] != 1 or name.lower().endswith(".pdf"))
+    return f"{name}, page {row['page']}" if has_pages else name

@@ -19,7 +19,7 @@ from pyspark.sql import types as T
 from sparkvlm.core.decoding import Array
 from sparkvlm.jobs.columns import FINGERPRINT, VERSION
 from sparkvlm.jobs.vectors import columns, groups, neighbours
-from sparkvlm.jobs.vectors.groups import GROUP, KEEP, MARGIN, SIMILARITY, SIZE, Closeness
+from sparkvlm.jobs.vectors.groups import GROUP, IS_DOCUMENT, KEEP, MARGIN, SIMILARITY, SIZE, Closeness
 from sparkvlm.jobs.vectors.model import GivenModel, VectorSpace, check_query
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.remote import remote_map, remote_udf
@@ -30,7 +30,13 @@ _SAMPLE_PER_SHARD, _MOST_SAMPLED = 100, 20_000  # the vectors that the driver co
 _BATCH_ROWS = 4096
 _NAME = "_sparkvlm_name"  # a row's key, as text
 _INPUT = {_NAME: T.StringType(), "vector": T.ArrayType(T.FloatType()), "prefer": T.DoubleType(), "shard": T.LongType()}
-_RESULT = {_NAME: T.StringType(), GROUP: T.StringType(), SIZE: T.LongType(), SIMILARITY: T.DoubleType()}
+_RESULT = {
+    _NAME: T.StringType(),
+    GROUP: T.StringType(),
+    SIZE: T.LongType(),
+    SIMILARITY: T.DoubleType(),
+    IS_DOCUMENT: T.BooleanType(),
+}
 
 
 def duplicates(
@@ -43,14 +49,15 @@ def duplicates(
     column: str | None = None,
     model: GivenModel = None,
 ) -> DataFrame:
-    """Group the near-duplicate rows. Return every row, with `duplicate_group`, `group_size`, `keep` and `similarity`.
+    """Group the near-duplicate rows. Return every row, with its `duplicate_group` and whether to `keep` it.
 
     Each group keeps the row with the highest value in the column `prefer`, which by default is the file's size if
     the table records it. A tie goes to the shortest key. `threshold` is a cosine similarity, and its default depends
-    on the model. Rows outside a group must be `margin` times as far away as those in it.
+    on the model. Without it, a document is grouped only with its exact copies. Rows outside a group must be `margin`
+    times as far away as those in it.
     """
     table = _VectorTable.of(df, column, groups.COLUMNS)
-    closeness = Closeness(table.space.threshold(threshold, model), margin)
+    closeness = table.space.closeness(threshold, margin, model)
     keys = columns.key_columns(df.columns, [key] if isinstance(key, str) else key or (), table.fingerprints)
     if not keys:
         raise ValueError(columns.NO_KEY)
@@ -76,6 +83,7 @@ def duplicates(
         F.coalesce(SIZE, F.lit(1)).alias(SIZE),
         (kept == F.col(_NAME)).alias(KEEP),
         SIMILARITY,
+        IS_DOCUMENT,
     )
 
 
@@ -175,8 +183,8 @@ def _grouped(closeness: Closeness, centres: Array | None, frames: Iterator[pd.Da
         names, vectors, prefer = _arrays(shard)
         found = groups.group(vectors, names, prefer, closeness)
         if centres is None:
-            kept = [names[row] for row in found.kept]
-            result = pd.DataFrame(dict(zip(_RESULT, (names, kept, found.sizes, found.similarities), strict=True)))
+            cells = names, [names[row] for row in found.kept], found.sizes, found.similarities, found.is_document
+            result = pd.DataFrame(dict(zip(_RESULT, cells, strict=True)))
         else:
             shards = neighbours.cells_of(vectors, centres)[found.kept]
             result = pd.DataFrame(dict(zip(_INPUT, (names, list(vectors), prefer, shards), strict=True)))

@@ -52,6 +52,7 @@ def test_every_row_is_written_and_the_largest_file_is_kept(embedded, tmp_path):
 
 
 def test_the_default_threshold_is_that_of_the_recorded_model(embedded, monkeypatch):
+    monkeypatch.setattr("sparkvlm.jobs.vectors.documents._LEAD_BY_TEXTS", 2)  # random weights know no documents
     for threshold, count in (1, 1), (0.01, 3):
         monkeypatch.setattr("sparkvlm.jobs.vectors.model.THRESHOLDS", {"clip": threshold})
         assert f"{count} of 5 row(s)" in invoke("duplicates", embedded / "vectors.csv", "--margin", 1)
@@ -141,9 +142,14 @@ def test_real_copies_are_grouped_at_the_defaults(tmp_path, model):
     for path in (ROOT / "examples/images").iterdir():
         (photo := Image.open(path).convert("RGB")).save(photos / f"{path.stem}.png")
         photo.crop((10, 10, *photo.size)).reduce(2).save(photos / f"{path.stem}.jpg", quality=70)
+    for name, number in ("a", 1), ("a copy", 1), ("b", 2), ("c", 3):  # three invoices of one firm
+        shutil.copy(ROOT / f"examples/invoices/studio_0{number}.pdf", photos / f"{name}.pdf")
     invoke("embed", photos, "-o", tmp_path / "vectors", "-m", model, "--no-spark")
-    invoke("duplicates", tmp_path / "vectors", "-o", tmp_path / "groups.jsonl")
-    rows = lines(tmp_path / "groups.jsonl")
+    assert "4 row(s) look like documents" in invoke("duplicates", tmp_path / "vectors", "-o", tmp_path / "groups.jsonl")
+    rows, invoices = (
+        [row for row in lines(tmp_path / "groups.jsonl") if row["is_document"] is it] for it in (False, True)
+    )
+    assert [row["path"].rpartition("/")[2] for row in invoices if row["keep"]] == ["a.pdf", "b.pdf", "c.pdf"]
     assert len(rows) == 8 and all(row["duplicate_group"].startswith(row["path"][:-3] + "png") for row in rows)
     if model == SIGLIP:
         assert "coffee." in invoke("search", tmp_path / "vectors", "something hot to drink", "-k", 1)

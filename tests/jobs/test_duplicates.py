@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sparkvlm.jobs.vectors.documents import DocumentDetector
 from sparkvlm.jobs.vectors.groups import Closeness, group
 from sparkvlm.jobs.vectors.model import VectorSpace
 from sparkvlm.jobs.vectors.neighbours import nearest
@@ -64,6 +65,13 @@ def test_thousands_of_copies_are_one_group_with_their_near_copy(similarity):
 def test_the_threshold_holds_and_1_groups_only_copies():
     vectors = on_circle(0, 0, 10, 170) * [[1], [3], [1], [1]]  # the cosine of 10 degrees is 0.985
     assert [kept_rows(vectors, threshold=at) for at in (0.98, 0.99, 1)] == [[0, 0, 0, 3], [0, 0, 2, 3], [0, 0, 2, 3]]
+
+
+def test_a_document_is_grouped_only_with_its_exact_copies():
+    is_document = DocumentDetector(on_circle(0), on_circle(90), 0)  # below 45 degrees
+    vectors = on_circle(0, 0, 2, 44, 46, 47.5, 120, 122).astype(np.float32)
+    found = group(vectors, [*"abcdefgh"], np.zeros(8), Closeness(0.9, 1, is_document))
+    assert found.kept.tolist() == [0, 0, 2, 3, 4, 4, 6, 6] and found.is_document == [True] * 4 + [False] * 4
 
 
 def test_the_preferred_row_is_kept_and_then_the_shortest_key():

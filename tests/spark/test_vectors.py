@@ -5,7 +5,7 @@ import pytest
 
 import sparkvlm
 from tests.cli.helpers import invoke, lines
-from tests.spark.helpers import assembler, classifier, embedded, embeddings, fitted, images, table
+from tests.spark.helpers import assembler, classifier, embeddings, fitted, images, table
 from tests.support import checkpoint, tiny
 from tests.vectors import clustered, moved
 
@@ -30,11 +30,10 @@ def check_shards(spark):
 
 
 def check_search(spark):
-    files = images(3)
-    rows = [*enumerate(map(embedded, files)), (3, None), (4, [0.0] * len(embedded(files[0])))]
+    *vectors, query = (item.embedding for item in tiny("tiny_clip").embed(["a dog", "a cup", "a rocket", "a cat"]))
+    rows = [*enumerate(vectors), (3, None), (4, [0.0] * len(query))]
     df = spark.createDataFrame(rows, "id int, embedding array<float>")
-    (query,) = tiny("tiny_clip").embed(["a cat"])
-    right = sorted(((np.dot(embedded(file), query.embedding), at) for at, file in enumerate(files)), reverse=True)
+    right = sorted(((np.dot(vector, query), at) for at, vector in enumerate(vectors)), reverse=True)
     found = sparkvlm.search(df, "a cat", model=tiny("tiny_clip")).collect()
     assert [(row.similarity, row.id) for row in found] == [(pytest.approx(s, abs=1e-5), at) for s, at in right]
     return df

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkvlm.core.decoding import Array
+from sparkvlm.jobs.vectors.documents import DocumentDetector
 from sparkvlm.jobs.vectors.neighbours import nearest, normalise, paired
 
-GROUP, SIZE, KEEP, SIMILARITY = "duplicate_group", "group_size", "keep", "similarity"
-COLUMNS = (GROUP, SIZE, KEEP, SIMILARITY)
+COLUMNS = ("duplicate_group", "group_size", "keep", "similarity", "is_document")
+GROUP, SIZE, KEEP, SIMILARITY, IS_DOCUMENT = COLUMNS
 KEY_SEPARATOR = "#"  # between the cells of a key, in a group's name
 FILE_SIZE = r"^(\d+)@"  # in a row's version
 MARGIN = 2.5
@@ -29,6 +30,7 @@ class Closeness:
 
     threshold: float
     margin: float = MARGIN
+    is_document: DocumentDetector | None = None  # a document is grouped only with its exact copies
 
     def __post_init__(self) -> None:
         if not (isinstance(self.threshold, numbers.Real) and 0 < float(self.threshold) <= 1):
@@ -44,6 +46,7 @@ class Groups:
     kept: Array  # the number of the row that its group keeps
     sizes: Array
     similarities: Array  # with the kept row
+    is_document: list[bool | None]  # None where that was not tested
 
 
 def group(vectors: Array, names: Sequence[str], preference: Array, closeness: Closeness) -> Groups:
@@ -58,7 +61,8 @@ def group(vectors: Array, names: Sequence[str], preference: Array, closeness: Cl
     for bits in _HASH_BITS:
         centres[rows] = _first_copies(vectors, rows, rng.standard_normal((vectors.shape[1], bits), np.float32))
         centres, rows = centres[centres], rows[centres[rows] == rows]
-    centres[rows] = rows[_centres(*nearest(vectors, rows, _MOST_VARIANTS + 1), closeness)]
+    documents = closeness.is_document(vectors) if closeness.is_document else np.zeros(len(names), bool)
+    centres[rows] = rows[_centres(*nearest(vectors, rows, _MOST_VARIANTS + 1), documents[rows], closeness)]
     centres = centres[centres]
 
     ranked = by_name[np.argsort(-preference[by_name], kind="stable")]
@@ -66,7 +70,8 @@ def group(vectors: Array, names: Sequence[str], preference: Array, closeness: Cl
     groups = groups[np.argsort(ranked)]
     kept = ranked[first][groups]
     found = np.where(kept == everything, 1.0, paired(vectors, everything, kept))
-    return Groups(kept, sizes[groups], np.where(usable, found, np.nan))
+    tested = np.where(usable & bool(closeness.is_document), documents, np.array(None))
+    return Groups(kept, sizes[groups], np.where(usable, found, np.nan), tested.tolist())
 
 
 def _first_copies(vectors: Array, rows: Array, planes: Array) -> Array:
@@ -80,12 +85,14 @@ def _first_copies(vectors: Array, rows: Array, planes: Array) -> Array:
     return firsts
 
 
-def _centres(neighbours: Array, scores: Array, closeness: Closeness) -> Array:
+def _centres(neighbours: Array, scores: Array, documents: Array, closeness: Closeness) -> Array:
     """Each row's centre. Only a centre takes in other rows, so a chain of similar rows never becomes one group."""
     distances = 1 - np.minimum(scores, 1).round(6)
     inside, beyond = distances[:, :-1], distances[:, 1:]
+    has_document = np.logical_or.accumulate(np.append(documents, False)[neighbours[:, :-1]], axis=1)
+    is_close = (inside <= 1 - closeness.threshold) & ~has_document & ~documents[:, None]
     # A row's group may end at a neighbour that is close enough, if the next one is much further away.
-    may_end = (inside <= 1 - closeness.threshold) & (beyond >= closeness.margin * inside) | (inside <= 1 - _SAME)
+    may_end = is_close & (beyond >= closeness.margin * inside) | (inside <= 1 - _SAME)
     counts = (may_end * np.arange(1, _MOST_VARIANTS + 1, dtype=np.int16)).max(axis=1)
     centres, is_free = np.arange(len(counts)), np.ones(len(counts), bool)
     order = np.lexsort((inside[centres, counts - 1], -counts))  # the largest groups first, and then the tightest

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -17,6 +18,9 @@ from sparkvlm.core.errors import CheckpointError
 from sparkvlm.core.options import Loading
 from sparkvlm.core.request import Request
 from sparkvlm.jobs.fingerprint import checkpoints_in
+from sparkvlm.jobs.vectors.documents import DocumentDetector
+from sparkvlm.jobs.vectors.groups import Closeness
+from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.tasks.embed import Embed
 
 GivenModel = Model | str | os.PathLike[str] | None
@@ -45,29 +49,27 @@ class VectorSpace:
         recorded = list({item[1]: item for item in runs[0]}.values()) if runs else []
         return cls(lengths[0] if lengths else None, [item for item in recorded if item[0] == name] or recorded, name)
 
-    def threshold(self, threshold: float | None, model: GivenModel) -> float:
-        """The one that was given, or else the default for the model."""
+    def closeness(self, threshold: float | None, margin: float, model: GivenModel) -> Closeness:
+        """A threshold that is given holds for every row. The model's default holds for all but documents."""
         if threshold is not None and model is not None:
             raise ValueError("The model serves only to choose the threshold. Pass one of the two.")
         if threshold is not None or self.dimension is None:
-            return 1.0 if threshold is None else threshold
+            return Closeness(1.0 if threshold is None else threshold, margin)
         embedder = self._embedder(model, "the model that made them (-m), or a threshold (--threshold)")
         if (kind := embedder.family.model_types[0]) not in THRESHOLDS:
             raise ValueError(
                 f"{embedder.name} has no default threshold, since texts that differ in a name or a number get nearly "
                 "the same vector. Pass a threshold (--threshold): 1 groups only exact copies."
             )
-        return THRESHOLDS[kind]
+        embed = functools.partial(_vectors, model if isinstance(model, Model) else Model(embedder))
+        return Closeness(THRESHOLDS[kind], margin, DocumentDetector.of(embed, isinstance(embedder.family, DualEncoder)))
 
     def query(self, text: str | None, image: Any, model: GivenModel) -> Array:
         """The unit vector of a text or of an image."""
         embedder = self._embedder(model, "the model that made them (-m)")
         loaded = model if isinstance(model, Model) else Model(embedder)
         options: dict[str, Any] = {} if embedder.reads_images else {"embed_as": "query"}
-        (result,) = loaded.embed([Request(text, [] if image is None else [image])], **options)
-        if result.error:
-            raise ValueError(f"The query got no vector. {result.error}")
-        return np.array(result.embedding, np.float32)
+        return _vectors(loaded, [Request(text, [] if image is None else [image])], **options)[0]
 
     def _embedder(self, given: GivenModel, wanted: str) -> LocalModel:
         if isinstance(given, Model):
@@ -118,6 +120,13 @@ def check_query(text: object, image: object, k: object) -> None:
         raise TypeError(f"The text is a string, not {type(text).__name__}. Pass an image as image=.")
     if not (isinstance(k, int) and k >= 1):
         raise ValueError(f"k must be a whole number, 1 or more; got {k!r}.")
+
+
+def _vectors(model: Model, queries: Sequence[Request], **options: Any) -> Array:
+    results = list(model.embed(queries, **options))
+    if error := next((result.error for result in results if result.error), None):
+        raise ValueError(f"The query got no vector. {error}")
+    return np.array([result.embedding for result in results], np.float32)
 
 
 def _has_revision(model: LocalModel, revision: str) -> bool:

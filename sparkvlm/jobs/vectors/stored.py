@@ -17,7 +17,7 @@ from sparkvlm.jobs import storage
 from sparkvlm.jobs.columns import BOOKKEEPING, FINGERPRINT, VERSION
 from sparkvlm.jobs.inputs import table_formats
 from sparkvlm.jobs.vectors import columns, groups, neighbours
-from sparkvlm.jobs.vectors.groups import GROUP, KEEP, SIMILARITY, SIZE, Closeness
+from sparkvlm.jobs.vectors.groups import GROUP, IS_DOCUMENT, KEEP, SIMILARITY, SIZE
 from sparkvlm.jobs.vectors.model import GivenModel, VectorSpace, check_query
 
 _WORKING_BYTES = 2000  # for each row, beside its vector
@@ -62,7 +62,7 @@ class StoredVectors:
     ) -> pa.Table:
         """Every row, in the order of the groups. A group's kept row comes first."""
         columns.check_free(self._names, groups.COLUMNS)
-        closeness = Closeness(self._space.threshold(threshold, model), margin)
+        closeness = self._space.closeness(threshold, margin, model)
         if not (key := self.key(key)):
             raise ValueError(columns.NO_KEY)
         prefer = prefer and columns.find_column(self._shown, prefer, "numbers, times or booleans")
@@ -88,6 +88,7 @@ class StoredVectors:
             SIZE: pa.array(found.sizes),
             KEEP: pa.array(found.kept == np.arange(count)),
             SIMILARITY: pa.array(found.similarities, from_pandas=True),
+            IS_DOCUMENT: pa.array(found.is_document, pa.bool_()),
         }
         table = pa.table({**added, **{name: table[name] for name in self._present(*key, *self._shown)}})
         order = [(SIZE, "descending"), (GROUP, "ascending"), (KEEP, "descending")]
