@@ -129,12 +129,17 @@ def check_documents(page):
     assert " ".join(PROSE) in document.text
 
 
+def check_duplicates(page):
+    assert page.drinks.count() == 3 and page.cats.first().path.endswith("chelsea.png")
+    assert 1 <= page.distinct.count() <= PHOTOS
+
+
 def check_embedders(page):
     assert page.label.text in ("a cat", "a dog") and -1 <= page.similarity <= 1
     vectors = page.vectors.select("photo.embedding", "words.embedding").collect()
     assert len(vectors) == PHOTOS and all(photo and words for photo, words in vectors)
     assert sorted(map(tuple, vectors)) == sorted(map(tuple, page.in_sql.collect()))
-    assert page.best.text in page.passages and -1 <= page.best.score <= 1
+    assert page.best.text in page.passages and -1 <= page.best.similarity <= 1
 
 
 def check_endpoints(page):
@@ -211,6 +216,7 @@ CHECKS = {
     "cascades.md": check_cascades,
     "checking.md": check_checking,
     "documents.md": check_documents,
+    "duplicates.md": check_duplicates,
     "embedders.md": check_embedders,
     "endpoints.md": check_endpoints,
     "errors.md": check_errors,
