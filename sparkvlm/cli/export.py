@@ -20,8 +20,7 @@ from sparkvlm.bundles.bundle import FileEntry
 from sparkvlm.cli.output import EXPORT, OutputPath
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.claim import machine_lock
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+from sparkvlm.jobs.exported_csv import escaped
 
 
 def unrecorded_export(output: OutputPath) -> str | None:
@@ -94,6 +93,4 @@ def _csv_line(values: Iterable[object]) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, (dict, list)):
         return _json(value)
-    if isinstance(value, str) and (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))):
-        return f"'{value}"  # or a spreadsheet would run it
-    return value
+    return escaped(value) if isinstance(value, str) else value

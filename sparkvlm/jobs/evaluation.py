@@ -13,7 +13,7 @@ from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.labels import Label, Labels
 from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.review.answers import Answer, answers_in
-from sparkvlm.review.comparing import shown
+from sparkvlm.review.comparing import is_right, items_in, shown
 from sparkvlm.review.line_items import LineItems
 from sparkvlm.review.scores import Evaluation, Mark, Score
 
@@ -47,6 +47,7 @@ def evaluate_rows(
     if not names:
         raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
     marks, pairs, unused = defaultdict(list), defaultdict(list), dict[str, None]()
+    unknown = dict[str, None]()
     for label, answers in matched:
         by_name = {answer.name: answer for answer in reversed(answers)}
         expected = {}
@@ -60,7 +61,9 @@ def evaluate_rows(
                 marks[name].append(Mark.of(answer, cell, date_order, loose_text))
             except ValueError as error:
                 raise ValueError(f"The label {column!r} of {label} cannot be read: {error}") from None
-            expected.update({} if marks[name][-1].right else {name: shown(cell)})
+            if not marks[name][-1].right:
+                expected[name] = shown(cell)
+                unknown.update(dict.fromkeys(_outside_choices(answer, cell, loose_text) if answer else ()))
         wrong += [(label.rows[0], expected)] if expected else []
     if not marks:
         raise ValueError(
@@ -74,7 +77,14 @@ def evaluate_rows(
         except ValueError as error:
             raise ValueError(f"A line in the labels for {name!r} cannot be read: {error}") from None
     unmatched = [str(label) for label in found if not label.rows]
-    return Evaluation(scores, unmatched, table.unlabelled, list(unused)), wrong
+    return Evaluation(scores, unmatched, table.unlabelled, list(unused), list(unknown)), wrong
+
+
+def _outside_choices(answer: Answer, label: Any, loose: bool) -> list[str]:
+    """The label, or those of its tags, that the model could not have given. They are usually typing errors."""
+    items = items_in(label) if isinstance(answer.value, list) else [label]
+    choices = [None, *answer.scores] if answer.scores else []
+    return [shown(item) for item in items if choices and not any(is_right(one, item, None, loose) for one in choices)]
 
 
 def _names(answers: Sequence[Answer]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,10 +14,13 @@ from typing import Any
 
 from sparkvlm.images import sources
 from sparkvlm.images.addresses import shown
+from sparkvlm.jobs import storage
 from sparkvlm.jobs.columns import PAGE
+from sparkvlm.jobs.exported_csv import unescaped
 from sparkvlm.jobs.inputs import headers, lists
 from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.questions.cells import cell_to_text
+from sparkvlm.review.page import LABELS_VERSION, MARK_COLUMN
 
 _IDS = ("rowid", "id", "key")
 
@@ -34,14 +38,13 @@ class Label:
 
 class Labels:
     def __init__(self, labels: Any, key: Sequence[str]) -> None:
-        self._key, self._file = key, None
-        if isinstance(labels, (str, os.PathLike)) and Path(labels).suffix.lower() in lists.SUFFIXES:
-            self._file = Path(labels).expanduser()
-            self._records = lists.read_records(self._file, next(iter(key), None), "--key", (*headers.PATH_NAMES, *_IDS))
-        elif isinstance(labels, (str, os.PathLike)) and not str(labels).rstrip("/").lower().endswith(".parquet"):
-            raise ValueError(f"Cannot read labels from {labels}. Save them as .csv, .tsv, .jsonl or .parquet.")
-        else:
-            self._records = list(rows_in(labels))
+        self._key, is_path = key, isinstance(labels, (str, os.PathLike))
+        location = os.fspath(labels) if is_path else None
+        self._file = (
+            Path(sources.local_path(location)).expanduser() if location and not sources.is_uri(location) else None
+        )
+        records = rows_in(labels) if location is None else _stored(location, self._file, next(iter(key), None))
+        self._records = list(map(_without_mark, records))
         self._names = list(dict.fromkeys(name for record in self._records for name in record))
         self.unlabelled = 0
 
@@ -113,6 +116,35 @@ class Labels:
 
     def _relative_to_file(self, path: str) -> str:
         return _composed(os.path.normpath(lists.listed_path(path, self._file))) if self._file else path
+
+
+def _stored(location: str, file: Path | None, key: str | None) -> Iterable[Row]:
+    """`file` is None for a URI, which may have a store's options after a question mark."""
+    origin, name = sources.origin_of(location), file or Path(Path(location.partition("?")[0]).name)
+    if sources.is_web(location):
+        raise ValueError(f"Labels are not fetched from the web. Download {origin}, and pass the file.")
+    if (suffix := name.suffix.lower()) == ".parquet":
+        return rows_in(file or location)
+    if suffix not in lists.SUFFIXES:
+        raise ValueError(f"Cannot read labels from {origin}. Save them as .csv, .tsv, .jsonl or .parquet.")
+    store, path = storage.open_location(str(file or location))
+    try:
+        with store.open_input_stream(path) as stream:
+            data = stream.read()
+    except FileNotFoundError:
+        raise ValueError(f"There is no file of labels at {origin}. Check the path.") from None
+    records = lists.read_records(name, key, "--key", (*headers.PATH_NAMES, *_IDS), data)
+    if suffix != ".csv":
+        return records
+    return ({unescaped(column): cell and unescaped(cell) for column, cell in record.items()} for record in records)
+
+
+def _without_mark(record: Row) -> Row:
+    """The review page adds a column for its own import, which begins with the version of its format."""
+    version = re.match(r"v(\d+) ", str(record.get(MARK_COLUMN)))
+    if version and int(version[1]) > LABELS_VERSION:
+        raise ValueError("The labels were exported by a newer release of sparkvlm. Upgrade to read them.")
+    return {name: cell for name, cell in record.items() if name != MARK_COLUMN}
 
 
 def _text(column: str, cell: Any) -> str:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sparkvlm.images import sources
 from sparkvlm.jobs import storage
+from sparkvlm.jobs.exported_csv import rows_in_csv
 from sparkvlm.jobs.inputs import table_formats
 
 Row = dict[str, Any]
@@ -44,9 +45,9 @@ def _stored(path: str) -> Iterator[Row]:
             return (row for batch in storage.batches(storage.open_dataset(parts)) for row in storage.rows_of(batch))
         except pa.ArrowInvalid:
             raise ValueError(f"{path} is no Parquet table. Pass the --output of `sparkvlm run`.") from None
-    if exported and not path.lower().endswith(".csv") and os.path.exists(path):
-        return _json_lines(path)
-    raise ValueError(f"{parts} does not exist. Pass the --output of a finished `sparkvlm run`.")
+    if exported and os.path.exists(path):
+        return rows_in_csv(path) if path.lower().endswith(".csv") else _json_lines(path)
+    raise ValueError(f"{path} does not exist. Pass the --output of a finished `sparkvlm run`.")
 
 
 def _json_lines(path: str) -> Iterator[Row]:

@@ -20,14 +20,15 @@ from sparkvlm.questions.words import folded, read_boolean
 
 NULL = "null"  # as a label, it says that the image has no such value
 # How JSON Lines spells the types that it lacks.
-_ISO_DATE, _DECIMAL = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"-?\d+\.\d+")
+ISO_DATE, _DECIMAL = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"-?\d+\.\d+")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(Z|\+00:00)?")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}")
 
 
 def is_right(value: Any, label: Any, date_order: str | None, loose: bool = False) -> bool:
     """`loose` compares text by its letters and digits. Raises ValueError for a label of another type."""
     if label is None or (isinstance(label, str) and label.strip() == NULL):
-        return value is None or value == NULL
+        return value is None or value in (NULL, [])
     if isinstance(label, str) and _SPREADSHEET_ERROR.fullmatch(label.strip()):
         raise ValueError(f"{label.strip()} is a spreadsheet's error. Correct the cell, or leave it empty.")
     if value is None:
@@ -84,7 +85,9 @@ def shown(value: Any) -> str:
 
 def _same_text(value: str, label: str, date_order: str | None, loose: bool) -> bool:
     with contextlib.suppress(NoValue):
-        if _ISO_DATE.fullmatch(value):
+        if _ISO_TIME.fullmatch(value):
+            return read_timestamp(value, None) == read_timestamp(label, date_order)
+        if ISO_DATE.fullmatch(value):
             return value == read_date(label, date_order).isoformat()
         if _DECIMAL.fullmatch(value):
             return Decimal(value) == read_number(label, None)

@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import base64
-import datetime
-import io
-import math
+import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any
 
-from PIL import Image
-
-from sparkvlm.core.errors import RowError
+from sparkvlm.core.outcome import OPTIONAL
 from sparkvlm.images import addresses, formats
-from sparkvlm.images.documents import Paging
+from sparkvlm.images.page_text import Box
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
 from sparkvlm.review.answers import Answer, answers_in, is_annotations
 from sparkvlm.review.comparing import shown
+from sparkvlm.review.pictures import Pictures, WordsOn, pictures_of
 
-_THUMBNAIL = 128
-_READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
-_WEBP_SIDE = 16_383
 _LONGEST_DETAIL, _SHORTEST_VECTOR = 500, 16
 _PATH_COLUMNS = ("path", "url", "uri")
 _ENDINGS = {"length": "cut_off", "loop": "loop"}
+_ABOUT_THE_ANSWER = (*OPTIONAL, "accepted", "failed_checks", "route")  # how their names end
 
 
 @dataclass(frozen=True)
@@ -40,9 +34,11 @@ class Entry:
     details: dict[str, str]
     error: str | None
     error_kind: str | None
-    is_page: bool = False  # whether it is a parsed page, whose answer is Markdown
-    thumbnail: str | None = None
-    readable: str | None = None  # the image, large enough to read
+    is_page: bool  # whether it is a parsed page, whose answer is Markdown
+    asked: str  # a hash of the run's prompts, and of the row's own cells, which a prompt may read
+    version: str | None  # of the input row
+    sources: Mapping[str, Mapping[str, Any]] | None  # where each extracted value is printed, by its path
+    pictures: Pictures = field(default_factory=Pictures)
     expected: Mapping[str, str] = field(default_factory=dict)  # the labels of the answers that are wrong
 
     @classmethod
@@ -68,18 +64,24 @@ class Entry:
             name.endswith("failed_checks") and isinstance(cell, list) and cell for name, cell in row.items()
         )
         reasons = {item.get("finish_reason") for item in found.outcomes}
+        details = {name: cell for name, cell in found.others.items() if name not in hidden and _is_detail(cell)}
+        own = sorted((name, shown(cell)) for name, cell in details.items() if not name.endswith(_ABOUT_THE_ANSWER))
+        keys = _key(row, key)
         return cls(
-            name=addresses.shown(path) if path else str(row.get("row_id") or ""),
+            name=addresses.shown(path) if path else str(row.get("row_id") or " ".join(keys.values())),
             image=image or next(iter(files), path),
             page=None if image else row.get("page"),
-            key=_key(row, key),
+            key=keys,
             answers=[answer for answer in found.answers if not answer.failed],
             endings=[ending for reason, ending in _ENDINGS.items() if reason in reasons]
             + ["failed_check"] * fails_check,
-            details={k: _detail(v) for k, v in found.others.items() if k not in hidden and _is_detail(v)},
+            details={name: _detail(cell) for name, cell in details.items()},
             error=failed.get("error"),
             error_kind=failed.get("error_kind") or ("error" if failed else None),
             is_page=found.is_page,
+            asked=_hash(re.findall(r" prompt=(\w+)", str(row.get("sparkvlm_run")))[:1], own),
+            version=row.get("sparkvlm_version"),
+            sources=_sources(found.others),
         )
 
     @property
@@ -101,22 +103,40 @@ class Entry:
             for item in (answer.value if isinstance(answer.value, list) else [answer.value])
         ]
 
-    def with_pictures(self, reader: Reader, readable: bool = False) -> Entry:
-        paging = Paging("together", str(self.page or 1), resolution=150 if readable else 36)
-        try:
-            picture = replace(reader, paging=paging).pictures(self.image)[0]
-            scale = min(1.0, math.sqrt(_READABLE_PIXELS / math.prod(picture.size)))
-            side = min(_WEBP_SIDE, round(scale * max(picture.size))) if readable else _THUMBNAIL
-            image = picture.rgb((side, side)).copy()
-        except RowError:
-            return replace(self, image=None)
-        return replace(self, image=None, readable=_webp(image, side) if readable else None, thumbnail=_webp(image))
+    @property
+    def image_id(self) -> str:
+        """With a question's id, it says what a mark belongs to. An image that was not read is known only by its row."""
+        return self.pictures.content or f"row-{_hash(self.key, self.version)}"
+
+    def question_id(self, answer: Answer) -> str:
+        is_tags = bool(answer.scores) and isinstance(answer.value, list)
+        return _hash(self.asked, answer.name, sorted(answer.scores or ()), is_tags)
+
+    def outlines(self, answer: Answer) -> list[tuple[str, int, list[float]]]:
+        """The page and the box of the answer, or of each of its cells. A cell has a path such as "[0].amount"."""
+        name = answer.field or answer.question
+        return [
+            (path.removeprefix(name), place["page"], [place[edge] for edge in Box._fields])
+            for path, place in (self.sources or {}).items()
+            if (path == name or path.startswith(f"{name}[")) and place["located"]
+        ]
+
+    def with_pictures(self, reader: Reader, large: bool = False, words_on: WordsOn | None = None) -> Entry:
+        with_values = {place["page"] for place in (self.sources or {}).values() if place["located"]}
+        words_on = None if self.sources is None else words_on
+        return replace(
+            self, image=None, pictures=pictures_of(self.image, self.page, reader, large, with_values, words_on)
+        )
 
 
-def type_name(value: Any) -> str:
-    """The type that the review page requires of a correction to this value."""
-    names = {bool: "boolean", datetime.datetime: "time", datetime.date: "date", (int, float, Decimal): "number"}
-    return next((name for kind, name in {**names, (list, dict): "json"}.items() if isinstance(value, kind)), "text")  # type: ignore[arg-type]
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
+
+
+def _sources(cells: Mapping[str, Any]) -> dict[str, Any] | None:
+    # Arrow gives a map within a struct as a list of pairs.
+    maps = (cell for name, cell in cells.items() if name.endswith("field_source") and isinstance(cell, (dict, list)))
+    return next(map(dict, maps), None)
 
 
 def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:
@@ -127,13 +147,6 @@ def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:
     return {
         n: addresses.shown(str(row[n])) if n in _PATH_COLUMNS else str(row[n]) for n in names if row.get(n) is not None
     }
-
-
-def _webp(image: Image.Image, side: int = _THUMBNAIL) -> str:
-    image.thumbnail((side, side))
-    buffer = io.BytesIO()
-    image.save(buffer, "WEBP", quality=60, method=2, icc_profile=b"")
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _is_detail(value: Any) -> bool:

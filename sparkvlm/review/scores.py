@@ -105,6 +105,7 @@ class Evaluation:
     unmatched: list[str]
     unlabelled: int  # how many rows of the output have no label
     unused_columns: list[str]  # label columns that match no answer's name
+    unknown_labels: list[str]  # labels that are none of their question's choices
 
     @property
     def accuracy(self) -> float:
@@ -114,10 +115,12 @@ class Evaluation:
     @property
     def _notes(self) -> list[str]:
         keys = ", ".join(self.unmatched[:_SHOWN]) + ", ..." * (len(self.unmatched) > _SHOWN)
+        unknown = ", ".join(self.unknown_labels[:_SHOWN])
         notes = {
             f"{len(self.unmatched)} label(s) are unmatched, since no row has their key: {keys}": self.unmatched,
             f"{self.unlabelled} row(s) have no label.": self.unlabelled,
             f"Not compared, since no answer has that name: {', '.join(self.unused_columns)}": self.unused_columns,
+            f"Counted as wrong, but none of the choices: {unknown}": self.unknown_labels,
         }
         return [note for note, applies in notes.items() if applies]
 

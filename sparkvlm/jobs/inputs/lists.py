@@ -28,12 +28,15 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _TITLE_ROWS = 10  # how far down the header may be
 
 
-def read_records(path: Path, key_col: str | None, flag: str, usual: Sequence[str]) -> list[dict[str, Any]]:
+def read_records(
+    path: Path, key_col: str | None, flag: str, usual: Sequence[str], data: bytes | None = None
+) -> list[dict[str, Any]]:
     """Read each row as a dict of text or None.
 
     The header is the first row that has `key_col`, or without it one of the `usual` names. `flag` is for messages.
+    `data` is the content of a file that is not on this machine.
     """
-    text, delimited = _text(path), path.suffix.lower() in (".csv", ".tsv")
+    text, delimited = _text(path.read_bytes() if data is None else data, path), path.suffix.lower() in (".csv", ".tsv")
     records = _delimited(text, path, key_col, flag, usual) if delimited else _json_lines(text, path)
     if not records:
         raise ValueError(f"{path} has no rows. Add a row for each image.")
@@ -84,8 +87,7 @@ def listed_path(reference: str, listing: Path) -> str:
     return redact(str(sources.path_under(listing.absolute().parent, reference)))[:4096]
 
 
-def _text(path: Path) -> str:
-    data = path.read_bytes()
+def _text(data: bytes, path: Path) -> str:
     try:
         return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,0 +1,65 @@
+// Keeps the marks in the browser. Each is stored alone, so that two tabs lose nothing.
+
+const { identity } = document.body.dataset;
+const PREFIX = `sparkvlm-2 ${identity} `;  // then the image's id and the question's
+const PREFIX_1 = `sparkvlm ${identity} `;  // then the row's key, which says nothing of its image or its question
+const HISTORY = `sparkvlm-history ${identity}`, HISTORY_STEPS = 200;
+
+const marks = new Map();  // from a name in the storage to its text
+let steps = [];  // for each change, the names with the texts that they had before
+
+function withStorage(action) {
+  try {
+    action();
+  } catch {
+    say("This browser cannot keep your marks. Export them before you close the page.");
+  }
+}
+
+function loadMarks() {
+  withStorage(() => {
+    const names = Object.keys(localStorage).filter(name => name.startsWith(PREFIX) || name.startsWith(PREFIX_1));
+    marks.clear();
+    for (const name of names) marks.set(name, localStorage.getItem(name));
+    steps = JSON.parse(sessionStorage.getItem(HISTORY)) ?? steps;
+  });
+}
+
+// A mark that the field's type no longer allows counts as absent.
+function markOf(field) {
+  const label = marks.has(field.id) ? JSON.parse(marks.get(field.id)).label : undefined;
+  return label === undefined || label === field.answer ? label : fitted(field.form, label);
+}
+
+function writeMarks(changes) {
+  for (const [name, text] of changes) {
+    if (text) marks.set(name, text);
+    else marks.delete(name);
+    withStorage(() => text ? localStorage.setItem(name, text) : localStorage.removeItem(name));
+  }
+  withStorage(() => sessionStorage.setItem(HISTORY, JSON.stringify(steps.slice(-HISTORY_STEPS))));
+  drawMarks();
+}
+
+// One step that can be undone. A null text removes the mark.
+function changeMarks(changes) {
+  const real = changes.filter(([name, text]) => text !== (marks.get(name) ?? null));
+  if (real.length) steps.push(real.map(([name]) => [name, marks.get(name) ?? null]));
+  writeMarks(real);
+}
+
+// Takes pairs of a field and its label. The key and the name are for saving the mark once its row is gone.
+function setLabels(pairs) {
+  changeMarks(pairs.map(([{ id, row, name }, label]) => [id, JSON.stringify({ key: row.key, name, label })]));
+}
+
+function removeMarks(names) {
+  changeMarks(names.map(name => [name, null]));
+}
+
+// Returns the names of the marks that it changed back.
+function undoStep() {
+  const changes = steps.pop() ?? [];
+  writeMarks(changes);
+  return changes.map(([name]) => name);
+}
