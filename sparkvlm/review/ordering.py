@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sparkvlm.review.entries import Entry
 
-ORDERS = {"unsure": "Least confident first", "random": "A random sample", "teach": "Rows that teach most"}
+ORDERS = {"unsure": "Least confident", "random": "Random sample", "teach": "Most to teach"}
 _OTHER_ORDERS_WEIGHT = 5  # the first order gets five large images for each one that another order gets
 
 
@@ -28,7 +28,8 @@ def ordered(entries: Sequence[Entry], order: str) -> list[int]:
     key = by_confidence if order == "unsure" else by_chance
     places = sorted(answered, key=lambda at: key(entries[at]))
     failed = [at for at, entry in enumerate(entries) if entry.error_kind]
-    return (_for_teaching(entries, places) if order == "teach" else places) + failed
+    # Teaching starts from the far end, which leaves most of the random sample for measuring what was learnt.
+    return (_for_teaching(entries, places[::-1]) if order == "teach" else places) + failed
 
 
 def earliest(orders: Sequence[Sequence[int]], count: int) -> set[int]:

@@ -44,6 +44,8 @@ def test_the_interval_is_as_newcombe_1998_gives_it(count, total, expected):
         ([], "[]", "a"),
         ({"n": 1, "m": None}, '{"n": "1.0"}', '{"n": 2}'),
         ("007", " 007. ", "7"),
+        ([], "null", "a"),
+        ("2018-04-03 08:00:00+00:00", "2018-04-03T10:00+02:00", "2018-04-03 10:00"),
         (None, "null", "0"),
     ],
 )
@@ -137,6 +139,9 @@ def test_fields_are_told_from_the_inputs_columns_of_their_name():
         (OUTPUT, [{"sku": 1, "label": "dog"}], "do not share a path or an id"),
         (OUTPUT, [{"file": "0.png", "colour": "red"}], r"\(colour\) is named like an answer"),
         (OUTPUT, "labels.xlsx", "Save them as .csv"),
+        (OUTPUT, "absent.csv", "no file of labels at absent.csv"),
+        (OUTPUT, "http://localhost/labels.csv?key=secret", "not fetched from the web. Download [^?]*$"),
+        (OUTPUT, [{"file": "0.png", "label": "dog", "sparkvlm_mark": "v3 more"}], "newer release"),
         ([], LABELS, "no rows"),
     ],
 )
@@ -159,3 +164,36 @@ def test_a_delta_table_is_never_read_with_its_replaced_rows(tmp_path):
         for output in tmp_path, f"s3://bucket/out{options}":
             with pytest.raises(ValueError, match="is in the Delta format"):
                 sparkvlm.evaluate(output, LABELS)
+
+
+def test_labels_at_a_uri(tmp_path):
+    (tmp_path / "my labels.csv").write_bytes(data := b"file,label\n0.png,cat\n1.png,cat\n")
+    with object_store({"labels.csv": data}) as options:
+        for labels in f"s3://bucket/labels.csv{options}", (tmp_path / "my labels.csv").as_uri():
+            assert "1 of 2 right" in str(sparkvlm.evaluate(OUTPUT, labels))
+        with pytest.raises(ValueError, match=r"no file of labels at s3://bucket/absent\.csv"):
+            sparkvlm.evaluate(OUTPUT, f"s3://bucket/absent.csv{options}")
+
+
+@pytest.mark.parametrize(
+    ("labels", "unknown"),
+    [
+        ("labels_1/out.labels.jsonl", ["furnature"]),
+        ("labels_2/out.labels.jsonl", []),
+        ("labels_2/out.labels.csv", []),
+    ],
+)
+def test_each_version_of_the_review_pages_labels(labels, unknown):
+    """Row 0 was accepted. Row 1 got another kind, no tags and another total. Row 2 got another kind."""
+    scores = {"kind_scores": {"food": 0.6, "furniture": 0.1, "toy": 0.3}, "tags_scores": {"red": 0.5, "big": 0.5}}
+    sure = dict.fromkeys(["kind_confidence", "tags_confidence", "bill_confidence"], 0.6)
+    output = [
+        {"path": f"/photos/{at}.png", "kind": kind, "tags": tags, "bill": bill, **scores, **sure}
+        for at, (kind, tags) in enumerate([("food", ["red"]), ("food", ["red", "big"]), ("toy", [])])
+        for bill in [{"total": 1.5 + at, "day": datetime.date(2018, 4, 3)}]
+    ]
+    found = sparkvlm.evaluate(output, DATA / labels)
+    right = {name: score.right for name, score in found.scores.items()}
+    assert right == {"kind": 1, "tags": 2, "bill.total": 2, "bill.day": 3}
+    assert (found.unknown_labels, found.unused_columns) == (unknown, [])
+    assert ("none of the choices: furnature" in str(found)) == bool(unknown)

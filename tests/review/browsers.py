@@ -16,6 +16,7 @@ SCREENS = {
 _CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _FIREFOX_PREFERENCES = {
     "network.dns.disabled": True,
+    "network.proxy.type": 0,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
     "app.normandy.enabled": False,
@@ -39,7 +40,7 @@ def chromium():
 
     path = program("chromium", "google-chrome")
     with sync_playwright() as playwright:
-        flags = [*_CHROMIUM_FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        flags = [*_CHROMIUM_FLAGS, "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
         yield playwright.chromium.launch(executable_path=path, args=flags)
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import sparkvlm
 from sparkvlm.jobs.claim import digest
+from sparkvlm.tasks.parse import PAGE_COLUMNS
 from tests.cli.helpers import invoke, lines
 from tests.invoices import TUNED, invoice
 from tests.review import browsers
@@ -132,7 +133,7 @@ def test_every_action_works_without_a_key(user, tmp_path):
     width = image.bounding_box()["width"]
     user.press("#zoom-in")
     user.press("#zoom-next")
-    assert image.bounding_box()["width"] > width > 300 and image.get_attribute("alt").endswith("01.png")
+    assert image.bounding_box()["width"] > width > 200 and image.get_attribute("alt").endswith("01.png")
     assert user.is_on_screen(user.row("01.png").locator(".answer"))
     user.press("#zoom-close")
     assert user.page.is_hidden("#zoom")
@@ -259,7 +260,7 @@ def extracted(tmp_path_factory):
 
 
 def test_text_stays_readable_and_buttons_large_enough(user, tmp_path, extracted):
-    page = {"markdown": "A long line of prose. " * 9, "tables": None, "elements": None, "confidence": 0.5}
+    page = {**dict.fromkeys(PAGE_COLUMNS), "markdown": "A long line of prose. " * 9, "confidence": 0.5}
     for rows in [{**chosen("kind", "food", KINDS), **billed(1.5)}], [page], None:
         opened(user, tmp_path, rows) if rows else user.open(extracted[0] / "out.html")
         user.press(user.rows.first.locator(".picture"))

@@ -57,3 +57,23 @@ def test_a_url_finds_the_picture_and_is_shown_without_its_key():
         "https://example.com/a.png#" + hashlib.sha256(b"key=secret").hexdigest()[:8],
         {},
     )
+
+
+def test_a_question_is_its_prompt_its_choices_and_the_rows_own_cells_but_not_its_model():
+    def question(**changes):
+        row = {"answer": "a", "scores": {"a": 0.6, "b": 0.4}, "sparkvlm_run": "v3 model=1 prompt=1", "topic": "hat"}
+        entry = Entry.of({**row, "answered_by": "first", **changes})
+        return entry.question_id(entry.answers[0])
+
+    same = [
+        {"answer": "b", "scores": {"b": 0.9, "a": 0.1}},
+        {"sparkvlm_run": "v3 model=2 prompt=1"},
+        {"answered_by": "second"},
+    ]
+    other = [
+        {"scores": {"a": 0.6, "c": 0.4}},
+        {"sparkvlm_run": "v3 model=1 prompt=2"},
+        {"topic": "coat"},
+        {"labels": ["a"]},
+    ]
+    assert [question(**changes) == question() for changes in same + other] == [True] * 3 + [False] * 4

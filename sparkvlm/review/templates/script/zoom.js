@@ -29,7 +29,10 @@ function sheetOf([number, image, [width, height], words]) {
     return placed(node, box);
   });
   const picture = element("img", { src, width, height, alt: `Page ${number} of ${current.name}` });
-  return element("div", { className: "sheet" }, picture, ...outlinesOn(number), ...buttons);
+  const sheet = element("div", { className: "sheet" }, picture, ...outlinesOn(number), ...buttons);
+  sheet.classList.toggle("photo", !current.node.matches(".document, .page"));  // which is first shown whole
+  sheet.style.setProperty("--shape", width / height);
+  return sheet;
 }
 
 function drawZoom() {
@@ -42,7 +45,7 @@ function drawZoom() {
   byId("sheets").scrollTo(0, 0);
   byId("zoom-field").hidden = !current?.isDocument;
   byId("zoom-field").replaceChildren(
-    new Option("Field to correct", ""), ...(current?.fields ?? []).map(field => new Option(field.name, field.name)));
+    new Option("Field…", ""), ...(current?.fields ?? []).map(field => new Option(field.name, field.name)));
   showActive();
 }
 
