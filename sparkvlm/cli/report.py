@@ -93,7 +93,8 @@ def report(
     # The least confident rows of a larger table are no sample of it, in whatever order.
     is_biased = order == "unsure" and total - failures.total() > max_rows
     orders = {one: ordering.ordered(entries, one) for one in [order, *([] if is_biased else ordering.ORDERS)]}
-    large, words = ordering.earliest(list(orders.values()), zoom_rows), WordReader(ocr or "auto", date_order)
+    large = ordering.earliest(list(orders.values()), zoom_rows)
+    words = WordReader(ocr or "auto", date_order, click.echo)
 
     def pictured(place: int, source: object, reader: Reader) -> None:
         entries[place] = replace(entries[place], image=source).with_pictures(reader, place in large, words.words_on)

@@ -53,13 +53,18 @@ def answers_in(row: Row) -> Found:
     for name, value in row.items():
         if isinstance(value, dict) and "finish_reason" in value:  # the column function's struct
             del found.others[name]
-            _add_flat(found, cells := dict(value), name)
+            _add_flat(found, cells := {key: _with_maps(cell) for key, cell in value.items()}, name)
             found.others.update({f"{name}_{key}": cell for key, cell in cells.items()})
         elif is_annotations(value):
             _add_annotations(found, name, value)
     _add_page(found)
     _add_flat(found, found.others, SOLE)
     return found
+
+
+def _with_maps(cell: Any) -> Any:
+    """Arrow gives a map within a struct as a list of pairs."""
+    return dict(cell) if isinstance(cell, list) and cell and isinstance(cell[0], tuple) else cell
 
 
 def _add_page(found: Found) -> None:

@@ -134,9 +134,9 @@ def _hash(*parts: object) -> str:
 
 
 def _sources(cells: Mapping[str, Any]) -> dict[str, Any] | None:
-    # Arrow gives a map within a struct as a list of pairs.
-    maps = (cell for name, cell in cells.items() if name.endswith("field_source") and isinstance(cell, (dict, list)))
-    return next(map(dict, maps), None)
+    return next(
+        (cell for name, cell in cells.items() if name.endswith("field_source") and isinstance(cell, dict)), None
+    )
 
 
 def _key(row: Mapping[str, Any], given: Sequence[str]) -> dict[str, str]:

@@ -71,7 +71,7 @@ class Form:
     def label_for(self, value: Any) -> str:
         """The label that accepts the value. A table's cells are text, since JavaScript would round a long number."""
         if self.type == "lines" and value:
-            value = [{name: cell if cell is None else shown(cell) for name, cell in line.items()} for line in value]
+            value = [line and {name: _as_text(cell) for name, cell in line.items()} for line in value]
         return shown(value)
 
 
@@ -89,12 +89,19 @@ class Forms:
         for item in schema.fields if schema else ():
             if not (names := {answer.name for answer in answers if answer.field == item.name}):
                 raise ValueError(f"The output has no field {item.name!r}. Pass the --schema of its run.")
-            self._by_name.update(dict.fromkeys(names, Form.of_field(item)))
+            form = Form.of_field(item)
+            if form.columns and not all(isinstance(v, (list, type(None))) for name in names for v in values[name]):
+                raise ValueError(f"The output's {item.name!r} is no array. Pass the --schema of its run.")
+            self._by_name.update(dict.fromkeys(names, form))
 
     def of(self, answer: Answer) -> Form:
         if answer.scores:  # each row may have choices of its own
             return Form("tags" if isinstance(answer.value, list) else "choice", tuple(sorted(answer.scores)))
         return self._by_name[answer.name]
+
+
+def _as_text(cell: Any) -> str | None:
+    return None if cell is None else shown(cell)
 
 
 def _options(item: Field) -> tuple[str, ...]:

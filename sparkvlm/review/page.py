@@ -24,7 +24,21 @@ PAGE_ROWS = 100
 LABELS_VERSION = 2  # of the file that the page exports
 MARK_COLUMN = "sparkvlm_mark"  # in that file
 # They share one scope. Only the last does anything when the page opens.
-_SCRIPTS = ("page", "values", "marks", "rows", "list", "editor", "zoom", "csv", "export", "import", "actions", "events")
+_SCRIPTS = (
+    "page",
+    "values",
+    "marks",
+    "rows",
+    "list",
+    "editor",
+    "zoom",
+    "csv",
+    "export",
+    "matching",
+    "import",
+    "actions",
+    "events",
+)
 _DIGITS = "1234567890"
 _LIKELIEST, _FEW = 5, 8  # how many choices get a button, unless there are only a few
 _CURVE_POINTS = 200

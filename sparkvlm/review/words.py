@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from sparkvlm.questions.field import Field
 from sparkvlm.review.comparing import shown
 
 _KINDS = {"number": "double", "date": "date", "time": "timestamp"}  # a form's type, and its column's
-_log = logging.getLogger(__name__)
 
 
 class ClickableWord(NamedTuple):
@@ -34,8 +33,8 @@ class ClickableWord(NamedTuple):
 class WordReader:
     """It loads OCR only if a page has no text of its own. Several threads may use it."""
 
-    def __init__(self, ocr: str, date_order: str | None) -> None:
-        self._name, self._date_order, self._lock = ocr, date_order, threading.Lock()
+    def __init__(self, ocr: str, date_order: str | None, tell: Callable[[str], object]) -> None:
+        self._name, self._date_order, self._tell, self._lock = ocr, date_order, tell, threading.Lock()
 
     def words_on(self, picture: Picture) -> list[ClickableWord]:
         """In reading order."""
@@ -64,11 +63,14 @@ class WordReader:
 
     @cached_property
     def _ocr(self) -> OcrBackend | None:
+        if self._name == "none":
+            return None
         try:
-            model = None if self._name == "none" else ocr_model(self._name, Loading())
+            model = ocr_model(self._name, Loading())
         except ValueError as error:
             if self._name != "auto":
                 raise
-            _log.warning("The words on scans cannot be clicked, since OCR is not available. %s", error)
+            self._tell(f"The words on scans cannot be clicked, since OCR is not available. {error}")
             return None
-        return model.deployed(THIS_MACHINE).open(WorkerContext()) if model else None
+        self._tell("Reading the words on scans, so that they can be clicked. To save the time, pass --ocr none.")
+        return model.deployed(THIS_MACHINE).open(WorkerContext())

@@ -333,7 +333,9 @@ def test_users_text_stays_text_in_the_page_and_in_its_csv(user, tmp_path):
 def test_a_spreadsheets_labels_are_imported_by_the_ends_of_their_paths(user, tmp_path):
     opened(user, tmp_path, [chosen("kind", "food", KINDS)] * 3)
     (labels := tmp_path / "mine.csv").write_text('File;Label\r\n00.png;Food\r\n./01.png;"toy"\r\n02.png;\r\n9.png;toy')
-    assert user.import_(labels).startswith("Imported 2 label(s).")
+    assert user.import_(labels) == (
+        "Imported 2 label(s). Left out 1 that have no value under an answer's name; 1 that fit no row."
+    )
     assert user.states() == {"00.png": "accepted", "01.png": "corrected"}
     (labels := tmp_path / "mine.jsonl").write_text("path,label")
     assert user.import_(labels) == "mine.jsonl was not imported. Each line must be a JSON object."

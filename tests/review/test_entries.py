@@ -77,3 +77,8 @@ def test_a_question_is_its_prompt_its_choices_and_the_rows_own_cells_but_not_its
         {"labels": ["a"]},
     ]
     assert [question(**changes) == question() for changes in same + other] == [True] * 3 + [False] * 4
+
+
+def test_a_map_within_the_column_functions_struct_as_arrow_gives_it():
+    entry = Entry.of({"pet": {"answer": "dog", "finish_reason": "stop", "scores": [("cat", 0.25), ("dog", 0.75)]}})
+    assert entry.answers[0].scores == {"cat": 0.25, "dog": 0.75}

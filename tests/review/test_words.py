@@ -10,7 +10,7 @@ PAGE = pdf(line("Issued 03/04/2025", y=700, size=18) + line("Total 1,234.50", y=
 
 
 def values(data, ocr="none", date_order=None):
-    return {word.text: word for word in WordReader(ocr, date_order).words_on(Reader().pictures(data)[0])}
+    return {word.text: word for word in WordReader(ocr, date_order, print).words_on(Reader().pictures(data)[0])}
 
 
 def test_a_date_that_reads_two_ways_is_not_guessed():

@@ -20,6 +20,7 @@ function recordsInCsv(text) {
     if (end !== delimiter) lines.push([]);
   }
   const [names = [], ...body] = lines.filter(line => line.some(cell => cell.trim()));
-  if (body.some(line => line.slice(names.length).some(Boolean))) throw new Misfit("A line has more cells than the header.");
+  const isTooLong = line => line.slice(names.length).some(Boolean);
+  if (body.some(isTooLong)) throw new Misfit("A line has more cells than the header.");
   return body.map(line => Object.fromEntries(names.map((name, at) => [name, line[at]])));
 }

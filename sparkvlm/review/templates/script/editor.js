@@ -41,7 +41,7 @@ function choiceEditor(field) {
 function linesEditor(field) {
   const { columns } = field.form, body = element("tbody");
   const add = (line, at) => {
-    const inputs = columns.map(([name, type]) => inputFor(field, type, asLabel(line[name]), `[${at}].${name}`));
+    const inputs = columns.map(([name, type]) => inputFor(field, type, asLabel(line?.[name]), `[${at}].${name}`));
     const cells = [...inputs, button("×", () => remove(node), "remove")].map(cell => element("td", {}, cell));
     const node = body.appendChild(element("tr", {}, ...cells));
   };
@@ -61,11 +61,12 @@ function openEditor(field) {
   if (!field.editor) {
     const { type } = field.form, make = { choice: choiceEditor, tags: choiceEditor, lines: linesEditor }[type];
     const { nodes, read } = (make ?? textEditor)(field);
-    const hint = element("div", { className: "note hint" }, TYPES[type][0], make ? "" : " Leave it empty for no value.");
+    const advice = TYPES[type][0] + (make ? "" : " Leave it empty for no value.");
+    const hint = element("div", { className: "note hint" }, advice);
     const buttons = [button("Save", () => finishEditor(field)), button("Close", () => closeEditor(field))];
     const node = element("div", { className: "editor" }, ...nodes, ...buttons, hint);
-    // Or pressing Close would first save what it is meant to drop.
-    buttons[1].onmousedown = event => event.preventDefault();
+    // Its buttons leave the focus where it is, or Close would first save what it is meant to drop.
+    node.onmousedown = event => void (event.target.closest("button") && event.preventDefault());
     node.addEventListener("focusout", event => node.contains(event.relatedTarget) || keepTyped(field));
     field.editor = { node, hint, read, saved: read() };
     field.node.append(node);

@@ -114,5 +114,6 @@ addEventListener("storage", () => {
 });
 
 loadMarks();
+loadSteps();
 filter();
 drawMarks();

@@ -14,8 +14,8 @@ function download(records, ending) {
 }
 
 function exportLabels(ending) {
-  const unsaved = allFields.filter(field => !keepTyped(field));
-  if (unsaved.length) say(`What you typed for ${unsaved[0].name} of ${unsaved[0].row.name} does not fit, so it is left out.`);
+  const [unsaved] = allFields.filter(field => !keepTyped(field));
+  if (unsaved) say(`What you typed for ${unsaved.name} of ${unsaved.row.name} does not fit, so it is left out.`);
   download(markedRows().map(row => {
     const fields = row.fields.filter(isMarked);
     const pairs = fields.map(field => [field.name, markOf(field)]);

@@ -3,7 +3,9 @@
 const { identity } = document.body.dataset;
 const PREFIX = `sparkvlm-2 ${identity} `;  // then the image's id and the question's
 const PREFIX_1 = `sparkvlm ${identity} `;  // then the row's key, which says nothing of its image or its question
-const HISTORY = `sparkvlm-history ${identity}`, HISTORY_STEPS = 200;
+// Undo survives a reload, but not a new report, on which it might change marks that are not shown.
+const HISTORY = `sparkvlm-history ${document.querySelector("script[nonce]").nonce}`;
+const HISTORY_STEPS = 200, HISTORY_LENGTH = 200_000;
 
 const marks = new Map();  // from a name in the storage to its text
 let steps = [];  // for each change, the names with the texts that they had before
@@ -21,7 +23,18 @@ function loadMarks() {
     const names = Object.keys(localStorage).filter(name => name.startsWith(PREFIX) || name.startsWith(PREFIX_1));
     marks.clear();
     for (const name of names) marks.set(name, localStorage.getItem(name));
-    steps = JSON.parse(sessionStorage.getItem(HISTORY)) ?? steps;
+  });
+}
+
+function loadSteps() {
+  withStorage(() => steps = JSON.parse(sessionStorage.getItem(HISTORY)) ?? []);
+}
+
+// A large import may not fit in the storage. It can then be undone only until a reload.
+function storeSteps() {
+  withStorage(() => {
+    const text = JSON.stringify(steps.slice(-HISTORY_STEPS));
+    sessionStorage.setItem(HISTORY, text.length < HISTORY_LENGTH ? text : "[]");
   });
 }
 
@@ -37,7 +50,7 @@ function writeMarks(changes) {
     else marks.delete(name);
     withStorage(() => text ? localStorage.setItem(name, text) : localStorage.removeItem(name));
   }
-  withStorage(() => sessionStorage.setItem(HISTORY, JSON.stringify(steps.slice(-HISTORY_STEPS))));
+  storeSteps();
   drawMarks();
 }
 

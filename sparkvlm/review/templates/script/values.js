@@ -97,5 +97,6 @@ function displayed(form, label) {
   if (label === NULL) return form.type === "choice" ? "(none of these)" : "(none)";
   if (form.type === "tags") return tagsIn(label).join(", ") || "(no tags)";
   if (form.type !== "lines") return label || "(empty)";
-  return parsed(label).map(line => Object.values(line).map(cell => cell ?? "–").join(" · ")).join("\n") || "(none)";
+  const shown = line => Object.values(line ?? {}).map(cell => cell ?? "–").join(" · ");
+  return parsed(label).map(shown).join("\n") || "(none)";
 }

@@ -74,7 +74,8 @@ function showActive() {
   byId("zoom-field").value = active?.field.name ?? "";
   if (!own.length || active.words.size) return;
   const box = own[0].getBoundingClientRect(), view = sheets.getBoundingClientRect();
-  sheets.scrollBy((box.left + box.right - view.left - view.right) / 2, (box.top + box.bottom - view.top - view.bottom) / 2);
+  const offCentre = (start, end) => (box[start] + box[end] - view[start] - view[end]) / 2;
+  sheets.scrollBy(offCentre("left", "right"), offCentre("top", "bottom"));
 }
 
 // A number or a date takes one click. A text is made of all the words clicked, in reading order.
