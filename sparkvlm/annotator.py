@@ -2,6 +2,7 @@
 
 from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
 from sparkvlm.spark.stages.chunker import DocumentChunker
+from sparkvlm.spark.stages.classifier import ImageClassifier, ImageClassifierModel
 from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings, TextEmbeddings
 from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
@@ -29,6 +30,8 @@ __all__ = [
     "FieldExtractor",
     "FieldExtractorModel",
     "GPT2Transformer",
+    "ImageClassifier",
+    "ImageClassifierModel",
     "ImageEmbeddings",
     "ImageToText",
     "Phi3Vision",

@@ -937,6 +937,171 @@ class GPT2Transformer(_Generator, _LocalAnnotator, _Wiring, LocalAnnotator):
     def setMaxOutputLength(self: _S, value: int | None) -> _S:
         """The most tokens, the prompt's included"""
 
+class ImageClassifier(_ImageParams, _Wiring, Persistent, Evaluator):
+    """Trains a head on an embedder's vectors. Pass the unlabelled rows too, with a null in `labelCol`."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        embedder: str | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        labelCol: str | None = ...,
+        labelTemplate: str | Sequence[str] | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        seed: int | None = ...,
+        size: int | None = ...,
+        threads: int | None = ...,
+        unfamiliar: Any | None = ...,
+        unlabelledRows: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    embedder: Setting
+    def getEmbedder(self) -> Any: ...
+    def setEmbedder(self: _S, value: str | None) -> _S:
+        """SigLIP, CLIP or DINOv2: a Hugging Face id, or a folder"""
+    labelCol: Setting
+    def getLabelCol(self) -> Any: ...
+    def setLabelCol(self: _S, value: str | None) -> _S:
+        """Each row's right choice, or with multiLabel an array of them"""
+    seed: Setting
+    def getSeed(self) -> Any: ...
+    def setSeed(self: _S, value: int | None) -> _S:
+        """Picks the unlabelled rows"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """The answer is every choice that applies, perhaps none"""
+    labelTemplate: Setting
+    def getLabelTemplate(self) -> Any: ...
+    def setLabelTemplate(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The text that SigLIP or CLIP compares an image with, for each choice; several are averaged"""
+    maxImagePixels: Setting
+    def getMaxImagePixels(self) -> Any: ...
+    def setMaxImagePixels(self: _S, value: int | None) -> _S:
+        """A larger image is refused from its header"""
+    imageDetail: Setting
+    def getImageDetail(self) -> Any: ...
+    def setImageDetail(self: _S, value: Any | None) -> _S:
+        """How many pixels the model sees"""
+    onError: Setting
+    def getOnError(self) -> Any: ...
+    def setOnError(self: _S, value: Any | None) -> _S:
+        """Record a row's fault, or fail"""
+    batchSize: Setting
+    def getBatchSize(self) -> Any: ...
+    def setBatchSize(self: _S, value: int | None) -> _S:
+        """The most rows run together; automatic unless set"""
+    engine: Setting
+    def getEngine(self) -> Any: ...
+    def setEngine(self: _S, value: Any | None) -> _S:
+        """The runtime"""
+    precision: Setting
+    def getPrecision(self) -> Any: ...
+    def setPrecision(self: _S, value: Any | None) -> _S:
+        """fp32 gives the publisher's answers"""
+    device: Setting
+    def getDevice(self) -> Any: ...
+    def setDevice(self: _S, value: Any | None) -> _S:
+        """Where the model runs"""
+    threads: Setting
+    def getThreads(self) -> Any: ...
+    def setThreads(self: _S, value: int | None) -> _S:
+        """Threads for each worker; by default spark.task.cpus"""
+    modelShipping: Setting
+    def getModelShipping(self) -> Any: ...
+    def setModelShipping(self: _S, value: Any | None) -> _S:
+        """Whether the model is sent to the executors"""
+    unlabelledRows: Setting
+    def getUnlabelledRows(self) -> Any: ...
+    def setUnlabelledRows(self: _S, value: int | None) -> _S:
+        """How many unlabelled rows are embedded too, which guards against lopsided labels"""
+    unfamiliar: Setting
+    def getUnfamiliar(self) -> Any: ...
+    def setUnfamiliar(self: _S, value: Any | None) -> _S:
+        """Whether an image far from all examples is 'none of these' (auto), or gets the nearest choice"""
+    def _evaluate(self, dataset: DataFrame) -> float: ...
+
+class ImageClassifierModel(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAnnotator):
+    """Gives each image one or several of the choices that it has learnt. `ImageClassifier.fit` makes one."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        labelTemplate: str | Sequence[str] | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        size: int | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with those of the learnt choices that each row may get"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """The answer is every choice that applies, perhaps none"""
+    labelTemplate: Setting
+    def getLabelTemplate(self) -> Any: ...
+    def setLabelTemplate(self: _S, value: str | Sequence[str] | None, *more: str) -> _S:
+        """The text that SigLIP or CLIP compares an image with, for each choice; several are averaged"""
+    @classmethod
+    def pretrained(
+        cls,
+        name: str | os.PathLike[str] | None = ...,
+        lang: str = ...,
+        remote_loc: str | None = ...,
+        *,
+        revision: str | None = ...,
+    ) -> ImageClassifierModel:
+        """Take a folder that `sparkvlm learn --choices` wrote."""
+
 class _VectorAnnotator:
     maxPromptChars: Setting
     def getMaxPromptChars(self) -> Any: ...
@@ -944,7 +1109,7 @@ class _VectorAnnotator:
         """A longer prompt is refused untokenised"""
 
 class ImageEmbeddings(_Embedder, _ImageParams, _VectorAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator):
-    """Gives each image, or each document, a unit vector in the space that SigLIP or CLIP has for both."""
+    """Gives each image a unit vector. SigLIP and CLIP also embed documents, in the same space; DINOv2 does not."""
     def __init__(
         self,
         *,

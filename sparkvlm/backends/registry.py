@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from sparkvlm.backends.classifier import descriptor as classifier
 from sparkvlm.backends.descriptor import Descriptor
 from sparkvlm.backends.extractor import descriptor as extractor
 from sparkvlm.backends.local_model import LocalModel
@@ -16,6 +17,7 @@ ModelName = str | os.PathLike[str]
 # The last takes every name.
 RESOLVERS: list[Callable[[ModelName, Loading, str | None], Descriptor | None]] = [
     extractor.named,
+    classifier.named,
     ocr.named,
     LocalModel.named,
 ]

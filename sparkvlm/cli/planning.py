@@ -54,7 +54,7 @@ def make_plan(
         raise ValueError(f"The input has no images ({len(table.skipped)} other file(s) were skipped). Check the path.")
     if options.prune and table.unlisted:
         raise ValueError(f"--prune would remove the rows of a folder that could not be read: {table.unlisted[0]}.")
-    reading, chosen = _reading(table, given), flags["choices_col"]
+    reading, chosen = reading_options(table, given), flags["choices_col"]
     fields = [_column(table, field, "The prompt") for field in config.fields]
     return Plan(
         *(table, config, _for_fingerprint(config, {**given, **reading}), reading),
@@ -81,7 +81,7 @@ def _for_fingerprint(config: JobConfig, given: dict[str, Any]) -> dict[str, Any]
     return values
 
 
-def _reading(table: Table, given: dict[str, Any]) -> dict[str, Any]:
+def reading_options(table: Table, given: dict[str, Any]) -> dict[str, Any]:
     reading = {name: value for name, value in given.items() if name in Reading.declared()}
     if not table.has_files:
         if reading.keys() - _ACCESS:

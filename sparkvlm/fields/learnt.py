@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sparkvlm.core import json_files
+
 FILE = "extractor.json"
 FORMAT_VERSION = 1
 _SHOWN = 3
@@ -117,19 +119,12 @@ class Learnt:
         raise ValueError(f"{path} holds an extractor that a newer sparkvlm learnt. Upgrade sparkvlm.")
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (partial := folder / f"{FILE}.partial").write_text(json.dumps(self.stored()), encoding="utf-8")
-        partial.replace(folder / FILE)
+        json_files.write(folder, FILE, self.stored())
 
     @classmethod
     def in_folder(cls, folder: str | os.PathLike[str]) -> Learnt | None:
         """None if that is not a folder that `sparkvlm learn` wrote."""
-        if not os.path.isfile(path := os.path.join(os.path.expanduser(folder), FILE)):
-            return None
-        try:
-            return cls.parse(json.loads(Path(path).read_bytes()), path)
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            return cls.parse(None, path)
+        return json_files.read(folder, FILE, cls.parse)
 
 
 def logit(confidence: float) -> float:

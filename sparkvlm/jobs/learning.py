@@ -1,19 +1,25 @@
-"""`sparkvlm learn`: matches labels to an input's documents, and reads those on this machine."""
+"""`sparkvlm learn`: matches labels to an input's rows, and reads those on this machine."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
 from sparkvlm.core.request import Request, Result
-from sparkvlm.images.reader import sources_in
+from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.inputs.table import IMAGE, Table
 from sparkvlm.jobs.labels import Label, Labels
+from sparkvlm.jobs.local.worker import Place, Worker, page_count
 from sparkvlm.jobs.outputs import Row
+
+_ANSWER_COLUMNS = ("answer", "label", "labels")
+_ORDER, _PLACE = "_sparkvlm_order", "_sparkvlm_place"
 
 
 def labelled_rows(
@@ -22,6 +28,10 @@ def labelled_rows(
     """The labels that match one of the input's rows."""
     access = config.task.reader.access
     rows = ({**row, PAGE: None} for split in table.splits for row in split.rows(access))
+    return _matched(rows, labels, key, tell)
+
+
+def _matched(rows: Iterable[Row], labels: str, key: Sequence[str], tell: Callable[[str], object]) -> list[Label]:
     found = Labels(labels, key).matched(rows)
     if not any(label.rows for label in found):
         raise ValueError(f"No label's key is in the input; one is {next(map(str, found), '')!r}. Check --key.")
@@ -42,3 +52,50 @@ def answered(config: JobConfig, labels: Sequence[Label]) -> Iterator[Result]:
         (None, [Request(None, sources_in(label.rows[0][IMAGE]))]) for label in labels
     )
     return (results[0] for _, results in config.deployed(THIS_MACHINE).answer(WorkerContext(), rows))
+
+
+class LabelledImages:
+    """An input's images and pages, as `sparkvlm run` makes rows of them, and the labels that match those."""
+
+    def __init__(
+        self, table: Table, reader: Reader, labels: str, key: Sequence[str], tell: Callable[[str], object]
+    ) -> None:
+        self._table, self._reader = table, reader
+        rows = ({**row, _ORDER: order} for order, row in enumerate(self._rows()))
+        self._labels = sorted(_matched(rows, labels, key, tell), key=lambda label: label.rows[0][_ORDER])
+
+    def labels(self, column: str | None) -> list[tuple[Label, Any]]:
+        """Those that have a cell in that column, each with its cell, in the input's order."""
+        names = list(dict.fromkeys(name for label in self._labels for name in label.cells))
+        wanted = [plain(column)] if column else _ANSWER_COLUMNS
+        found = [name for usual in wanted for name in names if plain(name) == usual] or ([] if column else names)
+        if not found or (len(found) > 1 and plain(found[0]) not in wanted):
+            raise ValueError(
+                f"The labels have no filled column {column or ' or '.join(_ANSWER_COLUMNS[:2])}. "
+                f"Name one with --label-col: {', '.join(names) or 'they have none'}."
+            )
+        by_place: dict[Place, tuple[Label, Any]] = {}
+        for label in (label for label in self._labels if found[0] in label.cells):
+            first, cell = by_place.setdefault(label.rows[0][_PLACE], (label, label.cells[found[0]]))
+            if cell != label.cells[found[0]]:
+                raise ValueError(f"{first} and {label} are the same row, with different labels. Remove one.")
+        return list(by_place.values())
+
+    def answered(self, config: JobConfig, labels: Sequence[Label], others: int) -> tuple[list[Result], list[Result]]:
+        """The results of those labels' rows, and of a random sample of the other rows."""
+        table, access = self._table, self._reader.access
+        reader = self._reader if table.has_files else None
+        worker = Worker(config.deployed(THIS_MACHINE), reader, table.key, table.columns, (), None, pa.schema([]))
+        places = {label.rows[0][_PLACE] for label in labels}
+        sample = [place for place in worker.pick(table, access, others + len(places)) if place not in places][:others]
+        labelled, unlabelled = ([row[0] for row in worker.sample(table, access, [*some])] for some in (places, sample))
+        return labelled, unlabelled
+
+    def _rows(self) -> Iterator[Row]:
+        table, reader = self._table, self._reader
+        is_paged = table.has_files and table.has_documents and reader.paging.mode == "each"
+        for number, split in enumerate(table.splits):
+            for row in split.rows(reader.access):
+                columns = {name: row[name] for name in table.columns}  # so that no image is kept in memory
+                for at in range(page_count(reader, row[IMAGE]) if is_paged else 1):
+                    yield {**columns, PAGE: at + 1, _PLACE: Place(number, row[table.key], at)}

@@ -7,19 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from sparkvlm.backends.cascade.backend import Routing, least_confidence
 from sparkvlm.backends.cascade.descriptor import ModelCascade
-from sparkvlm.backends.cascade.head import Head
+from sparkvlm.backends.classifier.head import Head
 from sparkvlm.core.errors import TRANSIENT_ERRORS
 from sparkvlm.core.outcome import OUTCOME, parts_of
 from sparkvlm.core.request import Result
 from sparkvlm.questions.question import Question, questions_in
 from sparkvlm.review.comparing import is_right
 from sparkvlm.review.cutoff import certified, least_rows
+from sparkvlm.review.training import train
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a fit without a head is still written as version 1
 _MOST_LOST = 0.05  # of the sample, to transient faults
 _LEAST_TO_TRAIN = 10
 _MORE_BUDGET = "Raise the budget, or lower sampleSize (--fit-rows)."
@@ -68,7 +67,7 @@ class Fit:
 
     def stored(self) -> dict[str, Any]:
         heads = [asdict(head) for head in self.routing.heads]
-        return {"format_version": FORMAT_VERSION, "summary": asdict(self.summary), "heads": heads}
+        return {"format_version": FORMAT_VERSION if heads else 1, "summary": asdict(self.summary), "heads": heads}
 
     @classmethod
     def parse(cls, stored: dict[str, Any], path: str) -> Fit:
@@ -141,13 +140,14 @@ def _tried(
 
 
 def _heads(results: Sequence[Result], questions: Sequence[Question]) -> list[Head]:
-    known = [(vector, parts_of(item)) for item in results if not item.error and (vector := _firsts(item)[0].embedding)]
-    vectors, heads = np.array([vector for vector, _ in known]), []
+    known, heads = [item for item in results if not item.error and _firsts(item)[0].embedding], []
     for at, many in enumerate(question.options.multi_label for question in questions):
-        answers = [parts[at].value if many else [parts[at].text] for _, parts in known]
+        answers = [second.value if many else [second.text] for second in (parts_of(item)[at] for item in known)]
         if len(known) < _LEAST_TO_TRAIN or not any(answers):
             return []
-        heads.append(Head.fitted(vectors, answers, many))
+        # The sample is random, so a choice that it lacks is rare, and is left to the second model.
+        names = sorted({name for answer in answers for name in answer})
+        heads.append(train([_firsts(item)[at] for item in known], answers, names, many, falls_back=False).head)
     return heads
 
 

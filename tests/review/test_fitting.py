@@ -9,7 +9,6 @@ import pytest
 
 from sparkvlm import Result
 from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
-from sparkvlm.backends.cascade.head import Head
 from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
@@ -91,10 +90,11 @@ def test_the_better_of_head_and_zero_shot_is_used_and_stored(zero_shot_is_right)
     assert Fit.parse(json.loads(json.dumps(found.stored())), "x").summary == found.summary
 
 
-def test_a_head_gives_every_label_that_applies():
-    rows = vectors(400, 8)
-    labels = [[name for name, value in zip("ab", row, strict=False) if value > 0] for row in rows]
-    head = Head.fitted(rows[:200], labels[:200], True)
+def test_a_head_gives_every_label_that_applies_and_none_that_it_never_saw():
+    rows = [said("[]", 0.5, value=[], embedding=list(row)) for row in vectors(400, 8)]
+    labels = [[name for name, value in zip("ab", row.embedding, strict=False) if value > 0] for row in rows]
+    pairs = [(row, said("", value=some)) for row, some in zip(rows[:200], labels, strict=False)]
+    (head,) = fitted(pairs, "tiny_clip", choices=["a", "b", "never"], multi_label=True).routing.heads
     results = [head.result(row, ["a", "b", "never"]) for row in rows[200:]]
     assert np.mean([sorted(item.value) == wanted for item, wanted in zip(results, labels[200:], strict=True)]) > 0.85
     assert {item.scores["never"] for item in results} == {0}

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sparkvlm.backends.cascade.head import Head
+from sparkvlm.backends.classifier.head import NONE_OF_THESE, Head
 from sparkvlm.backends.descriptor import Backend
 from sparkvlm.core.prefetch import map_grouped
 from sparkvlm.core.request import Request, Result
@@ -23,11 +23,15 @@ class Routing:
     heads: Sequence[Head] = ()  # for each question, in place of an embedder's own choice
 
     def applied(self, results: Sequence[Result], questions: Sequence[Question]) -> list[Result]:
-        if not self.heads or results[0].error:
+        if results[0].error:
             return list(results)
+        choices = [question.options.choices or () for question in questions]
+        if self.heads:
+            return [head.result(own, some) for head, own, some in zip(self.heads, results, choices, strict=True)]
+        # A learnt classifier may find an image unfamiliar, which is no answer that the second model could give.
         return [
-            replace(head.result(own.embedding or (), question.options.choices or ()), prompt_tokens=own.prompt_tokens)
-            for head, own, question in zip(self.heads, results, questions, strict=True)
+            replace(own, confidence=None) if some and own.text == NONE_OF_THESE and own.text not in some else own
+            for own, some in zip(results, choices, strict=True)
         ]
 
 

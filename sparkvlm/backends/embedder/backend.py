@@ -52,7 +52,7 @@ class EmbedderBackend:
 
     @property
     def towers(self) -> Towers:
-        assert isinstance(self._tower, Towers), "only a dual encoder is given texts or choices"
+        assert isinstance(self._tower, Towers), "only a dual encoder is given texts"
         return self._tower
 
     @functools.cached_property
@@ -125,6 +125,8 @@ class EmbedderBackend:
         return Result(embedding=vector.tolist(), finish_reason="length" if row.tokens and row.tokens.cut else "stop")
 
     def _chooser(self, options: Options) -> Callable[[_Row, Array], Result]:
+        if not isinstance(self._family, DualEncoder):  # a trained head chooses, from the vector alone
+            return lambda row, vector: Result(finish_reason="stop")
         classifier, templates = self._classifier, options.label_templates
         fixed = functools.cache(lambda: classifier.labels(options.choices or (), templates))
 

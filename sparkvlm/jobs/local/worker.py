@@ -38,7 +38,9 @@ class Place(NamedTuple):
     page: int  # among the key's rows, from 0
 
 
-def _page_count(reader: Reader, source: object) -> int:
+def page_count(reader: Reader, source: object) -> int:
+    if isinstance(source, str) and not any_documents([source]):
+        return 1
     try:
         return len(reader.document(source).pages)
     except RowError:  # which is one row
@@ -94,9 +96,7 @@ class Worker:
                 yield from (Place(number, key, 0) for key, _ in split.keys(self.key, access))
                 return
             for row in split.rows(access):
-                is_single = isinstance(row[IMAGE], str) and not any_documents([row[IMAGE]])
-                length = 1 if is_single else _page_count(self.reader, row[IMAGE])
-                yield from (Place(number, row[self.key], at) for at in range(length))
+                yield from (Place(number, row[self.key], at) for at in range(page_count(self.reader, row[IMAGE])))
 
         every = itertools.chain.from_iterable(itertools.starmap(places, enumerate(table.splits)))
         # The job orders its rows by another hash, so `--sample` does not show the rows that the fit saw.

@@ -135,15 +135,10 @@ class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,
 
     def _fit(self, dataset: DataFrame) -> CascadeModel:
         model = self._unfitted(dataset)
-        size = model._agreement.sample_size
         rows = dataset.where(model._wanted(dataset)) if model._value("whenCol") else dataset
-        rows = rows.withColumn(_DRAW, F.rand(self._value("seed")))
-        # The sample is the rows with the smallest draws. Finding the largest of those reads no image.
-        least = rows.select(_DRAW).orderBy(_DRAW).limit(size + 1)
-        count, beyond = least.agg(F.count(_DRAW), F.max(_DRAW)).collect()[0]
-        sample = rows.where(F.col(_DRAW) < beyond) if count > size else rows
+        sample, count = random_rows(rows, model._agreement.sample_size, self._value("seed"))
         ask = functools.partial(model._answered, sample)
-        model._fit = fit(model._backend(), bool(model._choices_column()), min(int(count), size), ask)
+        model._fit = fit(model._backend(), bool(model._choices_column()), count, ask)
         return model
 
     def _unfitted(self, dataset: DataFrame) -> CascadeModel:
@@ -166,6 +161,15 @@ class Cascade(Wiring, Persistent, Estimator, public=_PUBLIC, options=(Agreement,
 
     def _set_inner_stages(self, stages: dict[str, Any]) -> None:
         self.setParams(**stages)
+
+
+def random_rows(rows: DataFrame, size: int, seed: int) -> tuple[DataFrame, int]:
+    """At most `size` of them, and how many those are."""
+    rows = rows.withColumn(_DRAW, F.rand(seed))
+    # The sample is the rows with the smallest draws. Finding the largest of those reads no image.
+    least = rows.select(_DRAW).orderBy(_DRAW).limit(size + 1)
+    count, beyond = least.agg(F.count(_DRAW), F.max(_DRAW)).collect()[0]
+    return rows.where(F.col(_DRAW) < beyond) if count > size else rows, min(int(count), size)
 
 
 def pickled_results(

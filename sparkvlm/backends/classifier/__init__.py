@@ -1,0 +1,1 @@
+"""Private. An embedder with a head that was trained on labelled images."""
