@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.core.options import Constraints
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.labels import Label, Labels
@@ -83,7 +84,7 @@ def evaluate_rows(
 def _outside_choices(answer: Answer, label: Any, loose: bool) -> list[str]:
     """The label, or those of its tags, that the model could not have given. They are usually typing errors."""
     items = items_in(label) if isinstance(answer.value, list) else [label]
-    choices = [None, *answer.scores] if answer.scores else []
+    choices = [NONE_OF_THESE, *answer.choices] if answer.scores else []
     return [shown(item) for item in items if choices and not any(is_right(one, item, None, loose) for one in choices)]
 
 

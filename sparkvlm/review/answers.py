@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OUTCOME
 from sparkvlm.tasks.parse import PAGE_COLUMNS
 
@@ -32,6 +33,15 @@ class Answer:
     @property
     def failed(self) -> bool:
         return self.field is None and self.value is None
+
+    @property
+    def has_tags(self) -> bool:
+        return bool(self.scores) and isinstance(self.value, list)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """A classifier adds "none of these" to those that it was given. As a label, that is null."""
+        return tuple(sorted(name for name in self.scores or () if self.has_tags or name != NONE_OF_THESE))
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ import unicodedata
 from decimal import Decimal
 from typing import Any
 
+from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.fields.vocabulary import letters_and_digits
 from sparkvlm.questions.amounts import read_number
 from sparkvlm.questions.choices import listed
@@ -28,7 +29,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL|SPILL|C
 def is_right(value: Any, label: Any, date_order: str | None, loose: bool = False) -> bool:
     """`loose` compares text by its letters and digits. Raises ValueError for a label of another type."""
     if label is None or (isinstance(label, str) and label.strip() == NULL):
-        return value is None or value in (NULL, [])
+        return value is None or value in (NULL, NONE_OF_THESE, [])
     if isinstance(label, str) and _SPREADSHEET_ERROR.fullmatch(label.strip()):
         raise ValueError(f"{label.strip()} is a spreadsheet's error. Correct the cell, or leave it empty.")
     if value is None:

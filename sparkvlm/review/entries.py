@@ -109,8 +109,7 @@ class Entry:
         return self.pictures.content or f"row-{_hash(self.key, self.version)}"
 
     def question_id(self, answer: Answer) -> str:
-        is_tags = bool(answer.scores) and isinstance(answer.value, list)
-        return _hash(self.asked, answer.name, sorted(answer.scores or ()), is_tags)
+        return _hash(self.asked, answer.name, list(answer.choices), answer.has_tags)
 
     def outlines(self, answer: Answer) -> list[tuple[str, int, list[float]]]:
         """The page and the box of the answer, or of each of its cells. A cell has a path such as "[0].amount"."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.questions.field import Field
 from sparkvlm.review.answers import Answer
 from sparkvlm.review.comparing import ISO_DATE, shown
@@ -70,6 +71,8 @@ class Form:
 
     def label_for(self, value: Any) -> str:
         """The label that accepts the value. A table's cells are text, since JavaScript would round a long number."""
+        if self.type == "choice" and value == NONE_OF_THESE and value not in self.choices:
+            return shown(None)
         if self.type == "lines" and value:
             value = [line and {name: _as_text(cell) for name, cell in line.items()} for line in value]
         return shown(value)
@@ -96,7 +99,7 @@ class Forms:
 
     def of(self, answer: Answer) -> Form:
         if answer.scores:  # each row may have choices of its own
-            return Form("tags" if isinstance(answer.value, list) else "choice", tuple(sorted(answer.scores)))
+            return Form("tags" if answer.has_tags else "choice", answer.choices)
         return self._by_name[answer.name]
 
 

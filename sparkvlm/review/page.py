@@ -103,7 +103,7 @@ def _fields(entry: Entry, forms: Forms) -> list[tuple[Answer, Form, list[Button]
     fields, digits = [], iter(_DIGITS)
     for answer, form in pairs:
         scores = answer.scores or {}
-        ranked = sorted(form.choices, key=lambda choice: -(scores.get(choice) or 0))
+        ranked = sorted(scores or form.choices, key=lambda choice: -(scores.get(choice) or 0))
         own = list(map(shown, answer.value if isinstance(answer.value, list) else [answer.value]))
         offered = [name for at, name in enumerate(ranked) if len(ranked) <= _FEW or at < _LIKELIEST or name in own]
         buttons = [

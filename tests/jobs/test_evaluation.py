@@ -45,6 +45,7 @@ def test_the_interval_is_as_newcombe_1998_gives_it(count, total, expected):
         ({"n": 1, "m": None}, '{"n": "1.0"}', '{"n": 2}'),
         ("007", " 007. ", "7"),
         ([], "null", "a"),
+        ("none of these", "null", "a"),
         ("2018-04-03 08:00:00+00:00", "2018-04-03T10:00+02:00", "2018-04-03 10:00"),
         (None, "null", "0"),
     ],

@@ -20,7 +20,7 @@ from tests.support import DATA, checkpoint, encoded, picture
 pytestmark = pytest.mark.slow
 MARKUP = "</script></div>'\"><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
 FORMULA = '=HYPERLINK("x", "a,b")'
-KINDS = ["food", "furniture", "toy"]
+KINDS, NONE = ["food", "furniture", "toy"], "none of these"
 
 
 def chosen(name, answer, choices, confidence=0.6):
@@ -114,7 +114,7 @@ def test_marks_and_labels_of_the_first_page_are_kept_but_attached_only_by_an_imp
 
 def test_every_action_works_without_a_key(user, tmp_path):
     many = [*KINDS, *(f"more {at}" for at in range(9))]
-    opened(user, tmp_path, [chosen("kind", "food", many)] * 5)
+    opened(user, tmp_path, [*[chosen("kind", "food", many)] * 5, chosen("kind", NONE, [*many, NONE])])
     user.act("00.png", "Accept")
     user.pick("01.png", "toy")
     user.press(user.row("02.png").locator(".answer"))
@@ -123,10 +123,13 @@ def test_every_action_works_without_a_key(user, tmp_path):
     user.pick("03.png", "null")
     user.act("04.png", "Accept")
     user.act("04.png", "Clear")
-    wanted = {"00.png": "food", "01.png": "toy", "02.png": "more 8", "03.png": "null"}
+    user.pick("05.png", "null")
+    wanted = {"00.png": "food", "01.png": "toy", "02.png": "more 8", "03.png": "null", "05.png": "null"}
     assert exported(user) == {name: {"kind": kind} for name, kind in wanted.items()}
+    assert (user.states()["03.png"], user.states()["05.png"]) == ("corrected", "accepted")
     user.press("#undo")
-    assert user.states()["04.png"] == "accepted"
+    user.press("#undo")
+    assert (user.states()["04.png"], "05.png" in user.states()) == ("accepted", False)
 
     user.press(user.row("00.png").locator(".picture"))
     image = user.page.locator("#zoom img")

@@ -30,6 +30,8 @@ function choiceIn(form, text) {
   return form.choices.includes(text) ? text : form.choices.find(choice => choice.toLowerCase() === lower);
 }
 
+const readChoice = (text, form) => choiceIn(form, text) ?? (text.toLowerCase() === "none of these" && NULL);
+
 function tagsIn(label) {
   const array = label === NULL || !label ? [] : parsed(label);
   return Array.isArray(array) ? array.map(asLabel) : label.split(label.includes("|") ? "|" : ",");
@@ -61,7 +63,7 @@ const TYPES = {
   time: ["Write a time as 2018-12-25 20:13.", text => isDate(text.slice(0, 10)) && isClock(text.slice(10)) && text],
   list: ['Write a JSON array, as ["a", "b"].', text => Array.isArray(parsed(text)) && text],
   object: ['Write a JSON object, as {"a": 1}.', text => isObject(parsed(text)) && text],
-  choice: ["Pick one of the choices.", (text, form) => choiceIn(form, text)],
+  choice: ["Pick one of the choices.", readChoice],
   tags: ["Pick the tags that apply.", readTags],
   lines: ["Correct the cells, or add and remove lines.", readLines],
 };
