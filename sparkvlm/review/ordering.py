@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections import Counter, defaultdict
+import math
+import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
+from sparkvlm.core.decoding import Array
 from sparkvlm.review.entries import Entry
 
 ORDERS = {"unsure": "Least confident", "random": "Random sample", "teach": "Most to teach"}
 _OTHER_ORDERS_WEIGHT = 5  # the first order gets five large images for each one that another order gets
+_CANDIDATES, _TYPICAL = 1500, 300  # so many typical rows are picked from so many; the rest follow at random
+_LEAST_SCORE = 1e-12
 
 
 def by_confidence(entry: Entry) -> tuple[float, str]:
@@ -43,19 +50,33 @@ def earliest(orders: Sequence[Sequence[int]], count: int) -> set[int]:
 
 
 def _for_teaching(entries: Sequence[Entry], shuffled: Sequence[int]) -> list[int]:
-    """Take each answer in turn. Within one, take its surest row, a random one, its least sure and a random one.
-
-    A model that is shown only unsure rows never sees what a label usually looks like.
-    """
-    counts, groups = Counter(label for entry in entries for label in entry.labels), defaultdict(list)
-    for at in shuffled:
-        groups[min(entries[at].labels, key=counts.__getitem__, default=None)].append(at)
-    mixed = []
-    for group in groups.values():
-        rising = sorted(group, key=lambda at: entries[at].confidence or 0)
-        mixed.append(list(dict.fromkeys(_in_turn([rising[::-1], group[::2], rising, group[1::2]]))))
-    return list(_in_turn(mixed))
+    """A model that is shown only unsure rows never sees what a label usually looks like."""
+    scored = [at for at in shuffled if any(answer.scores for answer in entries[at].answers)][:_CANDIDATES]
+    if scored:
+        first: Iterable[int] = (scored[at] for at in _typical(_profiles([entries[at] for at in scored])))
+    else:  # in turn the least confident, a random one, the most confident, and a random one
+        rising = sorted(shuffled, key=lambda at: entries[at].confidence or 0)
+        first = itertools.chain(*zip(rising, shuffled[::2], rising[::-1], shuffled[1::2], strict=False))
+    return list(dict.fromkeys([*first, *shuffled]))
 
 
-def _in_turn(lists: Iterable[Sequence[int]]) -> Iterator[int]:
-    return (at for some in itertools.zip_longest(*lists) for at in some if at is not None)
+def _profiles(entries: Sequence[Entry]) -> Array:
+    """[rows, choices]: the logarithms of the scores, less their mean. Images that look alike have similar ones."""
+    rows: list[dict[tuple[str, str], float]] = [{} for _ in entries]
+    for row, entry in zip(rows, entries, strict=True):
+        for answer in (answer for answer in entry.answers if answer.scores):
+            logs = {name: math.log((score or 0) + _LEAST_SCORE) for name, score in (answer.scores or {}).items()}
+            mean = statistics.fmean(logs.values())
+            row.update({(answer.name, name): value - mean for name, value in logs.items()})
+    columns = [name for name, _ in Counter(name for row in rows for name in row).most_common(_CANDIDATES)]
+    return np.array([[row.get(name, 0.0) for name in columns] for row in rows])
+
+
+def _typical(points: Array) -> Iterator[int]:
+    """Greedy k-medoids: each pick is the point that most shortens all points' distances to their nearest pick."""
+    squares = np.square(points).sum(axis=1)
+    distances = np.sqrt((squares[:, None] + squares - 2 * points @ points.T).clip(0)).astype(np.float32)
+    nearest = np.full(len(points), distances.max())
+    for _ in range(min(len(points), _TYPICAL)):
+        yield (pick := int(np.minimum(distances, nearest).sum(axis=1).argmin()))
+        nearest = np.minimum(nearest, distances[pick])
