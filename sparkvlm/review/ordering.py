@@ -14,7 +14,7 @@ import numpy as np
 from sparkvlm.core.decoding import Array
 from sparkvlm.review.entries import Entry
 
-ORDERS = {"unsure": "Least confident", "random": "Random sample", "teach": "Most to teach"}
+ORDERS = {"unsure": "Least confident", "random": "Random sample", "teach": "Teach the most"}
 _OTHER_ORDERS_WEIGHT = 5  # the first order gets five large images for each one that another order gets
 _CANDIDATES, _TYPICAL = 1500, 300  # so many typical rows are picked from so many; the rest follow at random
 _LEAST_SCORE = 1e-12
