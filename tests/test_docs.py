@@ -159,6 +159,12 @@ def check_images(page):
     assert errors == {1: None, 2: None}
 
 
+def check_learning(page):
+    assert page.model.summary.after.rows == 3 and page.model.summary.unlabelled_rows == 1
+    assert "Before, by zero-shot" in page.printed
+    assert_answered(page.answers, "kind")
+
+
 def check_long_jobs(page):
     assert (page.stats.rows, page.stats.errors) == (page.measured.rows, page.measured.errors) == (PHOTOS, 0)
     assert (page.tonight.rows, page.tonight.skipped) == (0, PHOTOS)
@@ -216,6 +222,7 @@ CHECKS = {
     "errors.md": check_errors,
     "fields.md": check_fields,
     "images.md": check_images,
+    "learning.md": check_learning,
     "long-jobs.md": check_long_jobs,
     "models.md": check_models,
     "ocr.md": check_ocr,

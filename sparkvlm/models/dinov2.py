@@ -15,12 +15,14 @@ from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
 from sparkvlm.models.vit import Vit
 
+WHOLE_IMAGE = "whole_image"  # our own setting: squash the image to a square, in place of cropping its centre
 _CUBIC = -0.75  # torch's coefficient; Pillow's is -0.5
 
 
 class Dinov2(Vit):
     name = "DINOv2"
     model_types = ("dinov2",)
+    preprocessor_keys = Vit.preprocessor_keys | {WHOLE_IMAGE}
     norms, mlp_layers = ("norm1", "norm2"), ("mlp.fc1", "mlp.fc2")
 
     def __init__(self, assets: Assets) -> None:
@@ -49,6 +51,8 @@ class Dinov2(Vit):
         return g.multiply(x, g.tensor(f"{at}.layer_scale{branch}.lambda1"))
 
     def fitted(self, image: Image.Image, config: Mapping[str, Any]) -> Image.Image:
+        if config.get(WHOLE_IMAGE):
+            return image.resize((self.side, self.side), config["resample"]) if config["do_resize"] else image
         return pixels.centre_crop(image, self.resized_side, self.side, config)
 
 

@@ -22,6 +22,7 @@ _FOLDS = 10
 _SHRINKAGE = 0.3  # times the vectors' total variance
 _ZERO_SHOT_WEIGHTS, _HEAD_WEIGHTS = 2 ** np.arange(-6, 1.1, 0.5), 2 ** np.arange(-2, 4.1, 0.5)
 _PRIOR_WEIGHTS = (0, 0.5, 1)
+_NO_SPREAD = 1e-9
 LEAST_UNLABELLED = 20  # with fewer, a head must beat zero-shot by two standard errors, and not one
 
 
@@ -113,9 +114,10 @@ class _Rows:
             held = self.folds == fold
             self._linear[:, held] = _applied(self._fitted(~held), self._vectors[:count][held])
             self._counts[:, held] = _counted(self.wanted[~held])[:, None]
-        sizes = np.square(np.nan_to_num(self._linear)).sum(axis=(1, 2)) / max(1, np.isfinite(self._linear[0]).sum())
-        scale = 1 / np.where(sizes > 1e-18, np.sqrt(sizes), np.inf)[:, None, None]
-        self._linear, self.weights = self._linear * scale, self.weights * scale
+        # Scaled, so that one grid of weights suits any data. With one example of each class, no fold has a spread.
+        spread, own = _spread(self._linear), _spread(_applied(self.weights, self._vectors[:count]))
+        spread = np.where(spread > _NO_SPREAD, spread, np.where(own > _NO_SPREAD, own, np.inf))
+        self._linear, self.weights = self._linear / spread, self.weights / spread
 
     def tried(self, blend: _Blend) -> tuple[Array, Array]:
         own = blend.head * self._linear[blend.form] + blend.prior * self._prior(self._counts + self._expected[:, None])
@@ -172,6 +174,11 @@ class _Rows:
 
 def _applied(weights: Array, vectors: Array) -> Array:
     return vectors @ weights[..., :-1, :] + weights[..., -1:, :]
+
+
+def _spread(logits: Array) -> Array:
+    """Each form's root mean square, over the choices that it knows."""
+    return np.sqrt(np.nansum(logits**2, axis=(1, 2), keepdims=True) / max(1, np.isfinite(logits[0]).sum()))
 
 
 def _counted(labels: Array) -> Array:

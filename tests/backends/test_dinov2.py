@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import sparkvlm
-from sparkvlm import CheckpointError
+from sparkvlm import CheckpointError, Request
 from tests.backends.test_embedder import expected, vectors
-from tests.support import DINOV2, ENGINES, edited_checkpoint, tiny
+from tests.support import DINOV2, ENGINES, edited_checkpoint, picture, tiny
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -22,6 +23,13 @@ def test_real_vectors_are_transformers(engine):
     exact, quantised = (sparkvlm.load(DINOV2, engine=engine, precision=precision) for precision in ("fp32", "int8"))
     assert np.abs(vectors(exact, images) - right["images"]).max() < 1e-4
     assert (vectors(quantised, images) * right["images"]).sum(axis=1).min() > 0.99
+
+
+def test_the_whole_image_is_squashed_to_the_crops_size():
+    image, model = picture(size=(90, 50)), tiny("tiny_dinov2")
+    found = vectors(model, [Request(None, [image])], preprocessor={"whole_image": True})
+    squashed = Request(None, [image.resize((42, 42), Image.Resampling.BICUBIC)])
+    assert np.abs(found - vectors(model, [squashed], preprocessor={"do_resize": False})).max() < 1e-6
 
 
 def test_it_reads_no_text():

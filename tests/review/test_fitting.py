@@ -1,5 +1,6 @@
 """A cascade's fit, on results that are made up so that the right outcome is known."""
 
+import base64
 import json
 import re
 from dataclasses import replace
@@ -13,7 +14,7 @@ from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.review.fitting import Fit, fit
-from tests.support import checkpoint
+from tests.support import DATA, checkpoint
 
 
 def fitted(pairs, family="qwen2vl", target=0.9, **keywords):
@@ -98,3 +99,14 @@ def test_a_head_gives_every_label_that_applies_and_none_that_it_never_saw():
     results = [head.result(row, ["a", "b", "never"]) for row in rows[200:]]
     assert np.mean([sorted(item.value) == wanted for item, wanted in zip(results, labels[200:], strict=True)]) > 0.85
     assert {item.scores["never"] for item in results} == {0}
+
+
+@pytest.mark.parametrize("file", ["format_2_nightly/cascade/out.csv.cascade.json", "cascade_2.json"])
+def test_a_stored_head_means_what_the_format_says(file):
+    stored = json.loads((DATA / file).read_text())
+    (head,), (fields,) = Fit.parse(stored, file).routing.heads, stored["heads"]
+    matrix = np.frombuffer(base64.b64decode(fields["weights"]), "<f4").reshape(-1, 2)
+    vector, names = vectors(1, len(matrix) - 1)[0] / 10, fields["names"]
+    odds = np.exp(vector @ matrix[:-1] + matrix[-1]) * np.array([0.9, 0.1]) ** fields.get("zero_shot_weight", 0)
+    own = said("", embedding=list(vector), scores={names[0]: 0.45, names[1]: 0.05, "unseen": 0.5})
+    assert list(head.result(own, own.scores).scores.values()) == pytest.approx([*odds / odds.sum(), 0], rel=1e-6)

@@ -20,6 +20,7 @@ from sparkvlm.core.errors import CheckpointError
 from sparkvlm.core.options import Labelling, Loading
 from sparkvlm.core.request import Request, Result
 from sparkvlm.models import DEFAULT_EMBEDDER
+from sparkvlm.models.dinov2 import WHOLE_IMAGE
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.tasks.questions import Classify
@@ -53,6 +54,8 @@ class ClassifierModel(Descriptor):
         """What it was learnt for need not be given again, and may not be changed."""
         if keywords.get("questions"):
             raise ValueError("A learnt classifier answers one question. Remove questions, and learn one for each.")
+        if WHOLE_IMAGE in self.embedder.family.preprocessor_keys:  # what decides a label may be at the edge
+            keywords = {**keywords, "preprocessor": {WHOLE_IMAGE: True, **keywords.get("preprocessor", {})}}
         options = self.learnt.options if self.learnt else {}
         for name, value in options.items():
             if keywords.get(name) is not None and not _is_same(name, keywords[name], value):
