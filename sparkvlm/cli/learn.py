@@ -93,8 +93,7 @@ def _learn_choices(source: str, flags: dict[str, Any]) -> classifier_file.Learnt
     labels = images.labels(flags["label_col"])
     classifying.check_count(len(labels))
     named = [(str(label), cell) for label, cell in labels]
-    choices, answers = classifying.read_labels(named, cast(Classify, config.task), model.has_zero_shot)
-    config = job_config(table, model, task_keywords({**given, "choices": choices}), None, False)
+    answers = classifying.read_labels(named, cast(Classify, config.task), model.has_zero_shot)
     most = teaching.unlabelled_rows
     say(f"Embedding {len(labels):,} labelled image(s), and up to {most:,} others.", err=True)
     results, others = images.answered(config, [label for label, _ in labels], most)

@@ -22,7 +22,6 @@ from sparkvlm.tasks.questions import Classify
 
 MOST_LABELLED = 20_000
 _LEAST_LABELLED = 2
-_NONE_DESCRIBED = "something else"  # what zero-shot compares an image with, for that choice
 _LEAST_EACH, _LEAST_IN_ALL = 3, 20  # examples, to tell how far from them an image may lie
 _FAR = 2  # times the distance that 95% of the examples are within
 _SHOWN = 5
@@ -49,8 +48,8 @@ def check_count(count: int) -> None:
         raise ValueError(f"There are {count} labelled row(s) to learn from. Label more, some for each choice.")
 
 
-def read_labels(labels: Iterable[tuple[str, Any]], task: Classify, has_zero_shot: bool) -> tuple[Choices, Answers]:
-    """From each row's name and label. Return the choices too, which gain "none of these" if a label says that."""
+def read_labels(labels: Iterable[tuple[str, Any]], task: Classify, has_zero_shot: bool) -> Answers:
+    """From each row's name and label. For a single label, null means "none of these"."""
     choices = task.choices or ()
     known = {NULL: NONE_OF_THESE, NONE_OF_THESE: NONE_OF_THESE, **{folded(name): name for name in choices}}
     known.update({name: name for name in choices})
@@ -70,11 +69,8 @@ def read_labels(labels: Iterable[tuple[str, Any]], task: Classify, has_zero_shot
         items = items_in(label) if task.multi_label and not (isinstance(label, str) and label in known) else [label]
         names = [choice(row, item) for item in items]
         answers.append([name for name in names if name in choices or not task.multi_label])
-    if NONE_OF_THESE not in choices and [NONE_OF_THESE] in answers:
-        choices = {**(choices if isinstance(choices, Mapping) else dict.fromkeys(choices, ""))}
-        choices[NONE_OF_THESE] = _NONE_DESCRIBED
     _check_examples(choices, answers, has_zero_shot)
-    return choices, answers
+    return answers
 
 
 def learn(
@@ -91,11 +87,11 @@ def learn(
     results, answers = zip(*((result, answer) for _, result, answer in labelled if not result.error), strict=True)
     others, choices = [result for result in unlabelled if not result.error], list(task.choices or ())
     _check_examples(choices, answers, bool(results[0].scores))
-    trained = train(results, answers, choices, task.multi_label, others)
-    head, examples = trained.head, {name: sum(name in answer for answer in answers) for name in choices}
-    is_covered = len(results) >= _LEAST_IN_ALL and min(examples.values()) >= _LEAST_EACH
-    if is_covered and teaching.unfamiliar == "auto" and not task.multi_label:
-        head = _with_max_distance(head, results, [answer[0] for answer in answers])
+    examples = {name: count for name, count in _counts(choices, answers).items() if count or name in choices}
+    trained = train(results, answers, list(examples), task.multi_label, others)
+    head = trained.head
+    if teaching.unfamiliar == "auto" and not task.multi_label:
+        head = _with_max_distance(head, choices, results, answers)
     summary = ClassifierSummary(
         before=None if trained.right_before is None else _accuracy(trained.right_before, len(results)),
         after=_accuracy(trained.right_after, len(results)),
@@ -109,6 +105,10 @@ def learn(
     return LearntClassifier(embedder, {name: getattr(task, name) for name in DEFINING}, head, summary)
 
 
+def _counts(choices: Sequence[str], answers: Sequence[Sequence[str]]) -> dict[str, int]:
+    return {name: sum(name in answer for answer in answers) for name in [*choices, NONE_OF_THESE]}
+
+
 def _check_examples(choices: Choices, answers: Sequence[Sequence[str]], has_zero_shot: bool) -> None:
     seen = {name for answer in answers for name in answer}
     if not has_zero_shot and (unseen := [name for name in choices if name not in seen]):
@@ -118,8 +118,15 @@ def _check_examples(choices: Choices, answers: Sequence[Sequence[str]], has_zero
         )
 
 
-def _with_max_distance(head: Head, results: Sequence[Result], names: Sequence[str]) -> Head:
-    vectors, classes = np.array([result.embedding for result in results]), np.unique(names, return_inverse=True)[1]
+def _with_max_distance(
+    head: Head, choices: Sequence[str], results: Sequence[Result], answers: Sequence[Sequence[str]]
+) -> Head:
+    """Only if every choice has examples, or its images would be far from them all."""
+    counts = [count for name, count in _counts(choices, answers).items() if name != NONE_OF_THESE]
+    if sum(counts) < _LEAST_IN_ALL or min(counts) < _LEAST_EACH:
+        return head
+    rows = [(result.embedding, name) for result, (name,) in zip(results, answers, strict=True) if name != NONE_OF_THESE]
+    vectors, classes = np.array([row[0] for row in rows]), np.unique([row[1] for row in rows], return_inverse=True)[1]
     sums = np.eye(classes.max() + 1)[classes].T @ vectors
     nearness = vectors @ unit(sums).T
     # An example is no part of the centre that it is compared with, as a new image would not be.

@@ -22,6 +22,7 @@ _FOLDS = 10
 _SHRINKAGE = 0.3  # times the vectors' total variance
 _ZERO_SHOT_WEIGHTS, _HEAD_WEIGHTS = 2 ** np.arange(-6, 1.1, 0.5), 2 ** np.arange(-2, 4.1, 0.5)
 _PRIOR_WEIGHTS = (0, 0.5, 1)
+_LEAST_FOR_SEVERAL = 20  # labelled rows; with fewer, a multi-label head did more harm than good
 _NO_SPREAD = 1e-9
 LEAST_UNLABELLED = 20  # with fewer, a head must beat zero-shot by two standard errors, and not one
 
@@ -68,11 +69,12 @@ def train(
     losses, mistakes = map(np.array, zip(*map(rows.tried, blends), strict=True))  # [blends, rows]
     penalties, before = np.array([blend.penalty for blend in blends]), rows.marks(rows.zero_shot)[1]
     margin = 1 if len(unlabelled) >= LEAST_UNLABELLED else 2
+    is_enough = not multi_label or len(labelled) >= _LEAST_FOR_SEVERAL
 
     def best(among: Array) -> int:
         totals = losses @ among + penalties
         gains = (before - mistakes[at := int(totals.argmin())])[among]
-        is_better = gains.sum() > margin * np.sqrt(np.square(gains).sum())
+        is_better = is_enough and gains.sum() > margin * np.sqrt(np.square(gains).sum())
         return at if is_better or not plain else int(totals[: len(plain)].argmin())
 
     folds = rows.folds

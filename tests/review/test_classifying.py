@@ -96,6 +96,23 @@ def test_an_unfamiliar_image_is_none_of_these_unless_that_is_off():
         assert list(other.head.result(far, NAMES).scores) == NAMES
 
 
+def test_none_of_these_is_learnt_from_examples_and_one_label_of_it_takes_no_rows():
+    task, three = Classify(choices=NAMES[:3]), NAMES[:3]
+
+    def without_d(some):
+        for row, answer in some:
+            scores = {name: row.scores[name] for name in three}
+            yield "row", replace(row, scores=scores), [NONE_OF_THESE] if answer == ["d"] else answer
+
+    def answers(examples):
+        made = classifying.learn(EmbedderRef("m", "r", "fp32"), task, classifying.Teaching(), examples, [])
+        head = LearntClassifier.parse(json.loads(json.dumps(made.stored())), "x").head
+        return [(head.result(row, three).text, guess(row), *right) for _, row, right in without_d(rows(200, 1))]
+
+    assert np.mean([after == right for after, _, right in answers(list(without_d(rows(80, 0))))]) > 0.85
+    assert all(after == before for after, before, _ in answers(list(without_d(rows(4, 0)))))
+
+
 def test_several_labels_or_none():
     def tagged(count, seed):
         vectors = np.random.default_rng(seed).normal(size=(count, 8))
@@ -120,8 +137,7 @@ def test_several_labels_or_none():
 )
 def test_labels_as_people_and_the_review_page_write_them(label, multi_label, read):
     task = Classify(choices=["red fox", "1", "cups, mugs"], multi_label=multi_label)
-    choices, answers = classifying.read_labels([("row", label)], task, True)
-    assert answers == [read] and (NONE_OF_THESE in choices) == (read == [NONE_OF_THESE])
+    assert classifying.read_labels([("row", label)], task, True) == [read]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Head:
     def result(self, own: Result, choices: Collection[str]) -> Result:
         """`own` is the embedder's result. It has the image's vector, and zero-shot scores if the model reads texts."""
         names, vector = list(choices), np.array(own.embedding)
+        names += [NONE_OF_THESE] * (NONE_OF_THESE in self.names and NONE_OF_THESE not in names)
         trained = dict(zip(self.names, np.append(vector, 1.0) @ self._matrix, strict=True)) if self.names else {}
         linear = np.array([trained.get(name, np.nan) for name in names])
         zero_shot = zero_shot_logits(own, names, self.multi_label)
@@ -77,11 +78,12 @@ def blended(linear: Array, zero_shot: Array, weight: float, multi_label: bool, f
 
 
 def zero_shot_logits(result: Result, names: Sequence[str], multi_label: bool) -> Array:
-    """All 0 for a result without scores."""
+    """All 0 for a result without scores. "None of these" has no text unless it is a choice, and gets the mean."""
     if not result.scores:
         return np.zeros(len(names))
-    found = np.array([result.scores[name] for name in names]).clip(1e-300, 1 - 1e-15)
-    return np.log(found / (1 - found) if multi_label else found)
+    found = np.array([result.scores.get(name, np.nan) for name in names]).clip(1e-300, 1 - 1e-15)
+    logits = np.log(found / (1 - found) if multi_label else found)
+    return np.where(np.isnan(logits), np.nanmean(logits), logits)
 
 
 def encoded(matrix: Array) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkvlm.backends.classifier.head import Head, decoded
+from sparkvlm.backends.classifier.head import NONE_OF_THESE, Head, decoded
 from sparkvlm.core import json_files
 
 FILE = "classifier.json"
@@ -85,7 +85,7 @@ class LearntClassifier:
                 summary, head, options = stored["summary"], Head(**stored["head"]), stored["options"]
                 accuracies = {name: summary[name] and Accuracy(**summary[name]) for name in ("before", "after")}
                 numbers = np.concatenate([decoded(head.weights), decoded(head.centres), [head.zero_shot_weight + 0.0]])
-                if not (np.isfinite(numbers).all() and set(head.names) <= set(options["choices"])):
+                if not (np.isfinite(numbers).all() and set(head.names) <= {*options["choices"], NONE_OF_THESE}):
                     raise ValueError
                 return cls(
                     EmbedderRef(**stored["embedder"]),

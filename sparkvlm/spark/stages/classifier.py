@@ -127,11 +127,10 @@ class ImageClassifier(
         # The labels are checked before any image is read.
         cells = [row[0] for row in labelled.select(label).limit(classifying.MOST_LABELLED + 1).collect()]
         classifying.check_count(len(cells))
-        choices, _ = classifying.read_labels(((f"the column {field.name!r}", c) for c in cells), task, has_zero_shot)
-        task = cast(Classify, model.setParams(choices=choices)._checked(dataset)[1].task)
+        classifying.read_labels(((f"the column {field.name!r}", c) for c in cells), task, has_zero_shot)
 
         found = _embedded(model, labelled, field.name)
-        _, answers = classifying.read_labels(((name, cell) for name, _, cell in found), task, has_zero_shot)
+        answers = classifying.read_labels(((name, cell) for name, _, cell in found), task, has_zero_shot)
         sample, count = random_rows(rows.where(~is_labelled), teaching.unlabelled_rows, self._value("seed"))
         model._learnt = classifying.learn(
             model._backend().reference(self._value("embedder"), SparkCluster(dataset.sparkSession)),
@@ -149,7 +148,7 @@ def _embedded(model: ImageClassifierModel, rows: DataFrame, label: str) -> list[
     work = remote_udf(functools.partial(pickled_results, call.inference), BinaryType(), call.broadcasts)
     origin = F.coalesce(F.try_element_at(call.inputs, F.lit(1))["origin"], F.lit(""))
     with plain_errors():
-        found = call.table.select(origin, work(call.row), A.column(label)).collect()
+        found = call.table.select(origin.alias("origin"), work(call.row).alias("results"), A.column(label)).collect()
     found.sort(key=lambda row: row[0])  # so that the folds do not depend on the partitions
     results = (pickle.loads(row[1]) for row in found)
     return [(row[0], some[0] if len(some) == 1 else _NOT_ONE, row[2]) for row, some in zip(found, results, strict=True)]
