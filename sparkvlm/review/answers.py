@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OUTCOME
 from sparkvlm.tasks.parse import PAGE_COLUMNS
 
@@ -34,6 +35,15 @@ class Answer:
         return self.field is None and self.value is None
 
     @property
+    def has_tags(self) -> bool:
+        return bool(self.scores) and isinstance(self.value, list)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """A classifier adds "none of these" to those that it was given. As a label, that is null."""
+        return tuple(sorted(name for name in self.scores or () if self.has_tags or name != NONE_OF_THESE))
+
+    @property
     def name(self) -> str:
         if self.field is None:
             return self.question
@@ -53,13 +63,18 @@ def answers_in(row: Row) -> Found:
     for name, value in row.items():
         if isinstance(value, dict) and "finish_reason" in value:  # the column function's struct
             del found.others[name]
-            _add_flat(found, cells := dict(value), name)
+            _add_flat(found, cells := {key: _with_maps(cell) for key, cell in value.items()}, name)
             found.others.update({f"{name}_{key}": cell for key, cell in cells.items()})
         elif is_annotations(value):
             _add_annotations(found, name, value)
     _add_page(found)
     _add_flat(found, found.others, SOLE)
     return found
+
+
+def _with_maps(cell: Any) -> Any:
+    """Arrow gives a map within a struct as a list of pairs."""
+    return dict(cell) if isinstance(cell, list) and cell and isinstance(cell[0], tuple) else cell
 
 
 def _add_page(found: Found) -> None:

@@ -1,21 +1,17 @@
-"""Sampling a job, evaluating it, and correcting it in a browser."""
+"""Sampling a job, and evaluating it. tests/review has the page's tests."""
 
-import contextlib
-import datetime
 import json
-import os
 import re
 import shutil
 
 import pandas as pd
 import pytest
 
-import sparkvlm
 from tests.cli.helpers import MODEL, SHORT, invoke, lines, written
+from tests.mock_server import MODEL as SERVED
+from tests.mock_server import chat_server
 from tests.spark.helpers import images
-from tests.support import encoded, picture
-
-MARKUP = "</div>'\"><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
+from tests.support import checkpoint
 
 
 @pytest.mark.only_on(4)
@@ -47,83 +43,80 @@ def test_a_list_with_its_labels_is_run_and_evaluated(tmp_path):
         assert json.loads(said)["scores"]["answer"]["right"] == right
 
 
-@contextlib.contextmanager
-def opened(path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if browser is None:
-        assert not os.environ.get("CI"), "CI installs Chromium"
-        pytest.skip("needs Chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=browser).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.goto(path.as_uri())
-        yield page
-        assert (faults, page.title()) == ([], "out.parquet")
+BILL = {"shop": "=1+1", "code": "007", "total": "-9.50", "count": 2, "paid": True, "day": "2018-04-03", "tags": ["a"]}
+SCHEMA = "shop STRING, code STRING, total DECIMAL(9,2), count INT, paid BOOLEAN, day DATE, tags ARRAY<STRING>"
+RIGHT = {**BILL, "total": "-9.5", "count": "2", "paid": "yes", "day": "3 April 2018", "tags": "a"}
+WRONG = {"shop": "2", "code": "7", "total": "9.5", "count": "3", "paid": "no", "day": "4 March 2018", "tags": "b"}
 
 
 @pytest.mark.slow
-def test_paging_search_and_errors_in_a_browser(tmp_path):
-    blank = {"answer": None, "logprob": None, "error": None, "error_kind": None}
-    rows = [{**blank, "path": f"{at}.png", "answer": f"row {at}", "logprob": -at / 1e4} for at in range(10_000)]
-    rows[-1]["answer"] = MARKUP
-    rows += [{**blank, "path": "b", "error": "Gone", "error_kind": kind} for kind in ("timeout", *["html_page"] * 2)]
-    pd.DataFrame(rows).to_parquet(tmp_path / "out.parquet")
-    invoke("report", tmp_path / "out.parquet")
-    with opened(tmp_path / "out.html") as page:
-        shown = page.locator(".entry:not([hidden]) .answer")
-        assert (shown.count(), shown.all_text_contents()[:2]) == (100, [MARKUP, "row 9998"])
-        page.click("#next")
-        assert shown.first.text_content() == "row 9899"
-        page.fill("#search", "ROW 1234")
-        assert shown.all_text_contents() == ["row 1234"]
-        page.fill("#search", "")
-        page.click("text=html_page: 2")
-        assert page.locator(".entry:not([hidden]) .fault").all_text_contents() == ["Gone"] * 2
-
-
-@pytest.mark.slow
-def test_from_a_correction_in_a_browser_through_to_evaluate(tmp_path):
-    def row(at, kind, other):
-        (tmp_path / f"{at}.png").write_bytes(encoded(picture(size=(900, 1400))))
-        return {
-            "path": str(tmp_path / f"{at}.png"),
-            "kind": kind,
-            "kind_confidence": 0.6 + at / 10,
-            "kind_scores": {kind: 0.6, other: 0.4},
-            "bill": {"total": 1.5 + at, "day": datetime.date(2018, 4, 3)},
-            "bill_confidence": 0.9,
+@pytest.mark.parametrize("asked", ["schema", "questions", "choices", "tags"])
+def test_an_exported_csv_is_evaluated_without_its_parts(tmp_path, asked):
+    for at, data in enumerate([*images(2), b"<html>"]):
+        (tmp_path / f"{at}.png").write_bytes(data)
+    with chat_server(lambda _: BILL) as mock:
+        served, choices = ["--endpoint", mock.url, "-m", SERVED], ["-m", checkpoint("tiny_siglip"), "--choices=-a,=b"]
+        flags = {
+            "schema": [*served, "--schema", SCHEMA],
+            "questions": [*served, "--questions", json.dumps({"bill": {"prompt": "Read.", "output_schema": SCHEMA}})],
+            "choices": choices,
+            "tags": [*choices, "--multi-label"],
         }
+        invoke("run", tmp_path / "*.png", *flags[asked], "--no-spark", "-o", out := tmp_path / "out.csv")
+    cells = [RIGHT, WRONG, RIGHT]
+    if asked in ("choices", "tags"):
+        first, second, _ = (row["answer"] for row in written(f"{out}.parts"))
+        cells = [{"label": first}, {"label": '["c"]' if asked == "tags" else {"-a": "=b"}.get(second, "-a")}]
+        cells.append(cells[0])
+    labels = tmp_path / "labels.jsonl"
+    labels.write_text("".join(json.dumps({"path": f"{at}.png", **row}) + "\n" for at, row in enumerate(cells)))
+    with_parts = json.loads(invoke("evaluate", out, "--labels", labels, "--json"))
+    shutil.rmtree(f"{out}.parts")
+    alone = json.loads(invoke("evaluate", out, "--labels", labels, "--json"))
+    assert [(score["right"], score["rows"]) for score in alone["scores"].values()] == [(1, 3)] * len(cells[0])
+    assert [item["curve"] for item in alone["scores"].values()] == [s["curve"] for s in with_parts["scores"].values()]
+    assert "could not be read" not in invoke("report", out)
+    out.write_text("path;answer\n0.png;a\n")
+    assert "as `sparkvlm run` wrote it" in invoke("evaluate", out, "--labels", labels, ok=False)
 
-    rows = [row(0, "taxi", MARKUP), row(1, "taxi", MARKUP), row(2, MARKUP, "taxi"), row(3, "taxi", MARKUP)]
-    pd.DataFrame(rows).to_parquet(out := tmp_path / "out.parquet")
-    invoke("report", out)
-    with opened(tmp_path / "out.html") as page:
-        keys, current = page.keyboard, page.locator(".current")
-        assert current.locator(".answer").all_text_contents() == ["taxi", "1.5", "2018-04-03"]
-        keys.press("z")
-        page.wait_for_function("() => document.querySelector('#zoom img').naturalHeight === 1400")
-        for key in "a", "c", "Tab", "Control+a":
-            keys.press(key)
-        keys.type("7,25\n")  # refused, so the row stays open
-        keys.press("Control+a")
-        keys.type("7.25\n2auk")  # row 2 gets its second choice; row 3 is accepted, and that is undone
-        page.reload()
-        states = page.locator(".entry").evaluate_all("rows => rows.map(row => row.dataset.state ?? '')")
-        assert states == ["accepted", "corrected", "corrected", ""]
-        assert page.locator(".correction").all_text_contents() == ["7.25", "taxi"]
-        page.select_option("#label", f"kind: {MARKUP}")
-        assert page.locator(".entry:not([hidden]) .name").all_text_contents() == [str(tmp_path / "2.png")]
-        with page.expect_download() as download:
-            page.click("#export")
-        download.value.save_as(labels := tmp_path / download.value.suggested_filename)
-    found = sparkvlm.evaluate(out, labels)
-    assert {name: score.right for name, score in found.scores.items()} == {"kind": 2, "bill.total": 2, "bill.day": 3}
-    assert "bill.total: 2 of 3 right" in invoke("evaluate", out, "--labels", labels)
-    invoke("report", out, "--labels", labels)
-    with opened(tmp_path / "out.html") as page:
-        points = page.locator(".score").first.locator("circle title").all_text_contents()
-        assert (len(points), points[-1]) == (3, "above 0.600: 100% of rows, 67% right")
-        page.select_option("#problem", "wrong")
-        assert page.locator(".entry:not([hidden]) .fault").all_text_contents() == ["labelled 7.25", "labelled taxi"]
+
+def test_a_report_replaces_only_its_own_outputs_page(tmp_path):
+    for name in "out.jsonl", "out.json":
+        (tmp_path / name).write_text(json.dumps({"path": "a.png", "answer": name}))
+    invoke("report", tmp_path / "out.jsonl")
+    invoke("report", tmp_path / "out.jsonl")
+    assert "is the page of another output" in invoke("report", tmp_path / "out.json", ok=False)
+    page = tmp_path / "out.html"
+    assert "<title>out.jsonl<" in page.read_text(encoding="utf-8")
+    invoke("report", tmp_path / "out.json", "--overwrite")
+    assert "<title>out.json<" in page.read_text(encoding="utf-8")
+    page.write_text("<html>Mine</html>")
+    assert "exists already" in invoke("report", tmp_path / "out.json", ok=False)
+
+
+def test_a_sample_is_drawn_from_the_whole_table_and_never_from_its_least_confident_rows(tmp_path):
+    def page(*flags):
+        invoke("report", tmp_path / "out.parquet", "--max-rows", 100, *flags)
+        text = (tmp_path / "out.html").read_text(encoding="utf-8")
+        return re.findall(r'<option value="(unsure|random|teach)"', text), re.findall(r'"answer">(\d+)<', text)
+
+    rows = [{"path": f"{at}.png", "answer": str(at), "confidence": at / 1000} for at in range(1000)]
+    pd.DataFrame(rows).to_parquet(tmp_path / "out.parquet")
+    assert page() == (["unsure"], list(map(str, range(100))))
+    orders, sample = page("--order", "random")
+    assert orders == ["random", "unsure", "teach"] and 400 < sum(map(int, sample)) / 100 < 600
+    pd.DataFrame(rows[::-1]).assign(confidence=0.5).to_parquet(tmp_path / "out.parquet")
+    assert page("--order", "random")[1] == sample
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--ocr", "tesseract"], "is for the output of `extract`"),
+        (["--schema", "total INT"], "has no field 'total'"),
+        (["--date-order", "dmy"], "says how to read --labels"),
+    ],
+)
+def test_a_flag_that_would_change_nothing_on_the_page_is_refused(tmp_path, flags, said):
+    (tmp_path / "out.jsonl").write_text('{"path": "a.png", "answer": "a"}')
+    assert said in invoke("report", tmp_path / "out.jsonl", *flags, ok=False)

@@ -1,5 +1,6 @@
 """A cascade's fit, on results that are made up so that the right outcome is known."""
 
+import base64
 import json
 import re
 from dataclasses import replace
@@ -9,12 +10,11 @@ import pytest
 
 from sparkvlm import Result
 from sparkvlm.backends.cascade.descriptor import Agreement, ModelCascade
-from sparkvlm.backends.cascade.head import Head
 from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.bundles.source import Source
 from sparkvlm.core.options import Loading
 from sparkvlm.review.fitting import Fit, fit
-from tests.support import checkpoint
+from tests.support import DATA, checkpoint
 
 
 def fitted(pairs, family="qwen2vl", target=0.9, **keywords):
@@ -91,10 +91,22 @@ def test_the_better_of_head_and_zero_shot_is_used_and_stored(zero_shot_is_right)
     assert Fit.parse(json.loads(json.dumps(found.stored())), "x").summary == found.summary
 
 
-def test_a_head_gives_every_label_that_applies():
-    rows = vectors(400, 8)
-    labels = [[name for name, value in zip("ab", row, strict=False) if value > 0] for row in rows]
-    head = Head.fitted(rows[:200], labels[:200], True)
+def test_a_head_gives_every_label_that_applies_and_none_that_it_never_saw():
+    rows = [said("[]", 0.5, value=[], embedding=list(row)) for row in vectors(400, 8)]
+    labels = [[name for name, value in zip("ab", row.embedding, strict=False) if value > 0] for row in rows]
+    pairs = [(row, said("", value=some)) for row, some in zip(rows[:200], labels, strict=False)]
+    (head,) = fitted(pairs, "tiny_clip", choices=["a", "b", "never"], multi_label=True).routing.heads
     results = [head.result(row, ["a", "b", "never"]) for row in rows[200:]]
     assert np.mean([sorted(item.value) == wanted for item, wanted in zip(results, labels[200:], strict=True)]) > 0.85
     assert {item.scores["never"] for item in results} == {0}
+
+
+@pytest.mark.parametrize("file", ["format_2_nightly/cascade/out.csv.cascade.json", "cascade_2.json"])
+def test_a_stored_head_means_what_the_format_says(file):
+    stored = json.loads((DATA / file).read_text())
+    (head,), (fields,) = Fit.parse(stored, file).routing.heads, stored["heads"]
+    matrix = np.frombuffer(base64.b64decode(fields["weights"]), "<f4").reshape(-1, 2)
+    vector, names = vectors(1, len(matrix) - 1)[0] / 10, fields["names"]
+    odds = np.exp(vector @ matrix[:-1] + matrix[-1]) * np.array([0.9, 0.1]) ** fields.get("zero_shot_weight", 0)
+    own = said("", embedding=list(vector), scores={names[0]: 0.45, names[1]: 0.05, "unseen": 0.5})
+    assert list(head.result(own, own.scores).scores.values()) == pytest.approx([*odds / odds.sum(), 0], rel=1e-6)
