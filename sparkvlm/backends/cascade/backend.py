@@ -25,14 +25,15 @@ class Routing:
     def applied(self, results: Sequence[Result], questions: Sequence[Question]) -> list[Result]:
         if results[0].error:
             return list(results)
-        choices = [question.options.choices or () for question in questions]
-        if self.heads:
-            return [head.result(own, some) for head, own, some in zip(self.heads, results, choices, strict=True)]
-        # A learnt classifier may find an image unfamiliar, which is no answer that the second model could give.
-        return [
-            replace(own, confidence=None) if some and own.text == NONE_OF_THESE and own.text not in some else own
-            for own, some in zip(results, choices, strict=True)
-        ]
+        found = []
+        for at, (own, question) in enumerate(zip(results, questions, strict=True)):
+            choices = question.options.choices or ()
+            if choices and own.text == NONE_OF_THESE and own.text not in choices:
+                # A learnt classifier found the image unfamiliar, which is no answer that the second model could give.
+                found.append(replace(own, confidence=None))
+            else:
+                found.append(self.heads[at].result(own, choices) if self.heads else own)
+        return found
 
 
 def least_confidence(results: Sequence[Result]) -> float:
