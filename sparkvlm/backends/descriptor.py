@@ -95,6 +95,10 @@ class Descriptor(ABC):
         """Its own settings that change answers, as a run's fingerprint records them."""
         return {}
 
+    def turned_off(self, task: Any) -> list[str]:
+        """The settings in its checkpoints that the task turns off. A fingerprint would take those options for unset."""
+        return []
+
     def fallback(self) -> Descriptor | None:
         """Itself without the OCR that `auto` chose, to resume an output that was made without."""
         return None

@@ -98,6 +98,9 @@ class LocalModel(Descriptor):
         implied = self.family.sentence.implied_prefixes(self.name) if isinstance(self.family, Bert) else {}
         return {"prefixes": dict(implied)} if implied else {}
 
+    def turned_off(self, task: Any) -> list[str]:
+        return generator.turned_off(task, self.family) if isinstance(self.family, Family) else []
+
     def bundle(self, cluster: Cluster = THIS_MACHINE) -> Bundle:
         """The model at the precision that suits the cluster, converted if that has not been done."""
         precision, device = self.loading.precision, self.loading.device

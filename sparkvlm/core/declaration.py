@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 G = TypeVar("G", bound="OptionGroup")
 _AS_KEYWORD: Any = object()
+TURNED_OFF = "turned_off_in_checkpoint"  # in a fingerprint's settings: the checkpoint's own that a neutral value undoes
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,19 @@ class Option:
     rule: tuple[str, Callable[[Any], bool]] | None
     fingerprint: str | None
     unset: Any
+    neutral: Any
 
     @property
     def kind(self) -> str:
         """The annotation, without `| None`."""
         return self.annotation.removesuffix(" | None")
 
+    def asks_nothing(self, value: Any) -> bool:
+        return value == self.default or (value is not None and value == self.neutral)
+
     def for_fingerprint(self, value: Any) -> Any:
         """The value as a fingerprint holds it."""
-        is_default = value in (self.default, self.unset) or (self.default == () and value == [])
+        is_default = self.asks_nothing(value) or value == self.unset or (self.default == () and value == [])
         return SpeltDefault(value) if is_default else value
 
     def check(self, value: Any) -> None:
@@ -70,13 +75,14 @@ def option(
     rule: tuple[str, Callable[[Any], bool]] | None = None,
     fingerprint: str | None = "settings",
     unset: Any = None,
+    neutral: Any = None,
 ) -> Any:
     """A field of an `OptionGroup`.
 
     `param` and `flag` are names, or True for the keyword's own name in camelCase or kebab-case, or False for none.
     `rule` is what a value must be, in words and as a test. `fingerprint` is the part of the run's fingerprint that
     the option counts in: "prompt", "settings", or None if it changes only how a job runs. `unset` is the value that
-    a default of None stands for.
+    a default of None stands for. `neutral` is a value that turns the option off, which every model accepts.
     """
     about = {
         "default": default,
@@ -89,6 +95,7 @@ def option(
         "rule": rule,
         "fingerprint": fingerprint,
         "unset": unset,
+        "neutral": neutral,
     }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata=about)
@@ -116,7 +123,7 @@ class OptionGroup:
         return [
             item
             for name, item in self.declared().items()
-            if name not in known and getattr(self, name) not in (item.default, [])
+            if name not in known and not item.asks_nothing(value := getattr(self, name)) and value != []
         ]
 
     def for_fingerprint(self, part: str) -> dict[str, Any]:
@@ -124,7 +131,7 @@ class OptionGroup:
         return {
             name: item.for_fingerprint(value)
             for name, item in self.declared().items()
-            if item.fingerprint == part and (value := getattr(self, name)) != item.default
+            if item.fingerprint == part and not item.asks_nothing(value := getattr(self, name))
         }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from sparkvlm.core.declaration import OptionGroup, option
 
@@ -30,7 +30,7 @@ def _with_default(group: type[OptionGroup], name: str, default: Any) -> Any:
 
 def _checkpoints_unless_set(neutral: float, doc: str, **more: Any) -> Any:
     """An option that a checkpoint's generation config may also set. `neutral` is the value that does nothing."""
-    return option(None, f"{doc}; the checkpoint's unless set", param_default=neutral, unset=neutral, **more)
+    return option(None, f"{doc}; the checkpoint's unless set", param_default=neutral, neutral=neutral, **more)
 
 
 def _are_templates(value: Any) -> bool:
@@ -72,6 +72,8 @@ class Prompting(TextLimit):
 class Sampling(OptionGroup):
     """A Param's name or default differs from the keyword's only to match Spark NLP."""
 
+    default_new_tokens: ClassVar[int] = _NEW_TOKENS
+
     max_new_tokens: int | None = option(
         None,
         "The most new tokens, a stop token included; 200 unless set",
@@ -82,7 +84,7 @@ class Sampling(OptionGroup):
         flag=True,
     )
     min_new_tokens: int | None = _checkpoints_unless_set(
-        0, "New tokens before a stop token is allowed", least=0, param="minOutputLength"
+        0, "New tokens before a stop token is allowed", least=0, param="minOutputLength", flag=True
     )
     max_length: int | None = option(None, "The most tokens, the prompt's included", least=0, param=False)
     min_length: int | None = _checkpoints_unless_set(
@@ -98,9 +100,11 @@ class Sampling(OptionGroup):
     )
     seed: int | None = option(None, "Makes a row's sampled answer repeatable", param="randomSeed")
     repetition_penalty: float | None = _checkpoints_unless_set(
-        1.0, "Above 1, discourages tokens already seen", rule=POSITIVE
+        1.0, "Above 1, discourages tokens already seen", rule=POSITIVE, flag=True
     )
-    no_repeat_ngram_size: int | None = _checkpoints_unless_set(0, "No n-gram of this size occurs twice", least=0)
+    no_repeat_ngram_size: int | None = _checkpoints_unless_set(
+        0, "No n-gram of this size occurs twice", least=0, flag=True
+    )
     ignore_token_ids: Sequence[int] = option((), "Tokens that are never produced")
     stop_token_ids: Sequence[int] = option((), "Tokens that end an answer, beside the model's own")
     stop_strings: Sequence[str] = option((), "The answer ends before the first of these", rule=_TEXTS, flag="--stop")
@@ -120,13 +124,11 @@ class Sampling(OptionGroup):
     @property
     def most_new_tokens(self) -> float:
         if self.max_new_tokens is None:
-            return _NEW_TOKENS if self.max_length is None else math.inf
+            return self.default_new_tokens if self.max_length is None else math.inf
         return self.max_new_tokens
 
     def for_fingerprint(self, part: str) -> dict[str, Any]:
-        # A neutral value is what earlier releases used, so a job that sets one continues their outputs.
-        neutral = [name for name in FROM_CHECKPOINT if getattr(self, name) == self.declared()[name].unset]
-        found = {name: value for name, value in super().for_fingerprint(part).items() if name not in neutral}
+        found = super().for_fingerprint(part)
         if self.max_length is not None and "max_new_tokens" in found:  # unset, it would then mean no limit
             found["max_new_tokens"] = self.max_new_tokens
         return found

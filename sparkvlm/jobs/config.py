@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from sparkvlm.backends import answers
 from sparkvlm.backends.cluster import Cluster, WorkerContext
 from sparkvlm.backends.descriptor import Descriptor
+from sparkvlm.core.declaration import TURNED_OFF
 from sparkvlm.core.piece import Cell
 from sparkvlm.core.prefetch import map_grouped
 from sparkvlm.core.request import Request, Result
@@ -42,7 +43,8 @@ class JobConfig:
 
     def settings(self, options: dict[str, Any]) -> dict[str, Any]:
         """The settings in a run's fingerprint: those options, and what the task and the backend add to them."""
-        return {**self.task.as_recorded(options), **self.backend.settings()}
+        off = self.backend.turned_off(self.task)
+        return {**self.task.as_recorded(options), **self.backend.settings(), **({TURNED_OFF: off} if off else {})}
 
     def request(
         self,

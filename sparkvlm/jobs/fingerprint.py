@@ -15,13 +15,14 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from sparkvlm.backends.identity import ModelIdentity
-from sparkvlm.core.declaration import SpeltDefault
+from sparkvlm.core.declaration import TURNED_OFF, SpeltDefault
 
 FORMAT_VERSION = 3
 # Raise it when a release changes how it prompts a model or reads its answers, or changes a default.
 # It is recorded in each row, but a difference never stops a resume.
 METHOD = 6
 AMENDS = " amends "
+_IGNORED_GENERATION_CONFIG = ("1", "2", "3", "4", "5")  # methods
 
 
 class OtherResults(ValueError):
@@ -114,6 +115,8 @@ class RunFingerprint:
         parts = {"prompt": self.prompts, "settings": self.settings, "input": self.input}
         if found.get("method", "1") == "1":
             parts = format_1.without_comments(parts)
+        if found.get("method", "1") in _IGNORED_GENERATION_CONFIG:
+            parts = _without(TURNED_OFF, parts)
         # Before format 3, an option that was explicitly set to its default was part of the hash.
         hashes = {
             part: (None, short_hash(value), short_hash(value, keep_defaults=True)) for part, value in parts.items()
@@ -162,6 +165,12 @@ def checkpoints_in(text: str) -> list[tuple[str, str, str]]:
 
 def _fields(fingerprint: str) -> dict[str, str]:
     return dict(part.split("=", 1) for part in fingerprint.split()[1:])
+
+
+def _without(name: str, item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _without(name, value) for key, value in item.items() if key != name}
+    return [_without(name, value) for value in item] if isinstance(item, (list, tuple)) else item
 
 
 def short_hash(value: object, keep_defaults: bool = False) -> str:

@@ -38,7 +38,7 @@ class Task(ErrorHandling, Reading, PixelLimit):
         own = cls.declared()
         foreign = {name: option for name, option in Options.declared().items() if name not in own}
         for name, option in foreign.items():
-            if keywords.get(name, option.default) not in (option.default, []):
+            if not option.asks_nothing(value := keywords.get(name, option.default)) and value != []:
                 raise ValueError(f"{name} has no effect on {cls.noun}. Remove it.")
         task = cls(**{name: value for name, value in keywords.items() if name not in foreign})
         if task.reader.paging.mode == "each":

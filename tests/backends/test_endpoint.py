@@ -36,7 +36,7 @@ def test_free_text():
     assert (result.text, result.finish_reason, result.confidence) == ("A cat", "stop", pytest.approx(0.9))
     assert (result.prompt_tokens, result.served_output_tokens, result.served_tokens) == (100, 10, 110)
     assert (seen.text, seen.body.pop("messages")[0]) == ("Is it a cat?", {"role": "system", "content": "Be brief."})
-    assert seen.body == {"model": MODEL, "logprobs": True, "max_tokens": 9, "temperature": 0, "stop": ["\n"]}
+    assert seen.body == {"model": MODEL, "logprobs": True, "max_tokens": 9, "temperature": 0}
 
 
 def test_a_reply_that_is_cut_off_keeps_its_finished_lines():

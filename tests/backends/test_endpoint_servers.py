@@ -23,12 +23,6 @@ from tests.backends.test_endpoint_limits import answers
 from tests.mock_server import MODEL, chat_server, completion, error, token
 from tests.support import DATA
 
-# SGLang 1.0.1, srt/parser/reasoning_parser.py. The last is Gemini's, as reported.
-TAGS = [
-    *[("<think>", "</think>"), ("<mm:think>", "</mm:think>"), ("[THINK]", "[/THINK]"), ("◁think▷", "◁/think▷")],
-    *[("<|channel>", "<channel|>"), ("<|START_THINKING|>", "<|END_THINKING|>"), ("<thought>", "</thought>")],
-]
-
 
 def response(status, body):
     return status, {}, json.dumps(body).encode()
@@ -48,77 +42,6 @@ def openai_error(message, param=None, code=None, status=400):
 def gemini_error(status, message, name):
     """Reported: Google's error, in a list."""
     return response(status, [{"error": {"code": status, "message": message, "status": name}}])
-
-
-@pytest.mark.parametrize(("opening", "closing"), TAGS)
-@pytest.mark.parametrize("is_in_template", [False, True])
-def test_reasoning_in_the_text_is_not_the_answer(opening, closing, is_in_template):
-    thought = f"{'' if is_in_template else opening}\nIs it a dog?\n{closing}\n\n"
-    result, _ = asked(completion(f"{thought}A cat", [token(thought, 0.1), token("A", 0.5), token(" cat", 0.5)]))
-    assert (result.text, result.confidence) == ("A cat", pytest.approx(0.5))
-
-
-def test_fields_and_choices_are_read_after_the_reasoning():
-    assert asked('Say {"n": 1}?</think>{"n": 2}', output_schema="n INT")[0].value == {"n": 2}
-    assert asked('<think>{"answer": "a"}</think>\n{"answer": "b"}', choices=["a", "b"])[0].text == "b"
-
-
-def test_an_answer_may_quote_the_tags():
-    assert asked("It shows <think>x</think> in code.")[0].text == "It shows <think>x</think> in code."
-    assert asked({"tag": "</think>"}, output_schema="tag STRING")[0].value == {"tag": "</think>"}
-
-
-def thinker(style, needs=900):
-    """Reasons for `needs` tokens, in two lines, and then answers. Like a server, it stops anywhere in that."""
-
-    def reply(seen):
-        limit = seen.body.get("max_tokens") or seen.body["max_completion_tokens"]
-        is_cut, is_stopped = limit < needs, "stop" in seen.body
-        answer = "" if is_cut or is_stopped else "A cat\nIt sits."
-        finish, usage = "length" if is_cut and not is_stopped else "stop", {"prompt_tokens": 9, "completion_tokens": 9}
-        if style in ("tags", "closing tag"):
-            text = "<think>" * (style == "tags") + "Hmm." + (answer and f"\nSo.</think>{answer}")
-            return completion(text, finish=finish)
-        if style == "Ollama":  # openai/openai.go, ToChatCompletion
-            return completion(answer, finish=finish, reasoning="Hmm.")
-        # openai 3.77, types/completion_usage.py; and Gemini's, as reported
-        more = {"completion_tokens_details": {"reasoning_tokens": 9}} if style == "OpenAI" else {"total_tokens": 218}
-        return with_fields(completion(answer, finish=finish), usage={**usage, **more})
-
-    return reply
-
-
-STYLES = ["tags", "closing tag", "Ollama", "OpenAI", "Gemini"]
-
-
-@pytest.mark.parametrize("style", STYLES)
-def test_a_model_that_reasons_gets_room_for_it(style):
-    with chat_server(thinker(style)) as mock:
-        results = answers(mock, 2, max_concurrency=1)
-    assert [(item.text, item.served_requests) for item in results] == [("A cat\nIt sits.", 2), ("A cat\nIt sits.", 1)]
-    assert [seen.body["max_tokens"] for seen in mock.seen] == [200, 4096, 4096]
-
-
-@pytest.mark.parametrize("style", ["tags", "Ollama", "OpenAI", "Gemini"])
-def test_a_limit_that_the_user_set_is_never_raised(style):
-    result, (seen,) = asked(thinker(style), max_new_tokens=200)
-    assert (result.error_kind, seen.body["max_tokens"]) == ("cut_off", 200) and "still reasoning" in result.error
-
-
-def test_unfinished_reasoning_without_a_tag_is_known_by_the_models_other_replies():
-    with chat_server(lambda seen: thinker("closing tag", 900 if seen.text == "0" else 9000)(seen)) as mock:
-        assert [item.error_kind for item in answers(mock, 2, max_concurrency=1)] == [None, "cut_off"]
-
-
-def test_a_model_that_only_runs_long_keeps_the_default_limit():
-    with chat_server(lambda seen: completion(f"{seen.body['max_tokens']} tokens", finish="length")) as mock:
-        assert {item.text for item in answers(mock, 8)} == {"200 tokens"} and len(mock.seen) == 9
-
-
-@pytest.mark.parametrize("style", ["tags", "Ollama"])
-def test_a_stop_string_ends_the_answer_and_not_the_reasoning(style):
-    result, _ = asked(thinker(style), max_new_tokens=1000, stop_strings=["\n"])
-    assert (result.text, result.finish_reason) == ("A cat", "stop")
 
 
 @pytest.mark.parametrize(
@@ -151,11 +74,23 @@ def test_a_reply_of_ollamas_with_split_characters_has_a_confidence():
     assert asked(response(200, body))[0].logprob == pytest.approx(sum(logprobs) / len(logprobs))
 
 
-def test_choices_that_differ_within_a_character_are_not_called_certain():
-    """The two share their first byte, and the rival's token is as unreadable as the winner's."""
-    tokens = [token('{"answer": "'), token("\ufffd", 0.6, **{"\ufffd\ufffd": 0.4}), token("\ufffd", 1), token('"}')]
-    result, _ = asked(completion('{"answer": "猫"}', tokens), choices=["猫", "狗"])
-    assert result.scores == pytest.approx({"猫": 0.6, "狗": 0.4})
+@pytest.mark.parametrize(
+    "written",
+    [
+        [token("\ufffd", 0.9), token("\ufffd", 0.4)],  # the choices part somewhere in these
+        [token("猫", 0.6, **{"\ufffd": 0.4})],  # the rival token could start any of the three
+    ],
+)
+def test_scores_that_depend_on_lost_bytes_are_null(written):
+    reply = completion('{"answer": "猫"}', [token('{"answer": "'), *written, token('"}')])
+    result, _ = asked(reply, choices=["猫", "狗", "鸟"])
+    assert (result.text, result.scores, result.confidence) == ("猫", None, None)
+
+
+def test_choices_that_differ_after_a_split_character_have_scores():
+    tokens = [token('{"answer": "'), token("\ufffd"), token("\ufffd"), token(" a", 0.75, **{" b": 0.25}), token('"}')]
+    result, _ = asked(completion('{"answer": "猫 a"}', tokens), choices=["猫 a", "猫 b"])
+    assert result.scores == pytest.approx({"猫 a": 0.75, "猫 b": 0.25})
 
 
 @given(st.text('a "é猫的🐈', min_size=1, max_size=12).filter(str.strip), st.data())
@@ -215,8 +150,8 @@ def test_a_reasoning_model_is_asked_in_its_own_terms(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("sparkvlm"), "propagate", True)
     with chat_server(reasoning_model) as mock:
         model = sparkvlm.connect(mock.url, MODEL, max_concurrency=1)
-        results = list(model.generate(["Hi"] * 2, max_new_tokens=700, stop_strings=["."]))
-    assert [(item.text, item.served_requests) for item in results] == [("A cat", 5), ("A cat", 1)]
+        results = list(model.generate(["Hi"] * 3, max_new_tokens=700, stop_strings=["."]))
+    assert [(item.text, item.served_requests) for item in results] == [("A cat", 4), ("A cat", 2), ("A cat", 1)]
     assert {**mock.seen[-1].body, "messages": 0} == {"model": MODEL, "messages": 0, "max_completion_tokens": 700}
     assert caplog.text.count("rejected temperature. The model samples") == 1
 
@@ -231,6 +166,10 @@ def test_a_temperature_that_the_user_set_is_never_dropped(connection, options):
         list(model.generate(["Hi"]))  # which may teach it that the server takes no temperature
         (result,) = model.generate(["Hi"], **options)
     assert result.error_kind == "request_rejected" and "'temperature' does not support" in result.error
+
+
+def test_options_that_turn_a_penalty_or_minimum_off_are_accepted():
+    assert asked("A", repetition_penalty=1.0, no_repeat_ngram_size=0, min_new_tokens=0, min_length=0)[0].text == "A"
 
 
 def test_the_users_max_completion_tokens_is_the_only_limit():
@@ -329,7 +268,7 @@ def test_a_server_that_answers_one_at_a_time_is_not_left_to_time_out():
 
     with chat_server(reply) as mock:
         results = answers(mock, 60, request_timeout=timeout, request_retries=0)
-    assert [item.text for item in results] == list(map(str, range(60)))
+    assert [item.error or item.text for item in results] == list(map(str, range(60)))
     assert len(mock.seen) <= 60 + 32
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from sparkvlm.core.request import Request
 from sparkvlm.core.serving import Serving
 from tests import pdfs
 from tests.invoices import SCHEMA, TUNED, invoice
-from tests.mock_server import MODEL, chat_server, error
+from tests.mock_server import MODEL, chat_server, completion, error
 from tests.ocr_models import publishers_layout
 from tests.support import checkpoint, encoded, printed_page, shared
 
@@ -84,6 +85,17 @@ def test_a_model_is_asked_only_where_unsure_and_believed_only_where_the_page_agr
         said = "8 May 2025"
         result = extract(LETTER, "total DOUBLE, date DATE", served(mock))
         assert result.value["date"] is None and result.field_reason["date"].startswith("ambiguous")
+
+
+@pytest.mark.parametrize(("limit", "sent", "total"), [(None, [2048, 4096], 99), (200, [200], None)])
+def test_a_model_that_reasons_gets_room_unless_the_user_set_a_limit(limit, sent, total):
+    def reply(seen):
+        is_cut = seen.body["max_tokens"] < 3000
+        return completion("" if is_cut else {"total": "99"}, finish="length" if is_cut else "stop", reasoning="Hmm.")
+
+    with chat_server(reply) as mock:
+        result = extract(SCAN, "total DOUBLE", replace(served(mock), model_keywords={"max_new_tokens": limit}))
+    assert ([seen.body["max_tokens"] for seen in mock.seen], (result.value or {}).get("total")) == (sent, total)
 
 
 def test_a_server_that_is_down_leaves_the_row_to_be_tried_again():

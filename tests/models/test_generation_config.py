@@ -7,7 +7,9 @@ import pytest
 import sparkvlm
 from sparkvlm.core.options import Options
 from sparkvlm.jobs.fingerprint import short_hash
-from tests.support import DATA, edited_checkpoint, one, tiny
+from sparkvlm.tasks.embed import Embed
+from tests.cli.helpers import invoke
+from tests.support import DATA, edited_checkpoint, encoded, one, picture, tiny
 
 CASES = json.loads((DATA / "reference" / "generation_configs.json").read_text(encoding="utf-8"))
 PROMPT = "The picture shows"
@@ -55,3 +57,29 @@ def test_an_output_made_without_the_checkpoints_penalty_can_be_continued_without
     neutral = Options(repetition_penalty=1.0, no_repeat_ngram_size=0, min_new_tokens=0, min_length=0)
     assert short_hash(neutral.for_fingerprint("settings"), keep_defaults=True) == short_hash({})
     assert Options(repetition_penalty=1.05).for_fingerprint("settings") == {"repetition_penalty": 1.05}
+    assert Embed.of({"repetition_penalty": 1.0, "min_new_tokens": 0}) == Embed()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("penalty", "method", "resumes"), [(1.05, 6, False), (1.0, 6, True), (1.05, 5, True)])
+def test_a_resume_notices_that_the_checkpoints_penalty_was_turned_off(penalty, method, resumes, tmp_path, monkeypatch):
+    """Method 5 applied no penalty, so its outputs may go on either way."""
+    model = edited_checkpoint("qwen2vl", tmp_path / "model", "generation_config.json", repetition_penalty=penalty)
+    (tmp_path / "a.png").write_bytes(encoded(picture()))
+    run = ["run", tmp_path / "a.png", "-o", tmp_path / "out.parquet", "-m", model, "--precision", "fp32", "--no-spark"]
+    with monkeypatch.context() as patch:
+        patch.setattr("sparkvlm.jobs.fingerprint.METHOD", method)
+        invoke(*run, "--max-new-tokens", 2)
+    said = invoke(*run, "--max-new-tokens", 2, "--resume", "--repetition-penalty", 1, ok=resumes)
+    assert resumes or "differ from this run in their settings" in said
+
+
+def test_a_stage_records_what_it_turns_off(tmp_path):
+    from sparkvlm.annotator import GPT2Transformer
+
+    folder = edited_checkpoint("tiny_gpt2", tmp_path, "generation_config.json", repetition_penalty=1.2)
+    unset, idle, off = (
+        GPT2Transformer.pretrained(folder).setParams(**params)._result_params("settings")
+        for params in ({}, {"noRepeatNgramSize": 0}, {"repetitionPenalty": 1})
+    )
+    assert unset == idle != off

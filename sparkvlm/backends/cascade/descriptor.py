@@ -11,7 +11,7 @@ from sparkvlm.backends.cascade.backend import FIRST, CascadeBackend, Routing
 from sparkvlm.backends.cluster import Cluster, WorkerContext
 from sparkvlm.backends.descriptor import Descriptor, ModelInfo
 from sparkvlm.backends.identity import ModelIdentity
-from sparkvlm.core.declaration import OptionGroup, option
+from sparkvlm.core.declaration import TURNED_OFF, OptionGroup, option
 from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.core.request import Result
 from sparkvlm.core.usage import ServerLimits
@@ -113,10 +113,15 @@ class ModelCascade(Descriptor):
     def settings(self) -> dict[str, Any]:
         """The cut-off is left out, so that a cascade that is fitted again to the same target may add to an output."""
         first = {**self.first_task.for_fingerprint("prompt"), **self.first_task.for_fingerprint("settings")}
+        if off := self.first.turned_off(self.first_task):
+            first[TURNED_OFF] = off
         agreement = self.agreement.for_fingerprint("settings")
         return {
             "cascade": [self.first_task.as_recorded(first), self.first.settings(), self.second.settings(), agreement]
         }
+
+    def turned_off(self, task: Any) -> list[str]:
+        return self.second.turned_off(task)
 
     def deployed(self, cluster: Cluster) -> ModelCascade:
         return replace(self, first=self.first.deployed(cluster), second=self.second.deployed(cluster))

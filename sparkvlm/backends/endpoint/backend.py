@@ -34,7 +34,7 @@ class _Row:
 class EndpointBackend:
     def __init__(self, serving: Serving, client: Client) -> None:
         self._serving, self._client = serving, client
-        self._check_models = functools.cache(client.check_models)
+        self._check_models = functools.cache(client.connection.check_models)
 
     def answer(self, requests: Iterable[Request], task: Generate) -> Iterator[list[Result]]:
         self._check_models()
@@ -69,7 +69,7 @@ class EndpointBackend:
             exchange.body = {key: value for key, value in body.items() if value is not None and key not in unwanted}
             result = result_of(reply := self._client.send(exchange), question, choices)
         except RowError as error:
-            result = failure(RowError(error.kind, self._client.redacted(error.message)))
+            result = failure(RowError(error.kind, self._client.connection.redacted(error.message)))
         return replace(
             result,
             prompt_tokens=reply.prompt_tokens,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,9 @@ from sparkvlm.backends.cluster import WorkerContext
 from sparkvlm.backends.descriptor import Descriptor, ModelInfo
 from sparkvlm.backends.endpoint.backend import EndpointBackend
 from sparkvlm.backends.endpoint.client import Client
+from sparkvlm.backends.endpoint.connection import Connection
 from sparkvlm.backends.endpoint.limits import WorkerQuota
+from sparkvlm.backends.endpoint.room import ReasoningRoom
 from sparkvlm.core.options import SERVED
 from sparkvlm.core.outcome import USAGE
 from sparkvlm.core.request import Result
@@ -66,7 +70,7 @@ class ServedModel(Descriptor):
                 raise ValueError("An endpoint needs a max_new_tokens (maxOutputLength) of 1 or more.")
 
     def verify(self) -> None:
-        self._client(WorkerContext()).verify()
+        Connection(self.url, self.model, self.serving).verify()
 
     def settings(self) -> dict[str, Any]:
         return self.serving.for_fingerprint("settings")
@@ -75,7 +79,13 @@ class ServedModel(Descriptor):
         return ModelInfo(self.model, "endpoint", "unknown", "server")
 
     def open(self, context: WorkerContext) -> EndpointBackend:
-        return EndpointBackend(self.serving, self._client(context))
+        serving = self.serving
+        seen = _kept_flag(self.url, self.model, repr(serving.extra_body)) if context.is_reused else threading.Event()
+        connection, quota = Connection(self.url, self.model, serving), WorkerQuota.of(serving, context)
+        return EndpointBackend(serving, Client(connection, serving, quota, ReasoningRoom(seen)))
 
-    def _client(self, context: WorkerContext) -> Client:
-        return Client(self.url, self.model, self.serving, WorkerQuota.of(self.serving, context))
+
+@functools.lru_cache(64)
+def _kept_flag(*server: str) -> threading.Event:
+    """A worker's later tasks know what its earlier ones saw of that server's reasoning."""
+    return threading.Event()

@@ -143,29 +143,36 @@ class Capacity:
 
 
 class Allowance:
-    """A reply's tokens are known only afterwards, so each request in flight counts as the largest so far."""
+    """A reply's tokens are known only afterwards, so each request in flight counts as the largest so far.
+
+    That says nothing of a request with a higher limit on its output, so the first of those goes alone.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._changed = budget, threading.Condition()
-        self._spent, self._in_flight, self._largest = Usage(), 0, 0
+        self._spent, self._largest, self._highest_limit = Usage(), 0, 0.0
+        self._in_flight: list[float] = []  # each request's limit
 
-    def reserve(self) -> None:
+    def reserve(self, limit: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._in_flight or self._has_room())
+            self._changed.wait_for(lambda: not self._in_flight or self._has_room(limit))
             left = self._budget.less(self._spent)
             if left.requests < 1 or left.tokens < max(1, self._largest):
                 raise RowError("over_budget", "The budget was spent before this row. Resume, or raise the budget.")
-            self._in_flight += 1
+            self._in_flight.append(limit)
 
-    def settle(self, cost: Usage) -> None:
+    def settle(self, limit: float, cost: Usage) -> None:
         with self._changed:
-            self._spent, self._in_flight = self._spent + cost, self._in_flight - 1
-            self._largest = max(self._largest, cost.tokens)
+            self._in_flight.remove(limit)
+            self._spent += cost
+            if cost.tokens:
+                self._largest, self._highest_limit = max(self._largest, cost.tokens), max(self._highest_limit, limit)
             self._changed.notify_all()
 
-    def _has_room(self) -> bool:
-        left = self._budget.less(self._spent)
-        return left.requests > self._in_flight and left.tokens >= (self._in_flight + 1) * (self._largest or math.inf)
+    def _has_room(self, limit: float) -> bool:
+        left, count = self._budget.less(self._spent), len(self._in_flight) + 1
+        is_known = self._largest and max(limit, *self._in_flight) <= self._highest_limit
+        return left.requests >= count and left.tokens >= count * (self._largest if is_known else math.inf)
 
 
 class CircuitBreaker:

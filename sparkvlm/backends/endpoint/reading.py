@@ -12,7 +12,7 @@ from typing import Any
 
 from sparkvlm.backends.endpoint.asking import ANSWER
 from sparkvlm.backends.endpoint.reply import Reply, excerpt
-from sparkvlm.backends.endpoint.tokens import Token, at_known_bounds
+from sparkvlm.backends.endpoint.tokens import Token
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.request import Result
 from sparkvlm.questions.choices import Choices
@@ -25,6 +25,7 @@ from sparkvlm.questions.unfinished import read_unfinished
 from sparkvlm.questions.values import Values
 
 _FENCED = re.compile(r"\s*(?:```\w*)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
+_NEGLIGIBLE = 0.01  # a probability
 
 
 def result_of(reply: Reply, question: Question, choices: Choices | None) -> Result:
@@ -74,7 +75,7 @@ def _chosen(reply: Reply, result: Result, choices: Choices, many: bool) -> Resul
     lead = reply.text[:start].encode()
     texts = {name: lead + _as_json(name) for name in choices} | {names[0]: reply.text[:stop].encode()}
     scores = _scores(reply.tokens, texts, names[0], len(lead) + 1)
-    return replace(result, text=names[0], scores=scores, confidence=scores[names[0]])
+    return replace(result, text=names[0], scores=scores, confidence=scores[names[0]] if scores else None)
 
 
 @functools.lru_cache(1 << 14)
@@ -82,22 +83,25 @@ def _as_json(choice: str) -> bytes:
     return json.dumps(choice, ensure_ascii=False).encode(errors="replace")
 
 
-def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start: int) -> dict[str, float]:
+def _scores(tokens: Sequence[Token], texts: dict[str, bytes], chosen: str, start: int) -> dict[str, float] | None:
     """Estimate each choice's probability from the reply's top logprobs, from byte `start` where the choice begins.
 
     Each token eliminates the choices that do not continue with it. They share the probability of the alternative token
     that leads to them, or the unlisted remainder if none does. An alternative that leads to no choice is ignored, since
-    the server's grammar masked it.
+    the server's grammar masked it. There are no scores if they depend on tokens whose bytes the server lost.
     """
     scores, candidates, mass, said = dict.fromkeys(texts, 0.0), list(texts), 1.0, b""
 
     def led_to(text: bytes) -> list[str]:
         return [name for name in candidates if texts[name][: len(text)] == text[: len(texts[name])]]
 
-    for token in at_known_bounds(tokens):
+    for token in tokens:
         before, said = said, said + token.data
         if len(said) <= start or len(staying := led_to(said)) == len(candidates):
             continue
+        may_be_hidden = any(not texts[name][len(before) : len(before) + 2].isascii() for name in candidates)
+        if token.is_guessed or (may_be_hidden and token.hidden > _NEGLIGIBLE):
+            return None
         listed = {item.data: math.exp(item.logprob) for item in (*token.top_logprobs, token)}
         weights, eliminated = dict.fromkeys(candidates, 0.0), set(candidates) - set(staying)
         for data, probability in listed.items():

@@ -33,7 +33,8 @@ class Reply:
     output_tokens: int = 0  # with any reasoning
     error: RowError | None = None
     has_reasoned: bool = False
-    lacks_opening_tag: bool = False  # so this model's unfinished reasoning looks like an answer
+    thought: str = ""  # the reasoning that was in the text, with its tags
+    is_at_limit: bool = False  # unlike `is_cut`, also if a stop string ends the text before the limit
 
     @classmethod
     def of(cls, data: bytes, redacted: Callable[[str], str], stops: Sequence[str] = ()) -> Reply:
@@ -49,9 +50,7 @@ class Reply:
             _check_whole_prompt(found, reply.prompt_tokens)
             thought, whole = reasoning.split(_text(message.get("content")))
             has_reasoned = bool(thought) or reply.has_reasoned or reasoning.is_reported(message, found.get("usage"))
-            reply = replace(
-                reply, has_reasoned=has_reasoned, lacks_opening_tag=reasoning.is_opened_by_template(thought)
-            )
+            reply = replace(reply, has_reasoned=has_reasoned, thought=thought, is_at_limit=is_cut)
             text = whole[: min((whole.index(stop) for stop in stops if stop in whole), default=None)]
             is_cut = is_cut and text == whole
             if not (text.strip() or is_cut):

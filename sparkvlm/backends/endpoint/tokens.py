@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ class Token:
     logprob: float
     top_logprobs: Sequence[Token] = ()  # the likeliest tokens at this position
     is_guessed: bool = False  # it shares characters with its neighbours, and where it ends is not known
+    hidden: float = 0.0  # the probability of the likeliest tokens whose bytes were lost
 
     @classmethod
     def of(cls, item: Any) -> Token:
@@ -26,22 +27,14 @@ class Token:
         if math.isnan(logprob := float(item["logprob"])):
             raise ValueError
         others = [cls.of(other) for other in item.get("top_logprobs") or () if other["logprob"] is not None]
-        # One whose bytes are lost could lead anywhere, like those that are not listed.
-        return cls(data, min(0.0, logprob), [other for other in others if _LOST.encode() not in other.data])
+        known = [other for other in others if _LOST.encode() not in other.data]
+        hidden = sum(math.exp(other.logprob) for other in others if _LOST.encode() in other.data)
+        return cls(data, min(0.0, logprob), known, hidden=hidden)
 
 
 def spelling(tokens: Sequence[Token], text: str) -> list[Token]:
     """The tokens of `text`, without any reasoning or stop tokens around it. Empty if they do not spell the text."""
     return _cropped(tokens, text.encode()) or _cropped(_restored(tokens, text), text.encode())
-
-
-def at_known_bounds(tokens: Sequence[Token]) -> Iterator[Token]:
-    """Each run of guessed tokens becomes one, so that no score rests on a guess."""
-    for is_guessed, group in itertools.groupby(tokens, lambda token: token.is_guessed):
-        run = list(group)
-        if is_guessed:
-            run = [replace(run[0], data=b"".join(t.data for t in run), logprob=sum(t.logprob for t in run))]
-        yield from run
 
 
 def _cropped(tokens: Sequence[Token], text: bytes) -> list[Token]:

@@ -25,7 +25,10 @@ from sparkvlm.tasks.questions import Generate
 from sparkvlm.tasks.task import Task
 
 _NAME = "extractor"
-_MOST_TOKENS = 2048  # of a model's answer, which may hold a table
+
+
+class _AskForFields(Generate):
+    default_new_tokens = 2048  # the answer may hold a table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,9 +125,7 @@ class Extractor(Descriptor):
             "date_order": task.date_order,
             "max_image_pixels": task.max_image_pixels,
         }
-        limit = self.model_keywords.get("max_new_tokens")
-        is_default = limit in (None, Generate.declared()["max_new_tokens"].unset)
-        return Generate(**{**self.model_keywords, **own, "max_new_tokens": _MOST_TOKENS if is_default else limit})
+        return _AskForFields(**{**self.model_keywords, **own})
 
 
 def named(name: str | os.PathLike[str], loading: Loading, revision: str | None) -> Extractor | None:

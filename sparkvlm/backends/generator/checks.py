@@ -29,6 +29,21 @@ def published_for(options: Options, family: Family) -> GenerationConfig:
     return GenerationConfig() if options.constrained or options.choices else family.generation
 
 
+def turned_off(options: Options, family: Family) -> list[str]:
+    """The checkpoint's settings that would apply, had the user not set them to a value that does nothing."""
+    found = set()
+    for asked in (question.options for question in questions_in(options)):
+        published = published_for(asked, family)
+        least = published.min_length if published.min_new_tokens is None else published.min_new_tokens
+        is_off = {
+            "repetition_penalty": asked.repetition_penalty == 1 != published.repetition_penalty,
+            "no_repeat_ngram_size": asked.no_repeat_ngram_size == 0 != published.no_repeat_ngram_size,
+            "min_length": least and {asked.min_new_tokens, asked.min_length} - {None} == {0},
+        }
+        found |= {name for name in is_off if is_off[name]}
+    return sorted(found)
+
+
 def check_task(family: Family, options: Options, device: str) -> None:
     for question in questions_in(options):
         grammar_of(question, family)

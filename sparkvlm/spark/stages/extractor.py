@@ -67,7 +67,7 @@ class FieldExtractorModel(_Extracting, OcrAnnotator, Model, public=_PUBLIC, task
 
     def _backend(self) -> Extractor:
         stage: Annotator | None = None if self._only_reads else self._value("fallback")
-        model = {"model": stage._backend(), "model_keywords": stage._keywords()} if stage else {}
+        model = {"model": stage._backend(), "model_keywords": _fallback_keywords(stage)} if stage else {}
         loading = Loading.taken_from(self._gather("option"))
         return Extractor.of(self._ocr_name(), loading, self._learnt, only_reads=self._only_reads, **model)
 
@@ -100,6 +100,13 @@ class FieldExtractor(
             learning.check_installed()
             model._learnt = learning.learn(task, accuracy, _labelled(model, dataset, labels))
         return model
+
+
+def _fallback_keywords(stage: Annotator) -> dict[str, Any]:
+    """The extractor has its own default for the limit, which gives way only to one that the user set."""
+    keywords = stage._keywords()
+    is_default = keywords.get("max_new_tokens") and not stage.isSet("maxOutputLength")
+    return {**keywords, "max_new_tokens": None} if is_default else keywords
 
 
 def _labelled(model: FieldExtractorModel, dataset: DataFrame, labels: dict[str, str]) -> list[Any]:

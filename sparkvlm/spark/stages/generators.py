@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from sparkvlm.core.declaration import TURNED_OFF
 from sparkvlm.core.options import FROM_CHECKPOINT, Constraints, Images, Prompting, Resources, Sampling
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.evabyte import EvaByte
@@ -28,6 +29,14 @@ class Generator(LocalAnnotator, options=(Prompting, Sampling, Constraints, Resou
         """A Param's default gives way to the checkpoint's generation config."""
         unset = [item.option for item in self._settings() if item.option in FROM_CHECKPOINT and not self.isSet(item)]
         return {name: value for name, value in super()._keywords().items() if name not in unset}
+
+    def _result_params(self, part: str) -> dict[str, Any]:
+        found, keywords = super()._result_params(part), self._keywords()
+        if part != "settings" or keywords.keys().isdisjoint(FROM_CHECKPOINT):
+            return found
+        backend = self._backend()
+        off = backend.turned_off(backend.task(keywords))
+        return {**found, TURNED_OFF: off} if off else found
 
 
 class VisionGenerator(ImageParams, Generator, options=(Images,)):

@@ -13,7 +13,7 @@ import sparkvlm
 from sparkvlm import functions
 from sparkvlm.annotator import EndpointTransformer
 from sparkvlm.base import LightPipeline
-from tests.backends.test_endpoint_servers import thinker
+from tests.backends.test_endpoint_reasoning import thinker
 from tests.mock_server import MODEL, chat_server, completion, error
 from tests.spark.helpers import assembler, documents, fitted, images, read, run, table, texts
 
