@@ -161,8 +161,8 @@ def test_the_key_is_in_no_error_or_log(monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     with chat_server(key="another") as mock, pytest.raises(sparkvlm.EndpointError, match="refused the key") as caught:
         answers(mock, 100, api_key_env="MY_KEY")
-    replies = iter([error(400, KEY), error(503, KEY), completion(None, refusal=KEY), (200, {}, KEY.encode())])
-    with chat_server(lambda _: next(replies)) as mock:
+    replies = [error(400, KEY), error(503, KEY), completion(None, refusal=KEY), (200, {}, KEY.encode())]
+    with chat_server(lambda seen: replies[int(seen.text)]) as mock:
         results = answers(mock, 4, api_key_env="MY_KEY", request_retries=0)
     assert all("[key]" in item.error for item in results)
     assert KEY not in "".join([*traceback.format_exception(caught.value), caplog.text, str(results)])

@@ -301,6 +301,14 @@ def test_capacity_grows_back_up_to_the_limit(timed_out, limits):
         [capacity.answered(capacity.mark()) for _ in range(limit)]
 
 
+def test_the_last_request_in_a_queue_that_was_too_long_uses_no_retry():
+    capacity = Capacity(8, timeout=100)
+    first = capacity.mark()
+    [capacity.answered(capacity.mark()) for _ in range(4)]
+    last = capacity.mark()  # no reply comes after it is sent
+    assert capacity.shrink([first], True) and capacity.shrink([last], True) and capacity.mark().limit == 2
+
+
 @pytest.mark.slow
 def test_a_worker_that_gets_no_answers_sends_one_at_a_time_and_soon_gives_up():
     """As one of two workers did behind the other's requests, at a real Ollama. Or the server has hung."""

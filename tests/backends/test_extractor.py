@@ -98,6 +98,15 @@ def test_a_model_that_reasons_gets_room_unless_the_user_set_a_limit(limit, sent,
     assert ([seen.body["max_tokens"] for seen in mock.seen], (result.value or {}).get("total")) == (sent, total)
 
 
+@pytest.mark.parametrize("limit", [None, 200])
+def test_a_local_fallback_stages_default_limit_is_not_the_users(limit):
+    from sparkvlm.annotator import FieldExtractorModel, Qwen2VLTransformer
+
+    fallback = Qwen2VLTransformer.pretrained(checkpoint("qwen2vl")).setParams(maxOutputLength=limit)
+    model = FieldExtractorModel(fallback=fallback, ocr="none")._backend()
+    assert model._asking(model.task({"output_schema": "total DOUBLE"})).most_new_tokens == (limit or 2048)
+
+
 def test_a_server_that_is_down_leaves_the_row_to_be_tried_again():
     with chat_server(lambda _: error(503)) as mock:
         assert extract(LETTER, "date DATE", served(mock)).error_kind == "server_error"

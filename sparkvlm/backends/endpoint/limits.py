@@ -124,7 +124,7 @@ class Capacity:
             limit = max(1, (others if timed_out else sent.limit) // 2)
             # Behind other workers' requests, none of ours may be answered. Silence counts the second time.
             if not (others or (timed_out and len(marks) > 1)) or limit >= sent.limit:
-                return False
+                return timed_out and sent.limit > self._limit  # it joined a queue since found to be too long
             self._was_refused = not timed_out
             self._set(min(self._limit, limit))
             return True
