@@ -62,6 +62,27 @@ def test_thousands_of_copies_are_one_group_with_their_near_copy(similarity):
     assert kept_rows(np.vstack([others, copies, moved(others[:1], 0.95)])) == [*range(50), *[0] * 5001]
 
 
+@pytest.mark.parametrize(("others", "count"), [(200, 32), (200, 33), (200, 150), (2600, 1000)])
+def test_any_number_of_near_copies_is_one_group(others, count):
+    photos = clustered(others)
+    spread = np.linspace(0.999, 0.97, count)[:, None]
+    copies = [moved(np.repeat(photos[at : at + 1], count, axis=0), spread, seed=at + 1) for at in (0, 1)]
+    assert kept_rows(np.vstack([photos, *copies])) == [*range(others), *[0] * count, *[1] * count]
+
+
+@pytest.mark.parametrize(("others", "similarity"), [(200, 0.97), (1, 0.995), (50, 0.995)])
+def test_a_crowd_is_no_group_if_it_is_loose_or_most_of_the_table(others, similarity):
+    photos = clustered(others + 1)
+    vectors = np.vstack([photos[1:], moved(np.repeat(photos[:1], 60, axis=0), similarity)])
+    assert kept_rows(vectors) == [*range(others + 60)]
+
+
+def test_many_near_copies_of_a_document_are_not_grouped():
+    photos = clustered(100)
+    vectors = np.vstack([photos, moved(np.repeat(photos[:1], 50, axis=0), 0.995)])
+    assert kept_rows(vectors, is_document=DocumentDetector(photos[:1], photos[:1] * 0, 0.9)) == [*range(150)]
+
+
 def test_the_threshold_holds_and_1_groups_only_copies():
     vectors = on_circle(0, 0, 10, 170) * [[1], [3], [1], [1]]  # the cosine of 10 degrees is 0.985
     assert [kept_rows(vectors, threshold=at) for at in (0.98, 0.99, 1)] == [[0, 0, 0, 3], [0, 0, 2, 3], [0, 0, 2, 3]]

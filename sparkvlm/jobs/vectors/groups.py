@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,9 @@ KEY_SEPARATOR = "#"  # between the cells of a key, in a group's name
 FILE_SIZE = r"^(\d+)@"  # in a row's version
 MARGIN = 2.5
 _SAME = 0.9999  # from here up, two vectors are copies of one
-_MOST_VARIANTS = 32  # a row with more close neighbours is in a crowd of look-alikes
+_MOST_VARIANTS = 32  # a row with more close neighbours may be in a crowd of look-alikes
+_TIGHT = 0.25  # of the distance that the threshold allows. Half of a larger group's rows are that near to its centre
+_CENTRES_AT_ONCE = 64
 # A long hash finds copies among look-alikes, and short ones find those that rounding has moved.
 _HASH_BITS = (256, 64, 32, 32)
 
@@ -62,7 +65,7 @@ def group(vectors: Array, names: Sequence[str], preference: Array, closeness: Cl
         centres[rows] = _first_copies(vectors, rows, rng.standard_normal((vectors.shape[1], bits), np.float32))
         centres, rows = centres[centres], rows[centres[rows] == rows]
     documents = closeness.is_document(vectors) if closeness.is_document else np.zeros(len(names), bool)
-    centres[rows] = rows[_centres(*nearest(vectors, rows, _MOST_VARIANTS + 1), documents[rows], closeness)]
+    centres[rows] = rows[_centres(vectors, rows, documents[rows], closeness)]
     centres = centres[centres]
 
     ranked = by_name[np.argsort(-preference[by_name], kind="stable")]
@@ -85,20 +88,69 @@ def _first_copies(vectors: Array, rows: Array, planes: Array) -> Array:
     return firsts
 
 
-def _centres(neighbours: Array, scores: Array, documents: Array, closeness: Closeness) -> Array:
-    """Each row's centre. Only a centre takes in other rows, so a chain of similar rows never becomes one group."""
-    distances = 1 - np.minimum(scores, 1).round(6)
-    inside, beyond = distances[:, :-1], distances[:, 1:]
-    has_document = np.logical_or.accumulate(np.append(documents, False)[neighbours[:, :-1]], axis=1)
-    is_close = (inside <= 1 - closeness.threshold) & ~has_document & ~documents[:, None]
-    # A row's group may end at a neighbour that is close enough, if the next one is much further away.
-    may_end = is_close & (beyond >= closeness.margin * inside) | (inside <= 1 - _SAME)
-    counts = (may_end * np.arange(1, _MOST_VARIANTS + 1, dtype=np.int16)).max(axis=1)
-    centres, is_free = np.arange(len(counts)), np.ones(len(counts), bool)
-    order = np.lexsort((inside[centres, counts - 1], -counts))  # the largest groups first, and then the tightest
-    for row in order[: np.count_nonzero(counts)]:
-        if is_free[row]:
-            members = neighbours[row, : counts[row]]
+def _centres(vectors: Array, rows: Array, documents: Array, closeness: Closeness) -> Array:
+    """Each row's centre, as a place in `rows`. Only a centre takes in others, so a chain never becomes one group."""
+    neighbours, scores = nearest(vectors, rows, _MOST_VARIANTS + 1)
+    distances = _distances(scores)
+    centres, is_free = np.arange(len(rows)), np.ones(len(rows), bool)
+    large = _large_groups(vectors, rows, neighbours, distances, documents, closeness)
+    for centre, members in itertools.chain(large, _small_groups(neighbours, distances, documents, closeness)):
+        if is_free[centre]:
             members = members[is_free[members]]
-            centres[members], is_free[members], is_free[row] = row, False, False
+            centres[members], is_free[members], is_free[centre] = centre, False, False
     return centres
+
+
+def _small_groups(
+    neighbours: Array, distances: Array, documents: Array, closeness: Closeness
+) -> Iterator[tuple[int, Array]]:
+    """Each row that can be a centre, with its members. The largest groups come first, and then the tightest."""
+    has_document = np.append(documents, False)[neighbours] | documents[:, None]
+    may_end = _may_end(distances, has_document, closeness) | (distances[:, :-1] <= 1 - _SAME)
+    counts = (may_end * np.arange(1, _MOST_VARIANTS + 1, dtype=np.int16)).max(axis=1)
+    order = np.lexsort((distances[np.arange(len(counts)), counts - 1], -counts))
+    return ((row, neighbours[row, : counts[row]]) for row in order[: np.count_nonzero(counts)])
+
+
+def _large_groups(
+    vectors: Array, rows: Array, neighbours: Array, distances: Array, documents: Array, closeness: Closeness
+) -> Iterator[tuple[int, Array]]:
+    """The groups that reach past a row's known neighbours. One row of each dense place is compared with all rows.
+
+    Look-alikes come in such numbers too. So these groups must also be tight, and at most half of the rows.
+    """
+    reach = 1 - closeness.threshold
+    most = len(rows) // 2 if closeness.margin > 1 else len(rows)
+    is_dense = (distances[:, -1] <= reach) & (distances[:, _MOST_VARIANTS // 2] <= _TIGHT * reach) & ~documents
+    dense, is_tried = np.flatnonzero(is_dense), np.zeros(len(rows), bool)
+
+    def untried() -> Iterator[int]:
+        for row in dense[np.argsort(distances[dense].sum(axis=1), kind="stable")]:
+            if not is_tried[neighbours[row]].any():
+                is_tried[neighbours[row]] = is_tried[row] = True
+                yield row
+
+    candidates = untried()
+    while batch := list(itertools.islice(candidates, _CENTRES_AT_ONCE)):
+        for centre, scores in zip(batch, vectors[rows[batch]] @ vectors.T, strict=True):
+            away = np.append(_distances(scores[rows]), np.float32(np.inf))
+            is_tried |= away[:-1] <= _TIGHT * reach
+            count = np.count_nonzero(away <= reach)
+            near = np.argpartition(away, count)[: count + 1]
+            near = near[np.argsort(away[near], kind="stable")]  # from the centre to the first row out of reach
+            sizes = 1 + np.flatnonzero(_may_end(away[near], np.append(documents, False)[near], closeness))
+            sizes = sizes[(sizes > _MOST_VARIANTS + 1) & (sizes <= most) & (away[near[sizes // 2]] <= _TIGHT * reach)]
+            if len(sizes):
+                is_tried[members := near[: sizes[-1]]] = True
+                yield centre, members
+
+
+def _may_end(distances: Array, documents: Array, closeness: Closeness) -> Array:
+    """For a centre's neighbours in order, whether its group may end there: close enough, and the next much further."""
+    inside, beyond = distances[..., :-1], distances[..., 1:]
+    has_document = np.logical_or.accumulate(documents[..., :-1], axis=-1)
+    return (inside <= 1 - closeness.threshold) & (beyond >= closeness.margin * inside) & ~has_document
+
+
+def _distances(scores: Array) -> Array:
+    return 1 - np.minimum(scores, 1).round(6)
