@@ -95,6 +95,10 @@ class Descriptor(ABC):
         """Its own settings that change answers, as a run's fingerprint records them."""
         return {}
 
+    def rules(self, task: Any) -> dict[str, int]:
+        """The versions of its rules for that task, where a release has changed one. An output must not mix them."""
+        return {}
+
     def fallback(self) -> Descriptor | None:
         """Itself without the OCR that `auto` chose, to resume an output that was made without."""
         return None

@@ -29,6 +29,7 @@ from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import BaseFamily, Family
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.questions.question import questions_in
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify, Generate
 from sparkvlm.tasks.task import Task
@@ -97,6 +98,11 @@ class LocalModel(Descriptor):
         """Prefixes that follow from the model's name are in none of its files, so its identity does not cover them."""
         implied = self.family.sentence.implied_prefixes(self.name) if isinstance(self.family, Bert) else {}
         return {"prefixes": dict(implied)} if implied else {}
+
+    def rules(self, task: Any) -> dict[str, int]:
+        has_bias = isinstance(self.family, DualEncoder) and self.family.label_bias is not None
+        is_multi_label = isinstance(task, Classify) and any(item.options.multi_label for item in questions_in(task))
+        return {"multi_label_rule": 2} if has_bias and is_multi_label else {}
 
     def bundle(self, cluster: Cluster = THIS_MACHINE) -> Bundle:
         """The model at the precision that suits the cluster, converted if that has not been done."""

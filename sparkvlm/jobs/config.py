@@ -42,7 +42,7 @@ class JobConfig:
 
     def settings(self, options: dict[str, Any]) -> dict[str, Any]:
         """The settings in a run's fingerprint: those options, and what the task and the backend add to them."""
-        return {**self.task.as_recorded(options), **self.backend.settings()}
+        return {**self.task.as_recorded(options), **self.backend.settings(), **self.backend.rules(self.task)}
 
     def request(
         self,

@@ -99,11 +99,6 @@ class Classify(QuestionTask):
     def is_meant_by(cls, keywords: Mapping[str, Any]) -> bool:
         return keywords.get("choices") is not None or bool(keywords.get("questions"))
 
-    def as_recorded(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """The rule for which labels apply has changed once, and one output must not hold the labels of both."""
-        is_multi_label = any(question.options.multi_label for question in questions_in(self))
-        return {**settings, "multi_label_rule": 2} if is_multi_label else settings
-
 
 class ClassifyWithVector(Classify):
     """Each result also has the image's `embedding`."""

@@ -114,9 +114,11 @@ class ModelCascade(Descriptor):
         """The cut-off is left out, so that a cascade that is fitted again to the same target may add to an output."""
         first = {**self.first_task.for_fingerprint("prompt"), **self.first_task.for_fingerprint("settings")}
         agreement = self.agreement.for_fingerprint("settings")
-        return {
-            "cascade": [self.first_task.as_recorded(first), self.first.settings(), self.second.settings(), agreement]
-        }
+        first |= self.first.rules(self.first_task)
+        return {"cascade": [first, self.first.settings(), self.second.settings(), agreement]}
+
+    def rules(self, task: Any) -> dict[str, int]:
+        return self.second.rules(task)
 
     def deployed(self, cluster: Cluster) -> ModelCascade:
         return replace(self, first=self.first.deployed(cluster), second=self.second.deployed(cluster))

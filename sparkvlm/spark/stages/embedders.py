@@ -40,8 +40,8 @@ class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, opt
         return AnswerFormat(label_keys=True)
 
     def _result_params(self, part: str) -> dict[str, Any]:
-        values = super()._result_params(part)
-        return self._config().task.as_recorded(values) if part == "settings" else values
+        rules = self._backend().rules(self._config().task) if part == "settings" else {}
+        return {**super()._result_params(part), **rules}
 
 
 class VectorAnnotator(LocalAnnotator, task=Embed, options=(TextLimit,)):

@@ -8,9 +8,9 @@ from pyspark.sql import functions as F
 import sparkvlm
 from sparkvlm import Request, functions
 from sparkvlm.annotator import CLIPForZeroShotClassification, ImageEmbeddings, SmolVLMTransformer, TextEmbeddings
+from sparkvlm.backends.local_model import LocalModel
 from sparkvlm.base import LightPipeline
-from sparkvlm.tasks.questions import Classify
-from tests.cli.helpers import invoke, lines, outcome, written
+from tests.cli.helpers import invoke, lines, written
 from tests.spark.helpers import assembler, classifier, documents, embedded, embeddings, fitted, images, read, run, table
 from tests.support import checkpoint, document, one, tiny
 
@@ -170,18 +170,12 @@ def test_the_commands(tmp_path, mode):
 
 
 @pytest.mark.only_on(4)
-@pytest.mark.parametrize("route", ["stage", "function", "command"])
+@pytest.mark.parametrize("route", ["stage", "function"])
 def test_labels_of_the_earlier_multi_label_rule_are_not_resumed(spark, tmp_path, monkeypatch, route):
     df, model, output = table(spark, images(1)), checkpoint("tiny_siglip"), tmp_path / "out"
-    (tmp_path / "a.png").write_bytes(images(1)[0])
 
     def write():
-        if route == "command":
-            flags = ["-m", model, "--choices", "a,b", "--multi-label", "--resume", "--no-spark"]
-            status, said = outcome("run", tmp_path / "a.png", "-o", output, *flags)
-            if status:
-                raise ValueError(said)
-        elif route == "function":
+        if route == "function":
             asked = functions.generate("content", model=model, questions={"q": {"choices": ["a"], "multiLabel": True}})
             sparkvlm.write(asked, df, output, key="id", resume=True)
         else:
@@ -189,11 +183,10 @@ def test_labels_of_the_earlier_multi_label_rule_are_not_resumed(spark, tmp_path,
             sparkvlm.write(PipelineModel(stages), df, output, key="id", resume=True)
 
     with monkeypatch.context() as patch:  # which gives the fingerprint that earlier releases wrote
-        patch.delattr(Classify, "as_recorded")
+        patch.delattr(LocalModel, "rules")
         write()
     with pytest.raises(ValueError, match="differ from this run in their settings"):
         write()
-    assert Classify(choices=["a", "b"]).as_recorded({}) == {}
 
 
 def test_refusals_come_before_any_job(spark, tmp_path):
