@@ -179,8 +179,9 @@ def test_labels_of_the_earlier_multi_label_rule_are_not_resumed(spark, tmp_path,
             asked = functions.generate("content", model=model, questions={"q": {"choices": ["a"], "multiLabel": True}})
             sparkvlm.write(asked, df, output, key="id", resume=True)
         else:
-            stages = [assembler(), classifier(choices=["a", "b"], multiLabel=True)]
-            sparkvlm.write(PipelineModel(stages), df, output, key="id", resume=True)
+            stage = CLIPForZeroShotClassification.pretrained(model).setInputCols("input").setOutputCol("label")
+            stage.setParams(choices=["a", "b"], multiLabel=True)
+            sparkvlm.write(PipelineModel([assembler(), stage]), df, output, key="id", resume=True)
 
     with monkeypatch.context() as patch:  # which gives the fingerprint that earlier releases wrote
         patch.delattr(LocalModel, "rules")
