@@ -1,6 +1,7 @@
 """Duplicates and broad labels. Defaults are tuned on a set's even rows, and reported on the odd ones.
 
 python benchmarks/catalogue.py planted FOLDER... [--model NAME] [--half report] [--cache FOLDER] [--threshold T]
+python benchmarks/catalogue.py stock FOLDER [--model NAME] [--half report] [--cache FOLDER]
 python benchmarks/catalogue.py scaling [--sizes 20000,200000] [--spark]
 python benchmarks/catalogue.py departments OBJECTS.jsonl [--half report]
 """
@@ -29,9 +30,9 @@ from sparkvlm.models import DEFAULT_EMBEDDER
 DIMENSION, PLANTED = 768, 1000
 
 
-def copies(path):
+def copies(path, seed=""):
     """The file, and four copies of it: resized, recompressed, cropped, and all three."""
-    rng, photo = random.Random(path.name), Image.open(path).convert("RGB")
+    rng, photo = random.Random(f"{path.name}{seed}"), Image.open(path).convert("RGB")
 
     def resized(image):
         scale = rng.uniform(0.4, 0.8)
@@ -81,6 +82,25 @@ def planted(arguments):
                 counts = {"rows": len(names), "copies": len(found), "found": int(found.sum())}
                 counts |= {"false": int((sources[kept] != sources).sum()), "documents": groups.is_document.count(True)}
                 print(json.dumps({"set": folder.name, "table": name, **counts}))
+
+
+def stock(arguments):
+    """Eight photos get 40 copies each, among the other photos."""
+    model, first = sparkvlm.load(arguments.model), int(arguments.half == "report")
+    with tempfile.TemporaryDirectory() as scratch:
+        vectors, _, edit = embedded(model, arguments.folder, 200, arguments.cache or scratch)
+        saved = Path(arguments.cache or scratch, f"{Path(model.name).name}-stock-{arguments.half}.npy")
+        if not saved.exists():
+            paths = sorted(arguments.folder.glob("*.jpg"))[first:16:2]
+            images = (image for path in paths for seed in range(10) for image in copies(path, seed)[1:])
+            results = model.embed((sparkvlm.Request(None, [image]) for image in images), on_error="fail")
+            np.save(saved, np.array([item.embedding for item in results], np.float32))
+        photos, many = vectors[edit == 0][first::2], np.load(saved)
+    source = np.r_[: len(photos), np.arange(len(many)) // 40]
+    closeness = VectorSpace.of(photos.shape[1:], []).closeness(None, MARGIN, model)
+    kept = group(np.vstack([photos, many]), list(map(str, range(len(source)))), np.zeros(len(source)), closeness).kept
+    found = (kept == kept[source])[len(photos) :].reshape(-1, 40).sum(axis=1)
+    print(json.dumps({"found_of_40": found.tolist(), "false": int((source[kept] != source).sum())}))
 
 
 def synthetic(count):
@@ -178,14 +198,16 @@ def departments(arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    flags = {work: commands.add_parser(work.__name__) for work in (planted, scaling, departments)}
+    flags = {work: commands.add_parser(work.__name__) for work in (planted, stock, scaling, departments)}
     for work, own in flags.items():
         own.set_defaults(work=work)
-    for own in flags[planted], flags[departments]:
+    for own in flags[planted], flags[stock], flags[departments]:
         own.add_argument("--model", default=DEFAULT_EMBEDDER)
         own.add_argument("--half", choices=("tune", "report"), default="report")
     flags[planted].add_argument("folders", nargs="+", type=Path)
-    flags[planted].add_argument("--cache", help="a folder in which to keep the vectors between runs")
+    flags[stock].add_argument("folder", type=Path)
+    for own in flags[planted], flags[stock]:
+        own.add_argument("--cache", help="a folder in which to keep the vectors between runs")
     flags[planted].add_argument("--threshold", type=float)
     flags[planted].add_argument("--margin", type=float, default=MARGIN)
     flags[scaling].add_argument("--sizes", default="20000,200000")

@@ -10,6 +10,7 @@ import pytest
 from deltalake import write_deltalake
 from PIL import Image
 
+from sparkvlm.jobs.vectors.stored import StoredVectors
 from tests.cli.helpers import invoke, lines, written
 from tests.parsed_pages import failed, manual, write_pages
 from tests.support import DINOV2, ROOT, SIGLIP, checkpoint, encoded, picture, tiny
@@ -155,3 +156,23 @@ def test_real_copies_are_grouped_at_the_defaults(tmp_path, model):
         assert "coffee." in invoke("search", tmp_path / "vectors", "something hot to drink", "-k", 1)
     else:
         assert "embeds only images" in invoke("search", tmp_path / "vectors", "a cat", ok=False)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["9", " 10", " "],
+        ["false", "True", None],
+        ["2018-12-25", "2019-01-02 08:00", ""],
+        ["2019-01-02T09:00:00+02:00", "2019-01-02T08:00:00Z", None],
+    ],
+)
+def test_a_preference_that_a_list_gave_as_text_is_read_by_its_type(tmp_path, cells):
+    source = table_at(tmp_path / "in.parquet", path=["a", "b", "c"], embedding=[[1.0, 0.0]] * 3, rank=cells)
+    assert invoke("duplicates", source, "--threshold", 1, "--prefer", "rank").startswith("Keep b")
+    assert "no column ''" in invoke("duplicates", source, "--threshold", 1, "--prefer", "", ok=False)
+
+
+def test_a_search_says_that_its_text_was_cut(embedded):
+    with pytest.warns(UserWarning, match="only its start"):
+        StoredVectors(str(embedded / "vectors.csv.parts"), None).search("a cat " * 200, None, 1, None)

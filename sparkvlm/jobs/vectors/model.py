@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -126,6 +127,8 @@ def _vectors(model: Model, queries: Sequence[Request], **options: Any) -> Array:
     results = list(model.embed(queries, **options))
     if error := next((result.error for result in results if result.error), None):
         raise ValueError(f"The query got no vector. {error}")
+    if any(result.finish_reason == "length" for result in results):
+        warnings.warn("The text is too long for the model, so only its start is searched for.", stacklevel=2)
     return np.array([result.embedding for result in results], np.float32)
 
 

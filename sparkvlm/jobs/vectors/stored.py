@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,7 @@ class StoredVectors:
         closeness = self._space.closeness(threshold, margin, model)
         if not (key := self.key(key)):
             raise ValueError(columns.NO_KEY)
-        prefer = prefer and columns.find_column(self._shown, prefer, "numbers, times or booleans")
+        prefer = None if prefer is None else columns.find_column(self._shown, prefer, "numbers, times or booleans")
         count, dimension = self._dataset.count_rows(), self._space.dimension or 1
         if (needed := count * (4 * dimension + _WORKING_BYTES)) > (free := hardware.free_memory()):
             raise MemoryError(
@@ -138,12 +139,19 @@ def _preference(table: pa.Table, prefer: str | None) -> Array:
         versions = table[VERSION].to_pylist() if VERSION in table.column_names else [None] * len(table)
         sizes = (re.match(groups.FILE_SIZE, version or "") for version in versions)
         return np.array([float(size[1]) if size else np.nan for size in sizes])
-    cells = table[prefer]
-    try:
-        if pa.types.is_temporal(cells.type):
-            cells = cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        elif pa.types.is_string(cells.type):  # the commands copy an input's columns as text
-            cells = pc.if_else(pc.equal(cells, ""), None, pc.utf8_trim_whitespace(cells))
-        return cells.cast(pa.float64(), safe=False).to_numpy()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise ValueError(f"The column {prefer!r} does not hold numbers. Give --prefer one that does.") from None
+    cells, kinds = table[prefer], [pa.float64()]
+    if pa.types.is_temporal(cells.type):
+        kinds = [pa.timestamp("us")]
+    elif pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):  # the commands copy cells as text
+        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        kinds += [pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    for kind in kinds:
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            values = cells.cast(kind, safe=False)
+            values = values.cast(pa.int64()) if pa.types.is_temporal(kind) else values
+            return values.cast(pa.float64(), safe=False).to_numpy()
+    raise ValueError(
+        f"The column {prefer!r} does not hold numbers, booleans, or times such as 2018-12-25. "
+        "Give --prefer one that does."
+    )
