@@ -76,13 +76,16 @@ def report(
     name = os.path.basename(results.rstrip("/"))
     identity = digest(results if sources.is_uri(results) else os.path.abspath(results).removesuffix(".parts"))
     output = output or Path(name if sources.is_uri(results) else results).with_suffix(".html")
+    if os.path.realpath(output) in {os.path.realpath(os.path.expanduser(path)) for path in (results, labels) if path}:
+        raise ValueError(f"The page would replace {output}, which it is made from. Choose another --output.")
     if output.exists() and not overwrite:
         _check_is_page_of(identity, output)
     schema = given_options(flags, Constraints).get("output_schema")
-    evaluation, wrong = evaluate_rows(results, labels, key, date_order, loose_text) if labels else (None, [])
-    expected = {str(Entry.of(row, key).key): values for row, values in wrong}
+    allowed = Reader(sources.Access(allow_root or None, allow_host))
+    evaluation, wrong = evaluate_rows(results, labels, key, date_order, loose_text, allowed) if labels else (None, [])
+    expected = {Entry.of(row, key).identity: values for row, values in wrong}
     keyed, total, failures = _chosen(((row, Entry.of(row, key)) for row in rows_in(results)), order, max_rows)
-    entries = [replace(entry, expected=expected.get(str(entry.key), {})) for _, entry in keyed]
+    entries = [replace(entry, expected=expected.get(entry.identity, {})) for _, entry in keyed]
     has_documents = any(entry.sources is not None for entry in entries)
     if ocr and not has_documents:
         raise click.UsageError("--ocr is for the output of `extract`, whose words can be clicked. Remove it.")
@@ -99,8 +102,9 @@ def report(
     def pictured(place: int, source: object, reader: Reader) -> None:
         entries[place] = replace(entries[place], image=source).with_pictures(reader, place in large, words.words_on)
 
-    _read_images(keyed, images, Reader(sources.Access(allow_root or None, allow_host)), pictured)
+    _read_images(keyed, images, allowed, pictured)
     made = page.Report(name, identity, entries, total, failures, orders, forms, PATH_NAMES, evaluation)
+    output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(made.html(), encoding="utf-8")
     click.echo(f"Wrote {output}.")
     if blank := sum(not entry.pictures.thumbnail and not entry.error for entry in entries):

@@ -10,11 +10,15 @@ from typing import Any
 
 from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.core.options import Constraints
+from sparkvlm.images.reader import Reader
+from sparkvlm.images.sources import Access
+from sparkvlm.jobs.changed_images import LabelledImage, split_by_change
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.labels import Label, Labels
 from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.review.answers import Answer, answers_in
 from sparkvlm.review.comparing import is_right, items_in, shown
+from sparkvlm.review.entries import Entry
 from sparkvlm.review.line_items import LineItems
 from sparkvlm.review.scores import Evaluation, Mark, Score
 
@@ -29,21 +33,23 @@ def evaluate(
     Each is a path, a Spark or pandas DataFrame, or a list of dicts. The labels have a column for each question or
     field to check, or `label` where there is only one. Rows are matched by `key`; by default that is `row_id`, or
     else the path and the page. `date_order` is that of the labels' dates. `loose_text` compares text by its
-    letters and digits alone.
+    letters and digits alone. A label from the review page is left out if its image has changed since.
     """
-    return evaluate_rows(output, labels, [key] if isinstance(key, str) else key, date_order, loose_text)[0]
+    keys = [key] if isinstance(key, str) else key
+    return evaluate_rows(output, labels, keys, date_order, loose_text, Reader(Access(None)))[0]
 
 
 def evaluate_rows(
-    output: Any, labels: Any, key: Sequence[str], date_order: str | None, loose_text: bool = False
+    output: Any, labels: Any, key: Sequence[str], date_order: str | None, loose_text: bool, reader: Reader
 ) -> tuple[Evaluation, list[tuple[Row, dict[str, str]]]]:
     """Like `evaluate`, but also return each row that has a wrong answer, with the labels that it missed."""
     Constraints(date_order=date_order)  # validates it
     table, wrong = Labels(labels, key), []
     found = table.matched(rows_in(output))
-    matched = [(label, answers_in(label.rows[0]).answers) for label in found if label.rows]
-    if not matched:
+    if not (with_row := [label for label in found if label.rows]):
         raise ValueError(f"No label's key is in the output; one is {next(map(str, found), '')!r}. Check --key (key=).")
+    current, changed = split_by_change(with_row, map(_with_image, with_row), reader)
+    matched = [(label, answers_in(label.rows[0]).answers) for label in current]
     names = _names([answer for _, answers in matched for answer in answers])
     if not names:
         raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
@@ -78,7 +84,12 @@ def evaluate_rows(
         except ValueError as error:
             raise ValueError(f"A line in the labels for {name!r} cannot be read: {error}") from None
     unmatched = [str(label) for label in found if not label.rows]
-    return Evaluation(scores, unmatched, table.unlabelled, list(unused), list(unknown)), wrong
+    return Evaluation(scores, unmatched, table.unlabelled, list(unused), list(unknown), changed), wrong
+
+
+def _with_image(label: Label) -> LabelledImage:
+    entry = Entry.of(label.rows[0])
+    return label, entry.image, entry.page
 
 
 def _outside_choices(answer: Answer, label: Any, loose: bool) -> list[str]:

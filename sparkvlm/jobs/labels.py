@@ -31,6 +31,7 @@ class Label:
     cells: Row = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)  # the output rows that match it
     exact: bool = False  # whether `rows` match the whole path, and not only its end
+    images: set[str] = field(default_factory=set)  # hashes of the images that the review page showed for it
 
     def __str__(self) -> str:
         return " ".join(filter(None, self.key))
@@ -44,8 +45,8 @@ class Labels:
             Path(sources.local_path(location)).expanduser() if location and not sources.is_uri(location) else None
         )
         records = rows_in(labels) if location is None else _stored(location, self._file, next(iter(key), None))
-        self._records = list(map(_without_mark, records))
-        self._names = list(dict.fromkeys(name for record in self._records for name in record))
+        self._records = list(records)
+        self._names = list(dict.fromkeys(name for record in self._records for name in record if name != MARK_COLUMN))
         self.unlabelled = 0
 
     def matched(self, rows: Iterable[Row]) -> list[Label]:
@@ -99,8 +100,9 @@ class Labels:
         for record in self._records:
             key = tuple(_text(ours, record.get(theirs)) for theirs, ours in columns.items())
             label = labels.setdefault(key, Label(key))
+            label.images.update(_images_in(record.get(MARK_COLUMN)))
             for name, cell in record.items():
-                filled = name not in columns and cell is not None and str(cell).strip()
+                filled = name not in (*columns, MARK_COLUMN) and cell is not None and str(cell).strip()
                 if filled and label.cells.setdefault(name, cell) != cell:
                     raise ValueError(f"{label} has two labels for {name!r}. Remove one, or add to the key.")
         return iter(labels.values())
@@ -139,12 +141,12 @@ def _stored(location: str, file: Path | None, key: str | None) -> Iterable[Row]:
     return ({unescaped(column): cell and unescaped(cell) for column, cell in record.items()} for record in records)
 
 
-def _without_mark(record: Row) -> Row:
-    """The review page adds a column for its own import, which begins with the version of its format."""
-    version = re.match(r"v(\d+) ", str(record.get(MARK_COLUMN)))
+def _images_in(mark: object) -> list[str]:
+    """The review page adds a column with the version of its format, and the image's hash if it could read that."""
+    version = re.match(r"v(\d+) ", str(mark))
     if version and int(version[1]) > LABELS_VERSION:
         raise ValueError("The labels were exported by a newer release of sparkvlm. Upgrade to read them.")
-    return {name: cell for name, cell in record.items() if name != MARK_COLUMN}
+    return re.findall(r" image=(?!row-)(\S+)", str(mark))
 
 
 def _text(column: str, cell: Any) -> str:

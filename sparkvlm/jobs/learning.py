@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.reader import Reader, sources_in
+from sparkvlm.jobs.changed_images import LabelledImage, split_by_change
 from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.headers import plain
@@ -28,7 +30,9 @@ def labelled_rows(
     """The labels that match one of the input's rows."""
     access = config.task.reader.access
     rows = ({**row, PAGE: None} for split in table.splits for row in split.rows(access))
-    return _matched(rows, labels, key, tell)
+    found = _matched(rows, labels, key, tell)
+    images = ((label, _first(label.rows[0][IMAGE]), None) for label in found)
+    return _unchanged(found, images, config.task.reader, tell)
 
 
 def _matched(rows: Iterable[Row], labels: str, key: Sequence[str], tell: Callable[[str], object]) -> list[Label]:
@@ -38,6 +42,19 @@ def _matched(rows: Iterable[Row], labels: str, key: Sequence[str], tell: Callabl
     if unmatched := [str(label) for label in found if not label.rows]:
         tell(f"{len(unmatched)} label(s) match no document of the input, such as {unmatched[0]}.")
     return [label for label in found if label.rows]
+
+
+def _unchanged(
+    labels: list[Label], images: Iterable[LabelledImage], reader: Reader, tell: Callable[[str], object]
+) -> list[Label]:
+    current, changed = split_by_change(labels, images, reader)
+    if changed:
+        tell(f"{len(changed)} label(s) are left out, since their image has changed, such as {changed[0]}.")
+    return current
+
+
+def _first(cell: Any) -> object:
+    return next(iter(sources_in(cell)), None)
 
 
 def cells_for(names: Sequence[str], label: Label) -> Row:
@@ -62,7 +79,8 @@ class LabelledImages:
     ) -> None:
         self._table, self._reader = table, reader
         rows = ({**row, _ORDER: order} for order, row in enumerate(self._rows()))
-        self._labels = sorted(_matched(rows, labels, key, tell), key=lambda label: label.rows[0][_ORDER])
+        found = sorted(_matched(rows, labels, key, tell), key=lambda label: label.rows[0][_ORDER])
+        self._labels = _unchanged(found, self._images(found), reader, tell)
 
     def labels(self, column: str | None) -> list[tuple[Label, Any]]:
         """Those that have a cell in that column, each with its cell, in the input's order."""
@@ -90,6 +108,15 @@ class LabelledImages:
         sample = [place for place in worker.pick(table, access, others + len(places)) if place not in places][:others]
         labelled, unlabelled = ([row[0] for row in worker.sample(table, access, [*some])] for some in (places, sample))
         return labelled, unlabelled
+
+    def _images(self, labels: Sequence[Label]) -> Iterator[LabelledImage]:
+        by_row = defaultdict(list)
+        for label in labels:
+            by_row[label.rows[0][_PLACE][:2]].append(label)
+        for number in sorted({number for number, _ in by_row}):
+            for row in self._table.splits[number].rows(self._reader.access):
+                for label in by_row.get((number, row[self._table.key]), ()):
+                    yield label, _first(row[IMAGE]), label.rows[0][PAGE]
 
     def _rows(self) -> Iterator[Row]:
         table, reader = self._table, self._reader

@@ -85,6 +85,11 @@ class Entry:
         )
 
     @property
+    def identity(self) -> str:
+        """Tells it from the output's other rows, even where labels are matched by other columns than `key`."""
+        return _hash(self.key, self.name, self.page, self.asked)
+
+    @property
     def confidence(self) -> float | None:
         return min((answer.confidence for answer in self.answers if answer.confidence is not None), default=None)
 

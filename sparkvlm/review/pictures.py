@@ -18,6 +18,7 @@ from sparkvlm.images.picture import Picture, Pixels
 from sparkvlm.images.reader import Reader
 
 WordsOn = Callable[[Picture], Sequence[Any]]
+OF_PIXELS = "pixels-"  # before the hash of an image that a table holds decoded, which no file has
 _THUMBNAIL = 128
 _READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
 _WEBP_SIDE = 16_383
@@ -52,9 +53,10 @@ def pictures_of(
     is_whole = bool(large and words_on and not page)
     paging = Paging("together", None if is_whole else str(page or 1), resolution=150 if large else 36)
     reader = replace(reader, paging=paging)
+    data: bytes | Pixels
     try:
         if isinstance(source, Pixels):
-            data, found = source.data, {1: reader.pictures(source)[0]}
+            data, found = source, {1: reader.pictures(source)[0]}
         else:
             document = reader.document(data := reader.read(source))
             found = {number: document.picture(number) for number in _shown(document.pages, with_values)}
@@ -70,7 +72,12 @@ def pictures_of(
             thumbnail = _webp(first)
     except RowError:
         return Pictures()
-    return Pictures(hashlib.sha256(b"%d %b" % (page or 1, data)).hexdigest()[:16], thumbnail, pages)
+    return Pictures(content_hash(data, page), thumbnail, pages)
+
+
+def content_hash(image: bytes | Pixels, page: int | None) -> str:
+    start, data = (OF_PIXELS, image.data) if isinstance(image, Pixels) else ("", image)
+    return start + hashlib.sha256(b"%d %b" % (page or 1, data)).hexdigest()[:16]
 
 
 def _shown(pages: Sequence[int], with_values: Collection[int]) -> list[int]:

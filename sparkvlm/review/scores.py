@@ -106,6 +106,7 @@ class Evaluation:
     unlabelled: int  # how many rows of the output have no label
     unused_columns: list[str]  # label columns that match no answer's name
     unknown_labels: list[str]  # labels that are none of their question's choices
+    changed: list[str]  # the keys of the labels that were left out, since their image has changed
 
     @property
     def accuracy(self) -> float:
@@ -114,10 +115,11 @@ class Evaluation:
 
     @property
     def _notes(self) -> list[str]:
-        keys = ", ".join(self.unmatched[:_SHOWN]) + ", ..." * (len(self.unmatched) > _SHOWN)
+        keys, changed = (", ".join(of[:_SHOWN]) + ", ..." * (len(of) > _SHOWN) for of in (self.unmatched, self.changed))
         unknown = ", ".join(self.unknown_labels[:_SHOWN])
         notes = {
             f"{len(self.unmatched)} label(s) are unmatched, since no row has their key: {keys}": self.unmatched,
+            f"{len(self.changed)} label(s) are left out, since their image has changed: {changed}": self.changed,
             f"{self.unlabelled} row(s) have no label.": self.unlabelled,
             f"Not compared, since no answer has that name: {', '.join(self.unused_columns)}": self.unused_columns,
             f"Counted as wrong, but none of the choices: {unknown}": self.unknown_labels,

@@ -11,10 +11,10 @@ function originOf(record) {
   const found = /^v(\d+)(?: image=(\S+) questions=(\S*))?/.exec(record[settings.markColumn]);
   const [, version, image, questions] = found ?? [];
   if (version > settings.version) throw new Misfit("A newer release of sparkvlm exported it.");
-  const isHash = id => id && !id.startsWith("row-");
+  const kindOf = id => /^(\w+-)?/.exec(id ?? "row-")[0];  // a hash of a file, of pixels, or only of its row
   return {
     image,
-    shows: row => image === row.image || !isHash(image) || !isHash(row.image),
+    shows: row => image === row.image || kindOf(image) === "row-" || kindOf(image) !== kindOf(row.image),
     asked: field => !questions || questions.split(",").includes(field.question),
   };
 }
