@@ -23,12 +23,14 @@ from sparkvlm.backends.local import gpu_index, main_engine, runtime_for
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.bundles.source import Source
 from sparkvlm.core import hardware
+from sparkvlm.core.declaration import TURNED_OFF
 from sparkvlm.core.options import Loading
 from sparkvlm.core.request import Request, Result
 from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import BaseFamily, Family
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.questions.question import questions_in
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify, Generate
 from sparkvlm.tasks.task import Task
@@ -98,8 +100,13 @@ class LocalModel(Descriptor):
         implied = self.family.sentence.implied_prefixes(self.name) if isinstance(self.family, Bert) else {}
         return {"prefixes": dict(implied)} if implied else {}
 
-    def turned_off(self, task: Any) -> list[str]:
-        return generator.turned_off(task, self.family) if isinstance(self.family, Family) else []
+    def task_settings(self, task: Any) -> dict[str, Any]:
+        """A checkpoint's settings that the task turns off, and the version of a rule that an output must not mix."""
+        if isinstance(self.family, Family):
+            return {TURNED_OFF: off} if (off := generator.turned_off(task, self.family)) else {}
+        has_bias = isinstance(self.family, DualEncoder) and self.family.label_bias is not None
+        is_multi_label = isinstance(task, Classify) and any(item.options.multi_label for item in questions_in(task))
+        return {"multi_label_rule": 2} if has_bias and is_multi_label else {}
 
     def bundle(self, cluster: Cluster = THIS_MACHINE) -> Bundle:
         """The model at the precision that suits the cluster, converted if that has not been done."""

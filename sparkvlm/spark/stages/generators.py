@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from sparkvlm.core.declaration import TURNED_OFF
 from sparkvlm.core.options import FROM_CHECKPOINT, Constraints, Images, Prompting, Resources, Sampling
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.evabyte import EvaByte
@@ -35,8 +34,7 @@ class Generator(LocalAnnotator, options=(Prompting, Sampling, Constraints, Resou
         if part != "settings" or keywords.keys().isdisjoint(FROM_CHECKPOINT):
             return found
         backend = self._backend()
-        off = backend.turned_off(backend.task(keywords))
-        return {**found, TURNED_OFF: off} if off else found
+        return {**found, **backend.task_settings(backend.task(keywords))}
 
 
 class VisionGenerator(ImageParams, Generator, options=(Images,)):
