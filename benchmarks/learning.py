@@ -71,8 +71,14 @@ def accuracy(rows, learnt=None):
     return statistics.mean((row.after(learnt) if learnt else row.before())[0] == [row.label] for row in rows)
 
 
-def gain(rows, learnt):
-    return 100 * (accuracy(rows, learnt) - accuracy(rows))
+def gain(rows, task, chosen, others):
+    """The points that learning gains on the rows. Where it is refused, the answers stay zero-shot's."""
+    try:
+        return 100 * (accuracy(rows, learnt_from(task, chosen, others)) - accuracy(rows))
+    except ValueError as error:
+        if "seem to be corrections" not in str(error):
+            raise
+        return 0
 
 
 def task_of(items, **more):
@@ -111,13 +117,13 @@ def on_other_rows(task, rows, how, count, seeds):
         order = sorted(rows, key=lambda row: row.before()[1])
         splits.append((order[:count], order[count:], []))
     for chosen, rest, fresh in splits:
-        yield gain(rest + fresh, learnt_from(task, chosen, rest + fresh))
+        yield gain(rest + fresh, task, chosen, rest + fresh)
 
 
 def on_fresh_rows(task, rows, how, count, seeds):
     """Yield the points gained on rows that learning never saw."""
     for chosen, rest, fresh in (picked(rows, how, count, seed) for seed in range(seeds)):
-        yield gain(fresh, learnt_from(task, chosen, rest))
+        yield gain(fresh, task, chosen, rest)
 
 
 def print_gains(title, task, rows, ways, seeds, measures=(on_other_rows, on_fresh_rows)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +17,9 @@ from sparkvlm.core.request import Result
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.words import folded
 from sparkvlm.review.comparing import NULL, items_in, shown
+from sparkvlm.review.examples import without_copies, zero_shot_is_guessing
 from sparkvlm.review.scores import wilson_interval
-from sparkvlm.review.training import LEAST_UNLABELLED, train
+from sparkvlm.review.training import train
 from sparkvlm.tasks.questions import Classify
 
 MOST_LABELLED = 20_000
@@ -25,13 +27,18 @@ _LEAST_LABELLED = 2
 _LEAST_EACH, _LEAST_IN_ALL = 3, 20  # examples, to tell how far from them an image may lie
 _FAR = 2  # times the distance that 95% of the examples are within
 _SHOWN = 5
+_LEAST_UNLABELLED, _USUAL_UNLABELLED = 50, 300
+_FOR_TEXTURES = "facebook/dinov2-small"
 Answers = list[list[str]]  # each row's right choices
 
 
 @dataclass(frozen=True, kw_only=True)
 class Teaching(OptionGroup):
     unlabelled_rows: int = option(
-        300, "How many unlabelled rows are embedded too, which guards against lopsided labels", least=0, flag=True
+        _USUAL_UNLABELLED,
+        "How many unlabelled rows are embedded too, against lopsided labels. 0 says that the labels are a fair sample",
+        least=0,
+        flag=True,
     )
     unfamiliar: str = option(
         "auto",
@@ -84,23 +91,29 @@ def learn(
     left_out = [f"{name}: {result.error}" for name, result, _ in labelled if result.error]
     if len(labelled) - len(left_out) < _LEAST_LABELLED:
         raise ValueError(f"Too few of the labelled images could be read. One is {left_out[0]}")
-    results, answers = zip(*((result, answer) for _, result, answer in labelled if not result.error), strict=True)
+    rows = without_copies([(result, answer) for _, result, answer in labelled if not result.error])
+    if len(rows) < _LEAST_LABELLED:
+        raise ValueError("The labelled images are all the same. Label different ones, some for each choice.")
+    results, answers = zip(*rows, strict=True)
     others, choices = [result for result in unlabelled if not result.error], list(task.choices or ())
     _check_examples(choices, answers, bool(results[0].scores))
     examples = {name: count for name, count in _counts(choices, answers).items() if count or name in choices}
     trained = train(results, answers, list(examples), task.multi_label, others)
-    head = trained.head
+    head, is_guessing = trained.head, zero_shot_is_guessing(rows)
+    if head.names and trained.right_before is not None and teaching.unlabelled_rows and not is_guessing:
+        _check_balanced(trained.right_before, len(rows), len(others))
     if teaching.unfamiliar == "auto" and not task.multi_label:
         head = _with_max_distance(head, choices, results, answers)
+    after, copies = _accuracy(trained.right_after, len(rows)), len(labelled) - len(left_out) - len(rows)
     summary = ClassifierSummary(
         before=None if trained.right_before is None else _accuracy(trained.right_before, len(results)),
-        after=_accuracy(trained.right_after, len(results)),
+        after=after,
         uses_head=bool(head.names),
         zero_shot_weight=head.zero_shot_weight,
         examples=examples,
         unlabelled_rows=len(others),
         left_out=left_out,
-        notes=list(_notes(head, examples, len(others), teaching)),
+        notes=[*_doubts(after, answers, copies, is_guessing), *_notes(head, examples, teaching)],
     )
     return LearntClassifier(embedder, {name: getattr(task, name) for name in DEFINING}, head, summary)
 
@@ -115,6 +128,18 @@ def _check_examples(choices: Choices, answers: Sequence[Sequence[str]], has_zero
         raise ValueError(
             f"This embedder reads no text, so it needs an example of every choice, and has none of: {_some(unseen)}. "
             "Label some, or use SigLIP."
+        )
+
+
+def _check_balanced(right: int, labelled: int, unlabelled: int) -> None:
+    """A head that sees mostly zero-shot's mistakes learns to contradict it, and cross-validation agrees."""
+    needed = min(max(_LEAST_UNLABELLED, 2 * labelled), _USUAL_UNLABELLED)
+    if 2 * right < labelled and unlabelled < needed:
+        raise ValueError(
+            f"Zero-shot is right on only {right:,} of the {labelled:,} labelled rows, so they seem to be corrections "
+            f"or hard rows. Learning from those alone makes other answers worse: it takes {needed} unlabelled rows "
+            f"too, and has {unlabelled}. Add the other images to the input (in Spark, with a null label). If the "
+            "labelled rows are a fair sample, set unlabelledRows=0 (--unlabelled-rows 0)."
         )
 
 
@@ -140,14 +165,22 @@ def _accuracy(right: int, rows: int) -> Accuracy:
     return Accuracy(right, rows, *wilson_interval(right, rows))
 
 
-def _notes(head: Head, examples: Mapping[str, int], unlabelled: int, teaching: Teaching) -> Iterator[str]:
+def _doubts(after: Accuracy, answers: Sequence[Sequence[str]], copies: int, is_guessing: bool) -> Iterator[str]:
+    if copies:
+        yield f"{copies:,} labelled row(s) repeat another's image and label, and were not counted."
+    commonest, count = Counter(tuple(sorted(answer)) for answer in answers).most_common(1)[0]
+    if (share := count / after.rows) >= after.low:
+        yield f"Always answering {_some(commonest) or NONE_OF_THESE!r} would be right on {share:.0%} of these rows."
+    if is_guessing:
+        yield (
+            "Zero-shot does no better than chance on this subject. For textures and defects, DINOv2 often learns "
+            f"better: learn again with the embedder {_FOR_TEXTURES} (-m), and compare."
+        )
+
+
+def _notes(head: Head, examples: Mapping[str, int], teaching: Teaching) -> Iterator[str]:
     if unseen := [name for name, count in examples.items() if not count]:
         yield f"{len(unseen):,} choice(s) have no example, and rest on zero-shot: {_some(unseen)}."
-    if head.names and head.falls_back and unlabelled < LEAST_UNLABELLED:
-        yield (
-            "There were too few unlabelled rows to guard against lopsided labels. If these are corrections only, "
-            "add the other rows to the input, and learn again."
-        )
     if head.max_distance is not None:
         yield f"An image that is far from all of the examples will be answered {NONE_OF_THESE!r}."
     elif teaching.unfamiliar == "auto" and not head.multi_label:

@@ -24,7 +24,7 @@ _ZERO_SHOT_WEIGHTS, _HEAD_WEIGHTS = 2 ** np.arange(-6, 1.1, 0.5), 2 ** np.arange
 _PRIOR_WEIGHTS = (0, 0.5, 1)
 _LEAST_FOR_SEVERAL = 20  # labelled rows; with fewer, a multi-label head did more harm than good
 _NO_SPREAD = 1e-9
-LEAST_UNLABELLED = 20  # with fewer, a head must beat zero-shot by two standard errors, and not one
+_LEAST_UNLABELLED = 20  # with fewer, a head must beat zero-shot by two standard errors, and not one
 
 
 class _Blend(NamedTuple):
@@ -68,7 +68,7 @@ def train(
         rows.count_unlabelled(min(first, key=lambda blend: rows.tried(blend)[0].sum() + blend.penalty))
     losses, mistakes = map(np.array, zip(*map(rows.tried, blends), strict=True))  # [blends, rows]
     penalties, before = np.array([blend.penalty for blend in blends]), rows.marks(rows.zero_shot)[1]
-    margin = 1 if len(unlabelled) >= LEAST_UNLABELLED else 2
+    margin = 1 if len(unlabelled) >= _LEAST_UNLABELLED else 2
     is_enough = not multi_label or len(labelled) >= _LEAST_FOR_SEVERAL
 
     def best(among: Array) -> int:

@@ -79,6 +79,37 @@ def test_unlabelled_rows_let_corrections_of_one_class_do_good():
     assert share_right(made, fresh) > np.mean([[guess(row)] == answer for row, answer in fresh]) + 0.05
 
 
+@pytest.mark.parametrize("unlabelled", [0, 60])
+@pytest.mark.parametrize("accepted", [0, 20])
+def test_corrections_with_too_few_other_rows_are_refused_unless_called_a_fair_sample(accepted, unlabelled):
+    every = rows(400, 0, zero_shot=2)
+    wrong, right = ([row for row in every if (row[1] == [guess(row[0])]) == side] for side in (False, True))
+    examples = wrong[: 60 - accepted] + right[:accepted]
+    with pytest.raises(ValueError, match=f"only {accepted} of the 60 .* 120 unlabelled rows too, and has {unlabelled}"):
+        learnt(examples, every[:unlabelled])
+    assert learnt(examples, every[:120]).summary.uses_head and learnt(examples, unlabelled_rows=0).summary.uses_head
+
+
+@pytest.mark.parametrize(("zero_shot", "is_advised"), [(0, True), (1.5, False)])
+def test_a_labelled_table_is_learnt_and_dinov2_is_advised_where_zero_shot_guesses(zero_shot, is_advised):
+    summary = learnt(rows(200, 0, zero_shot=zero_shot)).summary
+    assert summary.uses_head and (DINOV2 in str(summary)) == is_advised and "Always" not in str(summary)
+
+
+def test_copies_of_an_image_do_not_raise_the_estimate():
+    examples = [(replace(row, scores=None), answer) for row, answer in rows(40, 0, noise=100)]
+    once, thrice = learnt(examples), learnt(examples * 3)
+    assert (thrice.summary.after, thrice.head) == (once.summary.after, once.head) and once.summary.after.rows == 40
+    assert "80 labelled row(s) repeat" in str(thrice.summary)
+    with pytest.raises(ValueError, match="all the same"):
+        learnt(rows(1, 0) * 3)
+
+
+def test_an_accuracy_that_the_commonest_choice_gives_too_is_pointed_out():
+    examples = [row for at, row in enumerate(rows(352, 0, noise=100)) if row[1] == ["a"] or at < 16]
+    assert "Always answering 'a' would be right on 88% of" in str(learnt(examples).summary)
+
+
 def test_a_rare_class_is_not_given_out_as_often_as_a_common_one():
     def skewed(count, seed):
         return [row for at, row in enumerate(rows(count, seed, noise=0.6)) if row[1] == ["a"] or at % 60 < 4]
@@ -88,11 +119,11 @@ def test_a_rare_class_is_not_given_out_as_often_as_a_common_one():
 
 def test_an_unfamiliar_image_is_none_of_these_unless_that_is_off():
     far = Result(embedding=list(np.eye(16)[9]), scores=dict.fromkeys(NAMES, 0.25))
-    made = learnt(rows(40, 0))
+    made = learnt(rows(40, 0), unlabelled_rows=0)
     answer = made.head.result(far, NAMES)
     assert answer.text == NONE_OF_THESE and sum(answer.scores.values()) == pytest.approx(1)
     assert not any(made.head.result(row, NAMES).text == NONE_OF_THESE for row, _ in rows(200, 1))
-    for other in learnt(rows(40, 0), unfamiliar="nearest"), learnt(rows(8, 0)):
+    for other in learnt(rows(40, 0), unlabelled_rows=0, unfamiliar="nearest"), learnt(rows(8, 0)):
         assert list(other.head.result(far, NAMES).scores) == NAMES
 
 
@@ -150,7 +181,7 @@ def test_labels_that_cannot_be_learnt_are_refused(label, has_zero_shot, words):
 
 
 def test_a_damaged_or_later_file_is_refused():
-    stored = json.loads(json.dumps(learnt(rows(40, 0)).stored()))
+    stored = json.loads(json.dumps(learnt(rows(80, 0)).stored()))
     for change in {"head": {**stored["head"], "weights": "?"}}, {"options": {}}, {"summary": None}:
         with pytest.raises(ValueError, match="damaged classifier"):
             LearntClassifier.parse({**stored, **change}, "x")
