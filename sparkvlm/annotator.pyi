@@ -1036,7 +1036,7 @@ class ImageClassifier(_ImageParams, _Wiring, Persistent, Evaluator):
     unlabelledRows: Setting
     def getUnlabelledRows(self) -> Any: ...
     def setUnlabelledRows(self: _S, value: int | None) -> _S:
-        """How many unlabelled rows are embedded too, against lopsided labels. 0 says that the labels are a fair sample"""
+        """How many unlabelled rows to embed, against lopsided labels. 0 says that the labels are a fair sample"""
     unfamiliar: Setting
     def getUnfamiliar(self) -> Any: ...
     def setUnfamiliar(self: _S, value: Any | None) -> _S:

@@ -36,7 +36,7 @@ Answers = list[list[str]]  # each row's right choices
 class Teaching(OptionGroup):
     unlabelled_rows: int = option(
         _USUAL_UNLABELLED,
-        "How many unlabelled rows are embedded too, against lopsided labels. 0 says that the labels are a fair sample",
+        "How many unlabelled rows to embed, against lopsided labels. 0 says that the labels are a fair sample",
         least=0,
         flag=True,
     )
