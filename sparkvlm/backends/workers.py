@@ -10,10 +10,11 @@ from sparkvlm.core import hardware
 from sparkvlm.models.family import DECODER
 
 DEFAULT_WORKER_BYTES = 2.5e9  # for the default model, with a full batch
+_LARGE_WORKER_BYTES = 6e9  # for a model of 4 billion weights in int4
 _OWN_BYTES = 0.9e9  # the runtimes, the images in hand, and the processes that fetch and render them
 _DECODING_BYTES = 0.6e9  # a model that writes also has a KV cache
 _WEIGHTS_FACTOR = 1.3
-_JVM_BYTES = 2e9
+_JVM_BYTES = 3e9
 _ROWS_A_WORKER, _MOST_THREADS = 8, 4
 
 
@@ -28,12 +29,18 @@ def fitting_workers(each: float = DEFAULT_WORKER_BYTES) -> int:
     return int(max((free - _JVM_BYTES) // each, free >= each))
 
 
-def usual_workers() -> int:
-    """Where the model and its device are not known yet. A GPU's memory would not hold a worker for each core."""
-    return 1 if any(metadata.distributions(name="onnxruntime-gpu")) else fitting_workers()
+def usual_workers(cores: int) -> int:
+    """Where the model and its device are not known yet, so that workers of few threads must suit a large model."""
+    if any(metadata.distributions(name="onnxruntime-gpu")):  # a GPU's memory would not hold a worker for each core
+        return 1
+    return max(fitting_workers(_LARGE_WORKER_BYTES), min(fitting_workers(), _few_workers(cores)))
 
 
 def job_workers(models: Iterable[ModelIdentity], rows: int, cores: int) -> int:
     """For a job on the CPU. A few rows end sooner on few workers, each of which has several threads."""
-    busy = max(rows // _ROWS_A_WORKER, -(-cores // _MOST_THREADS))
+    busy = max(rows // _ROWS_A_WORKER, _few_workers(cores))
     return max(1, min(fitting_workers(worker_bytes(models)), busy))
+
+
+def _few_workers(cores: int) -> int:
+    return -(-cores // _MOST_THREADS)

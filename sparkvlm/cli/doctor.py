@@ -24,6 +24,7 @@ _DISK_NEEDED = 3 * _GB  # for the default model's download and its bundle
 @click.option("--task-cpus", type=click.IntRange(1), help="Your spark.task.cpus.  [default: what start() sets]")
 def doctor(task_cpus: int | None) -> None:
     """Check this machine's Java, Spark, runtimes, cache and memory, and say what to change."""
+    cores = hardware.cores()
     checks: dict[str, Callable[[], Finding]] = {
         "Java": _java,
         "Spark": _spark,
@@ -31,7 +32,7 @@ def doctor(task_cpus: int | None) -> None:
         "OpenVINO": lambda: _runtime("ov", "openvino"),
         "Processor": _processor,
         "Cache": _cache,
-        "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(hardware.cores(), usual_workers())),
+        "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(cores, usual_workers(cores))),
     }
     findings = {name: check() for name, check in checks.items()}
     for name, (fact, remedy) in findings.items():
@@ -85,8 +86,8 @@ def _memory(task_cpus: int) -> Finding:
     cores, free = hardware.cores(), hardware.free_memory()
     workers, fitting = max(1, cores // task_cpus), fitting_workers()
     fact = f"{free / workers / _GB:.1f} GB for each of {workers} worker(s) of {task_cpus} thread(s)"
-    if (least := hardware.threads_per_worker(cores, usual_workers())) < task_cpus:
-        fact += f"; spark.task.cpus={least} fits too, and is faster"
+    if (least := hardware.threads_per_worker(cores, fitting)) < task_cpus:
+        fact += f"; spark.task.cpus={least} is faster, and fits the default model"
     if workers <= fitting:
         return fact, None
     remedy = (

@@ -17,6 +17,7 @@ from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.cli.progress import ProgressBar
 from sparkvlm.cli.summary import SHOWN, summarise
+from sparkvlm.core.hardware import threads_per_worker
 from sparkvlm.images import sources
 from sparkvlm.jobs import steps
 from sparkvlm.jobs.job import Runner
@@ -67,11 +68,12 @@ def _on_spark(plan: Plan, tally: Path, session: dict[str, Any]) -> JobStats:
     from sparkvlm.spark.shipping.cluster import SparkCluster
     from sparkvlm.spark.writing import command
 
-    workers, device = None, session.pop("device")
+    device = session.pop("device")
     if cores := split_cores(session["master"], session["params"]):
         models = plan.config.backend.identities(THIS_MACHINE)
         workers = job_workers(models, plan.table.count, cores) if device == "cpu" else 1
-    with command.session(**session, workers=workers) as spark:
+        session["params"] = {**session["params"], "spark.task.cpus": str(threads_per_worker(cores, workers))}
+    with command.session(**session) as spark:
         plan = replace(plan, cluster=SparkCluster(spark, "never"))  # a cascade is fitted here, so it sends nothing
         return _run(
             plan, tally, lambda chosen: command.runner(spark, _tallying(chosen, tally) if is_local(spark) else chosen)

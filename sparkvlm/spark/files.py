@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
@@ -70,6 +71,14 @@ class HadoopFiles:
     def delete(self, path: str) -> None:
         system, found = self._open(path)
         system.delete(found, True)
+
+    def can_make(self, folder: str) -> bool:
+        """Tries it, and removes the folder again."""
+        system, found = self._open(folder)
+        try:
+            return system.mkdirs(found) and system.delete(found, True)
+        except Py4JJavaError:
+            return False
 
     def upload(self, local: Path, path: str) -> None:
         system, found = self._open(path)

@@ -18,6 +18,7 @@ from sparkvlm.spark import noise
 
 # Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
 ARROW_BATCH_ROWS = 32
+_TASK_CPUS = "spark.task.cpus"
 
 
 def start(
@@ -39,7 +40,7 @@ def start(
     """Get or create a session, by default on this machine's cores. `params` are further Spark settings.
 
     On this machine, the cores are split among at most `workers` Python processes, each of which loads the model. By
-    default there is one for each core, or as many as the free memory holds of the default model.
+    default there is one for each core, or as many as the free memory holds of a large model.
 
     The arguments are those of `sparknlp.start`. There is no jar, so the ones that choose it (`apple_silicon`,
     `aarch64`, `skip_sparknlp_maven`) are ignored. Others that cannot apply raise ValueError.
@@ -67,7 +68,7 @@ def start(
     if workers is not None and not (cores and workers > 0):
         raise ValueError("workers is 1 or more, and sets spark.task.cpus on this machine. Elsewhere, set that instead.")
     if cores:
-        settings["spark.task.cpus"] = str(hardware.threads_per_worker(cores, workers or usual_workers()))
+        settings[_TASK_CPUS] = str(hardware.threads_per_worker(cores, workers or usual_workers(cores)))
     if master := _master(master, extra):
         builder = (SparkSession.builder.remote if master.startswith("sc://") else SparkSession.builder.master)(master)
     else:
@@ -81,7 +82,10 @@ def start(
         settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
     builder = builder.config(map={**settings, **extra})
     with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
-        return builder.getOrCreate()
+        spark = builder.getOrCreate()
+    if workers and (is_connect(spark) or spark.sparkContext.getConf().get(_TASK_CPUS, "1") != settings[_TASK_CPUS]):
+        raise ValueError("A session is running already, with other workers. Call stop() on it first, or omit workers.")
+    return spark
 
 
 def _master(master: str | None, params: Mapping[str, str]) -> str | None:
@@ -95,7 +99,7 @@ def _master(master: str | None, params: Mapping[str, str]) -> str | None:
 def split_cores(master: str | None, params: Mapping[str, str]) -> int | None:
     """The cores that `start` would split among workers. None on a cluster, or if the settings split them."""
     local = re.fullmatch(r"local\[(\d+|\*)\]", _master(master, params) or "")
-    if not local or "spark.task.cpus" in params:
+    if not local or _TASK_CPUS in params:
         return None
     return hardware.cores() if local[1] == "*" else int(local[1])
 
@@ -114,7 +118,7 @@ def task_slots(spark: SparkSession) -> int | None:
     if is_connect(spark):
         return None
     context = spark.sparkContext
-    return max(1, context.defaultParallelism // int(float(context.getConf().get("spark.task.cpus") or 1)))
+    return max(1, context.defaultParallelism // int(float(context.getConf().get(_TASK_CPUS) or 1)))
 
 
 def known_partitions(df: DataFrame) -> int | None:

@@ -1,5 +1,6 @@
 import pytest
 
+import sparkvlm
 from sparkvlm.backends import workers
 from sparkvlm.backends.identity import ModelIdentity
 from sparkvlm.bundles.bundle import FileEntry, Manifest
@@ -39,10 +40,25 @@ def test_a_jobs_split_of_sixteen_cores_follows_its_models_memory_and_rows(
     assert hardware.threads_per_worker(16, workers.job_workers(models, rows, 16)) == threads
 
 
+@pytest.mark.parametrize(("gigabytes", "threads"), [(128, 1), (64, 2), (32, 4), (16, 4), (9, 8), (2, 16)])
+def test_a_session_leaves_room_for_a_large_model_unless_its_workers_are_few(monkeypatch, gigabytes, threads):
+    monkeypatch.setattr(hardware, "free_memory", lambda: gigabytes * 1e9)
+    assert hardware.threads_per_worker(16, workers.usual_workers(16)) == threads
+
+
+def test_workers_are_refused_where_they_cannot_be_set(spark):
+    for settings in {"workers": 0}, {"workers": 2, "master": "yarn"}, {"workers": 2, "params": {"spark.task.cpus": 1}}:
+        with pytest.raises(ValueError, match="workers is 1 or more"):
+            sparkvlm.start(**settings)
+    with pytest.raises(ValueError, match="running already"):
+        sparkvlm.start(master="local[2]", memory="1G", workers=1)
+    assert sparkvlm.start(master="local[2]", memory="1G", workers=2) is spark
+
+
 def test_a_machine_with_the_gpu_runtime_gets_one_worker(monkeypatch, tmp_path):
     monkeypatch.setattr(hardware, "free_memory", lambda: 32e9)
-    assert workers.usual_workers() == 12
+    assert workers.usual_workers(16) == 4
     (info := tmp_path / "onnxruntime_gpu-1.32.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.32.0\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert workers.usual_workers() == 1
+    assert workers.usual_workers(16) == 1

@@ -35,8 +35,8 @@ _AS_IN_PROCESS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 
 
 @contextlib.contextmanager
-def session(master: str | None, params: dict[str, str], connect: bool, workers: int | None) -> Iterator[SparkSession]:
-    spark = start(master=master, workers=workers, params=params if connect else {**_QUIET, **_AS_IN_PROCESS, **params})
+def session(master: str | None, params: dict[str, str], connect: bool) -> Iterator[SparkSession]:
+    spark = start(master=master, params=params if connect else {**_QUIET, **_AS_IN_PROCESS, **params})
     try:
         with contextlib.ExitStack() as stack:
             stack.callback(spark.stop)

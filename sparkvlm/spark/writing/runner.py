@@ -35,6 +35,7 @@ from sparkvlm.spark.writing.target import FILE, Target
 from sparkvlm.spark.writing.work_list import CELLS, KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
 
 _ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
+_PAGES_A_KEY = 20  # a guess, for planning only
 _FILTERED = RowError("filtered_out", "A stage of the job dropped this row. To leave it out, filter the input.")
 
 
@@ -81,7 +82,7 @@ class SparkRunner:
         self._target.refresh()
         self._target.check_contents()
         if (existing := self._target.read()) is None:
-            if self._target.is_path and self._target.format == "delta":  # before the scratch space fills its folder
+            if self._target.is_path and self._target.format == "delta":  # before any scratch space is in its folder
                 self._target.prepare(self._schema, False)
         elif FINGERPRINT not in existing.columns:
             raise ValueError(f"{self.name} was not written by sparkvlm.write, so it is left as it is. Write elsewhere.")
@@ -226,7 +227,7 @@ class SparkRunner:
         """The rows with their keys' versions, their totals, and whether any takes an older row's place."""
         work = self._work
         keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
-        asked, keyed = (in_one_task(df, step.keys) for df in (staged.select(KEY, KEY_VERSION, REASON), keyed))
+        asked, keyed = (self._in_one_task(df, step.keys) for df in (staged.select(KEY, KEY_VERSION, REASON), keyed))
         joined = asked.join(keyed.hint("merge"), KEY, "left")  # a broadcast would be a job of its own
         distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
         served = [
@@ -274,11 +275,14 @@ class SparkRunner:
         if not (counts.pending or self._sink.has_changed_rows):  # the work list's comparison still holds
             return Audit(0, 0, ())
         size = counts.keys + counts.gone
-        keys, table, output = (in_one_task(df, size) for df in (self._staged.keys, *self._output()))
+        keys, table, output = (self._in_one_task(df, size) for df in (self._staged.keys, *self._output()))
         missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]
         return Audit(int(missing), int(doubled), tallies)
+
+    def _in_one_task(self, df: DataFrame, keys: int) -> DataFrame:
+        return in_one_task(df, keys * (_PAGES_A_KEY if self._work.page else 1))
 
     def _reviewed(self) -> DataFrame:
         return self._query(queries.REVIEWED, self._staged.keys, self._output()[1])

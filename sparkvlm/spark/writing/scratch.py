@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
+from sparkvlm.images.sources import file_uri, local_path
 from sparkvlm.jobs.claim import SCRATCH, JobError, Scratch
 from sparkvlm.spark.files import files_of, files_under, literal
 from sparkvlm.spark.session import is_connect, task_slots
@@ -24,7 +27,7 @@ _PARQUET_OPTIONS = {
     "parquet.enable.dictionary": "false",
 }
 _PROBES_PER_WORKER = 2
-_ROOTS = re.compile(r"(\w+:(//[^/]*)?)?(/Volumes(/[^/]+){3}|/dbfs)?")  # of a store, or of a Databricks volume
+_ROOTS = re.compile(r"(\w+:(//[^/]*)?)?(/Volumes(/[^/]+){3}|(/dbfs)?(/mnt/[^/]+)?)")  # of a store, a volume or a mount
 _log = logging.getLogger(__name__)
 
 
@@ -142,7 +145,9 @@ class TableScratch(SparkScratch):
 
 def folder_beside(output: str) -> str | None:
     """A hidden folder next to the output, or None if the output is a root, and so has nothing next to it."""
-    if _ROOTS.fullmatch(output := output.rstrip("/")):
+    if output.startswith("file:"):  # jobs that name it through different links must find each other's claim
+        output = file_uri(Path(local_path(output)).resolve())
+    if _ROOTS.fullmatch(output := output.rstrip("/")) or (output.startswith("file:") and os.path.ismount(local_path(output))):
         return None
     parent, slash, own = output.rpartition("/")
     return f"{parent}{slash}_{own}{SCRATCH}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pyspark.sql import DataFrame
 
 FEW_ROWS = 200_000  # as many as one task handles in about a second, and as one file of the output holds
+_SENT_ROWS = 20_000  # a key may be a signed URL of 2 KB
 
 
 def in_one_task(df: DataFrame, rows: int) -> DataFrame:
@@ -14,4 +15,4 @@ def in_one_task(df: DataFrame, rows: int) -> DataFrame:
 
 def sent_to_all(df: DataFrame, rows: int) -> DataFrame:
     """If the rows are few, a join with them then does not shuffle its other side, which may hold images."""
-    return df.hint("broadcast") if rows < FEW_ROWS else df
+    return df.hint("broadcast") if rows < _SENT_ROWS else df

@@ -17,7 +17,7 @@ from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 from sparkvlm.jobs import journal
 from sparkvlm.jobs.columns import DONE, STATE
 from sparkvlm.jobs.guards import check_folder
-from sparkvlm.spark.files import files_of, files_under, literal, unless_absent
+from sparkvlm.spark.files import HadoopFiles, files_of, files_under, literal, unless_absent
 from sparkvlm.spark.session import changed_setting
 from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, folder_beside, name_parts, quoted
 
@@ -58,7 +58,12 @@ class Target:
             return TableScratch(self.spark, self.name)
         # Databricks refuses to write plain Parquet within a Delta table's folder.
         folder = None if self._is_folder else folder_beside(files_of(self.spark).qualified(self.name))
-        return FolderScratch(self.spark, self.name, folder)
+        return FolderScratch(self.spark, self.name, folder if folder and self._can_make(folder) else None)
+
+    def _can_make(self, folder: str) -> bool:
+        """A user may have leave to write only within the table. Spark Connect cannot tell without a job."""
+        files = files_of(self.spark)
+        return not isinstance(files, HadoopFiles) or files.can_make(f"{folder}_{secrets.token_hex(4)}")
 
     @property
     def in_sql(self) -> str:

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -5,6 +7,7 @@ from pyspark.sql import functions as F
 
 from sparkvlm.jobs.claim import JobError
 from sparkvlm.spark.writing.scratch import FolderScratch, folder_beside
+from sparkvlm.spark.writing.target import Target
 
 VECTORED = "parquet.hadoop.vectored.io.enabled"  # Hadoop does not count such reads
 
@@ -55,12 +58,24 @@ def test_images_come_back_whole_and_are_no_row_groups_extremes(spark, tmp_path):
         ("answers", "_answers_sparkvlm"),
         ("/Volumes/main/default/lake/answers", "/Volumes/main/default/lake/_answers_sparkvlm"),
         ("s3a://bucket/", None),
+        ("dbfs:/mnt/lake", None),
+        ("file:/", None),
         ("abfss://container@account.dfs.core.windows.net", None),
         ("dbfs:/Volumes/main/default/lake", None),
     ],
 )
 def test_a_delta_tables_scratch_folder_is_beside_it_unless_it_is_a_root(output, beside):
     assert folder_beside(output) == beside
+
+
+def test_a_delta_tables_scratch_folder_is_one_for_every_link_and_inside_it_if_need_be(spark, tmp_path):
+    (tmp_path / "lake" / "answers").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "lake" / "answers")
+    Target.of(spark, tmp_path / "link", "delta").scratch.mark("claim")
+    assert sorted(os.listdir(tmp_path / "lake")) == ["_answers_sparkvlm", "answers"]
+    (longest := tmp_path / ("a" * 255)).mkdir()  # so no folder can be made beside it
+    Target.of(spark, longest, "delta").scratch.mark("claim")
+    assert os.listdir(longest) == ["_sparkvlm"]
 
 
 def test_test_rows_that_the_driver_does_not_see_stop_the_job(spark, tmp_path, monkeypatch):
