@@ -12,6 +12,7 @@ import click
 from sparkvlm.bundles.cache import cache_folder
 from sparkvlm.cli import java
 from sparkvlm.core import hardware
+from sparkvlm.runtimes import has_openvino
 from sparkvlm.runtimes.processor import has_fast_int8
 
 Finding = tuple[str, str | None]  # what was found, and the remedy if one is needed
@@ -28,7 +29,7 @@ def doctor(task_cpus: int | None) -> None:
         "Java": _java,
         "Spark": _spark,
         "ONNX Runtime": lambda: _runtime("ort", "onnxruntime"),
-        "OpenVINO": lambda: _runtime("ov", "openvino"),
+        "OpenVINO": _openvino,
         "Processor": _processor,
         "Cache": _cache,
         "Memory": lambda: _memory(task_cpus or hardware.threads_per_worker(hardware.cores())),
@@ -62,6 +63,10 @@ def _runtime(folder: str, package: str) -> Finding:
         return import_module(f"sparkvlm.runtimes.{folder}.runtime").describe(), None
     except (ImportError, OSError) as error:
         return f"does not load ({error})", f"Run `pip install --force-reinstall {package}`."
+
+
+def _openvino() -> Finding:
+    return _runtime("ov", "openvino") if has_openvino() else ("not installed, so ONNX Runtime runs every model", None)
 
 
 def _processor() -> Finding:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import socket
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +21,19 @@ class Runtime(Protocol):
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder: ...
 
 
+def has_openvino() -> bool:
+    """It is an extra on Arm Linux."""
+    return importlib.util.find_spec("openvino") is not None
+
+
+def require_openvino(purpose: str = "engine='openvino' or device='gpu'") -> None:
+    if not has_openvino():
+        raise ValueError(
+            f"{purpose} needs OpenVINO, which {socket.gethostname()} does not have. Install sparkvlm's `openvino` "
+            "extra there. On Arm Linux, that needs glibc 2.35 or later."
+        )
+
+
 def open_runtime(engine: str, threads: int, gpu: int | None, weight_cache: PackedWeightCache | None = None) -> Runtime:
     """`gpu` is the index of the engine's kind of GPU, or None for the CPU."""
     # Each import takes a while, and a job needs only one.
@@ -26,6 +41,7 @@ def open_runtime(engine: str, threads: int, gpu: int | None, weight_cache: Packe
         from sparkvlm.runtimes.ort.runtime import OrtRuntime
 
         return OrtRuntime(threads, gpu, weight_cache)
+    require_openvino()
     from sparkvlm.runtimes.ov.runtime import OvRuntime
 
     return OvRuntime(threads, gpu)
@@ -37,6 +53,7 @@ def open_network(path: Path, engine: str, threads: int, bf16: bool) -> Network:
         from sparkvlm.runtimes.ort.runtime import OrtRuntime
 
         return OrtRuntime(threads, None).network(path)
+    require_openvino()
     from sparkvlm.runtimes.ov.runtime import OvRuntime
 
     return OvRuntime(threads, None).network(path, bf16)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sparkvlm.core.decoding import Array, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
-from sparkvlm.runtimes import Runtime, processor
+from sparkvlm.runtimes import Runtime, has_openvino, processor
 from sparkvlm.runtimes.common import is_large_int8
 
 _LEAST_COSINE = 0.97  # two sound 8-bit towers agree to about 0.997
@@ -43,7 +43,7 @@ class Paired:
         return self.main.decoder(graph, shape)
 
     def encoder(self, graph: Path, precise: bool = False) -> Encoder:
-        if precise or not processor.has_bf16() or not is_large_int8(graph):
+        if precise or not processor.has_bf16() or not has_openvino() or not is_large_int8(graph):
             return self.main.encoder(graph, precise)
         return _ChosenOnFirstUse(partial(self._choose, graph))
 

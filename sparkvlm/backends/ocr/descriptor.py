@@ -25,7 +25,7 @@ from sparkvlm.core.declaration import OptionGroup, option
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.core.options import Loading
 from sparkvlm.core.request import Result
-from sparkvlm.runtimes import open_network, processor
+from sparkvlm.runtimes import has_openvino, open_network, processor
 from sparkvlm.tasks.ocr import ReadText
 
 DEFAULT_OCR = "PaddlePaddle/PP-OCRv6_small_rec_onnx"
@@ -72,7 +72,7 @@ class OcrNetworks(Descriptor):
     def info(self, result: Result | None = None) -> ModelInfo:
         """About this machine, since `auto` means bf16 on a processor that has it."""
         engine, has_bf16 = self.loading.engine, self.loading.precision == "auto" and processor.has_bf16()
-        engine = ("openvino" if has_bf16 else "onnx") if engine == "auto" else engine
+        engine = ("openvino" if has_bf16 and has_openvino() else "onnx") if engine == "auto" else engine
         return ModelInfo(self.name, engine, "bf16" if has_bf16 and engine == "openvino" else "fp32", "cpu")
 
     def open(self, context: WorkerContext) -> OcrBackend:

@@ -10,6 +10,7 @@ from pathlib import Path
 from sparkvlm.bundles.exports import onnx_graph
 from sparkvlm.core.errors import CheckpointError
 from sparkvlm.core.exported import ExportedGraph
+from sparkvlm.runtimes import require_openvino
 
 _SMOL, _PHI = "model.vision_model.", "model.vision_embed_tokens."
 _TABLE = ("model.embed_tokens.", "model.text_model.embed_tokens.")
@@ -81,6 +82,8 @@ class Export:
         return sorted({path for path in beside if re.fullmatch(rf"({stems})\..*|[^.]*|.*\.weight", path.name)})
 
     def read(self, path: Path) -> ExportedGraph:
+        if self.kind == "OpenVINO":
+            require_openvino(f"Converting the export in {self.folder}")
         try:
             if self.kind == "ONNX":
                 return onnx_graph.read_export(path)
