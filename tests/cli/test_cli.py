@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 
 import pandas as pd
 import pytest
@@ -187,6 +188,24 @@ def test_convert_makes_a_bundle_that_loads_anywhere(tmp_path):
     invoke("convert", checkpoint("qwen2vl"), "--precision", "int4", "-o", tmp_path / "bundle")
     assert sparkvlm.load(tmp_path / "bundle").precision == "int4"
     assert "exists already" in invoke("convert", checkpoint("qwen2vl"), "-o", tmp_path / "bundle", ok=False)
+
+
+def test_convert_writes_nothing_above_its_target_and_leaves_no_half_bundle(tmp_path, monkeypatch):
+    (volume := tmp_path / "schema/volume").mkdir(parents=True)
+    invoke("convert", checkpoint("tiny_gpt2"))
+    before, copy, copied = (volume.parent.stat().st_mtime_ns, volume.stat().st_ino), shutil.copyfile, []
+
+    def until_full(source, target):
+        copied.append(copy(source, target))
+        if len(copied) == 2:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", until_full)
+    assert "No space" in invoke("convert", checkpoint("tiny_gpt2"), "-o", volume, ok=False)
+    assert not any(volume.iterdir())
+    invoke("convert", checkpoint("tiny_gpt2"), "-o", volume)
+    assert copied[-1].name == "sparkvlm.json" and sparkvlm.load(volume).precision == "fp32"
+    assert (volume.parent.stat().st_mtime_ns, volume.stat().st_ino) == before
 
 
 def test_doctor_says_what_to_change(tmp_path, monkeypatch):
