@@ -1,4 +1,7 @@
-"""HTTP connections that use the environment's proxy and CA certificates, and enforce a deadline."""
+"""HTTP connections that use the environment's proxy and CA certificates, and enforce a deadline.
+
+The system's own proxy settings are never looked up: on macOS, that can crash a forked process, such as Spark's worker.
+"""
 
 from __future__ import annotations
 
@@ -21,16 +24,30 @@ from urllib3.util import Url
 from sparkvlm.core.errors import RowError
 
 _CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_this_thread = threading.local()
+_this_thread, _environment = threading.local(), threading.Lock()
 
 
 def proxy_for(url: Url) -> str | None:
     host = (url.host or "").strip("[]")
     with contextlib.suppress(ValueError):
         host = "localhost" if ipaddress.ip_address(host).is_loopback else host
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme or "")
+    proxy = urllib.request.getproxies_environment().get(url.scheme or "")
+    # With a proxy in the environment, proxy_bypass does not ask the system.
     return None if not proxy or host == "localhost" or urllib.request.proxy_bypass(url.netloc or "") else proxy
+
+
+@contextlib.contextmanager
+def without_system_proxies() -> Iterator[None]:
+    """Keep a library to the environment's proxies. It asks the system only if the environment says nothing of them."""
+    with _environment:
+        if urllib.request.getproxies_environment():
+            yield
+            return
+        os.environ["no_proxy"] = "*"
+        try:
+            yield
+        finally:
+            del os.environ["no_proxy"]
 
 
 def pools(proxy: str | None, is_secure: bool) -> urllib3.PoolManager:

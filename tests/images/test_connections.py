@@ -2,16 +2,20 @@
 
 import base64
 import contextlib
+import os
 import select
 import socket
 import ssl
 import time
+import urllib.request
 
 import pytest
 import trustme
 
+import sparkvlm
 from tests.images.test_sources import JPEG, LOOPBACK, read, refusal
-from tests.support import serving
+from tests.mock_server import MODEL, chat_server
+from tests.support import one, serving
 
 NAME = "images.example.test"
 ONCE = {"retries": 0}
@@ -91,6 +95,25 @@ def test_http_goes_through_its_proxy_and_redirects_are_checked(monkeypatch):
         assert read(f"http://me:secret@{NAME}/a.jpg?size=2", hosts=[NAME]) == JPEG
         assert refusal(f"http://{NAME}/away", hosts=[NAME]).kind == "not_allowed"
     assert [request.path for request in seen] == [f"http://{NAME}/a.jpg?size=2", f"http://{NAME}/away"]
+
+
+def test_the_systems_proxy_settings_are_never_looked_up(monkeypatch):
+    """On macOS, urllib asks the system unless the environment names a proxy, and that can crash a forked worker."""
+    import openai
+
+    def as_on_macos(*_):
+        assert urllib.request.getproxies_environment(), "the system was asked"
+        return urllib.request.getproxies_environment()
+
+    httpx = openai.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]
+    for name in "urllib.request.getproxies", "urllib.request.proxy_bypass", f"{httpx}._utils.getproxies":
+        monkeypatch.setattr(name, as_on_macos)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with serving(lambda _: (200, {}, JPEG)) as (url, _), chat_server(lambda _: "A cat") as mock:
+        assert read(url, **LOOPBACK) == JPEG
+        assert one(sparkvlm.connect(mock.url, MODEL), sparkvlm.Request("What?")).text == "A cat"
+    assert not urllib.request.getproxies_environment()
 
 
 def test_a_proxys_fault_is_named_without_its_password(monkeypatch):

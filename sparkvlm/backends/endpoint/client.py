@@ -24,6 +24,7 @@ from sparkvlm.core.errors import EndpointError, RowError
 from sparkvlm.core.logs import RetryLog
 from sparkvlm.core.serving import Serving
 from sparkvlm.core.usage import Usage
+from sparkvlm.images.connections import without_system_proxies
 from sparkvlm.images.web import host_of
 
 _BACKOFF, _LONGEST_BACKOFF, _LONGEST_PAUSE, _CONNECT_SECONDS = 0.5, 30.0, 120.0, 10.0
@@ -57,7 +58,10 @@ class Client:
             request.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
         limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=None, max_keepalive_connections=None)
-        http = openai.DefaultHttpxClient(follow_redirects=False, limits=limits, event_hooks={"request": [set_headers]})
+        with without_system_proxies():
+            http = openai.DefaultHttpxClient(
+                follow_redirects=False, limits=limits, event_hooks={"request": [set_headers]}
+            )
         timeout = openai.Timeout(serving.request_timeout, connect=min(_CONNECT_SECONDS, serving.request_timeout))
         self._openai = openai.OpenAI(base_url=url, api_key="unused", timeout=timeout, max_retries=0, http_client=http)
         weakref.finalize(self, http.close)
