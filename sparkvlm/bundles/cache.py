@@ -28,8 +28,8 @@ def cache_folder() -> Path:
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if folder.is_absolute() and os.access(nearest, os.W_OK):
         return folder
-    # Executors often run as a user with no home.
-    return Path(tempfile.gettempdir()) / f"sparkvlm-{os.getuid()}"
+    # Executors often run as a user with no home. Windows has no user ids, but a temporary folder for each user.
+    return Path(tempfile.gettempdir()) / (f"sparkvlm-{os.getuid()}" if hasattr(os, "getuid") else "sparkvlm")
 
 
 def jobs_folder() -> Path:

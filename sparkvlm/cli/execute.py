@@ -35,12 +35,13 @@ def execute(plan: Plan, output: OutputPath, session: dict[str, Any], no_spark: b
         say(f"Skipped {len(skipped)}:", *skipped[: 2 * SHOWN], *more, err=True)
     known = None if plan.options.overwrite else unrecorded_export(output)
     try:
-        with tempfile.NamedTemporaryFile() as tally, output.file_set_aside():
+        with tempfile.TemporaryDirectory() as scratch, output.file_set_aside():
+            (tally := Path(scratch) / "tally").touch()  # Windows lets no worker open a NamedTemporaryFile
             if obstacle:
                 say(f"Running in-process, without Spark: {obstacle}.", err=True)
-                stats = _in_process(plan, Path(tally.name))
+                stats = _in_process(plan, tally)
             else:
-                stats = _on_spark(plan, Path(tally.name), {**session, "connect": remote})
+                stats = _on_spark(plan, tally, {**session, "connect": remote})
     except BudgetSpent as stopped:
         if stopped.stats._written:
             _export(plan, output, known)

@@ -16,6 +16,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
+import psutil
+
 from sparkvlm.core.errors import WorkerDied
 from sparkvlm.core.logs import LOGGER
 
@@ -170,6 +172,6 @@ def _picklable(error: Exception) -> Exception:
 
 
 def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
+    while os.getppid() == parent and psutil.pid_exists(parent):  # on Windows, an orphan keeps its parent's id
         time.sleep(0.2)
     os._exit(1)

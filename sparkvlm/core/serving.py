@@ -41,7 +41,7 @@ def checked_variable(name: Any) -> str:
 
 
 def checked_file(path: Any) -> str:
-    if not str(path).startswith("/") and not re.match(r"[A-Za-z]:\\", str(path)):
+    if not str(path).startswith("/") and not re.match(r"[A-Za-z]:[\\/]|\\\\", str(path)):
         raise ValueError("api_key_file (apiKeyFile) is the absolute path of a file, and never the key itself.")
     return str(path)
 

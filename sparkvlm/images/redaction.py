@@ -36,4 +36,4 @@ def _before_query(reference: str) -> str:
 
 def _is_file(reference: str) -> bool:
     """Whether a local file really has this name, such as the `a.jpg?w=100` that wget saves."""
-    return reference.startswith("/") and os.path.isfile(reference)
+    return os.path.isabs(reference) and os.path.isfile(reference)

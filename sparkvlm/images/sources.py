@@ -11,9 +11,9 @@ import re
 import stat
 import threading
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 from urllib.parse import quote, unquote, unquote_to_bytes
 
@@ -135,7 +135,19 @@ def local_path(reference: str) -> str:
     if not reference.lower().startswith("file:/"):
         return reference
     path = "/" + re.sub(r"^//localhost/", "", reference[len("file:") :]).lstrip("/")
+    if os.name == "nt" and WINDOWS_ROOT.match(path[1:]):
+        path = path[1:]
     return path if os.path.exists(path) else unquote(path)
+
+
+def file_uri(path: PurePath) -> str:
+    """An absolute path as Spark writes it: `file:/a/b` or `file:/C:/a/b`, without percent-encoding."""
+    return "file:/" + path.as_posix().removeprefix("/")
+
+
+def drives_of(paths: Iterable[str]) -> list[str]:
+    """The roots that hold these absolute paths. That is `/`, but Windows has one for each drive and share."""
+    return sorted({os.path.splitdrive(path)[0] + os.sep for path in (os.path.abspath(os.sep), *paths)})
 
 
 def path_under(folder: Path, reference: str) -> Path:

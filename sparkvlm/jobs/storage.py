@@ -17,9 +17,10 @@ from sparkvlm.images import sources
 
 
 def open_location(location: str) -> tuple[fs.FileSystem, str]:
+    """The path has forward slashes on Windows too, as the paths that pyarrow lists do."""
     if sources.is_uri(location):
         return sources.open_store(location)
-    return fs.LocalFileSystem(), os.path.abspath(location)
+    return fs.LocalFileSystem(), os.path.abspath(location).replace(os.sep, "/")
 
 
 def open_dataset(location: str) -> ds.Dataset:

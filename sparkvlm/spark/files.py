@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from sparkvlm.images.sources import local_path
+from sparkvlm.images.sources import file_uri, local_path
 from sparkvlm.jobs.claim import JobError
 from sparkvlm.jobs.journal import Folder
 from sparkvlm.jobs.storage import ArrowFolder
@@ -73,11 +73,11 @@ class HadoopFiles:
 
     def upload(self, local: Path, path: str) -> None:
         system, found = self._open(path)
-        system.copyFromLocalFile(False, True, self._open(f"file:{local}")[1], found)
+        system.copyFromLocalFile(False, True, self._open(file_uri(local))[1], found)
 
     def download(self, path: str, local: Path) -> None:
         system, found = self._open(path)
-        system.copyToLocalFile(False, found, self._open(f"file:{local}")[1], True)
+        system.copyToLocalFile(False, found, self._open(file_uri(local))[1], True)
 
     def in_folder(self, folder: str, change: Callable[[Folder], None]) -> None:
         whole = self.qualified(folder)

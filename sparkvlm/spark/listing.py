@@ -57,7 +57,7 @@ def missed_by_binary_file(spark: SparkSession, pattern: str) -> DataFrame | None
     files = (path for top in tops for path in (top.iterdir() if top.is_dir() else [top]))
     images = (path.absolute() for path in files if formats.is_named_as_image(path.name) and path.is_file())
     missed = [
-        (f"file:{path}", status.st_mtime_ns // 10**6, status.st_size)
+        (sources.file_uri(path), status.st_mtime_ns // 10**6, status.st_size)
         for path in images
         if (status := path.stat()).st_size == 0 or path.name.startswith(("_", "."))
     ]

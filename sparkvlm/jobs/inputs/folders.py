@@ -37,7 +37,7 @@ def local_table(pattern: str) -> Table:
     splits = listed_splits({"path": path, IMAGE: path} for path in paths)
     return Table(
         *("path", ["path"], len(paths), splits, FileIdentity(splits)),
-        roots=[os.path.abspath(os.sep)],
+        roots=sources.drives_of(files),
         skipped=unlisted + skipped,
         unlisted=unlisted,
         has_documents=any_documents(paths),

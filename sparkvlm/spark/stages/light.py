@@ -147,7 +147,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _is_image(target: Any) -> bool:
-    return isinstance(target, str) and "/" in target and os.path.isfile(target)
+    return isinstance(target, str) and ("/" in target or os.sep in target) and os.path.isfile(target)
 
 
 def _metadata_at(metadata: Any, at: int, count: int) -> dict[str, Any]:
