@@ -32,6 +32,7 @@ _SETTINGS = {
     "spark.cores.max": "2",
     "spark.network.timeout": f"{_TIMEOUT}s",
     "spark.network.timeoutInterval": "5s",
+    "spark.files.io.connectionTimeout": "600s",  # the whole archive must arrive within it
     "spark.executor.heartbeatInterval": "5s",
     "spark.worker.timeout": str(_TIMEOUT),
     "spark.sql.shuffle.partitions": "2",

@@ -51,7 +51,7 @@ def night(kind: str, folder: str, images: dict[str, bytes], counts: tuple[int, i
     files = sparkvlm.list_images(spark, folder).union(spark.createDataFrame(links, "path string, version string"))
     assembler = ImageAssembler(inputCol="path", outputCol="image", allowedRoots=[folder], allowedHosts=["store"])
     model = SmolVLMTransformer.pretrained(TINY_MODEL).setInputCols("image").setOutputCol("answer")
-    pipeline = Pipeline(stages=[assembler, model.setPrompt("What?").setPrecision("fp32").setMaxNewTokens(6)])
+    pipeline = Pipeline(stages=[assembler, model.setPrompt("What?").setPrecision("fp32").setMaxOutputLength(6)])
     output, form = OUTPUTS[kind], None if kind == "iceberg" else kind
     stats = sparkvlm.write(
         pipeline.fit(files), files, output, key="path", version="version", format=form, prune=True, rowsPerStep=8
