@@ -23,6 +23,7 @@ SETTINGS = {
     # Like Hive's, Glue's and REST catalogues, and unlike Hadoop's, this one keeps a dropped table's files.
     "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
     "spark.sql.catalog.lake.type": "jdbc",
+    "spark.sql.catalog.lake.jdbc.schema-version": "V1",  # or Spark 4 cannot ask whether a table exists
     "spark.sql.catalog.lake.uri": "jdbc:sqlite:/home/catalogue.db",
     "spark.sql.catalog.lake.warehouse": f"{ROOT}/lake",
 }
