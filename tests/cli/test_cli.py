@@ -211,7 +211,7 @@ def test_convert_writes_nothing_above_its_target_and_leaves_no_half_bundle(tmp_p
 def test_doctor_says_what_to_change(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     monkeypatch.setattr("sparkvlm.core.hardware.cores", lambda: 8)
-    monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 6e9)
+    monkeypatch.setattr("sparkvlm.core.hardware.free_memory", lambda: 8e9)
     said = invoke("doctor", "--task-cpus", 1, ok=False)
     assert all(part in said for part in ("FIX  Java", "ok   ONNX Runtime", "ok   OpenVINO", "spark.task.cpus=4"))
 
