@@ -43,6 +43,11 @@ def put(name: str, data: bytes) -> str:
     return f"s3a://{BUCKET}/{name}"
 
 
+def get(path: str) -> bytes:
+    with store().open_input_stream(path.removeprefix("s3a://")) as file:
+        return file.read()
+
+
 def photo(seed: int) -> bytes:
     """Coloured squares, which differ enough for a tiny random model to answer differently."""
     squares = np.random.default_rng(seed).integers(0, 256, (2, 2, 3), np.uint8)

@@ -9,7 +9,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pypdfium2
-from bucket import BUCKET, REPOSITORY, TINY_MODEL, answers_without_spark, check, photo, put, store
+from bucket import BUCKET, REPOSITORY, TINY_MODEL, answers_without_spark, check, get, photo, put, store
 
 COMMAND, MODELS = sys.argv[1:]
 
@@ -24,8 +24,11 @@ def run() -> None:
 def parse() -> None:
     invoices = _invoices()
     rows = _command("-m", f"{MODELS}/parser", "--ocr", f"{MODELS}/ocr", "--max-new-tokens", "8")
-    found = [(row["path"], invoices[row["path"]]["invoice_number"] in (row["markdown"] or "")) for row in rows]
-    check("each page once, with its invoice's number", found, [(path, True) for path in invoices])
+    counts = {path: len(pypdfium2.PdfDocument(get(path))) if path.endswith(".pdf") else 1 for path in invoices}
+    pages = [(path, number + 1) for path, count in counts.items() for number in range(count)]
+    check("each page once", [(row["path"], row["page"] or 1) for row in rows], pages)
+    found = {(row["path"],) for row in rows if invoices[row["path"]]["invoice_number"] in (row["markdown"] or "")}
+    check("each invoice's text has its number", found, [(path,) for path in invoices])
 
 
 def extract() -> None:
