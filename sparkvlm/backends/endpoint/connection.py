@@ -15,6 +15,7 @@ from sparkvlm.backends.endpoint.dialect import Body
 from sparkvlm.backends.endpoint.faults import Rejected, Transient, error_for_status
 from sparkvlm.core.errors import EndpointError, RowError
 from sparkvlm.core.serving import Serving
+from sparkvlm.images.connections import without_system_proxies
 
 _CONNECT_SECONDS = 10.0
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
@@ -35,7 +36,10 @@ class Connection:
             request.headers.update({"Authorization": f"Bearer {key}"} if key else {})
 
         limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=None, max_keepalive_connections=None)
-        http = openai.DefaultHttpxClient(follow_redirects=False, limits=limits, event_hooks={"request": [set_headers]})
+        with without_system_proxies():
+            http = openai.DefaultHttpxClient(
+                follow_redirects=False, limits=limits, event_hooks={"request": [set_headers]}
+            )
         timeout = openai.Timeout(serving.request_timeout, connect=min(_CONNECT_SECONDS, serving.request_timeout))
         self._openai = openai.OpenAI(base_url=url, api_key="unused", timeout=timeout, max_retries=0, http_client=http)
         weakref.finalize(self, http.close)

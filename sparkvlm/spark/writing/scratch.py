@@ -147,7 +147,9 @@ def folder_beside(output: str) -> str | None:
     """A hidden folder next to the output, or None if the output is a root, and so has nothing next to it."""
     if output.startswith("file:"):  # jobs that name it through different links must find each other's claim
         output = file_uri(Path(local_path(output)).resolve())
-    if _ROOTS.fullmatch(output := output.rstrip("/")) or (output.startswith("file:") and os.path.ismount(local_path(output))):
+    if _ROOTS.fullmatch(output := output.rstrip("/")) or (
+        output.startswith("file:") and os.path.ismount(local_path(output))
+    ):
         return None
     parent, slash, own = output.rpartition("/")
     return f"{parent}{slash}_{own}{SCRATCH}"
