@@ -172,7 +172,7 @@ class SparkRunner:
     @functools.cached_property
     def _sink(self) -> Sink:
         kind = FileSink if self._target.holds_plain_files() else MergeSink
-        return kind(self._target, self._work.key, self._schema, self.claim.check)
+        return kind(self._target, self._work.key, self._schema, self.claim.check, self._keep)
 
     def next_step(self, after: int, keys: int) -> Step:
         positions = self._staged.rows.select(POSITION).where(F.col(POSITION) > after).orderBy(POSITION).limit(keys)

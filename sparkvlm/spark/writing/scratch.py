@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import re
 import secrets
 from abc import abstractmethod
 from collections.abc import Callable
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
@@ -117,12 +119,26 @@ class TableScratch(SparkScratch):
 
     def drop(self, name: str) -> None:
         """Without PURGE, Iceberg forgets a table and leaves its files, which hold the pending images."""
-        statement = f"DROP TABLE IF EXISTS {self._table(name)}"
+        statement, folder = f"DROP TABLE IF EXISTS {self._table(name)}", self._iceberg_folder(name)
         try:
             self._spark.sql(f"{statement} PURGE").collect()
         except Exception as refusal:  # each catalogue has its own error for an option that it lacks
             _log.debug(f"The catalogue did not purge {self._table(name)}: {type(refusal).__name__}.")
             self._spark.sql(statement).collect()
+        if folder:  # PURGE misses the files of a task that was never committed, as when its host was lost
+            with contextlib.suppress(Exception):  # only the catalogue may have the store's credentials
+                files_of(self._spark).delete(folder)
+
+    def _iceberg_folder(self, name: str) -> str | None:
+        """The table's folder, if it is Iceberg's and is named after the table, and so holds nothing else."""
+        with contextlib.suppress(AnalysisException):  # the table has gone
+            found = {
+                row[0]: row[1] for row in self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table(name)}").collect()
+            }
+            is_own = self._prefix + name in found.get("Location", "").rpartition("/")[2]
+            if is_own and found.get("Provider") == "iceberg" and not is_connect(self._spark):
+                return found["Location"]
+        return None
 
     def close(self) -> None:
         """There is no folder to remove."""

@@ -30,9 +30,15 @@ _PLACE, _OLD_STATE = "sparkvlm_place", "sparkvlm_old_state"
 
 class Sink(ABC):
     def __init__(
-        self, target: Target, keys: Sequence[str], schema: StructType, check_claim: Callable[[], None]
+        self,
+        target: Target,
+        keys: Sequence[str],
+        schema: StructType,
+        check_claim: Callable[[], None],
+        keep: Callable[[str, DataFrame], DataFrame],
     ) -> None:
         self._target, self._keys, self._schema, self._check_claim = target, keys, schema, check_claim
+        self._keep = keep  # stores rows in the scratch space, under a name
         self.has_changed_rows = False  # whether it has replaced, removed or mended any
 
     def append(self, rows: DataFrame, count: int, mode: str = "append") -> None:
@@ -133,7 +139,10 @@ class FileSink(Sink):
 
 
 class MergeSink(Sink):
-    """Delta, and other formats with MERGE. A step replaces its keys' rows in one transaction."""
+    """Delta, and other formats with MERGE. A step replaces its keys' rows in one transaction.
+
+    Iceberg refuses a source that is not deterministic, so rows that come from the output's review are stored first.
+    """
 
     def replace(self, rows: DataFrame, count: int) -> None:
         # A key's rows may differ in number from those they replace, so the old are deleted and the new inserted.
@@ -145,13 +154,14 @@ class MergeSink(Sink):
         self._merge(source, f"AND s.{STALE} WHEN MATCHED THEN DELETE {insert}")
 
     def remove(self, keys: DataFrame) -> None:
-        self._merge(keys.distinct(), "WHEN MATCHED THEN DELETE")
+        self._merge(self._keep("gone", keys.distinct()), "WHEN MATCHED THEN DELETE")
 
     def mend(self, rows: Callable[[], DataFrame], stale: int, unversioned: int) -> None:
         """A key with stale rows is answered again instead, since MERGE cannot tell a row from its copy."""
         if unversioned:
             found = rows().where(F.col(FIRST_VERSION).isNotNull()).select(*map(A.column, self._keys), FIRST_VERSION)
-            self._merge(found.distinct(), f"WHEN MATCHED THEN UPDATE SET t.{VERSION} = s.{FIRST_VERSION}")
+            found = self._keep("versions", found.distinct())
+            self._merge(found, f"WHEN MATCHED THEN UPDATE SET t.{VERSION} = s.{FIRST_VERSION}")
 
     def _merge(self, source: DataFrame, clauses: str) -> None:
         same = " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in self._keys)
