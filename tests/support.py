@@ -96,6 +96,11 @@ class Case:
         return {"max_new_tokens": 24, "prompt_format": "raw", "image_detail": detail, **options}
 
 
+def resizes_as_reference(image):
+    """Pillow 13 made the newer references, and Python 3.10 lacks it. Earlier ones round a tall image differently."""
+    return int(Image.__version__.partition(".")[0]) >= 13 or image.height <= image.width
+
+
 def cases(family):
     return [Case(family, fields) for fields in reference(family)["cases"]]
 

@@ -5,7 +5,6 @@ import json
 
 import numpy as np
 import pandas as pd
-import PIL
 import pytest
 from PIL import Image
 
@@ -28,6 +27,7 @@ from tests.support import (
     one,
     picture,
     reference,
+    resizes_as_reference,
     shared,
     tiny,
 )
@@ -37,9 +37,8 @@ PHOTO = [encoded(picture())]
 
 def expected(family):
     case = Case(family, {**reference(family), "npz": "vectors.npz"})
-    # The references were made with Pillow 13, which Python 3.10 lacks. Earlier ones round a tall image differently.
-    is_old, pictures = int(PIL.__version__.partition(".")[0]) < 13, case.pictures
-    kept = [at for at, image in enumerate(pictures) if not (is_old and image.height > image.width)]
+    pictures = case.pictures
+    kept = [at for at, image in enumerate(pictures) if resizes_as_reference(image)]
     by_image = ("images", "logits", "anything")
     arrays = {name: array[kept] if name in by_image else array for name, array in case.arrays.items()}
     return case, [Request(None, [pictures[at]]) for at in kept], arrays
