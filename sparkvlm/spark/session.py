@@ -19,6 +19,12 @@ from sparkvlm.spark import noise
 # Spark's 10,000 rows of images would overflow an Arrow batch, whose binary columns end at 2 GiB.
 ARROW_BATCH_ROWS = 32
 _TASK_CPUS = "spark.task.cpus"
+# The JVM's optimising compiler takes the workers' cores, for a third of the JVM's time in a short job. At about thirty
+# times its usual thresholds, it leaves Spark's planner alone, and still compiles the loops of a large query.
+_LATE_COMPILER = (
+    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=20000 "
+    "-XX:Tier4CompileThreshold=500000 -XX:Tier4BackEdgeThreshold=1000000"
+)
 
 
 def start(
@@ -80,6 +86,7 @@ def start(
         # Otherwise workers start whichever python3 is on PATH, which need not have sparkvlm.
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
+        settings["spark.driver.defaultJavaOptions"] = _LATE_COMPILER
     builder = builder.config(map={**settings, **extra})
     with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
         spark = builder.getOrCreate()

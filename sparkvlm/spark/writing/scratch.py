@@ -161,11 +161,12 @@ class TableScratch(SparkScratch):
 
 def folder_beside(output: str) -> str | None:
     """A hidden folder next to the output, or None if the output is a root, and so has nothing next to it."""
-    if output.startswith("file:"):  # jobs that name it through different links must find each other's claim
-        output = file_uri(Path(local_path(output)).resolve())
-    if _ROOTS.fullmatch(output := output.rstrip("/")) or (
-        output.startswith("file:") and os.path.ismount(local_path(output))
-    ):
+    if output.startswith("file:"):
+        path = Path(local_path(output)).resolve()  # so that jobs which name it by different links see each other
+        if os.path.ismount(path):
+            return None
+        output = file_uri(path)
+    if _ROOTS.fullmatch(output := output.rstrip("/")):
         return None
     parent, slash, own = output.rpartition("/")
     return f"{parent}{slash}_{own}{SCRATCH}"
