@@ -20,7 +20,7 @@ def test_only_siglips_earlier_multi_label_output_is_not_resumed(tmp_path, monkey
     model = ["-m", checkpoint(family), "--precision", "fp32", "--choices", "a,b", *flags]
     run = ["run", tmp_path / "a.png", "-o", tmp_path / "out", *model, "--resume", "--no-spark"]
     with monkeypatch.context() as patch:  # which gives the fingerprint that earlier releases wrote
-        patch.delattr(LocalModel, "rules")
+        patch.delattr(LocalModel, "task_settings")
         assert outcome(*run)[0] == 0
     status, said = outcome(*run)
     assert bool(status) == ("differ from this run in their settings" in said) == is_refused
@@ -36,5 +36,5 @@ def test_a_cascades_settings_record_the_rule_of_either_model(monkeypatch, famili
     cascade = ModelCascade.of(first, {}, second, asked, Agreement())
     config = JobConfig(cascade, cascade.task(asked), False, (), ())
     now = config.settings({})
-    monkeypatch.delattr(LocalModel, "rules")
+    monkeypatch.delattr(LocalModel, "task_settings")
     assert (config.settings({}) != now) == has_changed
