@@ -16,7 +16,7 @@ COLOURS = {"brick": (190, 70, 50), "grass": (60, 170, 70), "water": (50, 80, 190
 def test_corrections_in_a_browser_make_the_second_run_better(user, tmp_path):
     """The embedder's weights are random, so its zero-shot answers are no better than chance."""
     (photos := tmp_path / "photos").mkdir()
-    truth, noise = {f"{at:02}.png": list(COLOURS)[at % 3] for at in range(48)}, np.random.default_rng(0)
+    truth, noise = {f"{at:02}.png": list(COLOURS)[at % 3] for at in range(72)}, np.random.default_rng(0)
     for name, label in truth.items():
         pixels = noise.normal(COLOURS[label] + noise.normal(0, 15, 3), 30, (48, 48, 3))
         Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(photos / name)

@@ -168,7 +168,10 @@ class MergeSink(Sink):
         self._check_claim()
         self.has_changed_rows = True
         with temporary_view(source) as view:
-            self._target.spark.sql(f"MERGE INTO {self._target.in_sql} t USING {view} s ON {same} {clauses}").collect()
+            # No key is null. The call gives Spark 4.1's analyser one more pass before it rewrites the MERGE. Without
+            # that, it leaves the view's Iceberg tables unresolved, and fails with "No plan for TableReference".
+            rows = f"(SELECT * FROM {view} WHERE isnotnull({quoted(self._keys[0])}))"
+            self._target.spark.sql(f"MERGE INTO {self._target.in_sql} t USING {rows} s ON {same} {clauses}").collect()
 
 
 def _distinct_files(rows: DataFrame) -> list[str]:
