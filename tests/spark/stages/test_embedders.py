@@ -184,7 +184,7 @@ def test_labels_of_the_earlier_multi_label_rule_are_not_resumed(spark, tmp_path,
             sparkvlm.write(PipelineModel([assembler(), stage]), df, output, key="id", resume=True)
 
     with monkeypatch.context() as patch:  # which gives the fingerprint that earlier releases wrote
-        patch.delattr(LocalModel, "rules")
+        patch.delattr(LocalModel, "task_settings")
         write()
     with pytest.raises(ValueError, match="differ from this run in their settings"):
         write()

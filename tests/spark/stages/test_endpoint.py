@@ -78,7 +78,7 @@ def test_every_fault_in_one_job_and_the_key_nowhere(spark, tmp_path):
         "2": completion("A", finish="content_filter"),
         "3": error(400, "The maximum context length is 8 tokens."),
         "4": completion("", usage=None),
-        "5": error(503, KEY),
+        "5": error(502, KEY),
     }
     once = {"6": error(429, Retry_After="1"), "7": error(500)}
     (secret := tmp_path / "secret").write_text(KEY)
