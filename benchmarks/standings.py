@@ -109,7 +109,7 @@ def table(suite, every):
 def tables(runs):
     machines = by(lambda run: run["processor"]["name"], runs).values()
     suites = ((suite, same) for same in machines for suite in by(lambda run: run["suite"], same))
-    return "\n\n".join("\n".join(table(*pair)) for pair in suites)
+    return "\n\n".join("\n".join(table(suite, same)) for suite, same in suites if suite not in GRADED_BY.values())
 
 
 if __name__ == "__main__":
