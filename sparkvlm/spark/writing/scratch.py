@@ -135,9 +135,7 @@ class TableScratch(SparkScratch):
     def _iceberg_folder(self, name: str) -> str | None:
         """The table's folder, if it is Iceberg's and is named after the table, and so holds nothing else."""
         with contextlib.suppress(AnalysisException):  # the table has gone
-            found = {
-                row[0]: row[1] for row in self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table(name)}").collect()
-            }
+            found = described(self._spark, self._table(name))
             is_own = self._prefix + name in found.get("Location", "").rpartition("/")[2]
             if is_own and found.get("Provider") == "iceberg" and not is_connect(self._spark):
                 return found["Location"]
@@ -220,6 +218,11 @@ def _map_values(
         fields = (_map_values(column[item.name], item.dataType, types, change).alias(item.name) for item in kind)
         return F.when(column.isNotNull(), F.struct(*fields))
     return column
+
+
+def described(spark: SparkSession, table: str) -> dict[str, str]:
+    """A table's properties. They are listed after its columns, and so win over a column of the same name."""
+    return {row[0]: row[1] for row in spark.sql(f"DESCRIBE TABLE EXTENDED {table}").collect()}
 
 
 def name_parts(table: str) -> list[str]:

@@ -19,7 +19,15 @@ from sparkvlm.jobs.columns import DONE, STATE
 from sparkvlm.jobs.guards import check_folder
 from sparkvlm.spark.files import HadoopFiles, files_of, files_under, literal, unless_absent
 from sparkvlm.spark.session import changed_setting
-from sparkvlm.spark.writing.scratch import FolderScratch, SparkScratch, TableScratch, folder_beside, name_parts, quoted
+from sparkvlm.spark.writing.scratch import (
+    FolderScratch,
+    SparkScratch,
+    TableScratch,
+    described,
+    folder_beside,
+    name_parts,
+    quoted,
+)
 
 FILE = "sparkvlm_file"
 _ATTEMPT = "mapreduce.job.application.attempt.id"
@@ -114,7 +122,7 @@ class Target:
 
     def write_files(self, rows: DataFrame, by: str, folder: str) -> None:
         """Write files in the output's format under `folder`, partitioned by the column `by`."""
-        kind = "parquet" if self.is_path else self._described()["Provider"].lower()
+        kind = "parquet" if self.is_path else described(self.spark, self.in_sql)["Provider"].lower()
         if kind == "hive":
             raise ValueError(f"The rows of {self.name} cannot be replaced in Hive's format. Use Parquet or Delta.")
         writer = rows.write.format(kind).mode("overwrite").partitionBy(by)
@@ -144,13 +152,18 @@ class Target:
             nothing.write.mode("append").parquet(f"{self.name}/{STATE}={DONE}")
 
     def holds_plain_files(self) -> bool:
-        return self._is_folder if self.is_path else self._described()["Provider"].lower() in _FILE_FORMATS
+        return (
+            self._is_folder if self.is_path else described(self.spark, self.in_sql)["Provider"].lower() in _FILE_FORMATS
+        )
 
     def unfinished_commit(self) -> list[str]:
         """The files that a killed job left in the journal."""
         roots = {self.name.rstrip("/")} if self._is_folder else set()
         if not self.is_path and self.spark.catalog.tableExists(self.name) and self.holds_plain_files():
-            roots = {location := self._described()["Location"], unquote(location)}  # Spark 3.5 escapes it
+            roots = {
+                location := described(self.spark, self.in_sql)["Location"],
+                unquote(location),
+            }  # Spark 3.5 escapes it
         folders = (f"{root}/{journal.FOLDER}" for root in roots)
         return [path for name in folders if files_of(self.spark).names(name) for path in files_under(self.spark, name)]
 
@@ -168,10 +181,6 @@ class Target:
     @property
     def _is_folder(self) -> bool:
         return self.is_path and self.format == "parquet"
-
-    def _described(self) -> dict[str, str]:
-        """The table's properties. They are listed after its columns, and so win over a column of the same name."""
-        return {row[0]: row[1] for row in self.spark.sql(f"DESCRIBE TABLE EXTENDED {self.in_sql}").collect()}
 
     def _clear_folder(self) -> None:
         files = files_of(self.spark)
