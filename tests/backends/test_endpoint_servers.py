@@ -4,6 +4,7 @@
 """
 
 import itertools
+import contextlib
 import json
 import logging
 import threading
@@ -289,16 +290,27 @@ def test_a_server_that_turns_requests_away_gets_fewer_at_once():
     assert len(mock.seen) < 220
 
 
-@pytest.mark.parametrize(("timed_out", "limits"), [(True, [2, 4, 8, 8]), (False, [4, 5, 6, 7])])
-def test_capacity_grows_back_up_to_the_limit(timed_out, limits):
+@pytest.mark.parametrize(("fault", "limits"), [("timed_out", [2, 4, 8, 8]), ("refused", [4, 5, 6, 7])])
+def test_capacity_grows_back_up_to_the_limit(fault, limits):
     capacity = Capacity(8, timeout=100)
-    late = capacity.mark()
-    assert not capacity.shrink([late], timed_out)  # with no sign of life, it may be a short outage
-    [capacity.answered(capacity.mark()) for _ in range(4)]
-    assert capacity.shrink([late], timed_out)
+    late, shrink = capacity.mark(), getattr(capacity, fault)
+    with capacity.slot():
+        assert not shrink([late])  # with no sign of life, it may be a short outage
+        [capacity.answered(capacity.mark()) for _ in range(4)]
+        assert shrink([late])
     for limit in limits:
         assert capacity.mark().limit == limit
         [capacity.answered(capacity.mark()) for _ in range(limit)]
+
+
+@pytest.mark.parametrize("held", [3, 31])
+def test_one_refusal_lowers_the_limit_to_what_the_server_holds(held):
+    capacity = Capacity(32, timeout=100)
+    capacity.answered(capacity.mark())
+    with contextlib.ExitStack() as in_flight:
+        [in_flight.enter_context(capacity.slot()) for _ in range(held + 1)]
+        assert capacity.refused([capacity.mark()])
+    assert capacity.mark().limit == held
 
 
 def test_the_last_request_in_a_queue_that_was_too_long_uses_no_retry():
@@ -306,7 +318,7 @@ def test_the_last_request_in_a_queue_that_was_too_long_uses_no_retry():
     first = capacity.mark()
     [capacity.answered(capacity.mark()) for _ in range(4)]
     last = capacity.mark()  # no reply comes after it is sent
-    assert capacity.shrink([first], True) and capacity.shrink([last], True) and capacity.mark().limit == 2
+    assert capacity.timed_out([first]) and capacity.timed_out([last]) and capacity.mark().limit == 2
 
 
 @pytest.mark.slow

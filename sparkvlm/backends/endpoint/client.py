@@ -77,14 +77,14 @@ class Client:
                         try:
                             return self._attempt(exchange, body, marks)
                         except Transient as error:  # before the slot is free for another request
-                            if self._eased_off(error, marks, not has_shrunk):
+                            if self._eased_off(error, marks, not has_shrunk) and not has_shrunk:
                                 has_shrunk, attempt = True, attempt - 1  # the fault was ours, so it uses no retry
                             raise
                 except Transient as error:
                     self._wait_to_retry(error, attempt, exchange.stopped)
                 attempt += 1
 
-    def _eased_off(self, error: Transient, marks: Sequence[Mark], may_shrink: bool) -> bool:
+    def _eased_off(self, error: Transient, marks: Sequence[Mark], is_first: bool) -> bool:
         """Send fewer at once, if too many may have caused the error."""
         timed_out = error.kind == "timeout"
         if timed_out and self._capacity.is_spent(marks[-1]):
@@ -92,7 +92,9 @@ class Client:
         if self._breaker.is_open:
             self._capacity.reset()
             return False
-        return may_shrink and (timed_out or error.is_overload) and self._capacity.shrink(marks, timed_out)
+        if timed_out:
+            return is_first and self._capacity.timed_out(marks)
+        return error.is_overload and self._capacity.refused(marks)
 
     def _wait_to_retry(self, error: Transient, attempt: int, stopped: threading.Event) -> None:
         self._pacer.pause(error.pause or 0)

@@ -87,6 +87,7 @@ class Capacity:
     def __init__(self, most: int, timeout: float) -> None:
         self._most, self._timeout, self._changed = most, timeout, threading.Condition()
         self._limit, self._in_flight, self._answered, self._was_refused = most, 0, 0, False
+        self._answered_before_refusal = 0
         self._waits: list[float] = []  # seconds, of the replies under the present limit
 
     @contextlib.contextmanager
@@ -115,18 +116,34 @@ class Capacity:
                 step = self._limit if share < 1 / 4 and not self._was_refused else share < 1 / 2
                 self._set(self._limit + step)
 
-    def shrink(self, marks: Sequence[Mark], timed_out: bool) -> bool:
-        """Lower the limit after the last of a request's attempts has failed. Returns whether it was one too many."""
+    def timed_out(self, attempts: Sequence[Mark]) -> bool:
+        """Lower the limit after a request's last attempt has timed out. Returns whether it was one too many."""
         with self._changed:
-            sent = marks[-1 if timed_out else 0]
+            sent = attempts[-1]
             others = self._answered - sent.answered
             # In a queue, those that were answered meanwhile are as many as the server gets through in a timeout.
-            limit = max(1, (others if timed_out else sent.limit) // 2)
+            limit = max(1, others // 2)
             # Behind other workers' requests, none of ours may be answered. Silence counts the second time.
-            if not (others or (timed_out and len(marks) > 1)) or limit >= sent.limit:
-                return timed_out and sent.limit > self._limit  # it joined a queue since found to be too long
-            self._was_refused = not timed_out
+            if not (others or len(attempts) > 1) or limit >= sent.limit:
+                return sent.limit > self._limit  # it joined a queue since found to be too long
+            self._was_refused = False
             self._set(min(self._limit, limit))
+            return True
+
+    def refused(self, attempts: Sequence[Mark]) -> bool:
+        """Lower the limit to the other requests that the server holds. Returns whether this was one too many.
+
+        A refusal comes at once, so under any higher limit every waiting request would be refused in turn.
+        """
+        with self._changed:
+            first = attempts[0]
+            is_alive = self._answered > min(first.answered, self._answered_before_refusal)
+            self._answered_before_refusal = self._answered
+            limit = max(1, self._in_flight - 1 or first.limit // 2)
+            if not is_alive or limit >= self._limit:  # with no sign of life, it may be a short outage
+                return False
+            self._was_refused = True
+            self._set(limit)
             return True
 
     def is_spent(self, sent: Mark) -> bool:
