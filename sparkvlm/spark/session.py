@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.metadata
 import os
 import re
 import secrets
@@ -87,12 +88,20 @@ def start(
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings["spark.locality.wait"] = "0"  # or a task that reads HDFS can wait for ever for a nearer executor
         settings["spark.driver.defaultJavaOptions"] = _LATE_COMPILER
+        if _can_preload():
+            settings["spark.python.daemon.module"] = "sparkvlm.spark.daemon"
     builder = builder.config(map={**settings, **extra})
     with noise.filtered() if master and master.startswith("local") else contextlib.nullcontext():
         spark = builder.getOrCreate()
     if workers and (is_connect(spark) or spark.sparkContext.getConf().get(_TASK_CPUS, "1") != settings[_TASK_CPUS]):
         raise ValueError("A session is running already, with other workers. Call stop() on it first, or omit workers.")
     return spark
+
+
+def _can_preload() -> bool:
+    """Whether the workers' daemon can import sparkvlm, and safely fork afterwards, which on macOS it cannot."""
+    is_installed = any(importlib.metadata.distributions(name="sparkvlm"))
+    return sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable and is_installed
 
 
 def _master(master: str | None, params: Mapping[str, str]) -> str | None:

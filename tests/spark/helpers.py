@@ -8,12 +8,9 @@ from tests.support import ROOT, checkpoint, encoded, picture, tiny
 
 # Compiling each small query took a quarter of a job's time. The README's job and a few others still do it.
 INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
-DAEMON_FOLDER = ROOT / "tests" / "spark"
-# For sessions of many small queries, where starting workers took a fifth.
+# For sessions of many small queries.
 MANY_QUERIES = {
     **INTERPRETED,
-    "spark.python.daemon.module": "warm_daemon",
-    "spark.executorEnv.PYTHONPATH": DAEMON_FOLDER,
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
     "spark.sql.ui.retainedExecutions": 1,

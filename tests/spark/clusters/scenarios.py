@@ -29,7 +29,6 @@ from tests.cli.helpers import SHORT, invoke, written
 from tests.jobs import half_written
 from tests.mock_server import MODEL, chat_server, is_warm, tinted
 from tests.spark.helpers import (
-    DAEMON_FOLDER,
     INTERPRETED,
     MANY_QUERIES,
     STAGES,
@@ -232,7 +231,7 @@ def connect_session(folder):
     command = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[2]"]
     command += [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
-    own = {"SPARKVLM_CACHE": folder / "node", "HF_HUB_OFFLINE": 1, "PYTHONPATH": DAEMON_FOLDER}
+    own = {"SPARKVLM_CACHE": folder / "node", "HF_HUB_OFFLINE": 1}
     server = subprocess.Popen(command, env=child_environment(**own), cwd=folder)
     while server.poll() is None:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
