@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DateType, IntegralType, StringType, TimestampType
@@ -23,6 +24,8 @@ _STALE, _UNVERSIONED, _IS_BAD = "_job_stale", "_job_unversioned", "_job_is_bad"
 CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with those above
 # A query plan with one of these nodes runs the user's code.
 _USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
+_FILE = "_job_file"  # a hash of the name of the file that a row comes from
+_NAMED_FILES = 20_000  # the most in one filter, which Spark takes a second or two to plan
 
 
 class Input(Protocol):
@@ -43,9 +46,14 @@ class FrameInput:
     def keys(self) -> DataFrame | None:
         bounded = [A.column(name).alias(f"bound_{at}") for at, name in enumerate(self._bounded)]
         keys = self.df.select(*self._identity(), *bounded)
-        with contextlib.redirect_stdout(io.StringIO()) as plan:
-            keys.explain()
-        return None if _USER_CODE.search(plan.getvalue()) else keys
+        if _USER_CODE.search(plan := _plan(keys)):
+            return None
+        # A cached table's files need not be there any longer, and naming them would read them again.
+        if "InMemoryFileIndex" in plan and "InMemoryRelation" not in plan:
+            with contextlib.suppress(AnalysisException):  # a view or a union hides its rows' files
+                file = F.xxhash64(self.df["_metadata"]["file_path"]).alias(_FILE)
+                return _analysed(self.df.select(*self._identity(), *bounded, file))
+        return keys
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
         df = self.df
@@ -53,7 +61,7 @@ class FrameInput:
             count, within = self._extent(pending)
             # On the key's own columns, which lets Spark move the join below the user's UDFs.
             wanted = pending.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self.key)))
-            df = df.where(within).join(sent_to_all(wanted, count), list(self.key), "left_semi")
+            df = df.where(within & _in_files_of(pending)).join(sent_to_all(wanted, count), list(self.key), "left_semi")
         return df.select(*self._identity(), *as_cells(df, self.columns))
 
     @property
@@ -82,6 +90,26 @@ class FrameInput:
         if isinstance(kind, TimestampType):  # as text, it would change with the session's time zone
             return F.unix_micros(column).cast("string")
         return F.sha2(column, 256) if isinstance(kind, BinaryType) else column.cast("string")
+
+
+def _in_files_of(pending: DataFrame) -> Column:
+    """A filter by which Spark reads only the files that hold these keys, whatever the keys' order."""
+    if _FILE not in pending.columns:
+        return F.lit(True)
+    files = [str(row[0]) for row in pending.select(_FILE).coalesce(1).distinct().limit(_NAMED_FILES + 1).collect()]
+    is_short = 0 < len(files) <= _NAMED_FILES
+    return F.expr(f"xxhash64(_metadata.file_path) IN ({', '.join(files)})") if is_short else F.lit(True)
+
+
+def _analysed(df: DataFrame) -> DataFrame:
+    _ = df.columns  # Spark Connect resolves names only when asked
+    return df
+
+
+def _plan(df: DataFrame) -> str:
+    with contextlib.redirect_stdout(io.StringIO()) as plan:
+        df.explain()
+    return plan.getvalue()
 
 
 def key_of(names: Sequence[str]) -> Column:
