@@ -155,10 +155,10 @@ class Annotator(Wiring, Stage):
             advice.warn_of_large_batches(spark)
         if limits := config.backend.limits:
             sharing, dataset = Sharing.of_table(dataset, limits, partitions)
-        elif partitions is None:
-            advice.warn_of_idle_cores(dataset)
-        else:
+        elif partitions is not None:
             dataset = dataset.repartition(partitions)
+        elif not self._outcome:  # `write` has shared the rows out, and looking would plan its query once more
+            advice.warn_of_idle_cores(dataset)
         cluster = SparkCluster(spark, self._shipping())
         inference = Inference(config.deployed(cluster), sharing, self._answer_format())
         return UdfCall(dataset, kind, inputs, row, inference, cluster.broadcasts)
