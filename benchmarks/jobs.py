@@ -1,15 +1,20 @@
 """What the job engine costs on a tiny checkpoint: a first night, a rerun, and a night that adds 1% more rows.
 
-python benchmarks/jobs.py [--rows N ...] [--without-spark]
+python benchmarks/jobs.py [--rows N ...] [--rounds N] [--against CHECKOUT] [--without-spark]
 
-Run it on an idle machine. Each run has a new process and a new session, as a nightly job does.
+Run it on an idle machine. Each run has a new process and a new session, as a nightly job does. Figures are the
+medians of the rounds. `--against` names a checkout of another commit, which takes turns with this one.
 """
 
 import argparse
+import collections
 import io
+import itertools
 import json
 import os
 import resource
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +27,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-CHECKPOINT = Path(__file__).parent.parent / "tests/data/reference/qwen2vl/checkpoint"
+ROOT = Path(__file__).resolve().parent.parent
+CHECKPOINT = ROOT / "tests/data/reference/qwen2vl/checkpoint"
 FILE_ROWS, IMAGE_BYTES = 1000, 40_000
 
 
@@ -80,7 +86,7 @@ def on_spark(folder):
     time.sleep(2)  # the counters arrive after the tasks
     store = spark.sparkContext._jsc.sc().statusStore().executorList(False)
     executors = [store.apply(at) for at in range(store.size())]
-    return {
+    found = {
         "answered": stats.rows,
         "steps": len(heaps) - 1,
         "seconds": stats.seconds,
@@ -91,6 +97,9 @@ def on_spark(folder):
         "driver_heap_mb": max(heaps) / 1e6,
         "model_loaded": any(node.glob("bundles/*/sparkvlm.json")),
     }
+    if not stats.rows:  # once more, now that the JVMs have loaded and compiled Spark's code
+        found["warm_seconds"] = sparkvlm.write(model, df, folder / "spark", key="id", resume=True).seconds
+    return found
 
 
 def in_process(folder):
@@ -111,19 +120,32 @@ def in_process(folder):
     }
 
 
-def measure(runner, folder):
+def measure(runner, folder, checkout):
     """In a process of its own, whose peak memory is then this run's."""
-    command = [sys.executable, __file__, "--runner", runner, "--folder", folder]
-    environment = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    command = [sys.executable, Path(__file__).resolve(), "--runner", runner, "--folder", folder]
+    environment = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "PYTHONPATH": str(checkout)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder, check=False)
     if done.returncode:
         raise subprocess.SubprocessError(done.stderr[-3000:])
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def nights(runner, folder, rows, checkout):
+    """One round. It leaves the folder as it found it."""
+    before = set(folder.glob("*")) | set(folder.glob("in/*"))
+    yield "first", measure(runner, folder, checkout)
+    yield "rerun", measure(runner, folder, checkout)
+    add_rows(folder / "in", rows, rows + rows // 100)
+    yield "night", measure(runner, folder, checkout)
+    for path in {*folder.glob("*"), *folder.glob("in/*")} - before:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 20_000])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--against", type=Path)
     parser.add_argument("--without-spark", action="store_true")
     parser.add_argument("--runner", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -134,13 +156,19 @@ def main():
         print(json.dumps({**found, "driver_python_mb": peak / 1e3}))
         return
     runner = "in_process" if arguments.without_spark else "spark"
+    checkouts = {"this": ROOT, **({"other": arguments.against.resolve()} if arguments.against else {})}
     for rows in arguments.rows:
+        found = collections.defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
-            for run, new in ("first", (0, rows)), ("rerun", (0, 0)), ("night", (rows, rows + rows // 100)):
-                size, found = add_rows(Path(folder) / "in", *new), measure(runner, folder)
-                found.update({name: found[name] / size for name in ("read", "shuffled") if name in found})
-                shown = {name: round(value, 3) if isinstance(value, float) else value for name, value in found.items()}
-                print(json.dumps({"rows": rows, "runner": runner, "run": run, **shown}), flush=True)
+            size = add_rows(Path(folder) / "in", 0, rows)
+            for _, (name, checkout) in itertools.product(range(arguments.rounds), checkouts.items()):
+                for run, figures in nights(runner, Path(folder), rows, checkout):
+                    figures.update({key: figures[key] / size for key in ("read", "shuffled") if key in figures})
+                    found[name, run].append(figures)
+                    print(f"{rows} rows, {name} checkout, {run}: {figures['seconds']:.1f} s", file=sys.stderr)
+        for (name, run), rounds in found.items():
+            medians = {key: round(statistics.median_low(each[key] for each in rounds), 3) for key in rounds[0]}
+            print(json.dumps({"rows": rows, "runner": runner, "checkout": name, "run": run, **medians}), flush=True)
 
 
 if __name__ == "__main__":
