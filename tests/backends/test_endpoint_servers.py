@@ -3,8 +3,8 @@
 "Reported" means that the server is closed, and that the reply is as its users quote it in public.
 """
 
-import itertools
 import contextlib
+import itertools
 import json
 import logging
 import threading

@@ -4,7 +4,7 @@ from pyspark.ml import Pipeline
 import sparkvlm
 from sparkvlm import annotator, functions
 from sparkvlm.base import DocumentAssembler, ImageAssembler
-from tests.support import ROOT, checkpoint, encoded, picture, tiny
+from tests.support import checkpoint, encoded, picture, tiny
 
 # Compiling each small query took a quarter of a job's time. The README's job and a few others still do it.
 INTERPRETED = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
