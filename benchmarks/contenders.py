@@ -25,6 +25,8 @@ QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "
 def sparkvlm_options(spec):
     if "labels" in spec:
         return {"choices": spec["labels"]}
+    if "new_tokens" not in spec:  # a classifier, which has its own labels
+        return {}
     options = {
         "max_new_tokens": spec["new_tokens"],
         "stop_token_ids": spec.get("stop_ids", []),
@@ -60,10 +62,11 @@ def table(spark, rows, partitions):
 
 def session_and_stage(spec):
     import sparkvlm
-    from sparkvlm.annotator import CLIPForZeroShotClassification, SmolVLMTransformer
+    from sparkvlm.annotator import CLIPForZeroShotClassification, SmolVLMTransformer, ViTForImageClassification
 
     spark = sparkvlm.start(params=QUIET, workers=spec.get("workers"))
-    kind = CLIPForZeroShotClassification if "siglip" in spec["model"] else SmolVLMTransformer
+    kind = SmolVLMTransformer if "new_tokens" in spec else ViTForImageClassification
+    kind = CLIPForZeroShotClassification if "labels" in spec else kind
     stage = kind.pretrained(spec["model"]).setParams(inputCols="image", outputCol="answer", onError="fail")
     params = {setting.option: setting.name for setting in stage._settings()}
     stage.setParams(**spec.get("load", {}), **{params[name]: value for name, value in sparkvlm_options(spec).items()})
@@ -183,7 +186,6 @@ def zero_shot(spec):
     """SigLIP in transformers, which encodes the labels once, or with `export` in optimum-intel, which cannot."""
     import torch
     import transformers
-    from PIL import Image
 
     torch.set_num_threads(CORES)
     processor, labels = transformers.AutoProcessor.from_pretrained(spec["model"], use_fast=True), spec["labels"]
@@ -203,6 +205,27 @@ def zero_shot(spec):
         def logits(pixels):
             with torch.inference_mode():
                 return model.vision_model(pixels.to(model.dtype)).pooler_output @ (vectors.T / vectors.norm(dim=1))
+
+    return best_labels(spec, processor, logits, labels)
+
+
+def image_classifier(spec):
+    import torch
+    import transformers
+
+    torch.set_num_threads(CORES)
+    model = transformers.AutoModelForImageClassification.from_pretrained(spec["model"], dtype=spec["dtype"])
+
+    def logits(pixels):
+        with torch.inference_mode():
+            return model(pixels.to(model.dtype)).logits
+
+    processor = transformers.AutoImageProcessor.from_pretrained(spec["model"], use_fast=True)
+    return best_labels(spec, processor, logits, model.config.id2label)
+
+
+def best_labels(spec, processor, logits, labels):
+    from PIL import Image
 
     def answer(rows):
         best = []

@@ -26,6 +26,7 @@ SMALL, LARGE = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "5
 SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
 # Billions of operations, at two for each multiply-add. SmolVLM-256M: a tile, a 79-token prefill and 47 further tokens.
 SMOLVLM_ROW, SIGLIP_ROW = {"linear": 174 + 17 + 13, "attention": 39}, {"linear": 34, "attention": 1.4}
+VIT, VIT_ROW = "google/vit-base-patch16-224", {"linear": 33.7, "attention": 1.4}
 FP32, DTYPES = {"precision": "fp32"}, ["float32", *["bfloat16"] * measure.has_bf16()]
 FOUR_LABELS = ["an animal", "a vehicle", "food", "a tool"]
 QUESTIONS = ["What is this?", "What colour is it?", "Is it indoors?", "Is there a person?", "How many are there?"]
@@ -220,6 +221,32 @@ def all_labels(items, folder):
         yield name, {**spec, "batch": len(items), "warm_up": []}
 
 
+def classify(items, folder):
+    """ViT base with its own 1,000 labels. A peer warms up on a whole batch, since torch prepares bf16 for each shape."""
+    rows, work = [(item["path"], None) for item in items], {"model": VIT, "operations": VIT_ROW}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_spark", "rows": rows}
+    yield "sparkvlm, without Spark", {**work, "contender": "sparkvlm_direct", "rows": rows, "each_core": True}
+    theirs = {**work, "contender": "image_classifier", "python": f"{folder}/hf/bin/python"}
+    for dtype in DTYPES:
+        name, some = (
+            f"transformers, {dtype.replace('float32', 'fp32')}",
+            rows[: (16 if dtype == "float32" else 48) * measure.CORES],
+        )
+        for batch, each_core in (16, False), (1, True), (8, True):
+            spec = {**theirs, "dtype": dtype, "batch": batch, "each_core": each_core, "warm_up": rows[-batch:]}
+            yield f"{name}, batch {batch}{', on each core' * each_core}", {**spec, "rows": some}
+
+
+def all_classes(items, folder):
+    """How often ViT's best of its 1,000 labels is the photo's."""
+    work = {"model": VIT, "rows": [(item["path"], None) for item in items], "named": True, "warm_up": []}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_direct"}
+    yield "sparkvlm, fp32", {**work, "contender": "sparkvlm_direct", "load": FP32}
+    for dtype in DTYPES:
+        spec = {**work, "contender": "image_classifier", "python": f"{folder}/hf/bin/python", "batch": 8}
+        yield f"transformers, {dtype.replace('float32', 'fp32')}", {**spec, "dtype": dtype}
+
+
 def one_tile(items, folder):
     """The labelled question in one tile, which shows what each tool's 8-bit tower costs in answers."""
     rows = [(item["path"], labelled.question(item)) for item in items]
@@ -245,7 +272,7 @@ def cuda(items, folder):
 
 
 GENERATORS = (same_work, one_tile, page, defaults, questions, gpt2, scale, qwen, cuda)
-EMBEDDERS = (zero_shot, write, zero_shot_scale, all_labels)
+EMBEDDERS = (zero_shot, write, zero_shot_scale, all_labels, classify, all_classes)
 SUITES = {suite.__name__: suite for suite in GENERATORS + EMBEDDERS}
 
 
@@ -262,8 +289,9 @@ def run(spec, items):
     found.update(rows=len(answers), rows_per_second=rate, peak_gb=peak / 1e9)
     found["first_row_seconds"] = found.pop("first_row_at") - started
     found.update({"right": sum(map(labelled.is_right, items, answers))} if spec.get("graded") else {})
-    if spec.get("named"):
-        found["right"] = sum(item["label"] == answer for item, answer in zip(items, answers, strict=True))
+    if spec.get("named"):  # ImageNet's labels list several names, and a set has the first
+        firsts = (answer.partition(", ")[0] for answer in answers)
+        found["right"] = sum(item["label"] == first for item, first in zip(items, firsts, strict=True))
     return {**{key: round(value, 4) for key, value in found.items()}, "first_answer": answers[0][:60]}
 
 

@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-GRADED_BY, MOST_LOST = {"same_work": "one_tile", "zero_shot": "all_labels"}, 0.02
+GRADED_BY, MOST_LOST = {"same_work": "one_tile", "zero_shot": "all_labels", "classify": "all_classes"}, 0.02
 
 
 def read(path):

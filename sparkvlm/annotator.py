@@ -3,7 +3,12 @@
 from sparkvlm.spark.stages.cascade import Cascade, CascadeModel
 from sparkvlm.spark.stages.chunker import DocumentChunker
 from sparkvlm.spark.stages.classifier import ImageClassifier, ImageClassifierModel
-from sparkvlm.spark.stages.embedders import CLIPForZeroShotClassification, ImageEmbeddings, TextEmbeddings
+from sparkvlm.spark.stages.embedders import (
+    CLIPForZeroShotClassification,
+    ImageEmbeddings,
+    TextEmbeddings,
+    ViTForImageClassification,
+)
 from sparkvlm.spark.stages.endpoint import EndpointTransformer
 from sparkvlm.spark.stages.evaluator import AnswerEvaluator
 from sparkvlm.spark.stages.extractor import FieldExtractor, FieldExtractorModel
@@ -39,4 +44,5 @@ __all__ = [
     "Qwen3VLTransformer",
     "SmolVLMTransformer",
     "TextEmbeddings",
+    "ViTForImageClassification",
 ]

@@ -1527,3 +1527,47 @@ class TextEmbeddings(_VectorAnnotator, _LocalAnnotator, _Wiring, LocalAnnotator)
     def getBatchSize(self) -> Any: ...
     def setBatchSize(self: _S, value: int | None) -> _S:
         """The most rows run together; automatic unless set"""
+
+class ViTForImageClassification(_Embedder, _ImageParams, _LocalAnnotator, _Wiring, LocalAnnotator):
+    """Gives each image one of the labels that a ViT checkpoint was trained on, or all that apply."""
+    def __init__(
+        self,
+        *,
+        batchSize: int | None = ...,
+        choices: str | Sequence[str] | Mapping[str, str] | None = ...,
+        choicesCol: str | None = ...,
+        device: Any | None = ...,
+        doNormalize: bool | None = ...,
+        doRescale: bool | None = ...,
+        doResize: bool | None = ...,
+        engine: Any | None = ...,
+        imageDetail: Any | None = ...,
+        imageMean: Sequence[float] | None = ...,
+        imageStd: Sequence[float] | None = ...,
+        inputCols: Any | None = ...,
+        lazyAnnotator: bool | None = ...,
+        maxImagePixels: int | None = ...,
+        modelShipping: Any | None = ...,
+        multiLabel: bool | None = ...,
+        numPartitions: int | None = ...,
+        onError: Any | None = ...,
+        outputCol: str | None = ...,
+        precision: Any | None = ...,
+        resample: int | None = ...,
+        rescaleFactor: float | None = ...,
+        size: int | None = ...,
+        threads: int | None = ...,
+        whenCol: str | None = ...,
+    ) -> None: ...
+    choicesCol: Setting
+    def getChoicesCol(self) -> Any: ...
+    def setChoicesCol(self: _S, value: str | None) -> _S:
+        """An array column with those of the model's labels that each row may get"""
+    multiLabel: Setting
+    def getMultiLabel(self) -> Any: ...
+    def setMultiLabel(self: _S, value: bool | None) -> _S:
+        """Whether each label is scored by itself; by default as trained"""
+    choices: Setting
+    def getChoices(self) -> Any: ...
+    def setChoices(self: _S, value: str | Sequence[str] | Mapping[str, str] | None, *more: str) -> _S:
+        """The answer is one of these: a list, or a dict of their descriptions"""

@@ -29,7 +29,7 @@ VISION = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_qwen25vl", "tiny_
 TINY = (*VISION, "tiny_gpt2")
 SMOLVLM, SMOLVLM_500M = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
 SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
-DINOV2 = "facebook/dinov2-small"
+DINOV2, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
 EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")
 MINILM, E5 = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
 

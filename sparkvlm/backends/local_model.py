@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -14,6 +14,7 @@ from typing import Any, cast
 from sparkvlm.backends.cluster import THIS_MACHINE, Cluster, SentBundle, WorkerContext
 from sparkvlm.backends.descriptor import Backend, Descriptor, ModelInfo
 from sparkvlm.backends.embedder import checks as embedder
+from sparkvlm.backends.embedder import own_labels
 from sparkvlm.backends.embedder.backend import EmbedderBackend
 from sparkvlm.backends.embedder.texts import TextEmbedderBackend
 from sparkvlm.backends.generator import checks as generator
@@ -30,6 +31,7 @@ from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.family import BaseFamily, Family
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.models.vit_classifier import VitClassifier
 from sparkvlm.questions.question import questions_in
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify, Generate
@@ -73,6 +75,8 @@ class LocalModel(Descriptor):
     def tasks(self) -> Sequence[type[Task]]:
         if isinstance(self.family, DualEncoder):
             return (Classify, Embed)
+        if isinstance(self.family, VitClassifier):
+            return (Classify,)
         return (Generate,) if isinstance(self.family, Family) else (Embed,)
 
     @property
@@ -83,6 +87,14 @@ class LocalModel(Descriptor):
     def engine(self) -> str:
         """On a CPU, `auto` is left for each worker to settle."""
         return _ENGINE_OF.get(self.loading.device, "auto") if self.loading.engine == "auto" else self.loading.engine
+
+    def task(self, keywords: Mapping[str, Any], kind: type[Task] | None = None) -> Task:
+        if isinstance(self.family, VitClassifier) and kind in (None, Classify):
+            keywords = own_labels.keywords_for(self.family, keywords)
+        return super().task(keywords, kind)
+
+    def takes(self, option: str) -> bool:
+        return own_labels.takes(option) if isinstance(self.family, VitClassifier) else super().takes(option)
 
     def check(self, task: Any, row_choices: bool) -> None:
         if isinstance(self.family, ImageEncoder):

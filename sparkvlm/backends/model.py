@@ -49,7 +49,7 @@ class Model:
     @takes_options(Options)
     def count_tokens(self, request: Request | str, **options: Any) -> int:
         """Return the prompt's length, images included, without running the model."""
-        self._descriptor.check(task := self._descriptor.tasks[0].of(options), True)
+        self._descriptor.check(task := self._descriptor.task(options, self._descriptor.tasks[0]), True)
         return self._descriptor.count_tokens(self._backend, task.prepared(_as_request(request)), task)
 
     def __repr__(self) -> str:

@@ -30,6 +30,7 @@ _SPARK_NLP_NAMES: dict[str, tuple[str, str | None]] = {
     "phi_3_vision_128k_instruct": ("microsoft/Phi-3-vision-128k-instruct", "int4"),
     "gpt2": ("openai-community/gpt2", "fp32"),
     "zero_shot_classifier_clip_vit_base_patch32": ("openai/clip-vit-base-patch32", None),
+    "image_classifier_vit_base_patch16_224": ("google/vit-base-patch16-224", None),
 }
 
 

@@ -15,13 +15,14 @@ from sparkvlm.models.qwen2vl import Qwen2Vl, Qwen25Vl
 from sparkvlm.models.qwen3vl import Qwen3Vl
 from sparkvlm.models.siglip import Siglip
 from sparkvlm.models.smolvlm import SmolVlm
+from sparkvlm.models.vit_classifier import VitClassifier
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 DEFAULT_EMBEDDER = "google/siglip-base-patch16-224"
 DEFAULT_PARSER = "ibm-granite/granite-docling-258M"
 _FAMILIES: tuple[type[BaseFamily], ...] = (
     *(SmolVlm, Qwen2Vl, Qwen25Vl, Qwen3Vl, Phi3V, EvaByte, Gpt2),
-    *(Siglip, Clip, Dinov2, Bert),
+    *(Siglip, Clip, Dinov2, VitClassifier, Bert),
 )
 
 

@@ -31,11 +31,12 @@ class Dinov2(Vit):
         self._preprocessor = {"do_resize": True, "resample": 3, **assets.preprocessor()}
         self.side = self._preprocessor["crop_size"]["height"]
         require(self._preprocessor, do_center_crop=True, crop_size={"height": self.side, "width": self.side})
-        require(self._preprocessor, size={"shortest_edge": self.resized_side})
+        self._shorter = self._preprocessor["size"]["shortest_edge"]
+        require(self._preprocessor, size={"shortest_edge": self._shorter})
 
     @property
-    def resized_side(self) -> int:
-        return self._preprocessor["size"]["shortest_edge"]
+    def resized_edges(self) -> set[int]:
+        return {self._shorter}
 
     def tensor_name(self, stored: str) -> str:
         return stored.removeprefix("dinov2.")
@@ -53,7 +54,7 @@ class Dinov2(Vit):
     def fitted(self, image: Image.Image, config: Mapping[str, Any]) -> Image.Image:
         if config.get(WHOLE_IMAGE):
             return image.resize((self.side, self.side), config["resample"]) if config["do_resize"] else image
-        return pixels.centre_crop(image, self.resized_side, self.side, config)
+        return pixels.centre_crop(image, self._shorter, self.side, config)
 
 
 def _bicubic(old: int, new: int) -> Array:

@@ -1,4 +1,4 @@
-"""The base class for families that turn a square image of a fixed size into one vector."""
+"""The base class for families that turn an image of a fixed size into one vector."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from PIL import Image
 from sparkvlm.core.decoding import Array, Tensors
 from sparkvlm.core.errors import RowError
 from sparkvlm.graphs.builder import Graph
-from sparkvlm.images.picture import Picture
+from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.family import VISION, BaseFamily, ImageOptions
 
@@ -22,7 +22,7 @@ class ImageEncoder(BaseFamily):
     preprocessor_keys = pixels.NORMALISING_KEYS | {"resample", "do_resize", "size"}
     patch_embedding: str  # the layer that takes the patches
 
-    side: int  # of the image that the tower sees, in pixels
+    side: int  # of the image that the tower sees, in pixels; a family whose image may be oblong has `input_size`
     patch: int
     _preprocessor: Mapping[str, Any]
 
@@ -43,25 +43,30 @@ class ImageEncoder(BaseFamily):
         """Resize or crop, as the publisher's processor does."""
 
     @property
-    def patch_count(self) -> int:
-        return (self.side // self.patch) ** 2
+    def input_size(self) -> Size:
+        return self.side, self.side
 
     @property
-    def resized_side(self) -> int:
-        """The preprocessor's `size`: what an image's shorter side is resized to, before any crop."""
-        return self.side
+    def patch_count(self) -> int:
+        width, height = self.input_size
+        return (width // self.patch) * (height // self.patch)
+
+    @property
+    def resized_edges(self) -> set[int]:
+        """The numbers in the preprocessor's `size`: what an image's sides are resized to, before any crop."""
+        return {self.side}
 
     def graphs(self) -> dict[str, Callable[[Graph], str]]:
         return {VISION: self.vision_tower}
 
     def patches(self, picture: Picture, options: ImageOptions) -> Array:
-        config, side = {**self._preprocessor, **options.preprocessor}, self.resized_side
+        config, side = {**self._preprocessor, **options.preprocessor}, max(self.resized_edges)
         least = {"auto": side, "low": side // 2}.get(options.detail) if config["do_resize"] else None
         image = self.fitted(picture.rgb((least, least) if least else None), config)
-        if image.size != (self.side, self.side):
+        if image.size != (size := self.input_size):
             raise RowError(
                 "image_shape",
-                f"This model takes {self.side} by {self.side} pixels, and the image has {image.width} by "
+                f"This model takes {size[0]} by {size[1]} pixels, and the image has {image.width} by "
                 f"{image.height}. Leave doResize (do_resize) on.",
             )
         return pixels.patches(pixels.normalise(image, config), self.patch, 1)

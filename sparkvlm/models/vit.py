@@ -22,7 +22,9 @@ class Vit(ImageEncoder):
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
         require(self.config, num_channels=3)
-        self.patch = self.config["patch_size"]
+        patch = self.config["patch_size"]
+        self.patch = patch[0] if isinstance(patch, list) else patch
+        require(self.config, patch_size=[self.patch] * 2 if isinstance(patch, list) else patch)
 
     @property
     def dimension(self) -> int:
@@ -30,6 +32,8 @@ class Vit(ImageEncoder):
 
     def vision_tower(self, g: Graph) -> str:
         places = self.places(g.weights.read("embeddings.position_embeddings")[0]).copy()
+        if len(places) != self.patch_count + 1:
+            raise ValueError(f"the weights are for {len(places) - 1} patches, and image_size gives {self.patch_count}")
         # A patch of zeros is embedded as the bias, so this sum turns it into the class token.
         places[0] += g.weights.read("embeddings.cls_token").ravel() - g.weights.read(f"{self.patch_embedding}.bias")
         x = self._embedded_patches(g, places)

@@ -86,7 +86,11 @@ class ModelCascade(Descriptor):
     @property
     def has_vectors(self) -> bool:
         """Whether a head can be fitted on the first model."""
-        return isinstance(self.first_task, Classify)
+        return isinstance(self.first_task, Classify) and self.first_task.output_schema is None
+
+    def task(self, keywords: Mapping[str, Any], kind: type[Task] | None = None) -> Task:
+        """A classifier brings its own choices."""
+        return super().task(keywords, kind) if kind and kind not in self.tasks else self.second.task(keywords, kind)
 
     def check(self, task: QuestionTask, row_choices: bool) -> None:
         self.second.check(task, row_choices)

@@ -23,6 +23,7 @@ from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.dinov2 import WHOLE_IMAGE
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify
 from sparkvlm.tasks.task import Task
 
@@ -64,7 +65,7 @@ class ClassifierModel(Descriptor):
         return super().task({**keywords, **options}, kind)
 
     def check(self, task: Classify, row_choices: bool) -> None:
-        if not isinstance(family := self.embedder.family, ImageEncoder):
+        if not isinstance(family := self.embedder.family, ImageEncoder) or Embed not in self.embedder.tasks:
             raise ValueError(f"{self.name} gives no vectors for images. Pass an embedder, such as {DEFAULT_EMBEDDER}.")
         if not task.choices:
             raise ValueError("A classifier needs the choices that it is to learn. Give them.")

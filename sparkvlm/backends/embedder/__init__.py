@@ -1,1 +1,1 @@
-"""Private. Answers with vectors: from SigLIP or CLIP, which also pick labels by them, or from a text encoder."""
+"""Private. Answers with an encoder of images or texts: with its vectors, or with the labels that it picks by them."""

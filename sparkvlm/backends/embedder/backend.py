@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from sparkvlm.backends.embedder.labels import Classifier
-from sparkvlm.backends.embedder.towers import ImageTower, Towers
+from sparkvlm.backends.embedder.own_labels import OwnHead
+from sparkvlm.backends.embedder.towers import ImageTower, Towers, unit
 from sparkvlm.backends.local import image_options
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, finite
@@ -22,6 +23,7 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.models import DEFAULT_EMBEDDER
 from sparkvlm.models.dual_encoder import DualEncoder, Tokens
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.models.vit_classifier import VitClassifier
 from sparkvlm.questions.choices import Choices
 from sparkvlm.questions.question import questions_in
 from sparkvlm.runtimes import Runtime
@@ -48,6 +50,7 @@ class EmbedderBackend:
         self._tower = (
             Towers(family, bundle, runtime) if isinstance(family, DualEncoder) else ImageTower(family, bundle, runtime)
         )
+        self._head = OwnHead(family) if isinstance(family, VitClassifier) else None
         self._auto_batch = _CPU_BATCH if device == "cpu" else _GPU_BATCH
 
     @property
@@ -65,9 +68,10 @@ class EmbedderBackend:
         answerers = (
             [self._embedding] if isinstance(task, Embed) else [self._chooser(q.options) for q in questions_in(task)]
         )
+        encode = self._tower.states if self._head else self._tower.images
         while batch := list(itertools.islice(rows, task.batch_size or self._auto_batch)):
             images = [row.patches for row in batch if row.patches is not None]
-            vectors = iter(self._tower.images(images) if images else ())
+            vectors = iter(encode(images) if images else ())
             for row in batch:
                 try:
                     if row.error:
@@ -78,6 +82,7 @@ class EmbedderBackend:
                     yield [failure(error)] * len(answerers)
                     continue
                 if isinstance(task, ClassifyWithVector):
+                    vector = unit(vector) if self._head else vector
                     results = [replace(result, embedding=vector.tolist()) for result in results]
                 yield [replace(results[0], prompt_tokens=self._length(row)), *results[1:]]
 
@@ -94,7 +99,7 @@ class EmbedderBackend:
     def _read(self, reader: Reader, task: Classify | Embed, request: Request) -> _Row:
         try:
             if images := images_of(request):
-                _check_beside_image(request, task)
+                _check_beside_image(request, task, isinstance(self._family, DualEncoder))
                 pictures = reader.pictures(images[0])
                 if len(images) > 1 or len(pictures) > 1:
                     raise RowError(
@@ -125,7 +130,9 @@ class EmbedderBackend:
         return Result(embedding=vector.tolist(), finish_reason="length" if row.tokens and row.tokens.cut else "stop")
 
     def _chooser(self, options: Options) -> Callable[[_Row, Array], Result]:
-        if not isinstance(self._family, DualEncoder):  # a trained head chooses, from the vector alone
+        if head := self._head:
+            return lambda row, state: head.result(state, options, row.choices)
+        if not isinstance(self._family, DualEncoder):  # a learnt head chooses, from the vector alone
             return lambda row, vector: Result(finish_reason="stop")
         classifier, templates = self._classifier, options.label_templates
         fixed = functools.cache(lambda: classifier.labels(options.choices or (), templates))
@@ -140,12 +147,13 @@ class EmbedderBackend:
         return choose
 
 
-def _check_beside_image(request: Request, task: Classify | Embed) -> None:
+def _check_beside_image(request: Request, task: Classify | Embed, has_texts: bool) -> None:
     if request.prompt or request.values:
-        remedy = "Embed each by itself" if isinstance(task, Embed) else "Word the choices with label_template"
-        raise RowError("bad_prompt", f"An embedder reads no text beside an image. {remedy}.")
+        remedy = "Embed each by itself" if isinstance(task, Embed) else "Remove it"
+        remedy += ", and word the choices with label_template" * (has_texts and not isinstance(task, Embed))
+        raise RowError("bad_prompt", f"This model reads no text beside an image. {remedy}.")
     if request.choices is None:
-        needs_none = isinstance(task, Embed) or task.choices or task.questions
+        needs_none = isinstance(task, Embed) or task.choices or task.questions or task.output_schema
         problem = None if needs_none else "The row has no choices. Give it some."
     elif isinstance(task, Embed):
         problem = "Choices have no effect on an embedding. Remove them."
@@ -158,7 +166,7 @@ def _check_beside_image(request: Request, task: Classify | Embed) -> None:
 def text_of(request: Request, task: Classify | Embed) -> str:
     text = request.prompt or ""
     if not isinstance(task, Embed):
-        raise RowError("missing_image", "An embedder compares choices with an image, and the row has none. Give one.")
+        raise RowError("missing_image", "This model labels images, and the row has none. Give one.")
     if not isinstance(text, str) or request.values or request.choices is not None:
         raise RowError("bad_prompt", "A text to embed is a string, with no values or choices beside it.")
     if len(text) > task.max_prompt_chars:

@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Mapping
 
 from sparkvlm.backends.embedder.labels import label_tokens, ties_in
+from sparkvlm.backends.embedder.own_labels import unknown_choice
 from sparkvlm.backends.local import check_images
 from sparkvlm.core.options import CLASSIFYING, Batching, Options, Prefixing, TextLimit
 from sparkvlm.models import DEFAULT_MODEL
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.image_encoder import ImageEncoder
+from sparkvlm.models.vit_classifier import VitClassifier
 from sparkvlm.questions.question import questions_in
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify
@@ -22,9 +24,14 @@ def check_task(family: ImageEncoder, task: Classify | Embed, row_choices: bool) 
     check_images(family, task)
     if prefixing := [item.name for item in task.set_beyond(()) if item.name in Prefixing.declared()]:
         raise ValueError(f"{prefixing[0]} is for a text embedder, and {family.name} has no prefixes. Remove it.")
-    size = task.preprocessor.get("size", family.resized_side)
-    if set(size.values() if isinstance(size, Mapping) else [size]) != {family.resized_side}:
-        raise ValueError(f"The checkpoint's weights fix size at {family.resized_side}. Remove the setting.")
+    size, edges = task.preprocessor.get("size"), family.resized_edges
+    if size is not None and set(size.values() if isinstance(size, Mapping) else [size]) != edges:
+        fixed = " and ".join(map(str, sorted(edges)))
+        raise ValueError(f"The checkpoint's weights fix size at {fixed}. Remove the setting.")
+    if isinstance(family, VitClassifier) and isinstance(task, Classify):  # `keywords_for` has seen the other options
+        if problem := unknown_choice(family, task.choices or ()):
+            raise ValueError(problem)
+        return
     for question in questions_in(task) if isinstance(task, Classify) else ():
         if refused := question.options.set_beyond(CLASSIFYING):
             remedy = "Word the choices with label_template" if refused[0].name == "prompt" else "Remove it"

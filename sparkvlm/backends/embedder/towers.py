@@ -21,8 +21,12 @@ class ImageTower:
         self.family, self._bundle, self._runtime = family, bundle, runtime
 
     def images(self, patches: Sequence[Array]) -> Array:
+        return unit(self.states(patches))
+
+    def states(self, patches: Sequence[Array]) -> Array:
+        """The vectors at their own lengths, as a checkpoint's head takes them."""
         runs = [patches] if self._vision.takes_batches else [[image] for image in patches]
-        return unit(np.concatenate([self._vision(self.family.vision_inputs(images)) for images in runs]))
+        return np.concatenate([self._vision(self.family.vision_inputs(images)) for images in runs])
 
     @cached_property
     def _vision(self) -> Encoder:

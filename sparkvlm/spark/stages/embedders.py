@@ -1,4 +1,4 @@
-"""SigLIP, CLIP, DINOv2 and text embedders as stages."""
+"""SigLIP, CLIP, DINOv2, ViT and text embedders as stages."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from sparkvlm.models.bert import Bert
 from sparkvlm.models.dual_encoder import DualEncoder
 from sparkvlm.models.image_encoder import ImageEncoder
 from sparkvlm.models.sentence_config import DEFAULT_TEXT_EMBEDDER
+from sparkvlm.models.vit_classifier import VitClassifier
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.stages.image_params import ImageParams
 from sparkvlm.spark.stages.local import LocalAnnotator
-from sparkvlm.spark.stages.params import Setting, string
+from sparkvlm.spark.stages.params import Setting, boolean, string
 from sparkvlm.spark.udf.answers import AnswerFormat
 from sparkvlm.tasks.embed import Embed
 from sparkvlm.tasks.questions import Classify
@@ -42,6 +43,24 @@ class CLIPForZeroShotClassification(Embedder, public=_PUBLIC, task=Classify, opt
     def _result_params(self, part: str) -> dict[str, Any]:
         rules = self._backend().task_settings(self._config().task) if part == "settings" else {}
         return {**super()._result_params(part), **rules}
+
+
+class ViTForImageClassification(Embedder, public=_PUBLIC, task=Classify, options=(Choosing.declared()["choices"],)):
+    """Gives each image one of the labels that a ViT checkpoint was trained on, or all that apply."""
+
+    _family = VitClassifier
+    _default_model = "google/vit-base-patch16-224"
+    _reads = (A.IMAGE,)
+
+    choicesCol = Setting("An array column with those of the model's labels that each row may get", string)
+    multiLabel = Setting("Whether each label is scored by itself; by default as trained", boolean, option="multi_label")
+
+    def getClasses(self) -> list[str]:
+        """The model's labels, in the order of its outputs."""
+        return list(dict.fromkeys(cast(VitClassifier, self._model().family).labels))
+
+    def _answer_format(self) -> AnswerFormat:
+        return AnswerFormat(label_keys=True, most_scores=10)
 
 
 class VectorAnnotator(LocalAnnotator, task=Embed, options=(TextLimit,)):

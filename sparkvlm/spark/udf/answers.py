@@ -15,6 +15,7 @@ from sparkvlm.core.outcome import OPTIONAL, OUTCOME
 from sparkvlm.core.request import Request, Result
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.questions import templates
+from sparkvlm.questions.scores import ranked
 from sparkvlm.spark.udf.frames import Record
 
 OWN_KEYS = ("model", "engine", "precision", *OUTCOME, "question", "confidence", "scores", *OPTIONAL)
@@ -32,6 +33,7 @@ class AnswerFormat:
     with_prompt: bool = False
     trimmed: bool = False
     label_keys: bool = False  # each choice's score is a key of the metadata
+    most_scores: int | None = None  # the metadata has only so many, the best; their column has all
 
     def shown_prompt(self, config: JobConfig, request: Request) -> str:
         """What goes before the text of that request's answer."""
@@ -55,6 +57,8 @@ class AnswerFormat:
 
     def _answer(self, config: JobConfig, result: Result, question: str, prompt: str) -> Record:
         info, scores = config.backend.info(result), result.scores
+        if scores and self.most_scores:
+            scores = {name: scores[name] for name in ranked(scores)[: self.most_scores]}
         values = (
             *(info.name, info.engine, info.precision),
             *(item.read(result) for item in OUTCOME.values()),
