@@ -222,7 +222,7 @@ def all_labels(items, folder):
 
 
 def classify(items, folder):
-    """ViT base with its own 1,000 labels. A peer warms up on a whole batch, since torch prepares bf16 for each shape."""
+    """ViT base with its own labels. A peer warms up on a whole batch, since torch prepares bf16 for each shape."""
     rows, work = [(item["path"], None) for item in items], {"model": VIT, "operations": VIT_ROW}
     yield "sparkvlm", {**work, "contender": "sparkvlm_spark", "rows": rows}
     yield "sparkvlm, without Spark", {**work, "contender": "sparkvlm_direct", "rows": rows, "each_core": True}

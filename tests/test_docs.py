@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from tests.mock_server import MODEL, chat_server
 from tests.ocr_models import publishers_layout
 from tests.pdfs import DUES, PROSE, doctags_checkpoint
-from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
+from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, VIT, checkpoint
 
 PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 # The examples that are not run: a page, a text that only that example has, and the reason.
@@ -49,6 +49,7 @@ def tiny_models(tmp_path_factory):
         SMOLVLM: checkpoint("tiny_smolvlm"),
         SMOLVLM_500M: checkpoint("tiny_smolvlm"),
         SIGLIP: checkpoint("tiny_siglip"),
+        VIT: checkpoint("tiny_vit"),
         E5: checkpoint("tiny_bert"),
         GRANITE: doctags_checkpoint(tmp_path_factory.mktemp("parser") / "model"),
     }
@@ -119,6 +120,11 @@ def check_checking(page):
     score = page.found.scores["answer"]
     assert score.rows == PHOTOS and score.curve and not page.found.unmatched
     assert len(page.tuned.validationMetrics) == 2
+
+
+def check_classifiers(page):
+    assert_answered(page.answers, "kind")
+    assert list(page.result.scores) == page.stage.getClasses()
 
 
 def check_documents(page):
@@ -221,6 +227,7 @@ CHECKS = {
     "README.md": check_readme,
     "cascades.md": check_cascades,
     "checking.md": check_checking,
+    "classifiers.md": check_classifiers,
     "documents.md": check_documents,
     "duplicates.md": check_duplicates,
     "embedders.md": check_embedders,

@@ -22,6 +22,9 @@ from sparkvlm.cli.output import EXPORT, OutputPath
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.claim import machine_lock
 from sparkvlm.jobs.exported_csv import escaped
+from sparkvlm.questions.scores import ranked
+
+_LONGEST_CELL = 32_767  # characters, in Excel
 
 
 def unrecorded_export(output: OutputPath) -> str | None:
@@ -86,7 +89,18 @@ def _text_file(path: Path, as_csv: bool) -> TextIO:
 
 
 def _line(row: dict[str, object], as_csv: bool) -> str:
-    return _csv_line(row.values()) if as_csv else _json(row) + "\n"
+    return _csv_line(itertools.starmap(_fitting, row.items())) if as_csv else _json(row) + "\n"
+
+
+def _fitting(name: str, value: object) -> object:
+    """Of a great many scores, the best that fit in a spreadsheet's cell."""
+    if not (name.endswith("scores") and isinstance(value, dict) and len(_json(value)) > _LONGEST_CELL):
+        return value
+    if not all(isinstance(score, float) for score in value.values()):
+        return value
+    labels = ranked(value)
+    lengths = itertools.accumulate(len(_json({label: value[label]})) for label in labels)
+    return {label: value[label] for label, length in zip(labels, lengths, strict=True) if length <= _LONGEST_CELL}
 
 
 def _record(output: OutputPath) -> Path:

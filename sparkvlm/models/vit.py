@@ -18,6 +18,8 @@ class Vit(ImageEncoder):
     # Within a layer.
     norms = ("layernorm_before", "layernorm_after")
     mlp_layers = ("intermediate.dense", "output.dense")
+    # Whether the last layer computes only the class token, the one that is read. It changes a bundle's bytes.
+    trims_last_layer = False
 
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
@@ -37,9 +39,11 @@ class Vit(ImageEncoder):
         # A patch of zeros is embedded as the bias, so this sum turns it into the class token.
         places[0] += g.weights.read("embeddings.cls_token").ravel() - g.weights.read(f"{self.patch_embedding}.bias")
         x = self._embedded_patches(g, places)
-        for index in range(self.config["num_hidden_layers"]):
-            x = self._layer(g, x, f"encoder.layer.{index}")
-        return g.layer_norm(g.take(x, g.index_input("keep")), "layernorm", self.config["layer_norm_eps"])
+        count = self.config["num_hidden_layers"]
+        for index in range(count):
+            x = self._layer(g, x, f"encoder.layer.{index}", self.trims_last_layer and index == count - 1)
+        x = x if self.trims_last_layer else g.take(x, g.index_input("keep"))
+        return g.layer_norm(x, "layernorm", self.config["layer_norm_eps"])
 
     def vision_inputs(self, images: Sequence[Array]) -> Tensors:
         return self._with_class_tokens(images)
@@ -52,11 +56,13 @@ class Vit(ImageEncoder):
         """What a layer's attention (branch 1) or its MLP (branch 2) adds to the residual stream."""
         return x
 
-    def _layer(self, g: Graph, x: str, at: str) -> str:
+    def _layer(self, g: Graph, x: str, at: str, class_only: bool) -> str:
         heads, epsilon, tokens = self.config["num_attention_heads"], self.config["layer_norm_eps"], self.patch_count + 1
         y = g.layer_norm(x, f"{at}.{self.norms[0]}", epsilon)
-        q, k, v = (g.linear(y, f"{at}.attention.attention.{name}") for name in ("query", "key", "value"))
-        y = g.attention(q, k, v, heads, self.config["hidden_size"] // heads, queries=tokens, keys=tokens)
+        x, asking = (g.take(part, g.index_input("keep")) if class_only else part for part in (x, y))
+        parts = {"query": asking, "key": y, "value": y}
+        q, k, v = (g.linear(part, f"{at}.attention.attention.{name}") for name, part in parts.items())
+        y = g.attention(q, k, v, heads, self.dimension // heads, queries=1 if class_only else tokens, keys=tokens)
         x = g.add(x, self.scaled(g, g.linear(y, f"{at}.attention.output.dense"), at, 1))
         first, second = (f"{at}.{name}" for name in self.mlp_layers)
         y = mlp(g, g.layer_norm(x, f"{at}.{self.norms[1]}", epsilon), first, self.config["hidden_act"], second)

@@ -35,6 +35,7 @@ _RENAMED = {
 class VitClassifier(Vit):
     name = "ViT"
     model_types = ("vit",)
+    trims_last_layer = True
 
     def __init__(self, assets: Assets) -> None:
         super().__init__(assets)
@@ -55,8 +56,8 @@ class VitClassifier(Vit):
                 f"The preprocessor of {assets.folder} has {last}={config[last]}, which does not give the "
                 f"image_size={self.config['image_size']} of its config.json. Set it as it was in training."
             )
-        if _size(config["size"]) is None:  # the shorter side is resized, and then a square is cut out
-            require(self.config, image_size=self.input_size[0])
+        if _size(config["size"]) is None and len(set(self.input_size)) > 1:
+            raise ValueError("an oblong crop after a resize by shortest_edge is not implemented")
 
     @property
     def input_size(self) -> Size:

@@ -74,3 +74,13 @@ def test_it_is_a_cascades_first_model(tmp_path):
 def test_two_classifiers_make_a_cascade_without_choices(tmp_path):
     run(tmp_path, "--first", checkpoint("tiny_vit"), "-m", checkpoint("tiny_vit"), "--target-agreement", 0.5)
     assert [(row["answer"], row["answered_by"]) for row in answers(tmp_path)] == [(one.text, "first") for one in own()]
+
+
+def test_a_csv_keeps_the_best_scores_that_fit_in_a_spreadsheets_cell(tmp_path):
+    names = {at: f"{at}" * 12_000 for at in range(4)}
+    run(
+        tmp_path, "-m", edited_checkpoint("tiny_vit", tmp_path / "m", id2label=names), "-o", tmp_path / "a.csv", count=1
+    )
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert list(json.loads(row["scores"]).values()) == pytest.approx(sorted(own(1)[0].scores.values())[:1:-1])

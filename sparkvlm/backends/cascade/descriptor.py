@@ -90,7 +90,7 @@ class ModelCascade(Descriptor):
 
     def task(self, keywords: Mapping[str, Any], kind: type[Task] | None = None) -> Task:
         """A classifier brings its own choices."""
-        return super().task(keywords, kind) if kind and kind not in self.tasks else self.second.task(keywords, kind)
+        return self.second.task(keywords, kind)
 
     def check(self, task: QuestionTask, row_choices: bool) -> None:
         self.second.check(task, row_choices)
