@@ -224,7 +224,7 @@ def all_labels(items, folder):
 def classify(items, folder):
     """ViT base with its own labels. A peer warms up on a whole batch, since torch prepares bf16 for each shape."""
     rows, work = [(item["path"], None) for item in items], {"model": VIT, "operations": VIT_ROW}
-    yield "sparkvlm", {**work, "contender": "sparkvlm_spark", "rows": rows}
+    yield "sparkvlm", {**work, "contender": "sparkvlm_spark", "rows": rows * 2}
     yield "sparkvlm, without Spark", {**work, "contender": "sparkvlm_direct", "rows": rows, "each_core": True}
     theirs = {**work, "contender": "image_classifier", "python": f"{folder}/hf/bin/python"}
     for dtype in DTYPES:

@@ -61,6 +61,7 @@ def test_a_cascade_trains_a_head_on_its_vectors(spark, tmp_path):
         second = EndpointTransformer(url=mock.url, model=MODEL, inputCols="input", choices=["yes", "no"])
         made = Cascade(first=vit(model), second=second, outputCol="warm", targetAgreement=0.8).fit(df)
         rows = made.transform(df.where("id < 6")).orderBy("id").collect()
+    assert made.summary.uses_head
     assert texts(rows, "warm") == ["yes", "no"] * 3 and {row.warm_answered_by for row in rows} == {"first"}
 
 
