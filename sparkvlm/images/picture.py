@@ -70,12 +70,22 @@ class Pixels:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Where in its video a picture comes from."""
+
+    seconds: float  # when a player shows it
+    duration: float  # of the whole clip, in seconds
+    number: int  # from 1, among the frames that were kept of its clip
+
+
+@dataclass(frozen=True)
 class Picture:
     size: Size  # after EXIF rotation
     _digest: bytes | Callable[[], bytes]  # a function, if it is costly to compute
     _decode: Callable[[Size | None], Image.Image]
     # Given the decoded image, returns a PDF page's visible text. For any other picture it returns None.
     own_text: Callable[[Image.Image], PageText | None] = lambda _: None
+    frame: Frame | None = None
 
     @cached_property
     def digest(self) -> bytes:
