@@ -32,7 +32,7 @@ class Seen:
     @property
     def images(self):
         content = self.body["messages"][-1]["content"]
-        urls = [] if isinstance(content, str) else [part["image_url"]["url"] for part in content[:-1]]
+        urls = [] if isinstance(content, str) else [part["image_url"]["url"] for part in content if "image_url" in part]
         return [Image.open(io.BytesIO(base64.b64decode(url.partition("base64,")[2]))) for url in urls]
 
     @property

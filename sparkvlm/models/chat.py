@@ -41,11 +41,15 @@ class ChatTemplate:
         self._template = environment.from_string(source, {**assets.tokens, **functions})
 
     def render(
-        self, question: Sequence[Piece], system: str | None, images: int, content: Callable[[str, int], Any]
+        self,
+        question: Sequence[Piece],
+        system: str | None,
+        captions: Sequence[str],
+        content: Callable[[str, Sequence[str]], Any],
     ) -> list[Piece]:
-        """`content` makes a message's content from its text and its number of images."""
-        messages = [{"role": "system", "content": content(_SYSTEM, 0)}] if system else []
-        messages.append({"role": "user", "content": content(_QUESTION, images)})
+        """`captions` has our own text before each image. `content` makes a message from its text and those."""
+        messages = [{"role": "system", "content": content(_SYSTEM, ())}] if system else []
+        messages.append({"role": "user", "content": content(_QUESTION, captions)})
         try:
             markup = self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
         except (TemplateError, TypeError) as error:

@@ -142,8 +142,8 @@ class EvaByte(VisionFamily):
     def position_inputs(self, prompt: Prompt, start: int, stop: int, total: int) -> Tensors:
         return self._text.rotation(start, stop)
 
-    def chat_content(self, text: str, images: int) -> str:
-        return f"{self.placeholder}\n" * images + text
+    def chat_content(self, text: str, captions: Sequence[str]) -> str:
+        return "".join(f"{caption}{self.placeholder}\n" for caption in captions) + text
 
     def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
         config = self.preprocessor(options)

@@ -22,6 +22,7 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, from_image
 from sparkvlm.models.assets import Assets
 from sparkvlm.models.chat import ChatTemplate
+from sparkvlm.models.clips import Clip, plain_captions
 from sparkvlm.models.generation import GENERATION_CONFIG, GenerationConfig
 from sparkvlm.models.tokenizer import JsonTokenizer, Tokenizer
 
@@ -143,7 +144,7 @@ class Family(BaseFamily):
     def verify(self) -> None:
         def ask(*pictures: Picture) -> None:
             pieces = [Piece("Hello", False)]
-            pieces = self.chat.render(pieces, None, len(pictures), self.chat_content) if self.chat else pieces
+            pieces = self.chat.render(pieces, None, [""] * len(pictures), self.chat_content) if self.chat else pieces
             prompt = self.prompt(pieces, pictures, ImageOptions("reference"))
             self.position_inputs(prompt, 0, 1, 1)
             self.tokenizer.decode(list(self.stop_ids))
@@ -177,13 +178,21 @@ class Family(BaseFamily):
     @cached_property
     def _chat_markup(self) -> str:
         try:
-            pieces = self.chat.render([], None, 0, self.chat_content) if self.chat else []
+            pieces = self.chat.render([], None, (), self.chat_content) if self.chat else []
         except RowError:  # each row that needs the template will say so
             return ""
         return "".join(piece.text for piece in pieces)
 
-    def chat_content(self, text: str, images: int) -> Any:
-        return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
+    def chat_content(self, text: str, captions: Sequence[str]) -> Any:
+        """A message that has an image after each caption, and then the text. A photo's caption is empty."""
+        parts = []
+        for caption in captions:
+            parts += [{"type": "text", "text": caption}] * bool(caption) + [{"type": "image"}]
+        return [*parts, {"type": "text", "text": text}]
+
+    def clip_captions(self, clip: Clip) -> list[str]:
+        """The text before each of a clip's frames, and then the text after its last."""
+        return plain_captions(clip)
 
     def answer(self, prompt: Prompt, ids: Sequence[int], options: ImageOptions, special: bool = False) -> DecodedOutput:
         return DecodedOutput(self.tokenizer.decode(ids, special))
@@ -234,6 +243,10 @@ class VisionFamily(Family):
 
     def preprocessor(self, options: ImageOptions) -> dict[str, Any]:
         return {**self._preprocessor, **options.preprocessor}
+
+    def image_tag(self, number: int) -> str:
+        """How a raw prompt places the row's image of that number, from 1."""
+        return self.placeholder_example
 
     def around_images(self, pieces: Iterable[Piece], images: int) -> list[list[Piece]]:
         """Cut a prompt at its placeholders, of which there must be one for each image."""

@@ -94,13 +94,16 @@ class Phi3V(VisionFamily):
         table = frequencies(self._text.rope_theta, self._text.head_dim, self._stretch[total > self._short])
         return rotation(np.arange(start, stop)[:, None], table, self._magnitude)
 
-    def chat_content(self, text: str, images: int) -> str:
-        return "".join(f"<|image_{number + 1}|>\n" for number in range(images)) + text
+    def image_tag(self, number: int) -> str:
+        return f"<|image_{number}|>"
+
+    def chat_content(self, text: str, captions: Sequence[str]) -> str:
+        return "".join(f"{caption}{self.image_tag(number)}\n" for number, caption in enumerate(captions, 1)) + text
 
     def prompt(self, pieces: Sequence[Piece], pictures: Sequence[Picture], options: ImageOptions) -> Prompt:
         stretches = self.around_images(pieces, len(pictures))
         tags = [tag for piece in pieces if piece.markup for tag in re.findall(self.placeholder, piece.text)]
-        if tags != self.chat_content("", len(pictures)).split():
+        if tags != [self.image_tag(number + 1) for number in range(len(pictures))]:
             raise RowError(
                 "placeholder_mismatch",
                 f"The prompt's image tags are {', '.join(tags)}. Number them from 1, in order and without gaps.",

@@ -74,6 +74,8 @@ def tiles(pixels: Array, size: int) -> list[Array]:
 
 def tiles_needed(picture: Picture, tile: int, most: Size) -> Size:
     """The columns and rows that `auto` gives. A tile counts once it is half full, unless small print needs more."""
+    if picture.frame:  # or a clip of some seconds would fill the context
+        return 1, 1
     counts = [min(limit, max(1, (side + tile // 2) // tile)) for side, limit in zip(picture.size, most, strict=True)]
     scale = min(count * tile / side for count, side in zip(counts, picture.size, strict=True))
     found = picture.printed if tuple(counts) != most else None
@@ -84,4 +86,5 @@ def tiles_needed(picture: Picture, tile: int, most: Size) -> Size:
 
 
 def plan_key(picture: Picture, *settings: object) -> str:
-    return f"{picture.digest.hex()}{settings!r}"
+    """A clip's frame may be preprocessed unlike a photo with the same pixels."""
+    return f"{picture.digest.hex()}{settings!r}{' frame' if picture.frame else ''}"

@@ -24,6 +24,7 @@ EPSILON = 1e-6
 _LOW_TOKENS = 64  # 224 x 224 pixels
 # What `auto` gives a photo, which is the top of the range that the publisher suggests, and what it gives print.
 _PHOTO_TOKENS, _PRINT_TOKENS = 1280, 4096
+_FRAME_TOKENS = 256  # and a clip's frame, so that 64 of them take half of Qwen2-VL's context
 _MAX_ASPECT = 200
 
 
@@ -143,9 +144,11 @@ def _most_tokens(tokens: int, picture: Picture, options: ImageOptions) -> int:
     if options.detail == "low":
         return min(_LOW_TOKENS, options.max_tokens or _LOW_TOKENS)
     is_limited = options.max_tokens or options.preprocessor.keys() & {"min_pixels", "max_pixels"}
-    if is_limited or options.detail == "reference" or tokens <= _PHOTO_TOKENS:
+    if is_limited or options.detail == "reference":
         return options.max_tokens or tokens
-    return _PRINT_TOKENS if picture.printed else _PHOTO_TOKENS
+    if picture.frame:
+        return _FRAME_TOKENS
+    return _PRINT_TOKENS if tokens > _PHOTO_TOKENS and picture.printed else _PHOTO_TOKENS
 
 
 def _positions(length: int, slots: Sequence[int], plans: Sequence[ImagePlan]) -> Array:

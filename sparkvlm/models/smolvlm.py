@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from sparkvlm.graphs.builder import Graph
 from sparkvlm.images.picture import Picture, Size
 from sparkvlm.models import pixels
 from sparkvlm.models.assets import Assets, require
+from sparkvlm.models.clips import Clip
 from sparkvlm.models.family import ImageOptions, ImagePlan, Prompt, VisionFamily, over_token_cap
 from sparkvlm.models.layers import Llama, vit_layer
 
@@ -28,6 +30,29 @@ _VISION_DEFAULTS = {
     "layer_norm_eps": 1e-6,
 }
 _LONGEST_EDGE = 4096  # the publisher's processor never goes above this
+_UNDER_TWENTY = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+    "thirteen",
+    "fourteen",
+    "fifteen",
+    "sixteen",
+    "seventeen",
+    "eighteen",
+    "nineteen",
+]
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 
 
 class SmolVlm(VisionFamily):
@@ -55,6 +80,10 @@ class SmolVlm(VisionFamily):
         self.placeholder = re.escape(self.image_token)
         self._fence = assets.tokens.get("fake_image_token", "<fake_token_around_image>")
         self._overview = assets.tokens.get("global_image_token", "<global-img>")
+        self._knows_video = self.config["model_type"] == "smolvlm"  # which is SmolVLM2's; the others are "idefics3"
+        # The publisher's video processor makes one tile of each frame. Unless saved apart, it has the images' settings.
+        saved = assets.optional("processor_config.json").get("video_processor") or {}
+        self._for_frames = {**saved, "do_image_splitting": False}
 
     @cached_property
     def answer_lead(self) -> str:
@@ -96,6 +125,15 @@ class SmolVlm(VisionFamily):
         image = self.token_id(self.image_token)
         return Prompt(ids, plans, [at for at, token in enumerate(ids) if token == image])
 
+    def clip_captions(self, clip: Clip) -> list[str]:
+        """SmolVLM2 was trained on these words, with times in whole seconds."""
+        if not self._knows_video:
+            return super().clip_captions(clip)
+        count, length = _in_words(len(clip)), datetime.timedelta(seconds=int(clip[0].duration))
+        opening = f"You are provided the following series of {count} frames from a {length} [H:MM:SS] video.\n"
+        first, *rest = ("\nFrame from {:02}:{:02}:".format(*divmod(int(frame.seconds), 60)) for frame in clip)
+        return [opening + first, *rest, "\n\n"]
+
     def _markup(self, rows: int, columns: int) -> str:
         tile = self.image_token * self.tile_tokens
         overview = f"{self._fence}{self._overview}{tile}{self._fence}"
@@ -108,7 +146,9 @@ class SmolVlm(VisionFamily):
         return "\n".join([*lines, "", overview])
 
     def _plan(self, picture: Picture, options: ImageOptions) -> ImagePlan:
-        config = self.preprocessor(options)
+        config, as_video = self.preprocessor(options), self._knows_video and picture.frame is not None
+        if as_video:
+            config = {**config, **self._for_frames, **options.preprocessor}
         first = picture.size
         if config.get("do_resize", True):
             first = pixels.scaled_size(first, min(config["size"]["longest_edge"], _LONGEST_EDGE))
@@ -117,9 +157,9 @@ class SmolVlm(VisionFamily):
         resample = config.get("resample", 1)
 
         def views() -> list[Tensors]:
-            image = picture.rgb(None if options.detail == "reference" else target)
+            image = picture.rgb(None if as_video or options.detail == "reference" else target)
             # The publisher goes by way of `first`. That detour is kept wherever we promise its answers.
-            if options.detail != "auto" and image.size == picture.size:
+            if (as_video or options.detail != "auto") and image.size == picture.size:
                 image = image.resize(first, resample)
             image = image.resize(target, resample)
             parts = pixels.tiles(pixels.normalise(image, config), self.tile)
@@ -135,7 +175,7 @@ class SmolVlm(VisionFamily):
         size, (columns, rows) = picture.size, self._cover(first)
         if options.detail == "low" or not config.get("do_image_splitting", True):
             columns = rows = 1
-        elif options.detail == "auto":
+        elif options.detail == "auto" and not (picture.frame and options.preprocessor.get("do_image_splitting")):
             columns, rows = pixels.tiles_needed(picture, self.tile, (columns, rows))
         while options.max_tokens is not None and self._tokens(columns, rows) > options.max_tokens:
             if columns == rows == 1:
@@ -159,3 +199,12 @@ class SmolVlm(VisionFamily):
 
     def _tokens(self, columns: int, rows: int) -> int:
         return self.tile_tokens * (1 if columns * rows == 1 else columns * rows + 1)
+
+
+def _in_words(number: int) -> str:
+    """As the publisher spells a count of frames. A thousand of them fit in no SmolVLM2's context."""
+    if number < 20:
+        return _UNDER_TWENTY[number]
+    if number < 100:
+        return _TENS[number // 10 - 2] + (f"-{_in_words(number % 10)}" if number % 10 else "")
+    return f"{_in_words(number // 100)} hundred" + (f" and {_in_words(number % 100)}" if number % 100 else "")

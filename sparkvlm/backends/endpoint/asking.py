@@ -16,6 +16,7 @@ from sparkvlm.core.options import Options
 from sparkvlm.core.piece import Piece
 from sparkvlm.core.request import Request
 from sparkvlm.images.picture import Picture
+from sparkvlm.models.clips import RowMedia, plain_captions
 from sparkvlm.questions import frames
 from sparkvlm.questions.choices import Choices, described
 from sparkvlm.questions.field import Field
@@ -23,6 +24,7 @@ from sparkvlm.questions.frames import Frame
 from sparkvlm.questions.question import Question
 from sparkvlm.questions.wording import EMPTY_PROMPT, framed
 
+Part = dict[str, Any]  # of a message's content
 ANSWER = "answer"  # the one key of a reply that picks among choices
 _TOP_LOGPROBS = 5  # the highest value that all servers accept
 _SHAPE = ("type", "properties", "required", "additionalProperties", "items", "enum", "const", "title", "description")
@@ -43,7 +45,19 @@ def inline(picture: Picture, side: int) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def body_for(request: Request, images: Sequence[str], question: Question, choices: Choices | None) -> dict[str, Any]:
+def content_for(media: RowMedia, side: int) -> tuple[list[Part], str]:
+    """A message's parts for the row's pictures and their captions, and the text that goes before the question."""
+    *captions, closing = media.captions(plain_captions)
+    parts: list[Part] = []
+    for caption, picture in zip(captions, media.pictures, strict=True):
+        parts += [{"type": "text", "text": caption}] if caption else []
+        parts.append({"type": "image_url", "image_url": {"url": inline(picture, side)}})
+    return parts, closing
+
+
+def body_for(
+    request: Request, parts: Sequence[Part], closing: str, question: Question, choices: Choices | None
+) -> dict[str, Any]:
     options = question.options
     schema, frame = None, Frame()
     if choices:
@@ -54,12 +68,11 @@ def body_for(request: Request, images: Sequence[str], question: Question, choice
     elif question.schema:
         schema = portable(question.schema, False)
         frame = frames.to_schema(json.dumps(schema, ensure_ascii=False))
-    parts: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}} for url in images]
-    text = _escaped(framed(request, options, frame, bool(images), False))
+    text = _escaped(framed(request, options, frame, bool(parts), False))
     if not text.strip():
         raise RowError("empty_prompt", EMPTY_PROMPT)
     system = [{"role": "system", "content": options.system_prompt}] if options.system_prompt else []
-    user = {"role": "user", "content": [*parts, {"type": "text", "text": text}] if parts else text}
+    user = {"role": "user", "content": [*parts, {"type": "text", "text": closing + text}] if parts else text}
     return {
         "messages": [*system, user],
         "response_format": schema and _response_format(schema),

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sparkvlm.backends.endpoint.asking import body_for, fields_set_by, inline
+from sparkvlm.backends.endpoint.asking import Part, body_for, content_for, fields_set_by
 from sparkvlm.backends.endpoint.client import Client, Exchange
 from sparkvlm.backends.endpoint.reading import result_of
 from sparkvlm.backends.endpoint.reply import Reply
@@ -17,6 +17,7 @@ from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.core.serving import Serving
 from sparkvlm.images.pages import FETCHES_AT_ONCE
 from sparkvlm.images.reader import Reader
+from sparkvlm.models.clips import FEWER_FRAMES, RowMedia
 from sparkvlm.questions.question import Question, questions_in
 from sparkvlm.questions.wording import check_request, choices_for
 from sparkvlm.tasks.questions import Generate
@@ -27,7 +28,9 @@ _WINDOW = 4  # requests held for each in flight, so that one slow reply does not
 @dataclass(frozen=True)
 class _Row:
     request: Request  # without its images
-    images: Sequence[str] = ()
+    parts: Sequence[Part] = ()
+    closing: str = ""
+    has_clip: bool = False
     error: RowError | None = None
 
 
@@ -50,8 +53,8 @@ class EndpointBackend:
     def _read(self, reader: Reader, task: Generate, request: Request) -> _Row:
         try:
             check_request(request, task)
-            pictures = reader.row_pictures(images_of(request), task.max_images)
-            return _Row(replace(request, images=()), [inline(item, self._serving.max_image_side) for item in pictures])
+            media = RowMedia.of(reader.row_pictures(images_of(request), task.max_images))
+            return _Row(replace(request, images=()), *content_for(media, self._serving.max_image_side), media.has_clip)
         except RowError as error:
             return _Row(Request(), error=error)
 
@@ -62,14 +65,17 @@ class EndpointBackend:
         exchange, reply = Exchange({}, stopped, fields_set_by(question.options) | extra.keys()), Reply()
         try:
             choices = choices_for(row.request, question.options)
-            body = {**body_for(row.request, row.images, question, choices), **extra}
+            body = {**body_for(row.request, row.parts, row.closing, question, choices), **extra}
             unwanted = [] if body["logprobs"] else ["top_logprobs"]
             if body.get("max_completion_tokens") and "max_tokens" not in exchange.fixed:
                 unwanted.append("max_tokens")  # our default gives way to the user's limit
             exchange.body = {key: value for key, value in body.items() if value is not None and key not in unwanted}
             result = result_of(reply := self._client.send(exchange), question, choices)
         except RowError as error:
-            result = failure(RowError(error.kind, self._client.connection.redacted(error.message)))
+            message = self._client.connection.redacted(error.message)
+            if row.has_clip and error.kind in ("prompt_too_long", "request_rejected"):
+                message += f" (The row has a clip. If the server takes fewer images: {FEWER_FRAMES}.)"
+            result = failure(RowError(error.kind, message))
         return replace(
             result,
             prompt_tokens=reply.prompt_tokens,

@@ -62,7 +62,7 @@ class Answerer:
             layout = PromptLayout(prompts, method) if method else None
             prompt = layout.prompt if layout else prompts.build()
             length = layout.length if layout else len(prompt.token_ids)
-            check_length(self._family, prompt, length, self._options)
+            check_length(prompts, prompt, length)
             context = RowContext(self._loaded, prompt)
             if method and layout:
                 group = self._in_turns(prompts, context, method, layout)

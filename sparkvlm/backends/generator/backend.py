@@ -15,6 +15,7 @@ from sparkvlm.core.request import Request, Result, failure, images_of
 from sparkvlm.engine.scheduler import Scheduler, SequenceGroup
 from sparkvlm.engine.sequence import Cache
 from sparkvlm.images.pages import FETCHES_AT_ONCE
+from sparkvlm.models.clips import RowMedia
 from sparkvlm.models.family import Family
 from sparkvlm.questions.question import questions_in
 from sparkvlm.questions.wording import check_request
@@ -40,7 +41,7 @@ class GeneratorBackend:
         def prepare(request: Request) -> list[Prepared]:
             try:
                 check_request(request, task)
-                pictures = reader.row_pictures(images_of(request), task.max_images)
+                pictures = RowMedia.of(reader.row_pictures(images_of(request), task.max_images)).pictures
             except RowError as error:
                 return [Prepared(SequenceGroup.done(failure(error)))] * len(answerers)
             return [answerer.prepare(request, pictures) for answerer in answerers]
@@ -51,7 +52,7 @@ class GeneratorBackend:
         return map(list, zip(*[results] * len(answerers), strict=True))
 
     def count_tokens(self, request: Request, task: Generate) -> int:
-        pictures = task.reader.row_pictures(images_of(request), task.max_images)
+        pictures = RowMedia.of(task.reader.row_pictures(images_of(request), task.max_images)).pictures
         total = 0
         for question in questions_in(task):
             prompts = RowPrompts(self.loaded.family, request, pictures, question.options)
