@@ -102,10 +102,16 @@ class ImageAssembler(Stage):
         allowedRoots: str | Sequence[str] | None = ...,
         fetchRetries: int | None = ...,
         fetchTimeout: float | None = ...,
+        fps: float | None = ...,
         inputCol: str | None = ...,
+        keyFrames: bool | None = ...,
+        maxFrames: int | None = ...,
         maxImageBytes: int | None = ...,
         maxPagePixels: int | None = ...,
         maxPages: int | None = ...,
+        maxVideoBytes: int | None = ...,
+        maxVideoSeconds: float | None = ...,
+        minFrameChange: float | None = ...,
         originCol: str | None = ...,
         outputCol: str | None = ...,
         pageCol: str | None = ...,
@@ -179,6 +185,30 @@ class ImageAssembler(Stage):
     def getMaxPages(self) -> Any: ...
     def setMaxPages(self: _S, value: int | None) -> _S:
         """A longer document is refused"""
+    fps: Setting
+    def getFps(self) -> Any: ...
+    def setFps(self: _S, value: float | None) -> _S:
+        """Frames to read for each second of a video; 1 unless set"""
+    keyFrames: Setting
+    def getKeyFrames(self) -> Any: ...
+    def setKeyFrames(self: _S, value: bool | None) -> _S:
+        """Read a video's key frames, in place of fps"""
+    maxFrames: Setting
+    def getMaxFrames(self) -> Any: ...
+    def setMaxFrames(self: _S, value: int | None) -> _S:
+        """The most frames of a video, spread evenly over it"""
+    minFrameChange: Setting
+    def getMinFrameChange(self) -> Any: ...
+    def setMinFrameChange(self: _S, value: float | None) -> _S:
+        """Keep a frame only if this share of it differs from the last one kept"""
+    maxVideoBytes: Setting
+    def getMaxVideoBytes(self) -> Any: ...
+    def setMaxVideoBytes(self: _S, value: int | None) -> _S:
+        """A larger video is refused"""
+    maxVideoSeconds: Setting
+    def getMaxVideoSeconds(self) -> Any: ...
+    def setMaxVideoSeconds(self: _S, value: float | None) -> _S:
+        """A longer video is refused"""
     def _transform(self, dataset: DataFrame) -> DataFrame: ...
     @classmethod
     def loadImagesAsBytes(cls, spark: SparkSession, path: str) -> DataFrame:

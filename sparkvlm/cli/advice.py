@@ -34,6 +34,8 @@ def _are_documents(plan: Plan) -> Iterator[bool]:
             yield origin.lower().endswith(".pdf")
             if not sources.is_web(origin):
                 with contextlib.suppress(OSError, ValueError):
-                    yield (data := reader.read(source)).startswith(b"%PDF")
+                    if not isinstance(data := reader.read(source), bytes):  # a video
+                        continue
+                    yield data.startswith(b"%PDF")
                     document = reader.document(data)
                     yield any(document.picture(page).printed for page in document.pages[:1])

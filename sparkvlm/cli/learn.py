@@ -17,7 +17,7 @@ from sparkvlm.backends.extractor.descriptor import Extractor
 from sparkvlm.backends.ocr.descriptor import OcrChoice
 from sparkvlm.cli.flags import given_options, option_flags
 from sparkvlm.cli.messages import say
-from sparkvlm.core.options import Batching, Choosing, Labelling, Loading, Reading, Viewing
+from sparkvlm.core.options import FRAME_OPTIONS, Batching, Choosing, Labelling, Loading, Reading, Viewing
 from sparkvlm.fields import learnt as extractor_file
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
@@ -86,7 +86,7 @@ def _learn_choices(source: str, flags: dict[str, Any]) -> classifier_file.Learnt
 
     given, name = given_options(flags, Classify), flags["model"] or DEFAULT_EMBEDDER
     teaching = classifying.Teaching(**given_options(flags, classifying.Teaching))
-    table = table_of(source, flags["image_col"], "", flags["max_image_bytes"])
+    table = table_of(source, flags["image_col"], "", flags["max_image_bytes"], bool(given.keys() & FRAME_OPTIONS))
     model = classifier.untrained(name, Loading.taken_from(flags))
     config = job_config(table, model, task_keywords(given), None, False)
     images = LabelledImages(table, Reader.of(reading_options(table, given)), flags["labels"], flags["key"], say)
@@ -111,7 +111,7 @@ def _learn_fields(source: str, flags: dict[str, Any]) -> extractor_file.Learnt:
         raise click.UsageError("A label is for a whole document. Remove --pages.")
     learning.check_installed()
     accuracy = learning.Accuracy(**given_options(flags, learning.Accuracy))
-    table = table_of(source, flags["image_col"], "", flags["max_image_bytes"])
+    table = table_of(source, flags["image_col"], "", flags["max_image_bytes"], bool(given.keys() & FRAME_OPTIONS))
     roots = [root if sources.is_uri(root) else os.path.abspath(root) for root in given.get("allowed_roots", ())]
     ocr = OcrChoice(**given_options(flags, OcrChoice)).ocr
     reader = Extractor.of(ocr, Loading.taken_from(flags), only_reads=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from sparkvlm.backends.descriptor import Descriptor
@@ -12,15 +13,17 @@ from sparkvlm.cli.flags import DEFAULTS
 from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.core.declaration import SpeltDefault
-from sparkvlm.core.options import Options, Reading
+from sparkvlm.core.options import DEFAULT_FPS, FRAME_OPTIONS, Options, Reading
 from sparkvlm.images import sources
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.video.sampling import SECONDS
+from sparkvlm.jobs import storage
 from sparkvlm.jobs.columns import PAGE, table_columns
 from sparkvlm.jobs.config import JobConfig, configure
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.options import JobOptions
-from sparkvlm.jobs.plan import Plan
+from sparkvlm.jobs.plan import Plan, seconds_column
 from sparkvlm.questions.frames import Frame
 from sparkvlm.tasks.task import Task
 
@@ -39,6 +42,21 @@ def job_config(
     keywords = {**keywords, "max_image_bytes": sys.maxsize}
     layout = functools.partial(table_columns, [*table.columns, PAGE])
     return configure(backend, keywords, layout, task_type=task_type, row_choices=row_choices)
+
+
+def with_or_without_videos(
+    opened: Callable[[bool | None], tuple[Table, JobConfig]], given: dict[str, Any], options: JobOptions, parts: str
+) -> tuple[Table, JobConfig]:
+    """Open the input. A flag for frames asks for its videos. Without one, a job that resumes goes on as it began."""
+    if given.keys() & FRAME_OPTIONS:
+        return opened(True)
+    if not (options.resumes and (names := storage.column_names(parts))):
+        return opened(None)
+    may_have_frames = any(name.endswith(SECONDS) for name in names)
+    table, config = opened(may_have_frames)
+    if may_have_frames:  # unless that column is an answer, or the input's
+        return (table, config) if seconds_column(table, config) in names else opened(False)
+    return table, config
 
 
 def make_plan(
@@ -91,6 +109,8 @@ def reading_options(table: Table, given: dict[str, Any]) -> dict[str, Any]:
     pixels = {name: value for name, value in given.items() if name == "max_image_pixels"}
     if table.image_type == "structs" and reading.setdefault("pages", "together") == "each":
         raise ValueError("--pages each needs one document in a row, and this column holds lists. Remove it.")
+    if table.has_videos and reading.keys().isdisjoint(FRAME_OPTIONS):
+        reading["fps"] = DEFAULT_FPS
     reading = {**DEFAULTS, **reading, **pixels, "allowed_roots": [*table.roots, *roots]}
     Reader.of(reading)
     return reading

@@ -149,7 +149,7 @@ def _read_images(keyed: Keyed, images: str | None, reader: Reader, use: Callable
     if images is None:
         list(map_ahead(lambda at: use(at, keyed[at][1].image, reader), range(len(keyed)), 2 * hardware.cores()))
         return
-    table = table_of(images, None, "")
+    table = table_of(images, None, "", videos=True)
     roots = [*table.roots, *(reader.access.roots or [os.path.abspath(os.sep)])]
     widened = replace(reader, access=replace(reader.access, roots=roots))
     places: dict[Any, list[int]] = {}

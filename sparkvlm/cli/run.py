@@ -28,6 +28,8 @@ from sparkvlm.tasks.task import Task
 
 if TYPE_CHECKING:
     from sparkvlm.cli.output import OutputPath
+    from sparkvlm.jobs.config import JobConfig
+    from sparkvlm.jobs.inputs.table import Table
 
 _JOB_FLAGS = [
     click.option("--output", "-o", required=True, help="Where to write: .parquet (a folder), .jsonl or .csv."),
@@ -130,7 +132,7 @@ def _start(
     # Imported here, since pyarrow is slow to load and `--help` should not wait for it.
     from sparkvlm.cli.advice import suggest_extract
     from sparkvlm.cli.execute import execute
-    from sparkvlm.cli.planning import job_config, make_plan, task_keywords
+    from sparkvlm.cli.planning import job_config, make_plan, task_keywords, with_or_without_videos
     from sparkvlm.jobs.inputs.kinds import table_of
 
     if task_type and task_type.reads_one_page and flags["pages"] == "together":
@@ -145,8 +147,12 @@ def _start(
     if flags["prompt_col"] and not reads_prompts:
         raise ValueError(f"{flags['model']} reads no prompt. Remove --prompt-col, or pass a model that writes text.")
     prompt_col = (flags["prompt_col"] or None) if reads_prompts else ""
-    table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"])
-    config = job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
+
+    def opened(videos: bool | None) -> tuple[Table, JobConfig]:
+        table = table_of(source, flags["image_col"], prompt_col, flags["max_image_bytes"], videos)
+        return table, job_config(table, backend, keywords, task_type, bool(flags["choices_col"]))
+
+    table, config = with_or_without_videos(opened, given, options, target.parts)
     plan = make_plan(table, config, given, options, target, flags)
     if task_type is None and given.get("output_schema"):
         suggest_extract(plan)

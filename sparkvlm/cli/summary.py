@@ -15,7 +15,7 @@ import click
 from sparkvlm.backends.cascade.backend import FIRST, SECOND
 from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
-from sparkvlm.core.logs import duration
+from sparkvlm.core.logs import clock, duration
 from sparkvlm.core.outcome import ANSWERED_BY
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.plan import Plan
@@ -111,6 +111,8 @@ def _estimate(stats: JobStats) -> list[str]:
 def _line(plan: Plan, row: dict[str, Any]) -> str:
     name = os.path.basename(row["path"] or "") or row[plan.table.key]
     page = f" p. {row['page']}" if (row["page"] or 1) > 1 else ""
+    if (seconds := row.get(plan.seconds_column or "")) is not None:
+        page = f" at {clock(seconds)}"
     answers = [
         f"{item.question}: " * bool(item.question) + _text(row[item.name])
         for item in plan.config.outputs

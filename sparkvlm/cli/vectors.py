@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sparkvlm.cli.messages import say
+from sparkvlm.core.logs import clock
 from sparkvlm.images import sources
+from sparkvlm.images.video.sampling import time_in
 from sparkvlm.jobs.vectors.groups import GROUP, IS_DOCUMENT, KEEP, MARGIN, SIMILARITY, SIZE
 
 if TYPE_CHECKING:
@@ -117,7 +119,9 @@ def _target(source: str, flags: Mapping[str, Any]) -> OutputPath | None:
 
 
 def _place(row: Mapping[str, Any], key: Sequence[str]) -> str:
-    """A row's file if it has one, or else its key, and its page."""
+    """A row's file if it has one, or else its key, and its page or its time."""
     name = row.get("path") or ", ".join(str(row[name]) for name in key if name != "page")
+    if (seconds := time_in(row)) is not None:
+        return f"{name} at {clock(seconds)}"
     has_pages = row.get("page") and (row["page"] != 1 or name.lower().endswith(".pdf"))
     return f"{name}, page {row['page']}" if has_pages else name

@@ -3,7 +3,7 @@
 # Faults of the surroundings and not of the row. A resumed job tries such rows again.
 TRANSIENT_ERRORS = (
     *("access_denied", "file_not_found", "not_allowed", "read_failed", "server_error", "timeout", "unreachable"),
-    *("over_budget", "request_rejected"),
+    *("over_budget", "request_rejected", "missing_decoder"),
 )
 # Those, and the faults of a model or a machine. The same input need not meet them again, so they say nothing of it.
 CHANCE_ERRORS = (
@@ -22,6 +22,7 @@ ERROR_KINDS = (
     *("unsupported_image", "xfa_form", "missing_font", "unreadable_text"),
     *("encrypted_pdf", "several_pages", "no_pages", "render_timeout", "image_shape", "image_token_cap"),
     *("too_many_bytes", "too_many_pixels", "too_many_pages", "too_many_images"),
+    *("truncated_video", "damaged_video", "unsupported_video", "no_picture", "video_too_long"),
     *("bad_source", "http_not_found", "http_error"),
     *QUESTION_ERRORS,
     *("missing_page", "repeated_page", "no_text"),

@@ -62,6 +62,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in text)
 
 
+def clock(seconds: float) -> str:
+    """A time in a video, as a player shows it: 0:07, 12:30.5 or 1:02:03."""
+    minutes, rest = divmod(round(seconds * 1000), 60_000)
+    whole = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
+    return f"{whole}:{rest / 1000:06.3f}".rstrip("0").rstrip(".")
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

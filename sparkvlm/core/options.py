@@ -14,6 +14,7 @@ PRECISIONS = ("fp32", "fp16", "int8", "int4")
 DEVICES = ("cpu", "cuda", "gpu")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 FROM_CHECKPOINT = ("min_new_tokens", "min_length", "repetition_penalty", "no_repeat_ngram_size")
+DEFAULT_FPS = 1.0
 _NEW_TOKENS = 200
 _NOT_NEGATIVE = ("0 or more", lambda value: 0 <= value < math.inf)
 POSITIVE = ("above 0", lambda value: 0 < value < math.inf)
@@ -243,6 +244,29 @@ class Reading(OptionGroup):
     )
     max_image_bytes: int = option(256 << 20, "A larger file is refused", least=1, param_default=None, flag=True)
     max_pages: int = option(2000, "A longer document is refused", least=1, param_default=None, flag=True)
+    fps: float | None = option(
+        None, "Frames to read for each second of a video; 1 unless set", rule=POSITIVE, unset=DEFAULT_FPS, flag=True
+    )
+    key_frames: bool = option(False, "Read a video's key frames, in place of fps", param_default=None, flag=True)
+    max_frames: int | None = option(None, "The most frames of a video, spread evenly over it", least=1, flag=True)
+    min_frame_change: float | None = option(
+        None,
+        "Keep a frame only if this share of it differs from the last one kept",
+        rule=("above 0 and at most 1", lambda value: 0 < value <= 1),
+        flag=True,
+    )
+    max_video_bytes: int = option(64 << 30, "A larger video is refused", least=1, param_default=None, flag=True)
+    max_video_seconds: float = option(
+        6 * 3600.0, "A longer video is refused", rule=POSITIVE, param_default=None, flag=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.key_frames and self.fps is not None:
+            raise ValueError("Give fps or keyFrames (key_frames), not both.")
+
+
+FRAME_OPTIONS = ("fps", "key_frames", "max_frames", "min_frame_change")  # any of which asks for video
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import hashlib
 import io
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from PIL import Image
 
@@ -17,7 +17,8 @@ from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import CompressedImage, room_for
 from sparkvlm.images.page_text import PageText
 from sparkvlm.images.pdf import Pdf
-from sparkvlm.images.picture import Picture, from_file, from_tiff
+from sparkvlm.images.picture import Frame, Picture, from_file, from_tiff, pixel_digest
+from sparkvlm.images.video.sampling import FrameSampling
 
 _POINTS_PER_INCH = 72
 
@@ -27,12 +28,14 @@ class Paging:
     mode: str = Reading.pages
     range: str | None = Reading.page_range
     resolution: int = Reading.resolution
+    sampling: FrameSampling = field(default_factory=FrameSampling)
 
     def __post_init__(self) -> None:
         self._spans()
 
     def select(self, count: int) -> list[int]:
-        pages = [page for page in range(1, count + 1) if any(a <= page <= b for a, b in self._spans())]
+        spans = self._spans()
+        pages = [page for page in range(1, count + 1) if any(a <= page <= b for a, b in spans)]
         if not pages:
             raise RowError("no_pages", f"None of the {count} page(s) is in the range {self.range}. Widen it.")
         if len(pages) > 1 and self.mode == "single":
@@ -55,20 +58,24 @@ class Paging:
 
 @dataclass(frozen=True)
 class Page:
-    """A rendered page of a PDF or of a multi-page TIFF."""
+    """A rendered page of a PDF or of a multi-page TIFF, or a frame of a video."""
 
     image: CompressedImage
     number: int  # from 1
     text: PageText | None = None  # its visible words; None if it has no text layer that can be read
+    frame: Frame | None = None
 
     def picture(self, limits: Limits) -> Picture:
         limits.check_pixels(*self.image.size)
-        return Picture(self.image.size, self._digest, lambda _: self.image.decompress(), lambda _: self.text)
+        image = self.image
+        return Picture(image.size, self._digest, lambda _: image.decompress(), lambda _: self.text, self.frame)
 
     def _digest(self) -> bytes:
         """The digest of the page's PNG. It seeds sampling, so it must be the same with and without Spark."""
+        if self.frame:
+            return pixel_digest(self.image.decompress())
         with room_for(*self.image.size, "RGB"):
-            return hashlib.sha256(_png(self.image.decompress(), self.text)).digest() + b"0"
+            return hashlib.sha256(png_of(self.image.decompress(), self.text)).digest() + b"0"
 
 
 class Document:
@@ -112,13 +119,16 @@ class Document:
         digest = self._digest + f"{page}@{scale}".encode()
         return Picture((width, height), digest, render, own_text)
 
+    def pictures(self) -> list[Picture]:
+        return [self.picture(page) for page in self.pages]
+
     def page(self, number: int) -> Page:
         image, text = self._render(number)
         return Page(CompressedImage.of(image), number, text)
 
     def encoded(self, number: int) -> bytes:
         """The page as Spark stores it: a PNG with the words in a private chunk."""
-        return _png(*self._render(number))
+        return png_of(*self._render(number))
 
     def _render(self, number: int) -> tuple[Image.Image, PageText | None]:
         picture = self.picture(number)
@@ -126,7 +136,7 @@ class Document:
         return image, picture.own_text(image)
 
 
-def _png(image: Image.Image, text: PageText | None) -> bytes:
+def png_of(image: Image.Image, about: PageText | Frame | None) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
+    image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=about and about.as_chunk())
     return buffer.getvalue()

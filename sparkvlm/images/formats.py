@@ -30,20 +30,37 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"),
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *PAGED_EXTENSIONS),
 )
+VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi")
+# By the names of FFmpeg's demuxers. Only these ever see a row's bytes: some of its others open files and addresses.
+_VIDEO_SIGNATURES = {
+    # Photos use MP4's container too: HEIF's relatives and Canon's raw files. Early QuickTime files have no `ftyp`.
+    "mp4": rb"....(ftyp(?!crx |(....){0,8}(m[is]f[12]|miaf))|moov|mdat)|\0...(wide|free|skip|pnot)",
+    "matroska": rb"\x1a\x45\xdf\xa3",
+    "avi": rb"RIFF....AVI ",
+}
 # How decoders report a valid file that they do not support.
 _UNSUPPORTED = re.compile(r"unsupported|not supported|cannot handle|not implemented|no decoding plugin", re.IGNORECASE)
-_HEAD = 1024
+HEAD = 1024
 _HTML = re.compile(rb"<(!doctype html|html|head|body|title|script|h1)\b", re.IGNORECASE)
 _ENDINGS = {"JPEG": b"\xff\xd9", "JPEG2000": b"\xff\xd9", "PNG": b"IEND", "GIF": b"\0;", "PDF": b"%%EOF"}
 
 
 def sniff(data: bytes) -> str | None:
-    head = data[:_HEAD]
+    head = data[:HEAD]
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
 
 
+def video_container(data: bytes) -> str | None:
+    found = (name for name, start in _VIDEO_SIGNATURES.items() if re.match(start, data[:HEAD], re.DOTALL))
+    return None if sniff(data) else next(found, None)
+
+
+def is_named_as_video(path: str) -> bool:
+    return path.lower().endswith(VIDEO_EXTENSIONS) and not is_companion(path)
+
+
 def is_html(data: bytes) -> bool:
-    return not sniff(data) and bool(_HTML.search(data[:_HEAD]))
+    return not (sniff(data) or video_container(data)) and bool(_HTML.search(data[:HEAD]))
 
 
 def is_named_as_image(path: str) -> bool:
@@ -103,4 +120,4 @@ def translate_decode_errors(data: bytes) -> Iterator[None]:
 def _is_cut_short(data: bytes, name: str) -> bool:
     if name == "WEBP":
         return int.from_bytes(data[4:8], "little") + 8 > len(data)
-    return _ENDINGS.get(name, b"") not in data[-_HEAD:]
+    return _ENDINGS.get(name, b"") not in data[-HEAD:]

@@ -1,4 +1,4 @@
-"""Limits on an input's bytes, pixels, pages and rendering time."""
+"""Limits on an input's bytes, pixels, pages and rendering time, and on a video's length."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Options
 
+_FRAME_PIXELS = 8192 * 8192  # a decoder holds dozens of frames
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -14,6 +16,8 @@ class Limits:
     pixels: int = Options.max_image_pixels
     pages: int = Options.max_pages
     seconds: float = Options.render_timeout
+    video_bytes: int = Options.max_video_bytes
+    video_seconds: float = Options.max_video_seconds
 
     def check_bytes(self, size: int) -> None:
         if size > self.bytes:
@@ -30,6 +34,29 @@ class Limits:
                 "too_many_pixels",
                 f"The image is {width} x {height}, over {self.pixels:,} pixels. "
                 "Raise maxImagePixels (max_image_pixels), or for a PDF lower the resolution.",
+            )
+
+    @property
+    def frame_pixels(self) -> int:
+        return min(self.pixels, _FRAME_PIXELS)
+
+    def check_frame(self, width: int, height: int) -> None:
+        if width * height > _FRAME_PIXELS:
+            problem = f"The video is {width} x {height}, over {_FRAME_PIXELS:,} pixels. Scale it down."
+            raise RowError("too_many_pixels", problem)
+        self.check_pixels(width, height)
+
+    def check_video_bytes(self, size: int) -> None:
+        if size > self.video_bytes:
+            problem = f"The video is over {self.video_bytes:,} bytes. Raise maxVideoBytes (max_video_bytes)."
+            raise RowError("too_many_bytes", problem)
+
+    def check_video_seconds(self, duration: float) -> None:
+        if duration > self.video_seconds:
+            raise RowError(
+                "video_too_long",
+                f"The video lasts {duration:,.0f} s, over {self.video_seconds:,g}. "
+                "Raise maxVideoSeconds (max_video_seconds).",
             )
 
     def check_pages(self, count: int) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import io
+import json
 import struct
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats, lettering
@@ -36,6 +37,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_FRAME_CHUNK = b"spFR"  # private, and unsafe for an image editor to copy
 _RAW_MODES = {1: ("L", "L"), 3: ("RGB", "BGR"), 4: ("RGBA", "BGRA")}
 
 
@@ -76,6 +78,21 @@ class Frame:
     seconds: float  # when a player shows it
     duration: float  # of the whole clip, in seconds
     number: int  # from 1, among the frames that were kept of its clip
+
+    def as_chunk(self) -> PngImagePlugin.PngInfo:
+        """In Spark a frame is a PNG, which holds this."""
+        info = PngImagePlugin.PngInfo()
+        info.add(_FRAME_CHUNK, json.dumps(astuple(self)).encode())
+        return info
+
+    @classmethod
+    def in_png(cls, image: Any) -> Frame | None:
+        try:
+            seconds, duration, number = json.loads(next(c[1] for c in image.private_chunks if c[0] == _FRAME_CHUNK))
+            frame = cls(float(seconds), float(duration), int(number))
+        except (StopIteration, ValueError, TypeError, OverflowError, RecursionError):
+            return None
+        return frame if 0 <= frame.seconds < 1e9 and 0 <= frame.duration < 1e9 else None
 
 
 @dataclass(frozen=True)
@@ -139,7 +156,12 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
     def own_text(_: Image.Image) -> PageText | None:
         return opened(PageText.in_png) if name == "PNG" else None
 
-    return Picture(_oriented_size(size, turn), digest, lambda to: opened(partial(decode, to)), own_text)
+    def decoded(shrinking_to: Size | None) -> Image.Image:
+        return opened(partial(decode, shrinking_to))
+
+    frame = opened(Frame.in_png) if name == "PNG" and _FRAME_CHUNK in data[: formats.HEAD] else None
+    identity = (lambda: pixel_digest(decoded(None))) if frame else digest
+    return Picture(_oriented_size(size, turn), identity, decoded, own_text, frame)
 
 
 def from_tiff(data: bytes, digest: bytes, limits: Limits, location: PageLocation) -> Picture:
@@ -177,8 +199,12 @@ def from_image(image: Image.Image, limits: Limits) -> Picture:
         rgb = _upright(rgb, _orientation(image))
         # A copy, since the caller may reuse or close theirs before it is used.
         rgb = rgb.copy() if rgb is image else rgb
-        digest = hashlib.sha256(repr(rgb.size).encode() + rgb.tobytes()).digest()
+        digest = pixel_digest(rgb)
     return Picture(rgb.size, digest, lambda _: rgb)
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
 
 
 def harmless_image() -> bytes:

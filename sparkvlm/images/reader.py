@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +13,13 @@ from PIL import Image
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Reading
-from sparkvlm.images import sources
+from sparkvlm.images import formats, sources
 from sparkvlm.images.documents import Document, Page, Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.picture import Picture, Pixels, from_image
+from sparkvlm.images.video.file import VideoFile
+from sparkvlm.images.video.sampling import FrameSampling
+from sparkvlm.images.video.video import Video
 
 TAR_OFFSET = "_tar_offset"
 
@@ -36,19 +40,18 @@ class Reader:
         Reading(**{name: options[name] for name in Reading.declared() if name in options})
         access = given(roots="allowed_roots", hosts="allowed_hosts", timeout="fetch_timeout", retries="fetch_retries")
         limits = given(bytes="max_image_bytes", pixels="max_image_pixels", pages="max_pages", seconds="render_timeout")
+        limits |= given(video_bytes="max_video_bytes", video_seconds="max_video_seconds")
+        frames = given(fps="fps", key_frames="key_frames", max_frames="max_frames", min_change="min_frame_change")
         paging = given(mode="pages", range="page_range", resolution="resolution")
-        return cls(sources.Access(**access), Paging(**paging), Limits(**limits))
+        return cls(sources.Access(**access), Paging(**paging, sampling=FrameSampling(**frames)), Limits(**limits))
 
     def row_pictures(self, images: Sequence[object], most: int) -> list[Picture]:
         pictures: list[Picture] = []
         for source in images:
             if max(len(images), len(pictures)) <= most:
-                pictures += self.pictures(source)
+                pictures += self.pictures(source, most)
         if max(len(images), len(pictures)) > most:
-            raise RowError(
-                "too_many_images",
-                f"The row has over {most} images or pages. Split it, or raise maxImages (max_images).",
-            )
+            raise _too_many(most)
         return pictures
 
     def one_page(self, images: Sequence[object]) -> Picture:
@@ -57,7 +60,7 @@ class Reader:
             raise RowError("several_pages", f"The row has {1 + len(more)} pages. Set the assembler's pages to 'each'.")
         return picture
 
-    def pictures(self, source: object) -> list[Picture]:
+    def pictures(self, source: object, most: float = math.inf) -> list[Picture]:
         if isinstance(source, Page):
             return [source.picture(self.limits)]
         if isinstance(source, Pixels):
@@ -65,12 +68,24 @@ class Reader:
         if isinstance(source, Image.Image):
             return [from_image(source, self.limits)]
         document = self.document(source)
-        return [document.picture(page) for page in document.pages]
+        if len(document.pages) > most:  # before a video's frames are decoded
+            raise _too_many(most)
+        return document.pictures()
 
-    def document(self, source: object) -> Document:
-        return Document(self.read(source), self.paging, self.limits)
+    def document(self, source: object) -> Document | Video:
+        if isinstance(file := self.read(source), VideoFile):
+            return Video(file, self.paging, self.limits)
+        return Document(file, self.paging, self.limits)
 
-    def read(self, source: object) -> bytes:
+    def read(self, source: object) -> bytes | VideoFile:
+        """A file's bytes or, for a video, the means to read them."""
+        found = source if isinstance(source, VideoFile) else self._fetch(source)
+        if isinstance(found, bytes) and (container := formats.video_container(found)):
+            self.limits.check_bytes(len(found))
+            return VideoFile.in_memory(container, found)
+        return found
+
+    def _fetch(self, source: object) -> bytes | VideoFile:
         if isinstance(source, RowError):  # an earlier stage could not get the image
             raise source
         if isinstance(source, Mapping):
@@ -83,7 +98,7 @@ class Reader:
             return bytes(source)
         raise RowError("bad_source", f"An image is a path, a URL, bytes or a PIL image, not {type(source).__name__}.")
 
-    def _read_struct(self, struct: Mapping[str, Any]) -> bytes:
+    def _read_struct(self, struct: Mapping[str, Any]) -> bytes | VideoFile:
         """Hugging Face's datasets store an image as its bytes or, where those are null, its path."""
         if not is_image_struct(struct):
             fields = ", ".join(map(str, struct))
@@ -92,6 +107,11 @@ class Reader:
         if data is None and isinstance(path, str):
             return sources.read(path, self.access, self.limits, None if offset is None else int(offset))
         return self.read(data)
+
+
+def _too_many(most: float) -> RowError:
+    problem = f"The row has over {most} images or pages. Split it, or raise maxImages (max_images)."
+    return RowError("too_many_images", problem)
 
 
 def is_image_struct(fields: Container[str]) -> bool:

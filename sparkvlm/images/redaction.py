@@ -7,6 +7,7 @@ import re
 
 from sparkvlm.images import formats
 
+_EXTENSIONS = (*formats.EXTENSIONS, *formats.VIDEO_EXTENSIONS)
 _STORE = re.compile(r"(s3[an]?|gc?s|abfss?|hdfs|viewfs)://", re.IGNORECASE)
 _URL = re.compile(r"(?!file:)([a-z][a-z0-9+]+:)?//", re.IGNORECASE)
 # An unescaped password may hold any character. In an object store's URI it has no `@`, though the key often has.
@@ -25,8 +26,8 @@ def redact(reference: str, is_whole_name: bool = False) -> str:
     reference = _STORE_USER.sub(r"\1", reference)
     head = _before_query(reference)
     tail = reference.removeprefix(head).lower()
-    goes_on = tail.endswith(formats.EXTENSIONS) and not ("&" in tail and "=" in tail)
-    is_query = tail and not goes_on and ("=" in tail or head.lower().endswith(formats.EXTENSIONS))
+    goes_on = tail.endswith(_EXTENSIONS) and not ("&" in tail and "=" in tail)
+    is_query = tail and not goes_on and ("=" in tail or head.lower().endswith(_EXTENSIONS))
     return head if is_query and not is_whole_name and not _is_file(reference) else reference
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import contextlib
 import functools
 import io
 import os
@@ -11,7 +12,7 @@ import re
 import stat
 import threading
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -22,12 +23,14 @@ from sparkvlm.core.options import Reading
 from sparkvlm.images import archives, formats, web
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
+from sparkvlm.images.video.file import VideoFile
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _REFUSED = re.compile(
     r"AWS Error ACCESS_DENIED|PERMISSION_DENIED|(HTTP status|http_status_code=|Azure Error:) ?403\b|403 Forbidden"
 )
 _STORE_BUFFER = 256 << 10
+_SMALL_OBJECT = 16 << 20  # bytes; a smaller one is not worth a request that asks whether it is a video
 _INDEXES_LOCK = threading.Lock()  # or each fetching thread would list the same archive
 WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 INLINE = "(inline image)"
@@ -71,7 +74,8 @@ def is_uri(reference: str) -> bool:
     return bool(_SCHEME.match(reference)) and not reference.lower().startswith("file:")
 
 
-def read(reference: str, access: Access, limits: Limits, tar_offset: int | None = None) -> bytes:
+def read(reference: str, access: Access, limits: Limits, tar_offset: int | None = None) -> bytes | VideoFile:
+    """A video is left where it is, if it can be read from there a part at a time."""
     if not reference.strip():
         raise RowError("missing_image", "The image's path or URL is empty. Filter such rows out, or fill the column.")
     if (data := _inline(reference, whole=True)) is not None:
@@ -79,8 +83,7 @@ def read(reference: str, access: Access, limits: Limits, tar_offset: int | None 
         return data
     if is_web(reference):
         return web.fetch(reference.strip(), access.hosts, limits, access.timeout, access.retries)
-    origin = origin_of(reference)
-    try:
+    with _translate_read_errors(reference):
         for archive, name in archives.ways_to_split(reference):
             # A store can hold both `a.zip` and `a.zip/b.jpg`.
             if _is_file(archive, access) and not (is_uri(reference) and _is_file(reference, access)):
@@ -88,6 +91,13 @@ def read(reference: str, access: Access, limits: Limits, tar_offset: int | None 
         if is_uri(reference):
             return _read_object(reference, access, limits)
         return _read_local(reference, access, limits)
+
+
+@contextlib.contextmanager
+def _translate_read_errors(reference: str) -> Iterator[None]:
+    origin = origin_of(reference)
+    try:
+        yield
     except RowError:
         raise
     except (FileNotFoundError, NotADirectoryError):
@@ -204,13 +214,27 @@ def _allowed_path(reference: str, access: Access) -> Path:
     return next((found for found in inside if os.path.exists(found)), inside[0])
 
 
-def _read_local(reference: str, access: Access, limits: Limits) -> bytes:
+def _read_local(reference: str, access: Access, limits: Limits) -> bytes | VideoFile:
     path = _allowed_path(reference, access)
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise RowError("bad_source", f"{reference} is not a file. Name an image file.")
-    limits.check_bytes(status.st_size)
-    return path.read_bytes()
+    with path.open("rb", buffering=0) as file:
+        if video := _video(reference, access, file, status.st_size):
+            return video
+        limits.check_bytes(status.st_size)
+        return file.read()
+
+
+def _video(reference: str, access: Access, file: IO[bytes], size: int) -> VideoFile | None:
+    @contextlib.contextmanager
+    def opened() -> Iterator[IO[bytes]]:
+        with _translate_read_errors(reference), open_file(reference, access) as stream:
+            yield stream
+
+    container = formats.video_container(file.read(formats.HEAD))
+    file.seek(0)
+    return VideoFile(container, size, opened, reference) if container else None
 
 
 def _allowed_object(reference: str, access: Access) -> tuple[Any, str]:
@@ -223,9 +247,12 @@ def _allowed_object(reference: str, access: Access) -> tuple[Any, str]:
     raise _outside(origin_of(reference))
 
 
-def _read_object(reference: str, access: Access, limits: Limits) -> bytes:
+def _read_object(reference: str, access: Access, limits: Limits) -> bytes | VideoFile:
     store, path = _allowed_object(reference, access)
     with store.open_input_file(path) as file:
+        may_stream = formats.is_named_as_video(path) or file.size() > min(_SMALL_OBJECT, limits.bytes)
+        if may_stream and (video := _video(reference, access, file, file.size())):
+            return video
         limits.check_bytes(file.size())
         return file.read()
 

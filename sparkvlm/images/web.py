@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
+import io
 import ipaddress
 import logging
 import re
 import socket
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, TypeVar
 from urllib.parse import urljoin
 
 import urllib3
@@ -22,7 +24,10 @@ from sparkvlm.core.version import __version__
 from sparkvlm.images import connections, formats
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.redaction import redact
+from sparkvlm.images.video.file import VideoFile, changed
 
+T = TypeVar("T")
+_RANGE_BYTES = 2 << 20
 _REDIRECTS = 5
 _LONGEST_WAIT = 60.0  # seconds; a longer Retry-After fails the row without a retry
 _BACKOFF = 0.5
@@ -36,11 +41,73 @@ class _Transient(RowError):
     wait: float | None = None  # the server's Retry-After, in seconds
 
 
-def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retries: int) -> bytes:
+def fetch(url: str, hosts: Sequence[str], limits: Limits, timeout: float, retries: int) -> bytes | VideoFile:
+    """A video is left on a server that can send it in parts."""
+    get = functools.partial(_with_retries, url, hosts, timeout, retries)
+
+    def receive(response: urllib3.BaseHTTPResponse) -> bytes | VideoFile:
+        size, head, tag = response.length_remaining or 0, b"", response.headers.get("ETag")
+        if size and response.headers.get("Accept-Ranges") == "bytes" and "Content-Encoding" not in response.headers:
+            head = response.read(formats.HEAD)
+            if size > min(_RANGE_BYTES, limits.bytes) and (container := formats.video_container(head)):
+                return VideoFile(container, size, lambda: _in_ranges(get, size, tag), url)
+        return _refuse_html(_body(response, limits, head))
+
+    return get({}, receive)
+
+
+def _in_ranges(get: Callable[..., bytes], size: int, tag: str | None) -> IO[bytes]:
+    return io.BufferedReader(_Ranges(get, size, tag), _RANGE_BYTES)
+
+
+class _Ranges(io.RawIOBase):
+    """A file on a server. Each read is a request of its own, with the checks and the retries of any other."""
+
+    def __init__(self, get: Callable[..., bytes], size: int, tag: str | None) -> None:
+        self._get, self._size, self._tag, self._at = get, size, tag, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        if (count := min(len(buffer), self._size - self._at)) <= 0:
+            return 0
+        span = f"{self._at}-{self._at + count - 1}"
+
+        def receive(response: urllib3.BaseHTTPResponse) -> bytes:
+            if response.status != 206:
+                raise _Transient("server_error", "The server offers parts of the video, but sent none. Download it.")
+            if [response.headers.get(name) for name in ("Content-Range", "ETag")] != expected:
+                raise changed()
+            if len(data := response.read(count + 1)) != count:
+                raise _Transient("unreachable", "The connection broke off. Try again.")
+            return data
+
+        expected = [f"bytes {span}/{self._size}", self._tag]
+        buffer[:count] = self._get({"Range": f"bytes={span}"}, receive)
+        self._at += count
+        return count
+
+
+def _with_retries(
+    url: str,
+    hosts: Sequence[str],
+    timeout: float,
+    retries: int,
+    headers: Mapping[str, str],
+    receive: Callable[[urllib3.BaseHTTPResponse], T],
+) -> T:
     attempt = 0
     while True:
         try:
-            return _follow(url, hosts, limits, time.monotonic() + timeout)
+            return _follow(url, hosts, time.monotonic() + timeout, headers, receive)
         except _Transient as error:
             wait = _BACKOFF * 2**attempt if error.wait is None else error.wait
             if attempt == retries or wait > _LONGEST_WAIT:
@@ -57,7 +124,13 @@ def host_of(url: str) -> str:
     return redact(url).partition("//")[2].partition("/")[0]
 
 
-def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> bytes:
+def _follow(
+    url: str,
+    hosts: Sequence[str],
+    deadline: float,
+    headers: Mapping[str, str],
+    receive: Callable[[urllib3.BaseHTTPResponse], T],
+) -> T:
     try:
         for _ in range(_REDIRECTS + 1):
             if (left := deadline - time.monotonic()) <= 0:
@@ -65,10 +138,11 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
             response = None
             try:
                 with connections.cut_off_after(left):
-                    response = _get(urllib3.util.parse_url(url), hosts, deadline)
+                    response = _get(urllib3.util.parse_url(url), hosts, deadline, headers)
                     if not (location := response.get_redirect_location()):
-                        _check_status(response)
-                        return _refuse_html(_body(response, limits))
+                        if not (response.status == 206 and "Range" in headers):
+                            _check_status(response)
+                        return receive(response)
             finally:
                 if response:
                     if not response.closed:  # what is left unread would spoil the connection for the next row
@@ -94,11 +168,12 @@ def _follow(url: str, hosts: Sequence[str], limits: Limits, deadline: float) -> 
     raise RowError("http_error", f"More than {_REDIRECTS} redirects. Use the final address.")
 
 
-def _get(url: Url, hosts: Sequence[str], deadline: float) -> urllib3.BaseHTTPResponse:
+def _get(url: Url, hosts: Sequence[str], deadline: float, more: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
     if url.scheme not in _PORTS or not url.host:
         raise RowError("not_allowed", "It leads to something other than an http(s) address.")
     host, port = url.host.strip("[]"), url.port or _PORTS[url.scheme]
     headers = {"Host": url.netloc or "", "User-Agent": f"sparkvlm/{__version__}", **connections.credentials(url)}
+    headers.update(more)
     by_name, proxy = _is_listed_by_name(host, port, hosts), connections.proxy_for(url)
     pools = connections.pools(proxy, url.scheme == "https")
 
@@ -183,9 +258,9 @@ def _refuse_html(data: bytes) -> bytes:
     return data
 
 
-def _body(response: urllib3.BaseHTTPResponse, limits: Limits) -> bytes:
-    limits.check_bytes(response.length_remaining or 0)
-    body = bytearray()
+def _body(response: urllib3.BaseHTTPResponse, limits: Limits, head: bytes) -> bytes:
+    limits.check_bytes(len(head) + (response.length_remaining or 0))
+    body = bytearray(head)
     while piece := response.read1(1 << 20):
         body += piece
         limits.check_bytes(len(body))

@@ -13,7 +13,7 @@ from sparkvlm.jobs.labels import Label
 from sparkvlm.review.page import MARK_COLUMN
 from sparkvlm.review.pictures import OF_PIXELS, content_hash
 
-LabelledImage = tuple[Label, object, int | None]  # a label, its row's image and the page
+LabelledImage = tuple[Label, object, int | None, float | None]  # a label, and its row's image, page and time
 
 
 def split_by_change(
@@ -22,12 +22,12 @@ def split_by_change(
     """The labels to use, and the keys of those whose image has changed. One that cannot be read counts as unchanged."""
 
     def if_changed(item: LabelledImage) -> Label | None:
-        label, source, page = item
+        label, source, page, seconds = item
         is_decoded = isinstance(source, Pixels)
         if not (hashes := {one for one in label.images if one.startswith(OF_PIXELS) == is_decoded}):
             return None
         try:
-            now = content_hash(source if isinstance(source, Pixels) else reader.read(source), page)
+            now = content_hash(source if isinstance(source, Pixels) else reader.read(source), page, seconds)
         except RowError:
             return None
         return label if hashes != {now} else None

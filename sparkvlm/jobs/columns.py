@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sparkvlm.core.outcome import COLLISION_PREFIX, OPTIONAL, OUTCOME, USAGE
+from sparkvlm.images.video.sampling import SECONDS
 from sparkvlm.tasks.columns import OutputColumn, answer_text
 from sparkvlm.tasks.questions import FIELD_DETAILS
 from sparkvlm.tasks.task import Task
@@ -98,7 +99,7 @@ def check_same_columns(output: str, found: Mapping[str, str], wanted: Mapping[st
     changed = [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]
     if amending:
         later = {name for name in wanted.keys() - found.keys() if name.endswith(("confidence", *FIELD_DETAILS))}
-        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME, *OPTIONAL, *later})
+        changed += sorted((found.keys() ^ wanted.keys()) - {*BOOKKEEPING, *OUTCOME, *OPTIONAL, SECONDS, *later})
     if changed:
         name = changed[0]
         raise ValueError(

@@ -89,7 +89,7 @@ def evaluate_rows(
 
 def _with_image(label: Label) -> LabelledImage:
     entry = Entry.of(label.rows[0])
-    return label, entry.image, entry.page
+    return label, entry.image, entry.page, entry.seconds
 
 
 def _outside_choices(answer: Answer, label: Any, loose: bool) -> list[str]:

@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS
+from sparkvlm.images.video.sampling import SECONDS, may_be_frame
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _HOLDING_JSON = (*DETAILS, "logprob", "page", "field_source", "failed_checks", "words", "tables", "elements")
@@ -58,6 +59,8 @@ def _typed(cells: dict[str, str | None]) -> dict[str, Any]:
             isinstance(written, dict) and (key := name if name in written else name.removeprefix("answer_")) in written
         ):
             row[name] = _like(written[key], text)
+        elif name.removeprefix(COLLISION_PREFIX) == SECONDS and may_be_frame(cells):
+            row[name] = float(text) if text and re.fullmatch(r"\d+(\.\d+)?", text) else text
         elif _is_question(name, cells):
             row[name] = _json(text, list)
         else:

@@ -17,11 +17,11 @@ from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.inputs.table import IMAGE, Table
 from sparkvlm.jobs.labels import Label, Labels
-from sparkvlm.jobs.local.worker import Place, Worker, page_count
+from sparkvlm.jobs.local.worker import Place, Worker, page_times
 from sparkvlm.jobs.outputs import Row
 
 _ANSWER_COLUMNS = ("answer", "label", "labels")
-_ORDER, _PLACE = "_sparkvlm_order", "_sparkvlm_place"
+_ORDER, _PLACE, _TIME = "_sparkvlm_order", "_sparkvlm_place", "_sparkvlm_seconds"
 
 
 def labelled_rows(
@@ -31,7 +31,7 @@ def labelled_rows(
     access = config.task.reader.access
     rows = ({**row, PAGE: None} for split in table.splits for row in split.rows(access))
     found = _matched(rows, labels, key, tell)
-    images = ((label, _first(label.rows[0][IMAGE]), None) for label in found)
+    images = ((label, _first(label.rows[0][IMAGE]), None, None) for label in found)
     return _unchanged(found, images, config.task.reader, tell)
 
 
@@ -116,7 +116,7 @@ class LabelledImages:
         for number in sorted({number for number, _ in by_row}):
             for row in self._table.splits[number].rows(self._reader.access):
                 for label in by_row.get((number, row[self._table.key]), ()):
-                    yield label, _first(row[IMAGE]), label.rows[0][PAGE]
+                    yield label, _first(row[IMAGE]), label.rows[0][PAGE], label.rows[0][_TIME]
 
     def _rows(self) -> Iterator[Row]:
         table, reader = self._table, self._reader
@@ -124,5 +124,5 @@ class LabelledImages:
         for number, split in enumerate(table.splits):
             for row in split.rows(reader.access):
                 columns = {name: row[name] for name in table.columns}  # so that no image is kept in memory
-                for at in range(page_count(reader, row[IMAGE]) if is_paged else 1):
-                    yield {**columns, PAGE: at + 1, _PLACE: Place(number, row[table.key], at)}
+                for at, seconds in enumerate(page_times(reader, row[IMAGE]) if is_paged else [None]):
+                    yield {**columns, PAGE: at + 1, _TIME: seconds, _PLACE: Place(number, row[table.key], at)}

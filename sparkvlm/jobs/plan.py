@@ -11,14 +11,19 @@ import pyarrow as pa
 from sparkvlm.backends.cluster import THIS_MACHINE, Cluster
 from sparkvlm.core.options import Options
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.video.sampling import SECONDS
 from sparkvlm.jobs.arrow_types import arrow_type
-from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE
+from sparkvlm.jobs.columns import BOOKKEEPING, PAGE, STATE, free_name
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.jobs.inputs.table import Table
 from sparkvlm.jobs.job import Job
 from sparkvlm.jobs.options import JobOptions
 from sparkvlm.jobs.recognition import Recognition
+
+
+def seconds_column(table: Table, config: JobConfig) -> str:
+    return free_name(SECONDS, [*table.columns, *(item.name for item in config.outputs)])
 
 
 @dataclass(frozen=True)
@@ -43,11 +48,18 @@ class Plan:
         return Reader.of(self.reading)
 
     @property
+    def seconds_column(self) -> str | None:
+        """The column for a frame's time, if the output has frames as rows."""
+        is_framed = self.reader.paging.mode == "each" and self.reader.paging.sampling.is_set
+        return seconds_column(self.table, self.config) if is_framed else None
+
+    @property
     def schema(self) -> pa.Schema:
         """Of the output's files."""
         types = {
             **dict.fromkeys(self.table.columns, "string"),
             PAGE: "integer",
+            **({self.seconds_column: "double"} if self.seconds_column else {}),
             **{item.name: item.type for item in self.config.outputs},
             **{name: kind for name, kind in BOOKKEEPING.items() if name != STATE},
         }

@@ -36,6 +36,14 @@ def files_in(location: str) -> list[str]:
         return []
 
 
+def column_names(location: str) -> list[str]:
+    """Those of a Parquet folder. There are none if it does not exist, or cannot be read."""
+    try:
+        return open_dataset(location).schema.names
+    except (OSError, pa.ArrowInvalid):
+        return []
+
+
 def batches(dataset: ds.Dataset, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Read one file at a time, since a scan of the whole dataset reads far ahead and holds it in memory."""
     for fragment in dataset.get_fragments():

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sparkvlm.core.logs import clock
 from sparkvlm.core.outcome import OPTIONAL
 from sparkvlm.images import addresses, formats
 from sparkvlm.images.page_text import Box
 from sparkvlm.images.picture import Pixels
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.video.sampling import SECONDS, time_in
 from sparkvlm.review.answers import Answer, answers_in, is_annotations
 from sparkvlm.review.comparing import shown
 from sparkvlm.review.pictures import Pictures, WordsOn, pictures_of
@@ -39,6 +41,7 @@ class Entry:
     version: str | None  # of the input row
     sources: Mapping[str, Mapping[str, Any]] | None  # where each extracted value is printed, by its path
     pictures: Pictures = field(default_factory=Pictures)
+    seconds: float | None = None  # if it is a frame of a video
     expected: Mapping[str, str] = field(default_factory=dict)  # the labels of the answers that are wrong
 
     @classmethod
@@ -48,7 +51,7 @@ class Entry:
         images += [value for value in row.values() if isinstance(value, dict) and "nChannels" in value]
         stored = list(filter(None, map(_stored, row.values())))
         cells = [*row.values(), *(item["bytes"] for item in stored)]
-        files = [v for v in cells if isinstance(v, (bytes, bytearray)) and formats.sniff(bytes(v[:1024]))]
+        files = [v for v in cells if isinstance(v, (bytes, bytearray)) and _is_file(bytes(v[: formats.HEAD]))]
         places = [
             *map(row.get, _PATH_COLUMNS),
             *(item["origin"] for item in images),
@@ -58,6 +61,8 @@ class Entry:
         image = next((_pixels(item) for item in images), None)
         failed = next((item for item in reversed(found.outcomes) if item.get("error")), {})
         hidden = {*_PATH_COLUMNS, "page", "row_id"} | {name for name in row if name.startswith("sparkvlm_")}
+        seconds = time_in(row)
+        hidden |= {SECONDS} if seconds is not None and row.get(SECONDS) is seconds else set()
         hidden |= {"modificationTime", "length"} if "modificationTime" in row else set()  # Spark's binaryFile columns
         hidden |= {name for name in row if name.endswith("field_source")}
         fails_check = any(
@@ -82,7 +87,15 @@ class Entry:
             asked=_hash(re.findall(r" prompt=(\w+)", str(row.get("sparkvlm_run")))[:1], own),
             version=row.get("sparkvlm_version"),
             sources=_sources(found.others),
+            seconds=seconds,
         )
+
+    @property
+    def place(self) -> str:
+        """Where in its file the row is, to follow its name."""
+        if self.seconds is not None:
+            return f" at {clock(self.seconds)}"
+        return f", page {self.page}" if self.page and self.page > 1 else ""
 
     @property
     def identity(self) -> str:
@@ -128,9 +141,12 @@ class Entry:
     def with_pictures(self, reader: Reader, large: bool = False, words_on: WordsOn | None = None) -> Entry:
         with_values = {place["page"] for place in (self.sources or {}).values() if place["located"]}
         words_on = None if self.sources is None else words_on
-        return replace(
-            self, image=None, pictures=pictures_of(self.image, self.page, reader, large, with_values, words_on)
-        )
+        pictures = pictures_of(self.image, self.page, reader, large, with_values, words_on, self.seconds)
+        return replace(self, image=None, pictures=pictures)
+
+
+def _is_file(head: bytes) -> bool:
+    return bool(formats.sniff(head) or formats.video_container(head))
 
 
 def _hash(*parts: object) -> str:

@@ -14,8 +14,11 @@ from PIL import Image
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.images.documents import Paging
-from sparkvlm.images.picture import Picture, Pixels
+from sparkvlm.images.picture import Frame, Picture, Pixels
 from sparkvlm.images.reader import Reader
+from sparkvlm.images.video.file import VideoFile
+from sparkvlm.images.video.sampling import FrameSampling
+from sparkvlm.images.video.video import Video
 
 WordsOn = Callable[[Picture], Sequence[Any]]
 OF_PIXELS = "pixels-"  # before the hash of an image that a table holds decoded, which no file has
@@ -23,6 +26,7 @@ _THUMBNAIL = 128
 _READABLE_PIXELS = 2_200_000  # an A4 page at 150 dots an inch
 _WEBP_SIDE = 16_383
 _FIRST_PAGES, _MOST_PAGES = 3, 10
+_CLIP_FRAMES = 6
 
 
 class LargePage(NamedTuple):
@@ -48,17 +52,27 @@ def pictures_of(
     large: bool = False,
     with_values: Collection[int] = (),
     words_on: WordsOn | None = None,
+    seconds: float | None = None,
 ) -> Pictures:
-    """With `words_on`, it is a document whose fields were extracted. `with_values` are the pages that hold those."""
+    """With `words_on`, it is a document whose fields were extracted. `with_values` are the pages that hold those.
+
+    Of a video it shows the frame at `seconds` or, for a row that is the whole clip, a few from all over it.
+    """
     is_whole = bool(large and words_on and not page)
     paging = Paging("together", None if is_whole else str(page or 1), resolution=150 if large else 36)
     reader = replace(reader, paging=paging)
-    data: bytes | Pixels
+    data: bytes | Pixels | VideoFile
     try:
         if isinstance(source, Pixels):
             data, found = source, {1: reader.pictures(source)[0]}
+        elif isinstance(data := reader.read(source), VideoFile):
+            video = Video(data, Paging("together", sampling=FrameSampling(max_frames=_CLIP_FRAMES)), reader.limits)
+            if page and seconds is None:  # the frame's time is in a column of another name
+                return Pictures()
+            frames = video.frames if seconds is None else {page or 1: Frame(seconds, seconds, 1)}
+            found = dict(zip(frames, video.pictures_of(frames), strict=True))
         else:
-            document = reader.document(data := reader.read(source))
+            document = reader.document(data)
             found = {number: document.picture(number) for number in _shown(document.pages, with_values)}
         if not large:
             thumbnail, pages = _webp(_reduced(found[min(found)], _THUMBNAIL)), []
@@ -70,12 +84,14 @@ def pictures_of(
             ]
             (first := images[pages[0].number]).thumbnail((_THUMBNAIL, _THUMBNAIL))
             thumbnail = _webp(first)
+        return Pictures(content_hash(data, page, seconds), thumbnail, pages)
     except RowError:
         return Pictures()
-    return Pictures(content_hash(data, page), thumbnail, pages)
 
 
-def content_hash(image: bytes | Pixels, page: int | None) -> str:
+def content_hash(image: bytes | Pixels | VideoFile, page: int | None, seconds: float | None = None) -> str:
+    if isinstance(image, VideoFile):  # by its time too, since another fps gives that page number to another frame
+        image = f"{seconds} ".encode() + image.excerpt()
     start, data = (OF_PIXELS, image.data) if isinstance(image, Pixels) else ("", image)
     return start + hashlib.sha256(b"%d %b" % (page or 1, data)).hexdigest()[:16]
 

@@ -22,7 +22,7 @@ from sparkvlm.images.reader import TAR_OFFSET
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.kinds import table_of
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Table
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, VIDEO_NOTICE, Table
 from sparkvlm.spark.session import task_slots
 from sparkvlm.spark.udf.frames import in_frames, in_series
 from sparkvlm.spark.udf.remote import remote_map, remote_udf
@@ -32,22 +32,24 @@ _STORED = {"bytes": "binary", "path": "string", TAR_OFFSET: "long"}
 _PIXELS = {"origin": "string", **dict.fromkeys(("height", "width", "nChannels", "mode"), "integer"), "data": "binary"}
 
 
-def list_images(spark: SparkSession, source: str | os.PathLike[str]) -> DataFrame:
+def list_images(spark: SparkSession, source: str | os.PathLike[str], videos: bool = False) -> DataFrame:
     """List the images in a folder, a glob, archives or an object store, as the command does, without reading them.
 
     Each row has `path`, which suits `write` as its key, and `version`, which changes when the file does. Unlike
     Spark's binaryFile, it includes empty files and names that start with `_` or `.`. `ImageAssembler` reads the
-    paths, given `allowedRoots`.
+    paths, given `allowedRoots`. With `videos`, those are listed too.
     """
     location = sources.local_path(os.fspath(source))
     # By its real path, so that the keys do not depend on how the folder is spelt.
-    table = table_of(location if sources.is_uri(location) else os.path.realpath(os.path.expanduser(location)), None, "")
+    real = location if sources.is_uri(location) else os.path.realpath(os.path.expanduser(location))
+    table = table_of(real, None, "", videos=videos)
     if table.key != "path":
         raise ValueError(f"{sources.origin_of(location)} is a list or a table. Read it with spark.read.")
     if table.unlisted:
         raise ValueError(f"The listing would be incomplete: {table.unlisted[0]}. Fix that, or list a narrower glob.")
     if table.skipped:
-        warnings.warn(f"Skipped {len(table.skipped)} file(s), such as {table.skipped[0]}.", stacklevel=2)
+        first = table.skipped[0].replace(VIDEO_NOTICE, "a video; to list it, pass videos=True")
+        warnings.warn(f"Skipped {len(table.skipped)} file(s), such as {first}.", stacklevel=2)
     return keys_of(spark, table, Access(table.roots)).drop(SPLIT).withColumnRenamed(VERSION, "version")
 
 

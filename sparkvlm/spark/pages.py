@@ -47,11 +47,14 @@ def _in_runs(df: DataFrame, name: str, tasks: int) -> DataFrame:
     shortest = F.greatest(F.lit(_SHORTEST_RUN), count / (_RUNS_A_TASK * tasks), size / _BYTES_A_PAGE)
     length = F.ceil(shortest).cast("int")
     df = df.withColumn(f"{name}_run", F.explode(F.sequence(F.lit(1), count, length)))
-    with_file = F.transform(
-        F.slice(pages, run, length), lambda page, at: page.withField("data", F.when(at == 0, first["data"]))
-    )
+
+    def with_file(page: Column, at: Column) -> Column:
+        for field in "data", "reference":
+            page = page.withField(field, F.when(at == 0, first[field]))
+        return page
+
     place = F.hash(first["origin"], size, run)  # round-robin could lose pages when Spark reruns a task
-    df = df.withColumns({name: with_file, f"{name}_run": place})
+    df = df.withColumns({name: F.transform(F.slice(pages, run, length), with_file), f"{name}_run": place})
     return df.repartition(tasks, run).drop(f"{name}_run")
 
 

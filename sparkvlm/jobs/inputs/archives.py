@@ -19,7 +19,7 @@ from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs import headers
 from sparkvlm.jobs.inputs.identities import ArchiveIdentity
-from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, Row, Split, Table, any_documents, image_struct
+from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, VIDEO_NOTICE, Row, Split, Table, any_documents, image_struct
 
 _SIDECARS = ("txt", "cls", "json")  # WebDataset's usual extensions, which name their columns
 _SIDECAR_BYTES = 8 << 20
@@ -44,6 +44,7 @@ class _Survey(NamedTuple):
 class _Archive(Split):
     location: str
     limits: Limits
+    has_videos: bool
     columns: Sequence[str] = ()
     prompt: str | None = None
 
@@ -54,14 +55,14 @@ class _Archive(Split):
     def keys(self, key: str, access: sources.Access) -> Iterator[tuple[str, str | None]]:
         version = sources.version_of(self.location, access)
         with sources.open_file(self.location, access) as file:
-            for sample in _samples(archives.members(self._shown, file)):
+            for sample in _samples(archives.members(self._shown, file), self.has_videos):
                 yield f"{self._shown}/{sample.image.name}", _version(sample, version)
 
     def rows(self, access: sources.Access) -> Iterator[Row]:
         version = sources.version_of(self.location, access)
         with sources.open_file(self.location, access) as file:
             members = archives.members(self._shown, file)
-            samples = _samples(members)
+            samples = _samples(members, self.has_videos)
             texts = self._texts(members, samples, file)
             for sample in samples:
                 cells = {key: texts.get(item) for key, item in sample.sidecars.items()}
@@ -77,12 +78,13 @@ class _Archive(Split):
         try:
             with sources.open_file(self.location, access) as file:
                 members = archives.members(self._shown, file)
-                samples = _samples(members)
+                samples = _samples(members, self.has_videos)
                 texts = self._texts(members, samples, file)
         except OSError as error:
             raise ValueError(f"{self._shown} cannot be read ({error.strerror or error}). Check the file.") from None
         images = [sample.image for sample in samples]
         reasons = {
+            **{item.name: VIDEO_NOTICE for item in members if formats.is_named_as_video(item.name)},
             **{item.name: "not UTF-8 text" for sample in samples for item in sample.sidecars.values()},
             **{item.name: "added again later" for item in (*images, *texts)},
         }
@@ -128,7 +130,7 @@ class _Archive(Split):
 
 def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Table:
     """Turn the listing of a folder, a glob or a store into a table of the images in its archives."""
-    splits = [_Archive(location, limits) for location in listing.archives]
+    splits = [_Archive(location, limits, listing.has_videos) for location in listing.archives]
     surveys = list(map_ahead(functools.partial(_Archive.survey, access=sources.Access(listing.roots)), splits, 8))
     columns = [name for name in _SIDECARS if any(name in survey.columns for survey in surveys)]
     prompt = headers.prompt_column(columns, prompt_col)
@@ -146,7 +148,7 @@ def archive_table(listing: Table, prompt_col: str | None, limits: Limits) -> Tab
     )
 
 
-def _samples(members: Sequence[Member]) -> list[_Sample]:
+def _samples(members: Sequence[Member], videos: bool) -> list[_Sample]:
     """Pair each image with its sidecars: files with the same name up to the first dot (WebDataset) or the last."""
     latest = {item.name: item for item in members}
 
@@ -158,7 +160,8 @@ def _samples(members: Sequence[Member]) -> list[_Sample]:
     return [
         _Sample(item, sidecars(item.name))
         for item in members
-        if latest[item.name] is item and formats.is_named_as_image(item.name)
+        if latest[item.name] is item
+        and (formats.is_named_as_image(item.name) or (videos and formats.is_named_as_video(item.name)))
     ]
 
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sparkvlm.images import sources
+from sparkvlm.images import formats, sources
 from sparkvlm.images.addresses import Addresses
 from sparkvlm.images.redaction import redact
 from sparkvlm.jobs.claim import digest
@@ -43,7 +43,7 @@ def read_records(
     return records
 
 
-def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Table:
+def list_table(path: Path, image_col: str | None, prompt_col: str | None, finds_videos: bool = False) -> Table:
     records = read_records(path, image_col, "--image-col", headers.PATH_NAMES)
     names = list(dict.fromkeys(name for record in records for name in record))
     image = headers.require(names, image_col, headers.PATH_NAMES, "--image-col")
@@ -59,7 +59,7 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         row.update({} if unsigned == reference else {FORMAT_2_ID: _row_id(reference, cells, formerly_seen)})
         row.update({VERSION: f"inline{IMAGE_HASH}{digest(reference)}"} if shown == sources.INLINE else {})
         rows.append({**row, PROMPT: (record.get(prompt or "") or "").strip()})
-    splits = listed_splits(rows)
+    splits, files = listed_splits(rows), [re.split("[?#]", row["path"] or "")[0] for row in rows]
     return Table(
         "row_id",
         ["row_id", "path", *others],
@@ -69,7 +69,8 @@ def list_table(path: Path, image_col: str | None, prompt_col: str | None) -> Tab
         sources=[headers.plain(image), prompt and headers.plain(prompt)],
         location=real_path(str(path.absolute())),
         roots=[str(path.absolute().parent)],
-        has_documents=any_documents(re.split("[?#]", row["path"] or "")[0] for row in rows),
+        has_documents=any_documents(files),
+        has_videos=finds_videos and any(map(formats.is_named_as_video, files)),
     )
 
 

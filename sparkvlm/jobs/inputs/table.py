@@ -15,6 +15,7 @@ from sparkvlm.jobs.columns import VERSION
 IMAGE, PROMPT = "_image", "_prompt"  # columns that feed the model and are not written out
 FORMAT_2_ID = "_former"  # a list row's id or a table row's hash as format 2 made it, including a URL's signature
 DISPLACED = "~"  # marks an output row's key after a different row has taken its position in a Parquet file
+VIDEO_NOTICE = "a video; to read it, pass --fps 1"
 Row = Mapping[str, Any]
 
 
@@ -79,6 +80,7 @@ class Table:
     unlisted: Sequence[str] = ()  # folders that could not be read, so that the input may be incomplete
     archives: Sequence[str] = ()  # archives that the listing found; their images are not among these rows
     has_documents: bool = True  # false if every image is known to be one page
+    has_videos: bool = False  # whether they are read, so that the output needs a column for their frames' times
 
     @property
     def has_files(self) -> bool:
@@ -88,6 +90,10 @@ class Table:
 def image_struct(data: bytes | None, path: str | None, offset: int | None = None) -> Row:
     """An image as Hugging Face datasets store it, plus its byte offset if the path leads into a tar."""
     return {"bytes": data, "path": path, TAR_OFFSET: offset}
+
+
+def skipped_video(name: str) -> str:
+    return f"{name} ({VIDEO_NOTICE})"
 
 
 def any_documents(names: Iterable[str]) -> bool:

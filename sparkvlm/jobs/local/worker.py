@@ -22,6 +22,7 @@ from sparkvlm.images import pages
 from sparkvlm.images.picture import harmless_image
 from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.images.sources import Access
+from sparkvlm.images.video.video import Video
 from sparkvlm.jobs.claim import digest
 from sparkvlm.jobs.columns import DONE, FINGERPRINT, PAGE, RETRY, TIME, VERSION
 from sparkvlm.jobs.config import JobConfig
@@ -30,6 +31,7 @@ from sparkvlm.jobs.plan import Plan
 from sparkvlm.questions.cells import from_text
 
 _GROUP_ROWS = 4096
+_RUN_ROWS = 256  # of one key, such as a long video, that are held as Python's objects
 
 
 class Place(NamedTuple):
@@ -38,13 +40,16 @@ class Place(NamedTuple):
     page: int  # among the key's rows, from 0
 
 
-def page_count(reader: Reader, source: object) -> int:
+def page_times(reader: Reader, source: object) -> list[float | None]:
+    """For each of the source's rows, its time if it is a video's frame."""
     if isinstance(source, str) and not any_documents([source]):
-        return 1
+        return [None]
     try:
-        return len(reader.document(source).pages)
+        if isinstance(document := reader.document(source), Video):
+            return [frame.seconds for frame in document.frames.values()]
+        return [None] * len(document.pages)
     except RowError:  # which is one row
-        return 1
+        return [None]
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,14 @@ class Worker:
     choices_column: str | None
     schema: pa.Schema
     spent: Usage = field(default_factory=Usage)
+    seconds_column: str | None = None
 
     @classmethod
     def of(cls, plan: Plan) -> Worker:
         table, config = plan.table, plan.config.deployed(plan.cluster)
         reader = plan.reader if table.has_files else None
-        return cls(config, reader, table.key, table.columns, plan.fields, plan.choices_column, plan.schema)
+        columns = table.key, table.columns, plan.fields, plan.choices_column
+        return cls(config, reader, *columns, plan.schema, seconds_column=plan.seconds_column)
 
     def write(self, staged: Iterator[Row], fingerprint: str, micros: int, error: RowError | None, folder: Path) -> None:
         """Write the step's rows to a file in `folder` for each state. A key's rows share a state."""
@@ -78,8 +85,16 @@ class Worker:
                         some.clear()
 
             for _, group in itertools.groupby(rows, lambda row: row[self.key]):
-                of_key = [{**row, FINGERPRINT: fingerprint, TIME: micros} for row in group]
-                waiting[RETRY if any(row["error_kind"] in TRANSIENT_ERRORS for row in of_key) else DONE] += of_key
+                of_key, packed, state = list[Row](), [], DONE
+                for row in group:
+                    state = RETRY if row["error_kind"] in TRANSIENT_ERRORS else state
+                    of_key.append({**row, FINGERPRINT: fingerprint, TIME: micros})
+                    if len(of_key) == _RUN_ROWS:
+                        packed.append(pa.Table.from_pylist(of_key, self.schema))
+                        of_key = []
+                for table in packed:
+                    writers[state].write_table(table)
+                waiting[state] += of_key
                 flush(_GROUP_ROWS)
             flush(1)
 
@@ -96,7 +111,8 @@ class Worker:
                 yield from (Place(number, key, 0) for key, _ in split.keys(self.key, access))
                 return
             for row in split.rows(access):
-                yield from (Place(number, row[self.key], at) for at in range(page_count(self.reader, row[IMAGE])))
+                count = len(page_times(self.reader, row[IMAGE]))
+                yield from (Place(number, row[self.key], at) for at in range(count))
 
         every = itertools.chain.from_iterable(itertools.starmap(places, enumerate(table.splits)))
         # The job orders its rows by another hash, so `--sample` does not show the rows that the fit saw.
@@ -123,7 +139,7 @@ class Worker:
 
     def _answered(self, rows: Iterable[Row]) -> Iterator[Row]:
         found = self._images(rows)
-        asked = (({**self._kept(row), PAGE: page}, [self._request(row, images)]) for row, page, images in found)
+        asked = (({**self._kept(row), **page}, [self._request(row, images)]) for row, page, images in found)
         answered = self.config.answer(self._context, asked)
         return ({**kept, **cells} for kept, results in answered for cells in self.config.rows(results))
 
@@ -131,11 +147,14 @@ class Worker:
         cells = [from_text(row[column], kind) for column, kind in self.fields]
         return self.config.request(row[PROMPT], images, cells, row.get(self.choices_column or ""))
 
+    def _place(self, page: pages.PageRecord) -> Row:
+        return {PAGE: page.number, **({self.seconds_column: page.seconds} if self.seconds_column else {})}
+
     def _images(
         self, rows: Iterable[Row], picked: Mapping[str, Sequence[int]] | None = None
-    ) -> Iterator[tuple[Row, int | None, list[object]]]:
+    ) -> Iterator[tuple[Row, Row, list[object]]]:
         if (reader := self.reader) is None:
-            yield from ((row, None, sources_in(row[IMAGE])) for row in rows)
+            yield from ((row, {PAGE: None}, sources_in(row[IMAGE])) for row in rows)
             return
         locating: deque[Row] = deque()
 
@@ -147,9 +166,9 @@ class Worker:
         for located in pages.locate(reader, cells()):
             if picked and reader.paging.mode == "each":
                 first, *later = (located[min(at, len(located) - 1)] for at in picked[locating[0][self.key]])
-                located = [replace(first, data=located[0].data), *later]
+                located = [replace(first, data=located[0].data, reference=located[0].reference), *later]
             row, rendered = locating.popleft(), pages.render(reader, located)
             if reader.paging.mode == "each":
-                yield from ((row, page.number, [page.source]) for page in rendered)
+                yield from ((row, self._place(page), [page.source]) for page in rendered)
             else:
-                yield row, None, [page.source for page in rendered]
+                yield row, {PAGE: None}, [page.source for page in rendered]

@@ -11,6 +11,8 @@ from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 from sparkvlm.core.options import Images, Reading
 from sparkvlm.images import pages
 from sparkvlm.images.reader import Reader, is_image_struct
+from sparkvlm.images.video.sampling import SECONDS
+from sparkvlm.jobs.columns import free_name
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.listing import missed_by_binary_file
 from sparkvlm.spark.pages import as_sources, with_pages
@@ -18,7 +20,10 @@ from sparkvlm.spark.stages.params import Setting, string
 from sparkvlm.spark.stages.stage import LightRow, Stage
 
 _IMAGE_STRUCT = ["string", "int", "int", "int", "int", "binary"]
-_PAGE_PARAMS = ("pages", "pageRange", "resolution", "renderTimeout", "maxPages")
+_PAGE_PARAMS = (
+    *("pages", "pageRange", "resolution", "renderTimeout", "maxPages"),
+    *("fps", "keyFrames", "maxFrames", "minFrameChange", "maxVideoBytes", "maxVideoSeconds"),
+)
 
 
 class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
@@ -83,9 +88,12 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
         dataset = with_pages(dataset, name, sources, reader, self._tasks)
         if number:
             dataset = dataset.withColumn(number, F.col(name)[0]["number"])
+        if number and reader.paging.sampling.is_set:
+            dataset = dataset.withColumn(free_name(SECONDS, dataset.columns), F.col(name)[0]["seconds"])
 
         def annotation(page: Column, at: Column) -> Column:
-            metadata = A.string_map(image=at, page=page["number"], error_kind=page["error_kind"], error=page["error"])
+            about = {key: page[key] for key in ("seconds", "error_kind", "error")}
+            metadata = A.string_map(image=at, page=page["number"], **about)
             return A.image_struct(page["data"], F.coalesce(page["origin"], origin), metadata, text)
 
         value = F.transform(F.col(name), annotation)
@@ -120,6 +128,7 @@ class ImageAssembler(Stage, public="sparkvlm.base", options=(Reading,)):
                 entries = {
                     "image": at,
                     "page": page.number,
+                    "seconds": page.seconds,
                     "error_kind": page.error_kind,
                     "error": page.error,
                 }

@@ -19,6 +19,10 @@ _PAGE = (
     .add("data", "binary")
     .add("error_kind", "string")
     .add("error", "string")
+    .add("reference", "string")
+    .add("seconds", "double")
+    .add("duration", "double")
+    .add("frame_number", "integer")
 )
 PAGES = ArrayType(_PAGE)
 

@@ -89,7 +89,8 @@ class _Answering:
             row.append(A.column(plan.choices_column).alias("choices"))
         answer = remote_udf(inference, inference.returns, self._cluster.broadcasts)
         rows = rows.withColumn("_found", answer(F.struct(*row)))
-        return rows.select(*map(A.column, plan.table.columns), F.col("_page").alias(PAGE), "_found.*")
+        seconds = [F.col("_seconds").alias(plan.seconds_column)] if plan.seconds_column else []
+        return rows.select(*map(A.column, plan.table.columns), F.col("_page").alias(PAGE), *seconds, "_found.*")
 
     def _with_images(self, rows: DataFrame, tasks: int) -> DataFrame:
         table, reader = self._plan.table, self._plan.reader
@@ -101,6 +102,8 @@ class _Answering:
         if reader.paging.mode != "each":
             return rows.withColumn("_page", F.lit(None).cast("int"))
         rows = rows.withColumn("_page", F.col("_images")[0]["number"])
+        if self._plan.seconds_column:  # frames stay in the task that decoded them: an hour's are gigabytes to shuffle
+            return rows.withColumn("_seconds", F.col("_images")[0]["seconds"])
         return spread_pages(rows, [table.key], "_page", tasks)
 
 

@@ -43,7 +43,9 @@ class PipelineAnswering(Answering):
             stage = copy.copy(stage)
             stage._tasks = tasks
         rows = stage.transform(rows)
-        return spread_pages(rows, key, page, tasks) if (page := _page_column(stage)) else rows
+        # Frames stay in the task that decoded them, since an hour's are gigabytes to shuffle.
+        is_spread = (page := _page_column(stage)) and not stage._reader().paging.sampling.is_set
+        return spread_pages(rows, key, page, tasks) if page and is_spread else rows
 
     def fallback(self) -> PipelineAnswering | None:
         def has_one(stage: Any) -> bool:

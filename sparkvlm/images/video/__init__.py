@@ -1,0 +1,1 @@
+"""Reads a video as a document whose pages are frames."""
