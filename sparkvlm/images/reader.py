@@ -110,8 +110,8 @@ class Reader:
 
 
 def _too_many(most: float) -> RowError:
-    problem = f"The row has over {most} images or pages. Split it, or raise maxImages (max_images)."
-    return RowError("too_many_images", problem)
+    remedy = "Split it, or raise maxImages (max_images). For a video, lower maxFrames (max_frames)."
+    return RowError("too_many_images", f"The row has over {most} images or pages. {remedy}")
 
 
 def is_image_struct(fields: Container[str]) -> bool:

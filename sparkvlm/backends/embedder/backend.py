@@ -97,9 +97,8 @@ class EmbedderBackend:
                 _check_beside_image(request, task)
                 pictures = reader.pictures(images[0])
                 if len(images) > 1 or len(pictures) > 1:
-                    raise RowError(
-                        "too_many_images", f"{self._family.name} takes one image or page. Give each a row of its own."
-                    )
+                    remedy = "Give each a row of its own; for a document or a video, set pages to 'each'."
+                    raise RowError("too_many_images", f"{self._family.name} takes one image or page. {remedy}")
                 return _Row(pictures[0], choices=request.choices)
             text = text_of(request, task)
             if not isinstance(self._family, DualEncoder):

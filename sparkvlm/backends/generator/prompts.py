@@ -119,5 +119,5 @@ def check_length(prompts: RowPrompts, prompt: Prompt, length: int) -> None:
         return
     remedy = "Shorten it, or lower imageDetail or maxImageTokens." if prompt.images else "Shorten it."
     if prompts.media.has_clip:
-        remedy = f"It has {len(prompts.pictures)} frames or images. {FEWER_FRAMES}."
+        remedy = f"It has {len(prompts.pictures)} frames or images. {FEWER_FRAMES}, or shorten the text."
     raise RowError("prompt_too_long", f"The prompt is too long: {length} tokens {limit}. {remedy}")
