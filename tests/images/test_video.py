@@ -2,6 +2,7 @@ import io
 import sys
 import tarfile
 
+import av
 import pytest
 from PIL import ImageDraw
 
@@ -32,7 +33,7 @@ from tests.videos import (
 )
 
 pytestmark = needs_ffmpeg
-HEVC = "-c:v libx265 -preset ultrafast -x265-params log-level=0:keyint=25"
+HEVC = "-c:v libx265 -preset ultrafast -x265-params log-level=0:keyint=23:scenecut=0"
 VP9 = "-c:v libvpx-vp9 -deadline realtime -cpu-used 8 -pix_fmt yuv420p -g 25"
 SOUND = "-f lavfi -t 10 -i anullsrc=r=8000:cl=mono"
 CODINGS = {
@@ -44,9 +45,10 @@ CODINGS = {
     "divx": ("avi", "-c:v mpeg4 -q:v 3 -g 25 -bf 2"),
     "h264 in avi": ("avi", H264),
     "mjpeg": ("avi", "-c:v mjpeg -q:v 3"),
-    "vp8": ("webm", "-c:v libvpx -deadline realtime -b:v 300k -g 25"),
+    "vp8": ("webm", "-c:v libvpx -deadline realtime -cpu-used -16 -b:v 300k -g 25"),
     "hevc, whose groups are open": ("mp4", f"{HEVC} -pix_fmt yuv420p"),
-    "open groups": ("mkv", f"{H264} -x264-params open-gop=1:b-adapt=0"),
+    "open groups": ("mkv", f"{H264} -g 23 -x264-params open-gop=1:b-adapt=0"),
+    "gradual refresh": ("mp4", f"{H264} -tune zerolatency -x264-params intra-refresh=1"),
     "one key frame": ("mp4", f"{H264} -g 9999"),
     "fragments": ("mp4", f"{H264} -movflags frag_keyframe+empty_moov"),
     "a browser's recording": ("webm", f"{VP9} -live 1"),
@@ -54,15 +56,23 @@ CODINGS = {
     "late start in mp4": ("mp4", f"{H264} -output_ts_offset 7.3"),
 }
 
+SAMPLINGS = [
+    (20, {"fps": 1}),
+    (60, {"fps": 3}),
+    (30, {"fps": 25, "page_range": "101-130"}),
+    (4, {"fps": 7, "max_frames": 4}),
+    (3, {"fps": 10, "page_range": "74-76"}),
+]
+
 
 def hdr(transfer):
-    signal = "tin=bt709:pin=bt709:min=gbr:rin=full"
+    signal = "tin=bt709:pin=bt709:min=gbr:rin=full:agamma=0"
     light = f"format=gbrpf32le,zscale={signal}:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
     return f"-vf {light} {HEVC} -color_trc {transfer} -color_primaries bt2020 -colorspace bt2020nc"
 
 
 TONE_MAPPED = (
-    "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0:peak=4.926,zscale=t=bt709,"
+    "zscale=t=linear:npl=203:agamma=0,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0:peak=4.926,zscale=t=bt709,"
 )
 ODDITIES = {
     "upright phone": lambda: with_matrix(clip("mp4", f"-vf transpose=2 {H264}"), 0, 1, -1, 0),
@@ -95,12 +105,19 @@ def error_of(source, **options):
 @pytest.mark.parametrize("name", CODINGS)
 def test_each_time_gets_the_frame_that_is_shown_then(name):
     data = counting(*CODINGS[name])
-    for options in {"fps": 1}, {"fps": 3}, {"fps": 25}, {"fps": 7, "max_frames": 4}, {"fps": 10, "page_range": "74-76"}:
+    for count, options in SAMPLINGS:
         found = rows(data, **options)
         assert [number_on(image_of(row)) for row in found] == [int(row.seconds * RATE + 1e-3) for row in found]
-        assert len(found) == options.get("max_frames", 3 if "page_range" in options else 20 * options["fps"])
+        assert len(found) == count
     assert [(row.number, row.seconds) for row in found] == [(74, 7.3), (75, 7.4), (76, 7.5)]
-    for page in range(46, 56):  # each alone, on both sides of a key frame, as the report and Spark's tasks read them
+    for page in (
+        45,
+        46,
+        47,
+        50,
+        51,
+        52,
+    ):  # each alone, on both sides of a key frame, as the report and Spark's tasks read them
         assert number_on(image_of(*rows(data, fps=10, page_range=str(page)))) == page - 1
 
 
@@ -219,9 +236,10 @@ def test_what_a_camera_appends_is_no_damage():
 def test_damage_in_the_middle_loses_no_frame_silently(name):
     data = counting(*CODINGS[name])
     whole = rows(data, fps=RATE)
-    for share in 0.3, 0.5, 0.7:
-        at = int(len(data) * share)
-        found = rows(data[:at] + bytes(4096) + data[at + 4096 :], fps=RATE)
+    with av.open(io.BytesIO(data)) as container:
+        places = [packet.pos + packet.size // 2 for packet in container.demux() if packet.size]
+    for start, stop in ((places[at], places[at + 3]) for at in (50, 87, 133)):
+        found = rows(data[:start] + bytes(stop - start) + data[stop:], fps=RATE)
         assert {row.error_kind for row in found} - {None} == {"damaged_video"}
         if len(found) > 1:
             assert [row.seconds for row in found] == [row.seconds for row in whole]

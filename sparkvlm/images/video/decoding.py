@@ -7,7 +7,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 
@@ -18,6 +18,7 @@ from sparkvlm.images.video.track import Track
 
 _SLACK = 0.0006  # seconds; Matroska rounds a frame's time to a millisecond
 _REORDER = 32  # packets; no frame is decoded further than this from where it is shown
+_LONGEST_REFRESH = 30  # seconds
 _MOST_HELD = 16 << 20  # bytes of packets that wait to be needed
 _MOST_THREADS = 8  # each holds frames of its own
 _A_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg2video")
@@ -37,8 +38,10 @@ def _decoder(track: Track, most_pixels: int) -> Any:
     if context.is_open:
         context.flush_buffers()
     else:
-        # Otherwise a decoder paints over damage with parts of earlier frames.
-        context.options = {"err_detect": "explode+crccheck", "max_pixels": str(most_pixels)}
+        # Otherwise a decoder paints over damage with parts of earlier frames. That of H.264 marks such frames, and
+        # if told to stop, it would also stop at a sound video's references to what came before a seek.
+        strictness = "crccheck" if context.codec.canonical_name == "h264" else "crccheck+explode"
+        context.options = {"err_detect": strictness, "max_pixels": str(most_pixels)}
         context.thread_type, context.thread_count = "AUTO", min(_MOST_THREADS, hardware.cores())
     return context
 
@@ -47,27 +50,37 @@ def _lost(seconds: float) -> RowError:
     return damaged(f"the frame at {seconds:g} s does not decode")
 
 
-def _selectively(track: Track, times: Sequence[float], most_pixels: int) -> Iterator[Any]:
-    """Decodes the wanted frames, and those that they refer to."""
-    packets = track.packets(times[0] + _SLACK)
+def _selectively(track: Track, times: Sequence[float], most_pixels: int, trusts_keys: bool = True) -> Iterator[Any]:
+    """Decodes the wanted frames, and those that they refer to.
+
+    A live stream's key frames may only begin to refresh the picture, so that the next frames never come out. It is
+    then decoded again, from well before and without a break.
+    """
+    packets = track.packets(times[0] + _SLACK - (0 if trusts_keys else _LONGEST_REFRESH))
     stamps = [track.timestamp(seconds + _SLACK) for seconds in times]
-    frames = _Selection(_decoder(track, most_pixels)).frames(_with_times(packets, stamps))
-    done = 0
-    for shown, frame in frames:
+    selection, done, end = _Selection(_decoder(track, most_pixels)), 0, range(len(times), len(times))
+    for shown, frame in itertools.chain(selection.frames(_planned(packets, stamps, trusts_keys)), [(end, None)]):
+        if shown.start > done and trusts_keys and not selection.has_met_fault:
+            yield from _selectively(track, times[done:], most_pixels, trusts_keys=False)
+            return
         yield from map(_lost, times[done : shown.start])
         yield from [frame] * (shown.stop - max(done, shown.start))
         done = max(done, shown.stop)
-    yield from map(_lost, times[done:])
 
 
-def _with_times(packets: Iterator[Any], stamps: Sequence[int]) -> Iterator[tuple[Any, range]]:
-    """Each packet, and which of the stamps fall while its frame is shown. It ends when all have their packet."""
+class _Planned(NamedTuple):
+    packet: Any
+    shown: range  # the places of the wanted times that fall while its frame is shown
+    # Whether decoding can start here. In an open group, frames that follow the key frame refer to earlier ones.
+    is_start: bool
+
+
+def _planned(packets: Iterator[Any], stamps: Sequence[int], trusts_keys: bool) -> Iterator[_Planned]:
+    """It ends when all the stamps have their packet."""
     if (first := next(packets, None)) is None:
         return
-    ahead, near, left = deque[Any](), list[int](), len(stamps)
-    # Frames that are shown before the first key frame refer to some that are not there.
+    ahead, near, earliest, has_last = deque[Any](), list[int](), math.inf, False
     usable = (packet for packet in itertools.chain([first], packets) if packet.pts >= first.pts)
-    earliest = math.inf
     for packet in itertools.chain(usable, [None] * _REORDER):
         ahead.append(packet)
         if packet is not None and not packet.is_discard:
@@ -77,81 +90,92 @@ def _with_times(packets: Iterator[Any], stamps: Sequence[int]) -> Iterator[tuple
         if len(ahead) <= _REORDER:
             continue
         packet, shown = ahead.popleft(), range(0)
+        start = bisect.bisect_left(stamps, packet.pts)
         if not packet.is_discard:
             after = bisect.bisect_right(near, packet.pts)
-            start = 0 if packet.pts == earliest else bisect.bisect_left(stamps, packet.pts)
-            shown = range(start, bisect.bisect_left(stamps, near[after]) if after < len(near) else len(stamps))
-        yield packet, shown
-        left = min(left, len(stamps) - shown.stop) if shown else left
-        if not left and all(item is None or item.pts > stamps[-1] for item in ahead):
+            stop = bisect.bisect_left(stamps, near[after]) if after < len(near) else len(stamps)
+            shown = range(0 if packet.pts == earliest else start, stop)
+        is_start = trusts_keys and packet.is_keyframe and not (start and _has_by(ahead, stamps[start - 1]))
+        yield _Planned(packet, shown, is_start)
+        has_last = has_last or len(stamps) - 1 in shown
+        if has_last and not _has_by(ahead, stamps[-1]):
             return
+
+
+def _has_by(packets: Iterable[Any], stamp: int) -> bool:
+    return any(packet is not None and packet.pts <= stamp for packet in packets)
 
 
 class _Selection:
     """Holds packets back until a wanted frame needs them. Those that none needs are never decoded."""
 
     def __init__(self, decoder: Any) -> None:
-        self._decoder = decoder
-        self._held: list[Any] = []
-        self._wanted: dict[int, range] = {}  # by timestamp, the frames that are in the decoder
+        self._decoder, self.has_met_fault = decoder, False
+        self._held: list[_Planned] = []
         self._is_in_step = False  # whether the decoder has had every packet before the held ones, without a fault
-        self._start = 0  # the timestamp of the key frame that it began with
+        self._first = self._latest = 0  # the least and the greatest timestamp that it has had since it started
+        # By timestamp, the wanted frames in the decoder, each with `_latest` as it went in. A frame can refer to one
+        # that comes out later and proves to be damaged, so it waits in `_unproven` until that one is out.
+        self._wanted: dict[int, tuple[range, int]] = {}
+        self._unproven = deque[tuple[range, int, Any]]()
 
-    def frames(self, packets: Iterable[tuple[Any, range]]) -> Iterator[tuple[range, Any]]:
+    def frames(self, packets: Iterable[_Planned]) -> Iterator[tuple[range, Any]]:
         """In the order that they are shown. One that does not decode is left out."""
         held_bytes = 0
-        for packet, shown in packets:
-            # The first frames after a key frame may still need the key frame before it.
-            if packet.is_keyframe and (key := self._last_key(math.inf)):
-                self._held, self._is_in_step = self._held[key:], False
-                held_bytes = sum(item.size for item in self._held)
-            self._held.append(packet)
-            held_bytes += packet.size
-            if shown or held_bytes > _MOST_HELD:
-                yield from self._decode_held(shown)
+        for planned in packets:
+            if planned.is_start:
+                self._held, held_bytes = [], 0
+            self._held.append(planned)
+            held_bytes += planned.packet.size
+            if planned.shown or held_bytes > _MOST_HELD:
+                yield from self._decode_held()
                 held_bytes = 0
         yield from self._drain()
 
-    def _last_key(self, latest: float) -> int | None:
-        held = self._held
-        return next((at for at in reversed(range(len(held))) if held[at].is_keyframe and held[at].pts <= latest), None)
-
-    def _decode_held(self, shown: range) -> Iterator[tuple[range, Any]]:
-        last = self._held[-1]
-        key, held, self._held = self._last_key(last.pts), self._held, []
-        # Starting afresh at each key frame keeps a fault from costing more than the frames up to the next.
-        if key is not None:
+    def _decode_held(self) -> Iterator[tuple[range, Any]]:
+        held, self._held = self._held, []
+        if held[0].is_start or not self._is_in_step:
             yield from self._drain()
-            held, self._is_in_step, self._start = held[key:], True, held[key].pts
-        elif not self._is_in_step:
-            keys = [at for at, packet in enumerate(held) if packet.is_keyframe]
-            self._held = held[keys[-1] :] if keys else []
-            return
-        if shown:
-            self._wanted[last.pts] = shown
-        for packet in held:
-            if self._is_in_step and packet.pts >= self._start:
-                self._decoder.skip_frame = "DEFAULT" if packet is last else "NONREF"
+            if not (held := list(itertools.dropwhile(lambda item: not item.packet.is_keyframe, held))):
+                return
+            self._is_in_step, self._first, self._latest = True, held[0].packet.pts, held[0].packet.pts
+        for packet, shown, _ in held:
+            if self._is_in_step and packet.pts >= self._first:
+                self._latest = max(self._latest, packet.pts)
+                if shown:
+                    self._wanted[packet.pts] = shown, self._latest
+                self._decoder.skip_frame = "DEFAULT" if shown else "NONREF"
                 yield from self._decode(packet)
 
     def _decode(self, packet: Any) -> Iterator[tuple[range, Any]]:
-        try:
-            frames = self._decoder.decode(packet)
-            is_faulty = any(frame.is_corrupt for frame in frames)
-        except av.FFmpegError:
-            is_faulty = True
-        if is_faulty:
-            self._is_in_step = False
+        if (frames := _decoded(self._decoder, packet)) is None:
+            self._is_in_step, self.has_met_fault = False, True
             self._wanted.clear()
-        else:
-            yield from ((self._wanted.pop(frame.pts), frame) for frame in frames if frame.pts in self._wanted)
+            self._unproven.clear()
+        for frame in frames or ():
+            if frame.pts in self._wanted:
+                self._unproven.append((*self._wanted.pop(frame.pts), frame))
+            while self._unproven and self._unproven[0][1] <= frame.pts:
+                shown, _, proven = self._unproven.popleft()
+                yield shown, proven
 
     def _drain(self) -> Iterator[tuple[range, Any]]:
-        if self._wanted:
+        if self._wanted or self._unproven:
             yield from self._decode(None)
+        if not self._wanted:  # all have come out, so what these wait for was skipped
+            yield from ((shown, frame) for shown, _, frame in self._unproven)
         self._wanted.clear()
-        if self._decoder.is_open:
-            self._decoder.flush_buffers()
+        self._unproven.clear()
+        self._decoder.flush_buffers()
+
+
+def _decoded(decoder: Any, packet: Any) -> list[Any] | None:
+    """The frames that come out for the packet, or None for a fault."""
+    try:
+        frames = decoder.decode(packet)
+    except av.FFmpegError:
+        return None
+    return None if any(frame.is_corrupt for frame in frames) else frames
 
 
 def _exhaustively(track: Track, times: Sequence[float], most_pixels: int) -> Iterator[Any]:
@@ -174,12 +198,8 @@ def _every_frame(track: Track, start: float, most_pixels: int) -> Iterator[tuple
     for packet in itertools.chain(packets, [None]):
         if not is_in_step and (packet is None or not packet.is_keyframe):
             continue
-        try:
-            frames = decoder.decode(packet)
-            is_in_step = not any(frame.is_corrupt for frame in frames)
-        except av.FFmpegError:
-            is_in_step = False
-        if not is_in_step:
+        is_in_step = (frames := _decoded(decoder, packet)) is not None
+        if frames is None:
             decoder.flush_buffers()
             yield seconds + track.frame_seconds, None
             continue
