@@ -75,7 +75,7 @@ class Page:
         if self.frame:
             return pixel_digest(self.image.decompress())
         with room_for(*self.image.size, "RGB"):
-            return hashlib.sha256(png_of(self.image.decompress(), self.text)).digest() + b"0"
+            return hashlib.sha256(_png(self.image.decompress(), self.text)).digest() + b"0"
 
 
 class Document:
@@ -128,7 +128,7 @@ class Document:
 
     def encoded(self, number: int) -> bytes:
         """The page as Spark stores it: a PNG with the words in a private chunk."""
-        return png_of(*self._render(number))
+        return _png(*self._render(number))
 
     def _render(self, number: int) -> tuple[Image.Image, PageText | None]:
         picture = self.picture(number)
@@ -136,7 +136,7 @@ class Document:
         return image, picture.own_text(image)
 
 
-def png_of(image: Image.Image, about: PageText | Frame | None) -> bytes:
+def _png(image: Image.Image, text: PageText | None) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=about and about.as_chunk())
+    image.save(buffer, "PNG", compress_level=1, icc_profile=None, pnginfo=text and text.as_chunk())
     return buffer.getvalue()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.prefetch import map_ahead
-from sparkvlm.images.documents import Document, Page, png_of
+from sparkvlm.images.documents import Document, Page
 from sparkvlm.images.memory import CompressedImage
 from sparkvlm.images.picture import Frame
 from sparkvlm.images.reader import Reader, origin_in
@@ -101,7 +101,7 @@ def _decoded(reader: Reader, located: Iterable[PageRecord], as_png: bool) -> Ite
         if isinstance(image, RowError):
             yield record.failed(image)
         elif as_png:
-            yield replace(record, data=png_of(image, record.frame), reference=None)
+            yield replace(record, data=record.frame.as_png(image), reference=None)
         else:
             page = Page(CompressedImage.of(image), record.number or 1, frame=record.frame)
             yield replace(record, data=None, reference=None, page=page)

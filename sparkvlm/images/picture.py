@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import struct
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass
@@ -37,6 +38,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_PNG_HEADER = 33  # bytes: the signature and the first chunk
 _FRAME_CHUNK = b"spFR"  # private, and unsafe for an image editor to copy
 _RAW_MODES = {1: ("L", "L"), 3: ("RGB", "BGR"), 4: ("RGBA", "BGRA")}
 
@@ -79,11 +81,15 @@ class Frame:
     duration: float  # of the whole clip, in seconds
     number: int  # from 1, among the frames that were kept of its clip
 
-    def as_chunk(self) -> PngImagePlugin.PngInfo:
-        """In Spark a frame is a PNG, which holds this."""
-        info = PngImagePlugin.PngInfo()
-        info.add(_FRAME_CHUNK, json.dumps(astuple(self)).encode())
-        return info
+    def as_png(self, image: Image.Image) -> bytes:
+        """The frame as Spark stores it: a PNG that has these fields in a private chunk."""
+        from imagecodecs import PNG, png_encode
+
+        # With one filter and no search for matches, it is over twice as fast as Pillow, and no larger.
+        png = png_encode(np.asarray(image), level=1, strategy=zlib.Z_RLE, filter=PNG.FILTER.UP)
+        buffer = io.BytesIO()
+        PngImagePlugin.putchunk(buffer, _FRAME_CHUNK, json.dumps(astuple(self)).encode())
+        return b"".join([png[:_PNG_HEADER], buffer.getvalue(), png[_PNG_HEADER:]])
 
     @classmethod
     def in_png(cls, image: Any) -> Frame | None:

@@ -125,7 +125,7 @@ def test_ocr_reads_each_slide_once(tmp_path):
     (path := tmp_path / "talk.mp4").write_bytes(encoded_video([slides[0]] * 30 + [slides[1]] * 20, "mp4", H264))
     flags = ["--ocr", "tesseract", "--min-frame-change", 0.005, "--no-spark"]
     invoke("ocr", path, "-o", output := tmp_path / "text.jsonl", *flags)
-    assert [(row["seconds"], row["answer"]) for row in lines(output)] == [(0, "Harbour fees"), (3, "Winter rates")]
+    assert [(row["seconds"], row["text"]) for row in lines(output)] == [(0, "Harbour fees"), (3, "Winter rates")]
 
 
 @pytest.mark.real_weights(SIGLIP)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import av
 
-from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
 from sparkvlm.images.video.file import damaged
 from sparkvlm.images.video.track import Track
@@ -20,20 +19,19 @@ _SLACK = 0.0006  # seconds; Matroska rounds a frame's time to a millisecond
 _REORDER = 32  # packets; no frame is decoded further than this from where it is shown
 _LONGEST_REFRESH = 30  # seconds
 _MOST_HELD = 16 << 20  # bytes of packets that wait to be needed
-_MOST_THREADS = 8  # each holds frames of its own
 _A_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg2video")
 
 
-def frames_at(track: Track, times: Sequence[float], most_pixels: int) -> Iterator[Any]:
+def frames_at(track: Track, times: Sequence[float], threads: int) -> Iterator[Any]:
     """For each of the times, which ascend, a frame or a RowError."""
     context = track.stream.codec_context
     is_selective = context.codec.canonical_name in _A_FRAME_A_PACKET or context.codec.intra_only
     is_selective = is_selective and not (track.is_avi and context.has_b_frames)
     for stretch in track.stretches(times):
-        yield from (_selectively if is_selective else _exhaustively)(track, stretch, most_pixels)
+        yield from (_selectively if is_selective else _exhaustively)(track, stretch, threads)
 
 
-def _decoder(track: Track, most_pixels: int) -> Any:
+def _decoder(track: Track, threads: int) -> Any:
     context = track.stream.codec_context
     if context.is_open:
         context.flush_buffers()
@@ -41,8 +39,8 @@ def _decoder(track: Track, most_pixels: int) -> Any:
         # Otherwise a decoder paints over damage with parts of earlier frames. That of H.264 marks such frames, and
         # if told to stop, it would also stop at a sound video's references to what came before a seek.
         strictness = "crccheck" if context.codec.canonical_name == "h264" else "crccheck+explode"
-        context.options = {"err_detect": strictness, "max_pixels": str(most_pixels)}
-        context.thread_type, context.thread_count = "AUTO", min(_MOST_THREADS, hardware.cores())
+        context.options = {"err_detect": strictness, "max_pixels": str(track.most_pixels)}
+        context.thread_type, context.thread_count = "AUTO", threads
     return context
 
 
@@ -50,7 +48,7 @@ def _lost(seconds: float) -> RowError:
     return damaged(f"the frame at {seconds:g} s does not decode")
 
 
-def _selectively(track: Track, times: Sequence[float], most_pixels: int, trusts_keys: bool = True) -> Iterator[Any]:
+def _selectively(track: Track, times: Sequence[float], threads: int, trusts_keys: bool = True) -> Iterator[Any]:
     """Decodes the wanted frames, and those that they refer to.
 
     A live stream's key frames may only begin to refresh the picture, so that the next frames never come out. It is
@@ -58,10 +56,10 @@ def _selectively(track: Track, times: Sequence[float], most_pixels: int, trusts_
     """
     packets = track.packets(times[0] + _SLACK - (0 if trusts_keys else _LONGEST_REFRESH))
     stamps = [track.timestamp(seconds + _SLACK) for seconds in times]
-    selection, done, end = _Selection(_decoder(track, most_pixels)), 0, range(len(times), len(times))
+    selection, done, end = _Selection(_decoder(track, threads)), 0, range(len(times), len(times))
     for shown, frame in itertools.chain(selection.frames(_planned(packets, stamps, trusts_keys)), [(end, None)]):
         if shown.start > done and trusts_keys and not selection.has_met_fault:
-            yield from _selectively(track, times[done:], most_pixels, trusts_keys=False)
+            yield from _selectively(track, times[done:], threads, trusts_keys=False)
             return
         yield from map(_lost, times[done : shown.start])
         yield from [frame] * (shown.stop - max(done, shown.start))
@@ -178,10 +176,10 @@ def _decoded(decoder: Any, packet: Any) -> list[Any] | None:
     return None if any(frame.is_corrupt for frame in frames) else frames
 
 
-def _exhaustively(track: Track, times: Sequence[float], most_pixels: int) -> Iterator[Any]:
+def _exhaustively(track: Track, times: Sequence[float], threads: int) -> Iterator[Any]:
     """Decodes every frame, for a video whose packets do not say which frame they will give."""
     done, current = 0, None
-    for seconds, frame in itertools.chain(_every_frame(track, times[0], most_pixels), [(math.inf, None)]):
+    for seconds, frame in itertools.chain(_every_frame(track, times[0], threads), [(math.inf, None)]):
         while current and done < len(times) and times[done] + _SLACK < seconds:
             yield current[0] or _lost(times[done])
             done += 1
@@ -191,10 +189,10 @@ def _exhaustively(track: Track, times: Sequence[float], most_pixels: int) -> Ite
     yield from map(_lost, times[done:])
 
 
-def _every_frame(track: Track, start: float, most_pixels: int) -> Iterator[tuple[float, Any]]:
+def _every_frame(track: Track, start: float, threads: int) -> Iterator[tuple[float, Any]]:
     """Each frame with its time. None stands for all from a fault up to the next key frame."""
     packets = track.packets(start - _REORDER * track.frame_seconds)
-    decoder, seconds, is_in_step = _decoder(track, most_pixels), -math.inf, True
+    decoder, seconds, is_in_step = _decoder(track, threads), -math.inf, True
     for packet in itertools.chain(packets, [None]):
         if not is_in_step and (packet is None or not packet.is_keyframe):
             continue

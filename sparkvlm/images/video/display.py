@@ -42,7 +42,7 @@ class Display:
     def image(self, frame: Any) -> Image.Image:
         size = max(1, round(frame.width * self._pixel_aspect)), frame.height
         self._limits.check_frame(*size)
-        plane = self._reformatter.reformat(frame, *size, "rgb0", interpolation="BICUBIC", threads=1).planes[0]
+        plane = self._reformatter.reformat(frame, *size, "rgba", interpolation="BICUBIC", threads=1).planes[0]
         image = Image.frombytes("RGB", size, plane, "raw", "RGBX", plane.line_size)
         if frame.color_trc in (_PQ, _HLG) or frame.color_primaries == _BT2020:
             image = image.filter(_colour_table(frame.color_trc, frame.color_primaries))

@@ -40,7 +40,7 @@ class Track:
     """Times in seconds count from where a player starts. Timestamps are in the track's own unit."""
 
     def __init__(self, file: CheckedFile, video: VideoFile, most_pixels: int, stack: contextlib.ExitStack) -> None:
-        self._file, self._video, self._most_pixels, self._stack = file, video, most_pixels, stack
+        self._file, self._video, self.most_pixels, self._stack = file, video, most_pixels, stack
         self._open()
         self.unit = float(self.stream.time_base)
         self.frame_seconds = 1 / float(self.stream.guessed_rate or 25)
@@ -56,7 +56,7 @@ class Track:
             file,
             "r",
             self._video.container,
-            options={"max_pixels": str(self._most_pixels)},
+            options={"max_pixels": str(self.most_pixels)},
             container_options=_ONLY_THIS_FILE,
             metadata_errors="ignore",
             buffer_size=_BUFFER,

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from PIL import Image
 
+from sparkvlm.core import hardware
 from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Images
+from sparkvlm.core.prefetch import map_ahead
+from sparkvlm.images import sources
 from sparkvlm.images.documents import Page, Paging
 from sparkvlm.images.limits import Limits
 from sparkvlm.images.memory import CompressedImage
@@ -23,6 +27,16 @@ if TYPE_CHECKING:
     from sparkvlm.images.video.display import Display
 
 T = TypeVar("T")
+_MOST_THREADS, _MOST_LANES = 8, 4  # each holds frames of its own
+
+
+@functools.cache
+def _threads() -> int:
+    return min(_MOST_THREADS, hardware.cores())
+
+
+def _image(display: Display, frame: Any) -> Image.Image:
+    return display.image(frame)
 
 
 class Video:
@@ -37,12 +51,12 @@ class Video:
         limits.check_video_bytes(file.size)
         self._file, self._paging, self._limits = file, paging, limits
 
-    @cached_property
+    @functools.cached_property
     def frames(self) -> dict[int, Frame]:
         """By page number."""
         paging, (times, duration) = self._paging, self._candidates()
         if paging.sampling.min_change:
-            smalls = self._decoded(times, lambda display, frame: display.small(frame), is_whole=True)
+            smalls = self._decoded(times, lambda display, frame: display.small(frame), _threads(), is_whole=True)
             usable = (None if isinstance(small, RowError) else small for small in smalls)
             times = list(paging.sampling.changed(zip(times, usable, strict=True)))
         in_a_prompt = Images.max_images if paging.mode == "together" else None
@@ -75,7 +89,13 @@ class Video:
 
     def images(self, times: Sequence[float]) -> Iterator[Image.Image | RowError]:
         """What a player shows at each of the times, which ascend."""
-        return self._decoded(times, lambda display, frame: display.image(frame))
+        is_remote = sources.is_uri(self._file.reference or "")  # where each lane would fetch it again
+        if not self._paging.sampling.key_frames or is_remote or len(times) < 2:
+            return self._decoded(times, _image, _threads())
+        # One decoder's threads work on neighbouring frames, and key frames have none. So several decoders take turns.
+        count = min(_MOST_LANES, _threads(), len(times))
+        lanes = [self._decoded(times[at::count], _image, 1) for at in range(count)]
+        return map_ahead(next, itertools.islice(itertools.cycle(lanes), len(times)), count)
 
     def _candidates(self) -> tuple[Sequence[float], float]:
         from sparkvlm.images.video.track import opened
@@ -90,7 +110,7 @@ class Video:
             return times or [0.0], duration
 
     def _decoded(
-        self, times: Sequence[float], convert: Callable[[Display, Any], T], is_whole: bool = False
+        self, times: Sequence[float], convert: Callable[[Display, Any], T], threads: int, is_whole: bool = False
     ) -> Iterator[T | RowError]:
         """One for each time, whatever goes wrong. With `is_whole`, a fault that ends the reading is raised."""
         from sparkvlm.images.video.decoding import frames_at
@@ -101,7 +121,7 @@ class Video:
         try:
             with opened(self._file, self._limits.frame_pixels) as track:
                 display = Display(float(track.stream.sample_aspect_ratio or 1), self._limits)
-                for frame in frames_at(track, times, self._limits.frame_pixels):
+                for frame in frames_at(track, times, threads):
                     yield frame if isinstance(frame, RowError) else convert(display, frame)
                     left -= 1
         except RowError as error:
