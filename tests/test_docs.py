@@ -108,6 +108,11 @@ def check_readme(page):
     assert len(re.findall(r"(?m)^\|.*\|\s*\[[^\]]", page.printed)) == PHOTOS
 
 
+def check_video(page):
+    found = [(row.seconds, row.label[0].metadata.get("error")) for row in page.frames.collect()]
+    assert found == [(second, None) for second in range(8)]
+
+
 def check_cascades(page):
     assert page.model.summary.cutoff is None and "Every row goes to the second model" in page.printed
     assert [tuple(row) for row in page.answers.collect()] == [(["a drink"], "second")] * PHOTOS

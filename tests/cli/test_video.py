@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
@@ -74,6 +76,16 @@ def test_an_input_that_is_video_needs_no_flag(folder, tmp_path):
     with object_store({"in/a.mp4": clip(), "in/b.png": b""}) as query:
         counts = [table_of(f"s3://bucket/in{name}{query}", None, "", videos=None).count for name in ("", "/a.mp4")]
         assert (*counts, table_of(f"s3://bucket/in{query}", None, "", videos=True).count) == (1, 1, 2)
+
+
+def test_a_tables_videos_that_failed_unasked_can_be_redone(tmp_path):
+    pq.write_table(pa.table({"image": [clip(), encoded(photo("cat"))]}), table := tmp_path / "in.parquet")
+    embed(table, output := tmp_path / "out", "--no-spark")
+    assert {row["error_kind"] for row in written(output)} == {"not_an_image", None}
+    embed(table, output, "--no-spark", "--fps", 1, "--redo", "not_an_image")
+    assert [(row["seconds"], row["error"]) for row in written(output, "seconds")] == [
+        (second, None) for second in (*range(8), None)
+    ]
 
 
 def test_frames_pages_and_faults_in_one_job(folder, tmp_path, mode):

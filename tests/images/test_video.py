@@ -52,6 +52,7 @@ CODINGS = {
     "one key frame": ("mp4", f"{H264} -g 9999"),
     "fragments": ("mp4", f"{H264} -movflags frag_keyframe+empty_moov"),
     "a browser's recording": ("webm", f"{VP9} -live 1"),
+    "with sound": ("webm", f"{SOUND} {VP9}"),
     "late start": ("mkv", f"{H264} -output_ts_offset 7.3"),
     "late start in mp4": ("mp4", f"{H264} -output_ts_offset 7.3"),
 }

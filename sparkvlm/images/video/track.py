@@ -15,6 +15,7 @@ from sparkvlm.images.video.file import CheckedFile, VideoFile, damaged, truncate
 # The demuxer is named, and never guessed, so a playlist cannot pass for a video. These stop it opening anything else.
 _ONLY_THIS_FILE = {"protocol_whitelist": "none", "enable_drefs": "0"}
 _BUFFER = 256 << 10
+_PRIMING = 0.05  # seconds by which a sound's codec may start before the picture; players leave them out
 _FAR = 2.0  # seconds of packets, past which a seek is quicker than reading on
 
 
@@ -47,6 +48,8 @@ class Track:
         # AVI stores only the order of decoding, and so no time for a frame that is shown out of that order.
         self.is_avi = video.container == "avi"
         self._origin = 0.0 if self.is_avi else (self._container.start_time or 0) / av.time_base
+        if 0 < (lead := self.seconds(self.stream.start_time or 0)) < _PRIMING:
+            self._origin += lead
 
     def _open(self) -> None:
         self._stack.close()
