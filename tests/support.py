@@ -28,6 +28,7 @@ ENGINES = ("onnx", "openvino")
 VISION = ("tiny_smolvlm", "qwen2vl", "phi3v", "evabyte", "tiny_qwen25vl", "tiny_qwen3vl")
 TINY = (*VISION, "tiny_gpt2")
 SMOLVLM, SMOLVLM_500M = (f"HuggingFaceTB/SmolVLM-{size}-Instruct" for size in ("256M", "500M"))
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 SIGLIP, GRANITE = "google/siglip-base-patch16-224", "ibm-granite/granite-docling-258M"
 DINOV2 = "facebook/dinov2-small"
 EMBEDDERS = ("tiny_clip", "tiny_siglip", "tiny_siglip2")

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from tests.mock_server import MODEL, chat_server
 from tests.ocr_models import publishers_layout
 from tests.pdfs import DUES, PROSE, doctags_checkpoint
-from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM_500M, checkpoint
+from tests.support import E5, GRANITE, ROOT, SIGLIP, SMOLVLM, SMOLVLM2, SMOLVLM_500M, checkpoint
 
 PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 # The examples that are not run: a page, a text that only that example has, and the reason.
@@ -48,6 +48,7 @@ def tiny_models(tmp_path_factory):
     return {
         SMOLVLM: checkpoint("tiny_smolvlm"),
         SMOLVLM_500M: checkpoint("tiny_smolvlm"),
+        SMOLVLM2: checkpoint("tiny_smolvlm"),
         SIGLIP: checkpoint("tiny_siglip"),
         E5: checkpoint("tiny_bert"),
         GRANITE: doctags_checkpoint(tmp_path_factory.mktemp("parser") / "model"),
@@ -111,6 +112,7 @@ def check_readme(page):
 def check_video(page):
     found = [(row.seconds, row.label[0].metadata.get("error")) for row in page.frames.collect()]
     assert found == [(second, None) for second in range(8)]
+    assert not page.result.error and page.result.prompt_tokens > 4 * 81
 
 
 def check_cascades(page):

@@ -19,10 +19,9 @@ from sparkvlm.images.reader import Reader
 from tests.cli.helpers import invoke, lines
 from tests.mock_server import MODEL, chat_server, error
 from tests.spark import helpers
-from tests.support import ENGINES, EXAMPLES, Recorder, checkpoint, one, picture, reference, tiny
+from tests.support import ENGINES, EXAMPLES, SMOLVLM2, Recorder, checkpoint, one, picture, reference, tiny
 
 CASES = {case["name"]: case for case in reference("clips")["cases"]}
-SMOLVLM2 = reference("clips")["model"]
 TOGETHER = {"pages": "together", "max_new_tokens": 4}
 OTHERS = ("tiny_idefics3", "qwen2vl", "tiny_qwen3vl", "phi3v", "evabyte")
 
