@@ -17,7 +17,7 @@ from sparkvlm.core.options import Options
 from sparkvlm.images.picture import Frame
 from sparkvlm.images.reader import Reader
 from tests.cli.helpers import invoke, lines
-from tests.mock_server import MODEL, chat_server, error
+from tests.mock_server import MODEL, chat_server, error, is_warm, tinted
 from tests.spark import helpers
 from tests.support import ENGINES, EXAMPLES, SMOLVLM2, Recorder, checkpoint, one, picture, reference, tiny
 
@@ -258,3 +258,18 @@ def test_the_stages(spark):
     done = helpers.run(df, helpers.assembler(pages="together", fps=2), asking, helpers.embeddings())
     assert helpers.texts(done) == [case["greedy_text"].lstrip(" ") for case in cases]
     assert [len(row.vec) for row in done] == [3, 6]  # an embedder's stage answers for each image of a row
+
+
+@pytest.mark.only_on(4)
+def test_a_cascade_sends_up_the_clips_that_its_embedder_refuses(tmp_path):
+    (tmp_path / "in").mkdir()
+    for at, data in enumerate(tinted(40)):
+        (tmp_path / "in" / f"{at:02}.png").write_bytes(data)
+    (tmp_path / "in" / "clip.mkv").write_bytes(video([Image.new("RGB", (32, 32), "red")] * 2))
+    with chat_server(is_warm) as mock:
+        models = ["--first", checkpoint("tiny_clip"), "--precision", "fp32", "--endpoint", mock.url, "-m", MODEL]
+        asked = ["-p", "Is it warm?", "--choices", "yes,no", "--pages", "together", "--fps", 1, "--no-spark"]
+        invoke("run", tmp_path / "in", "-o", tmp_path / "out.jsonl", *models, *asked, "--target-agreement", 0.8)
+    *photos, clip = sorted(lines(tmp_path / "out.jsonl"), key=lambda row: row["path"])
+    assert (clip["answer"], clip["answered_by"]) == ("yes", "second")
+    assert "first" in {row["answered_by"] for row in photos}
