@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import io
+import json
 import struct
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from sparkvlm.core.errors import RowError
 from sparkvlm.images import formats, lettering
@@ -36,6 +38,8 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_PNG_HEADER = 33  # bytes: the signature and the first chunk
+_FRAME_CHUNK = b"spFR"  # private, and unsafe for an image editor to copy
 _RAW_MODES = {1: ("L", "L"), 3: ("RGB", "BGR"), 4: ("RGBA", "BGRA")}
 
 
@@ -70,12 +74,41 @@ class Pixels:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Where in its video a picture comes from."""
+
+    seconds: float  # when a player shows it
+    duration: float  # of the whole clip, in seconds
+    number: int  # from 1, among the frames that were kept of its clip
+
+    def as_png(self, image: Image.Image) -> bytes:
+        """The frame as Spark stores it: a PNG that has these fields in a private chunk."""
+        from imagecodecs import PNG, png_encode
+
+        # With one filter and no search for matches, it is over twice as fast as Pillow, and no larger.
+        png = png_encode(np.asarray(image), level=1, strategy=zlib.Z_RLE, filter=PNG.FILTER.UP)
+        buffer = io.BytesIO()
+        PngImagePlugin.putchunk(buffer, _FRAME_CHUNK, json.dumps(astuple(self)).encode())
+        return b"".join([png[:_PNG_HEADER], buffer.getvalue(), png[_PNG_HEADER:]])
+
+    @classmethod
+    def in_png(cls, image: Any) -> Frame | None:
+        try:
+            seconds, duration, number = json.loads(next(c[1] for c in image.private_chunks if c[0] == _FRAME_CHUNK))
+            frame = cls(float(seconds), float(duration), int(number))
+        except (StopIteration, ValueError, TypeError, OverflowError, RecursionError):
+            return None
+        return frame if 0 <= frame.seconds < 1e9 and 0 <= frame.duration < 1e9 else None
+
+
+@dataclass(frozen=True)
 class Picture:
     size: Size  # after EXIF rotation
     _digest: bytes | Callable[[], bytes]  # a function, if it is costly to compute
     _decode: Callable[[Size | None], Image.Image]
     # Given the decoded image, returns a PDF page's visible text. For any other picture it returns None.
     own_text: Callable[[Image.Image], PageText | None] = lambda _: None
+    frame: Frame | None = None
 
     @cached_property
     def digest(self) -> bytes:
@@ -129,7 +162,12 @@ def from_file(data: bytes, digest: bytes, name: str, limits: Limits) -> Picture:
     def own_text(_: Image.Image) -> PageText | None:
         return opened(PageText.in_png) if name == "PNG" else None
 
-    return Picture(_oriented_size(size, turn), digest, lambda to: opened(partial(decode, to)), own_text)
+    def decoded(shrinking_to: Size | None) -> Image.Image:
+        return opened(partial(decode, shrinking_to))
+
+    frame = opened(Frame.in_png) if name == "PNG" and _FRAME_CHUNK in data[: formats.HEAD] else None
+    identity = (lambda: pixel_digest(decoded(None))) if frame else digest
+    return Picture(_oriented_size(size, turn), identity, decoded, own_text, frame)
 
 
 def from_tiff(data: bytes, digest: bytes, limits: Limits, location: PageLocation) -> Picture:
@@ -167,8 +205,12 @@ def from_image(image: Image.Image, limits: Limits) -> Picture:
         rgb = _upright(rgb, _orientation(image))
         # A copy, since the caller may reuse or close theirs before it is used.
         rgb = rgb.copy() if rgb is image else rgb
-        digest = hashlib.sha256(repr(rgb.size).encode() + rgb.tobytes()).digest()
+        digest = pixel_digest(rgb)
     return Picture(rgb.size, digest, lambda _: rgb)
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
 
 
 def harmless_image() -> bytes:
