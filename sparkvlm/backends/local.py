@@ -30,7 +30,7 @@ def runtime_for(bundle: Bundle, engine: str, threads: int, gpu: int | None) -> R
     # With room on this machine for a second worker, the weights are worth sharing.
     shared = gpu is None and 2 * threads <= hardware.cores()
     runtime = open_runtime(main_engine(engine), threads, gpu, prepared if shared else None)
-    return Paired(runtime, partial(open_runtime, "openvino", threads, gpu), prepared) if engine == "auto" else runtime
+    return Paired(runtime, threads, prepared) if engine == "auto" else runtime
 
 
 def gpu_index(address: str | None) -> int:

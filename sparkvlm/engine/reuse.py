@@ -43,7 +43,38 @@ class LruCache(Generic[V]):
 
     def _trim(self) -> None:
         while self.bytes > self.most_bytes:
-            self.bytes -= self._entries.popitem(last=False)[1][1]
+            self._forget_oldest()
+
+    def _forget_oldest(self) -> tuple[Hashable, int]:
+        key, (_, size) = self._entries.popitem(last=False)
+        self.bytes -= size
+        return key, size
+
+
+class GrowingCache(LruCache[V]):
+    """Holds an eighth of its limit, until it is asked for something that the whole limit would have kept.
+
+    Most jobs see each image once, and would fill the rest with entries that nobody asks for.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._forgotten: LruCache[bool] = LruCache()
+        self._has_grown = False
+
+    def get(self, key: Hashable) -> V | None:
+        value = super().get(key)
+        if value is None and self._forgotten.get(key):
+            self._has_grown = True
+        return value
+
+    def _trim(self) -> None:
+        super()._trim()
+        self._forgotten.limit(self.most_bytes)
+        # The newest two stay: a shared prompt and one image, which the row's next question needs.
+        while not self._has_grown and self.bytes > self.most_bytes // 8 and len(self._entries) > 2:
+            key, size = self._forget_oldest()
+            self._forgotten.put(key, True, size)
 
 
 @dataclass(frozen=True)

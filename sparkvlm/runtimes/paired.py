@@ -6,17 +6,19 @@ import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
 from sparkvlm.core.decoding import Array, CacheShape, Decoder, Encoder, PackedWeightCache, Tensors
-from sparkvlm.runtimes import Runtime, has_openvino, processor
+from sparkvlm.core.version import __version__
+from sparkvlm.runtimes import Runtime, has_openvino, open_runtime, processor
 from sparkvlm.runtimes.common import is_large_int8
 
 _LEAST_COSINE = 0.97  # two sound 8-bit towers agree to about 0.997
+_COMPILED, _FAULT = "compiled.bin", "fault"
 
 
 @dataclass
@@ -36,7 +38,7 @@ class _ChosenOnFirstUse:
 @dataclass(frozen=True)
 class Paired:
     main: Runtime
-    open_fast: Callable[[], Runtime]
+    threads: int
     prepared: PackedWeightCache
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
@@ -48,25 +50,35 @@ class Paired:
         return _ChosenOnFirstUse(partial(self._choose, graph))
 
     def _choose(self, graph: Path, inputs: Tensors) -> Encoder:
-        """The two are compared on a machine's first image, and all its workers go by the result."""
+        """One worker of a machine compiles the tower, and checks it on its first image. The others load that file."""
+        from sparkvlm.runtimes.ov.runtime import OvRuntime  # slow to import
 
-        def note(folder: Path) -> None:
-            (folder / "fault").write_text(self._fault(graph, inputs), encoding="utf-8")
+        fast = OvRuntime(self.threads, None)
 
-        key = hashlib.sha256(repr((graph.name, metadata.version("openvino"), processor.identity())).encode())
+        def saved(folder: Path) -> Encoder:
+            fast.save_bf16_encoder(graph, folder / _COMPILED)
+            return fast.saved_encoder(folder / _COMPILED)
+
+        def prepare(folder: Path) -> None:
+            (folder / _FAULT).write_text(self._fault(graph, inputs, partial(saved, folder)), encoding="utf-8")
+
+        key = repr((graph.name, __version__, metadata.version("openvino"), processor.identity(), _COMPILED))
         try:
-            fault = (self.prepared(key.hexdigest()[:16], note) / "fault").read_text(encoding="utf-8")
-        except OSError:  # the cache is read-only
-            fault = self._fault(graph, inputs)
+            folder = self.prepared(hashlib.sha256(key.encode()).hexdigest()[:16], prepare)
+            fault, load = (folder / _FAULT).read_text(encoding="utf-8"), partial(fast.saved_encoder, folder / _COMPILED)
+        except OSError:  # the cache is read-only, or full
+            load = cache(partial(fast.encoder, graph))
+            fault = self._fault(graph, inputs, load)
         if fault:
             warnings.warn(f"The vision tower runs on ONNX Runtime, since OpenVINO failed here: {fault}", stacklevel=2)
             return self.main.encoder(graph)
-        return self.open_fast().encoder(graph)
+        return load()
 
-    def _fault(self, graph: Path, inputs: Tensors) -> str:
-        expected = self.main.encoder(graph)(inputs)
+    def _fault(self, graph: Path, inputs: Tensors, load: Callable[[], Encoder]) -> str:
+        # Not on `main`, which would pack and save the weights for this one image.
+        expected = open_runtime("onnx", self.threads, None).encoder(graph)(inputs)
         try:
-            cosine = _mean_cosine(self.open_fast().encoder(graph)(inputs), expected)
+            cosine = _mean_cosine(load()(inputs), expected)
         except RuntimeError as error:
             return " ".join(str(error).split())
         return "" if cosine >= _LEAST_COSINE else f"its features have a cosine of {cosine:.2f} to ONNX Runtime's."

@@ -4,25 +4,28 @@ import numpy as np
 import pytest
 
 import sparkvlm
-from sparkvlm.runtimes import common, processor
+from sparkvlm.bundles import cache
+from sparkvlm.core import hardware
+from sparkvlm.runtimes import common, paired, processor
 from sparkvlm.runtimes.ov import runtime as ov
 from tests.support import EMBEDDERS, VISION, Recorder, cases, checkpoint, one, picture, tiny
 
 AVX2, VNNI, BF16 = {"avx2"}, {"avx2", "avx512_vnni"}, {"avx2", "avx512_vnni", "avx512_bf16"}
+ENCODER = ov._Encoder
 
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    """Pretends to have those instructions, and returns the encoders that OpenVINO then compiles."""
-    compiled, encoder = [], ov.OvRuntime.encoder
+    """Pretends to have those instructions, and returns the encoders that OpenVINO then makes."""
+    compiled, encoder = [], ov._Encoder
 
-    def noted(self, *args):
-        compiled.append(encoder(self, *args))
+    def noted(*args):
+        compiled.append(encoder(*args))
         return compiled[-1]
 
     monkeypatch.setenv("SPARKVLM_CACHE", str(tmp_path))
     monkeypatch.setattr(common, "_LARGE", 1)
-    monkeypatch.setattr(ov.OvRuntime, "encoder", noted)
+    monkeypatch.setattr(ov, "_Encoder", noted)
     return lambda flags: monkeypatch.setattr(processor, "flags", lambda: frozenset(flags)) or compiled
 
 
@@ -84,7 +87,7 @@ def test_the_processor_decides_unless_the_user_has(flags, settings, runs, machin
 
 @pytest.mark.parametrize("fault", ["cosine", "no such kernel"])
 def test_a_tower_that_fails_its_first_image_is_not_used(fault, machine, monkeypatch):
-    request, runs, run = sparkvlm.Request("Hi", [picture()]), [], ov._Encoder.__call__
+    request, runs, run = sparkvlm.Request("Hi", [picture()]), [], ENCODER.__call__
     expected = one(tiny("tiny_smolvlm", "onnx", "int8"), request, max_new_tokens=4)
 
     def broken(self, inputs):
@@ -94,8 +97,44 @@ def test_a_tower_that_fails_its_first_image_is_not_used(fault, machine, monkeypa
         return run(self, inputs)[:, ::-1]
 
     machine(BF16)
-    monkeypatch.setattr(ov._Encoder, "__call__", broken)
+    monkeypatch.setattr(ENCODER, "__call__", broken)
     for _worker in range(2):
         with pytest.warns(UserWarning, match=fault):
             assert one(load("tiny_smolvlm"), request, max_new_tokens=4) == expected
     assert len(runs) == 1
+
+
+def vectors(**settings):
+    requests = [sparkvlm.Request(None, [picture(seed)]) for seed in range(3)]
+    return [result.embedding for result in load(EMBEDDERS[0], **settings).embed(requests)]
+
+
+def test_later_workers_load_the_tower_that_the_first_compiled(machine, monkeypatch):
+    encoders = machine(BF16)
+    expected = vectors(engine="openvino")
+    assert vectors() == expected
+    monkeypatch.setattr(ov.OvRuntime, "_compile", lambda *_, **__: pytest.fail("compiled again"))
+    assert vectors() == expected
+    if hardware.cores() > 1:
+        vectors(threads=2)
+        assert encoders[-1].request.get_compiled_model().get_property("INFERENCE_NUM_THREADS") == 2
+
+
+def test_a_damaged_compiled_tower_is_compiled_again(machine):
+    machine(BF16)
+    expected = vectors()
+    (saved,) = cache.cache_folder().glob("prepared/*/compiled.bin")
+    saved.write_bytes(saved.read_bytes()[:1000])
+    assert vectors() == expected
+
+
+def test_with_no_room_in_the_cache_the_tower_is_still_checked(machine, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    machine(BF16)
+    monkeypatch.setattr(ov.OvRuntime, "save_bf16_encoder", full)
+    assert vectors() == vectors(engine="openvino")
+    monkeypatch.setattr(paired, "_LEAST_COSINE", 2)
+    with pytest.warns(UserWarning, match="cosine"):
+        assert vectors() == vectors(engine="onnx")

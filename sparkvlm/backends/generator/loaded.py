@@ -9,7 +9,7 @@ from functools import cached_property
 from sparkvlm.bundles.bundle import Bundle
 from sparkvlm.core.decoding import Array, Tensors
 from sparkvlm.engine import grammar
-from sparkvlm.engine.reuse import KvSegment, LruCache
+from sparkvlm.engine.reuse import GrowingCache, KvSegment, LruCache
 from sparkvlm.models.family import DECODER, VISION, Family
 from sparkvlm.runtimes import Runtime
 
@@ -23,7 +23,7 @@ class LoadedModel:
         self.tower = runtime.encoder(bundle.folder / VISION) if VISION in bundle.manifest.files else None
         self.decoder = runtime.decoder(bundle.folder / DECODER, self.family.cache_shape)
         self.features: LruCache[Array] = LruCache()
-        self.prefixes: LruCache[KvSegment] = LruCache()
+        self.prefixes: LruCache[KvSegment] = GrowingCache()
 
     def limit_reuse(self, most_bytes: int) -> None:
         self.features.limit(most_bytes // 4)

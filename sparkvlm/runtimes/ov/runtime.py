@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import openvino as ov
 
 from sparkvlm.core.decoding import Array, Batch, CacheShape, Decoder, Encoder, Network, Tensors
@@ -15,6 +16,8 @@ from sparkvlm.runtimes.common import is_large_int8
 from sparkvlm.runtimes.ov.batch import PagedBatch
 from sparkvlm.runtimes.ov.device_batch import DeviceBatch
 from sparkvlm.runtimes.ov.lowering import Lowering
+
+_BF16 = {"INFERENCE_PRECISION_HINT": "bf16"}
 
 # A compiled model reads some weights straight from their mapped file, but does not keep the map
 # alive. So each of these two holds on to its `weights`.
@@ -70,12 +73,26 @@ class OvRuntime:
         fast = self._device == "CPU" and not precise and is_large_int8(graph)
         # Without VNNI, OpenVINO's 8-bit products are slower than its float ones.
         lowering = Lowering(int8_products=fast and processor.has_vnni())
-        hint = {"INFERENCE_PRECISION_HINT": "bf16"} if fast and processor.has_bf16() else {}
+        hint = _BF16 if fast and processor.has_bf16() else {}
         request = self._compile(graph, lowering, **hint).create_infer_request()
-        # Of the 8-bit kernels, only those for bf16 without AMX are known to round a row as they would alone.
         rounds = fast or lowering.compressed
-        takes_batches = not rounds or (bool(hint) and "amx_bf16" not in processor.flags())
+        takes_batches = not rounds or (bool(hint) and _bf16_takes_batches())
         return _Encoder(request, lowering.tensors, threading.Lock(), takes_batches)
+
+    def save_bf16_encoder(self, graph: Path, target: Path) -> None:
+        """Compile an `int8` graph as `encoder` does on a processor with bf16. The file suits only this processor."""
+        lowering = Lowering(int8_products=True)
+        target.write_bytes(self._compile(graph, lowering, **_BF16).export_model().getbuffer())
+
+    def saved_encoder(self, path: Path) -> Encoder:
+        """It loads in a quarter of the time that compiling takes, and workers share the file's pages."""
+        settings = self._settings | _BF16 | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        saved: Any = ov.Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True)
+        try:
+            model = self._core.import_model(saved, self._device, settings)
+        except TypeError:  # older releases take only bytes, which they copy
+            saved, model = None, self._core.import_model(path.read_bytes(), self._device, settings)
+        return _Encoder(model.create_infer_request(), saved, threading.Lock(), _bf16_takes_batches())
 
     def decoder(self, graph: Path, shape: CacheShape) -> Decoder:
         context = None if self._device == "CPU" else self._core.get_default_context(self._device)
@@ -89,7 +106,7 @@ class OvRuntime:
             ) from error
 
     def network(self, path: Path, bf16: bool) -> Network:
-        hint = {"INFERENCE_PRECISION_HINT": "bf16"} if bf16 else {}
+        hint = _BF16 if bf16 else {}
         model, own = self._core.compile_model(str(path), self._device, self._settings | hint), threading.local()
 
         def run(values: Array) -> Array:
@@ -104,6 +121,11 @@ class OvRuntime:
         # Groups of 32 values within one token, so a row's scales never depend on its neighbours.
         grouping = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 32 if lowering.compressed else 0}
         return self._core.compile_model(model, self._device, self._settings | grouping | settings)
+
+
+def _bf16_takes_batches() -> bool:
+    """Of the 8-bit kernels, only those for bf16 without AMX are known to round a row as they would alone."""
+    return "amx_bf16" not in processor.flags()
 
 
 def describe() -> str:
