@@ -32,7 +32,7 @@ def shown_only(raw: Any, page: Any, text: PageText) -> PageText:
     for item in objects:
         if item.type == raw.FPDF_PAGEOBJ_TEXT:
             raw.FPDFTextObj_SetTextRenderMode(item, raw.FPDF_TEXTRENDERMODE_INVISIBLE)
-    changed = np.abs(before - _pixels(page)).max(axis=-1) >= _VISIBLE
+    changed = _differ(before, _pixels(page))
     seen = [word for word in text.words if changed[word.box.within(changed.shape)].any()]
     whole = [word for word in seen if not _has_gap(word, changed)]
     # What shows of a word that is partly covered must be read from the pixels.
@@ -40,7 +40,13 @@ def shown_only(raw: Any, page: Any, text: PageText) -> PageText:
 
 
 def _pixels(page: Any) -> Array:
-    return np.array(page.render(scale=_SIDE / max(page.get_size())).to_numpy()[..., :3], np.int16)
+    return np.array(page.render(scale=_SIDE / max(page.get_size())).to_numpy())
+
+
+def _differ(first: Array, second: Array) -> Array:
+    """Where any colour does. Reducing an axis of three would take numpy longer than drawing the page."""
+    is_changed = np.maximum(first, second) - np.minimum(first, second) >= _VISIBLE
+    return is_changed[..., 0] | is_changed[..., 1] | is_changed[..., 2]
 
 
 def _has_gap(word: Word, changed: Array) -> bool:

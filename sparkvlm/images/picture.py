@@ -7,8 +7,8 @@ import io
 import struct
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -90,6 +90,10 @@ class Picture:
         """Decode. A large JPEG may come back smaller, but with a longer side of at least two thirds of `longest`."""
         scale = min(1.0, longest / 3 / max(self.size))
         return self.rgb((max(1, int(self.size[0] * scale)), max(1, int(self.size[1] * scale))))
+
+    def keeping_pixels(self) -> Picture:
+        """A copy that decodes each size once, and holds the pixels for as long as it lives."""
+        return replace(self, _decode=cache(self._decode))
 
     @cached_property
     def printed(self) -> lettering.Print | None:

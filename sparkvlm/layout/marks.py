@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
@@ -200,8 +201,9 @@ def _steps(grey: Array, axis: int) -> Array:
 
 def _pooled(flags: Array, step: int) -> Array:
     """Whether any is set, in each `step` rows."""
-    whole = len(flags) // step
-    return np.logical_or.reduce(flags[: whole * step].reshape(whole, step, flags.shape[1]), axis=1)
+    whole = len(flags) // step * step
+    # numpy's own reduction is slow on a transposed array.
+    return functools.reduce(np.logical_or, (flags[first:whole:step] for first in range(step)))
 
 
 def _rules(edges: Array, shortest: float) -> list[Box]:

@@ -21,6 +21,7 @@ from sparkvlm.layout.page import lay_out
 from sparkvlm.tasks.parse import Parse, ParsedPage
 
 _MOST_WAITING = 64  # pages, behind one that the model is reading; each holds its file
+_Started = tuple[PageModel, PageWords, list[Block]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,19 @@ class ParserBackend:
     def answer(self, requests: Iterable[Request], task: Parse) -> Iterator[list[Result]]:
         asking = model_task(task)
 
-        def started(picture: Picture | RowError) -> tuple[tuple[PageModel, PageWords] | RowError, list[Request]]:
-            """Unread print is asked about here, so that the model reads several pages in one batch."""
+        def started(picture: Picture | RowError) -> tuple[_Started | RowError, list[Request]]:
+            """Unread print is asked about here, so that the model reads several pages in one batch.
+
+            Any other page is laid out now, while its pixels are at hand. A page that waits holds none.
+            """
             if isinstance(picture, RowError):
                 return picture, []
             try:
-                page = read_words(picture, task.text_layer, self.ocr)
+                page = read_words(decoded := picture.keeping_pixels(), task.text_layer, self.ocr)
                 model = PageModel(self.load, asking, picture, page.frame)
-                return (model, page), model.requests([unread.band_of(page)] if page.unread else [])
+                if page.unread:
+                    return (model, page, []), replace(model, picture=decoded).requests([unread.band_of(page)])
+                return (model, page, _laid_out(replace(model, picture=decoded), page)), []
             except RowError as error:
                 return error, []
 
@@ -55,7 +61,19 @@ class ParserBackend:
                 yield [result]
 
 
-def _parsed(model: PageModel, page: PageWords, readings: Sequence[Sequence[Result]], task: Parse) -> Result:
+def _laid_out(model: PageModel, page: PageWords, read: Sequence[Block] = ()) -> list[Block]:
+    if not (page.words or page.pictures):
+        return []
+    image = model.image(LONGEST_SIDE)
+    if read:  # or the layout would take that print for a drawing
+        image = ink.without(image, (block.box.widened(unread.MARGIN) for block in read if block.box)).convert("RGB")
+    return lay_out(page.words, image, page.pictures)
+
+
+def _parsed(
+    model: PageModel, page: PageWords, blocks: list[Block], readings: Sequence[Sequence[Result]], task: Parse
+) -> Result:
+    model = replace(model, picture=model.picture.keeping_pixels())
     read: list[Block] = []
     finish_reason = "stop"
     if readings:
@@ -63,12 +81,7 @@ def _parsed(model: PageModel, page: PageWords, readings: Sequence[Sequence[Resul
         if reading.error and page.route == "model":
             return reading
         page, read, finish_reason = unread.filled_in(page, reading, model)
-    blocks = []
-    if page.words or page.pictures:
-        image = model.image(LONGEST_SIDE)
-        if read:  # or the layout would take that print for a drawing
-            image = ink.without(image, (block.box.widened(unread.MARGIN) for block in read if block.box)).convert("RGB")
-        blocks = lay_out(page.words, image, page.pictures)
+        blocks = _laid_out(model, page, read)
     if not (task.text_layer == "always" and page.route == "text_layer"):
         blocks = regions.read_by(model, blocks)
     blocks = unread.merged(blocks, read)

@@ -76,7 +76,7 @@ def fully_shown(words: Sequence[Word], page: Image.Image) -> list[Word]:
             hidden.add(at)
         across, down = (box.right - box.left) / 4, box.height / 2.5
         core = Box(box.left + across, box.top + down, box.right - across, box.bottom - down).within(owners.shape)
-        if under := set(np.unique(owners[core]).tolist()) - {-1}:
+        if under := set(owners[core][owners[core] >= 0].tolist()):
             # The same word twice is a bold face or a shadow.
             hidden |= {at, *(other for other in under if words[other].text != word.text)}
         else:

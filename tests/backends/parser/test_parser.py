@@ -1,5 +1,6 @@
 """Each page's route, and what is made of a model's DocTags. A script stands in for the model."""
 
+import dataclasses
 import io
 import json
 import re
@@ -452,3 +453,12 @@ def test_a_damaged_chunk_is_read_like_a_scan():
         for content in (b"[1, [[1]], [], 0]", b"[9, [], [], 0]", b"\xff", b'[1, [["", [0, 0, 1, 1], ""]], [], 0]'):
             (info := PngInfo()).add(b"spTX", content)
             assert parse(encoded(image, pnginfo=info)).payload.route == "model"
+
+
+@pytest.mark.parametrize(("source", "decodes"), [(pdf(prose()), 1), (SCAN, 2)], ids=["own text", "for the model"])
+def test_a_page_is_decoded_again_only_if_it_waited_for_the_model(source, decodes, monkeypatch):
+    picture, sizes = Reader().one_page([source]), []
+    counted = dataclasses.replace(picture, _decode=lambda size: sizes.append(size) or picture.rgb(size))
+    monkeypatch.setattr(Reader, "one_page", lambda *_: counted)
+    assert parse(source).text
+    assert len(list(filter(None, sizes))) == decodes  # the model's own copy is decoded whole, with no size
