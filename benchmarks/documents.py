@@ -1,9 +1,9 @@
 """How well and how fast `sparkvlm parse` reads PDFs, against poppler's text. Needs pdftoppm and pdftotext.
 
-python -m benchmarks.documents FOLDER [--ocr OCR] [--prose PDF] [--keep FOLDER] [FLAGS OF PARSE]
+python -m benchmarks.documents FOLDER [--ocr OCR] [--prose PDF] [--turns DEGREES ...] [--keep FOLDER] [FLAGS OF PARSE]
 
 Each PDF is read from its own text, and its first page as a scan, both straight and turned. With --prose, that PDF's
-pages are read as scans with OCR and without, to compare their cost. Run that on an idle machine.
+pages are read as scans with OCR and without, to compare their cost. Every cost includes the command's start.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import html
 import itertools
 import json
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,8 @@ from pathlib import Path
 
 import pypdfium2
 from PIL import Image
+
+from benchmarks.cost import is_right_page, per_core_hour, processor_seconds
 
 TURNS = (0, -10, 4, 90, 180, 270)
 
@@ -43,24 +44,27 @@ def shares(count):
 
 
 def parse(source, output, flags):
-    """The rows, and the processor seconds for each, with the command's start."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    """The rows, and the seconds and processor seconds that the command took."""
     command = [sys.executable, "-m", "sparkvlm", "parse", source, "-o", output, "--no-spark", "--overwrite", *flags]
-    started = time.monotonic()
+    started, before = time.monotonic(), processor_seconds()
     subprocess.run(command, check=True, capture_output=True)
-    elapsed, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-    rows = [json.loads(line) for line in output.read_text(encoding="utf-8").splitlines()]
-    spent = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return rows, f"{elapsed / len(rows):.2f} s and {spent / len(rows):.2f} processor seconds a page"
+    elapsed, spent = time.monotonic() - started, processor_seconds() - before
+    return [json.loads(line) for line in output.read_text(encoding="utf-8").splitlines()], elapsed, spent
 
 
-def report(title, rows, cost, folder):
-    print(f"{title}: {len(rows)} pages, {sum(not row['prompt_tokens'] for row in rows)} without the model, {cost}")
-    totals = defaultdict(Counter)
+def report(title, rows, elapsed, spent, folder):
+    totals, right = defaultdict(Counter), 0
     for row in rows:
         name, _, scanned = Path(row["path"]).stem.partition("@")
         page, _, turn = scanned.partition("@")
-        totals[name, turn, row["route"]] += counts(row["markdown"], folder / f"{name}.pdf", page or row["page"])
+        count = counts(row["markdown"], folder / f"{name}.pdf", page or row["page"])
+        totals[name, turn, row["route"]] += count
+        right += is_right_page(**count)
+    print(
+        f"{title}: {len(rows)} pages, {sum(not row['prompt_tokens'] for row in rows)} without the model, "
+        f"{elapsed / len(rows):.2f} s and {spent / len(rows):.2f} processor seconds a page; "
+        f"{right} pages right, {per_core_hour(right, spent)}"
+    )
     for key, count in totals.items():
         print(f"  {', '.join(filter(None, key))}: {shares(count)}", flush=True)
 
@@ -81,6 +85,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--ocr", default="auto")
     parser.add_argument("--prose", type=Path)
+    parser.add_argument("--turns", type=int, nargs="+", default=TURNS)
     parser.add_argument("--keep", type=Path, help="where to leave the outputs")
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -92,7 +97,7 @@ def main():
 
         if pdfs:
             run("Their own text", args.folder / "*.pdf")
-            run("First pages as scans", scans(work / "first", itertools.product(pdfs, [1], TURNS)))
+            run("First pages as scans", scans(work / "first", itertools.product(pdfs, [1], args.turns)))
         if args.prose:
             pages = range(1, len(pypdfium2.PdfDocument(args.prose)) + 1)
             source = scans(work / "prose", itertools.product([args.prose], pages, [0]))

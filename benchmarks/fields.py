@@ -4,6 +4,7 @@ python -m benchmarks.fields accuracy QUALITY --ocr FOLDER   # right fields, with
 python -m benchmarks.fields invoices QUALITY --ocr FOLDER   # real invoices, and generated ones
 python -m benchmarks.fields options QUALITY --ocr FOLDER    # other ways to choose with no labels
 python -m benchmarks.fields cost QUALITY --ocr FOLDER       # seconds beside `run --schema`; needs an idle machine
+python -m benchmarks.fields rate QUALITY --ocr FOLDER       # right fields a core-hour, by both routes
 
 Text is compared by its letters and digits.
 """
@@ -22,6 +23,7 @@ import numpy as np
 
 import sparkvlm
 from benchmarks import labelled
+from benchmarks.cost import per_core_hour, processor_seconds
 from sparkvlm.backends import registry
 from sparkvlm.backends.answers import answer
 from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
@@ -198,9 +200,27 @@ def cost(args):
         )
 
 
+def rate(args):
+    """With no labels, on one thread. Another receipt comes first, and loads the models."""
+    rows = [row for row in labelled.read(args.quality / "receipt_fields.jsonl") if row["part"] == args.part]
+    (first, *rows), loading = rows[: args.rows + 1], Loading(threads=1)
+    routes = {"extract": Extractor.of(args.ocr, loading), "run --schema": registry.resolve(args.model, loading)}
+    for name, model in routes.items():
+        (ask := asker(model, RECEIPT))([first["path"]])
+        started, results = processor_seconds(), ask([row["path"] for row in rows])
+        seconds = processor_seconds() - started
+        values = [(row, result.value) for row, result in zip(rows, results, strict=True) if result.value]
+        right = sum(is_right(value[t.name], row[t.name], t.field) for row, value in values for t in TARGETS)
+        print(
+            f"{name}: {seconds / len(rows):.2f} processor seconds a receipt; {right} of {len(rows) * len(TARGETS)} "
+            f"fields, {per_core_hour(right, seconds)}",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["accuracy", "invoices", "options", "cost"])
+    parser.add_argument("what", choices=["accuracy", "invoices", "options", "cost", "rate"])
     parser.add_argument("quality", type=Path)
     parser.add_argument("--ocr", default="auto")
     parser.add_argument("--model", default=DEFAULT_MODEL)

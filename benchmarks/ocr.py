@@ -1,25 +1,28 @@
 """Measures OCR's words and speed on scans of PDFs, beside rapidocr on the same weights and Tesseract.
 
-python -m benchmarks.ocr PDF ... --model FOLDER --peer PYTHON
+python -m benchmarks.ocr PDF ... --model FOLDER [--peer PYTHON] [--turns DEGREES ...] [--rounds N]
 
 Each PDF's first page is rendered at 150 dpi, and its own text says which words are right. PYTHON has rapidocr,
-onnxruntime and openvino. Every reader runs in its own process on one thread. Run it on an idle machine.
+onnxruntime, openvino and psutil. Every reader runs in its own process on one thread, and is timed once it has loaded.
+Tesseract is left out where it is not installed.
 """
 
 import argparse
 import json
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from PIL import Image
 
-TURNS = (0, 4, -10, 90, 180, 270)
+from benchmarks.cost import is_right_page, per_core_hour, processor_seconds
+
+TURNS = (4, -10, 90, 180, 270)
 
 
 def ours(model, **loading):
@@ -55,9 +58,9 @@ READERS = {
 def work(name, model, *paths):
     read = READERS[name](model)
     read(paths[0])
-    started = time.monotonic()
+    started = processor_seconds()
     texts = list(map(read, paths))
-    print(json.dumps({"seconds": (time.monotonic() - started) / len(paths), "texts": texts}))
+    print(json.dumps({"seconds": (processor_seconds() - started) / len(paths), "texts": texts}))
 
 
 def words(text):
@@ -70,13 +73,20 @@ def scores(texts, printed):
     return f"recall {right / sum(own.total() for own in printed):.3f}, precision {right / max(1, found):.3f}"
 
 
+def right_pages(texts, printed):
+    pairs = zip(map(words, texts), printed, strict=True)
+    return sum(is_right_page((found & own).total(), own.total(), found.total()) for found, own in pairs)
+
+
 def main():
     import pypdfium2
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pdfs", nargs="+")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--peer", required=True)
+    parser.add_argument("--peer", default=sys.executable)
+    parser.add_argument("--turns", type=int, nargs="*", default=TURNS)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     pages = [pypdfium2.PdfDocument(path)[0] for path in args.pdfs]
     printed = [words(page.get_textpage().get_text_range()) for page in pages]
@@ -92,14 +102,18 @@ def main():
             )
             return json.loads(done.stdout.splitlines()[-1])
 
-        for turn in TURNS[1:]:
+        for turn in args.turns:
             print(f"Turned by {turn}:", scores(run("sparkvlm", turn)["texts"], printed), flush=True)
         runs = defaultdict(list)
-        for name in [*READERS] * 3:
+        for name in [name for name in READERS if name != "Tesseract" or shutil.which("tesseract")] * args.rounds:
             runs[name].append(run(name, 0))
         for name, some in runs.items():
             seconds = statistics.median(item["seconds"] for item in some)
-            print(f"{name}: {seconds:.2f} s a page,", scores(some[0]["texts"], printed))
+            right = right_pages(texts := some[0]["texts"], printed)
+            print(
+                f"{name}: {seconds:.2f} processor seconds a page, {scores(texts, printed)}; "
+                f"{right} of {len(pages)} pages, {per_core_hour(right, seconds * len(pages))}"
+            )
 
 
 if __name__ == "__main__":

@@ -63,6 +63,7 @@ class Paired:
             (folder / _FAULT).write_text(self._fault(graph, inputs, partial(saved, folder)), encoding="utf-8")
 
         key = repr((graph.name, __version__, metadata.version("openvino"), processor.identity(), _COMPILED))
+        load: Callable[[], Encoder]
         try:
             folder = self.prepared(hashlib.sha256(key.encode()).hexdigest()[:16], prepare)
             fault, load = (folder / _FAULT).read_text(encoding="utf-8"), partial(fast.saved_encoder, folder / _COMPILED)
