@@ -1,6 +1,6 @@
 """What the job engine costs on a tiny checkpoint: a first night, a rerun, and a night that adds 1% more rows.
 
-python benchmarks/jobs.py [--rows N ...] [--rounds N] [--against CHECKOUT] [--without-spark]
+python benchmarks/jobs.py [--rows N ...] [--rounds N] [--against CHECKOUT] [--reruns] [--without-spark]
 
 Run it on an idle machine. Each run has a new process and a new session, as a nightly job does. Figures are the
 medians of the rounds. `--against` names a checkout of another commit, which takes turns with this one.
@@ -40,7 +40,7 @@ def add_rows(folder, first, end):
         Image.fromarray(random.integers(0, 256, (56, 56, 3), np.uint8)).save(buffer := io.BytesIO(), "JPEG")
         return buffer.getvalue() + random.bytes(IMAGE_BYTES - buffer.tell())
 
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for start in range(first, end, FILE_ROWS):
         ids = range(start, min(end, start + FILE_ROWS))
         pq.write_table(pa.table({"id": ids, "content": [image() for _ in ids]}), folder / f"{start}.parquet")
@@ -110,7 +110,7 @@ def in_process(folder):
     flags = ["run", folder / "in", "-m", CHECKPOINT, "--precision", "fp32", "--max-new-tokens", 4, "--no-spark"]
     began, before = time.monotonic(), psutil.Process().io_counters().read_chars
     said = CliRunner().invoke(
-        main, list(map(str, [*flags, "-o", folder / "alone", "--resume"])), catch_exceptions=False
+        main, list(map(str, [*flags, "-o", folder / "in_process", "--resume"])), catch_exceptions=False
     )
     return {
         "answered": int(said.output.partition(" row(s) in")[0].split()[-1]),
@@ -131,14 +131,21 @@ def measure(runner, folder, checkout):
 
 
 def nights(runner, folder, rows, checkout):
-    """One round. It leaves the folder as it found it."""
-    before = set(folder.glob("*")) | set(folder.glob("in/*"))
+    """One round. It leaves the input as it found it."""
     yield "first", measure(runner, folder, checkout)
     yield "rerun", measure(runner, folder, checkout)
+    before = set(folder.glob("in/*"))
     add_rows(folder / "in", rows, rows + rows // 100)
     yield "night", measure(runner, folder, checkout)
-    for path in {*folder.glob("*"), *folder.glob("in/*")} - before:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path in set(folder.glob("in/*")) - before:
+        path.unlink()
+    shutil.rmtree(folder / runner)
+
+
+def reruns(runner, folder, rows, checkout):
+    if not (folder / runner).exists():
+        measure(runner, folder, checkout)
+    yield "rerun", measure(runner, folder, checkout)
 
 
 def main():
@@ -146,6 +153,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 20_000])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--against", type=Path)
+    parser.add_argument("--reruns", action="store_true", help="repeat only the rerun")
     parser.add_argument("--without-spark", action="store_true")
     parser.add_argument("--runner", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -160,9 +168,12 @@ def main():
     for rows in arguments.rows:
         found = collections.defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
-            size = add_rows(Path(folder) / "in", 0, rows)
+            for name in checkouts:
+                size = add_rows(Path(folder, name, "in"), 0, rows)
             for _, (name, checkout) in itertools.product(range(arguments.rounds), checkouts.items()):
-                for run, figures in nights(runner, Path(folder), rows, checkout):
+                for run, figures in (reruns if arguments.reruns else nights)(
+                    runner, Path(folder, name), rows, checkout
+                ):
                     figures.update({key: figures[key] / size for key in ("read", "shuffled") if key in figures})
                     found[name, run].append(figures)
                     print(f"{rows} rows, {name} checkout, {run}: {figures['seconds']:.1f} s", file=sys.stderr)
