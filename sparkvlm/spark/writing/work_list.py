@@ -24,7 +24,7 @@ _STALE, _UNVERSIONED, _IS_BAD = "_job_stale", "_job_unversioned", "_job_is_bad"
 CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with those above
 # A query plan with one of these nodes runs the user's code.
 _USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
-_FILE = "_job_file"  # a hash of the name of the file that a row comes from
+_FILE, _FILE_HASH = "_job_file", "xxhash64(_metadata.file_path)"  # stands for the file that a row comes from
 _NAMED_FILES = 20_000  # the most in one filter, which Spark takes a second or two to plan
 
 
@@ -51,8 +51,10 @@ class FrameInput:
         # A cached table's files need not be there any longer, and naming them would read them again.
         if "InMemoryFileIndex" in plan and "InMemoryRelation" not in plan:
             with contextlib.suppress(AnalysisException):  # a view or a union hides its rows' files
-                file = F.xxhash64(self.df["_metadata"]["file_path"]).alias(_FILE)
-                return _analysed(self.df.select(*self._identity(), *bounded, file))
+                _ = self.df["_metadata"]["file_path"]  # this fails quietly, and Spark 4 logs a failure in SQL
+                with_files = self.df.select(*self._identity(), *bounded, F.expr(_FILE_HASH).alias(_FILE))
+                _ = with_files.columns  # Spark Connect resolves names only when asked
+                return with_files
         return keys
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
@@ -98,12 +100,7 @@ def _in_files_of(pending: DataFrame) -> Column:
         return F.lit(True)
     files = [str(row[0]) for row in pending.select(_FILE).coalesce(1).distinct().limit(_NAMED_FILES + 1).collect()]
     is_short = 0 < len(files) <= _NAMED_FILES
-    return F.expr(f"xxhash64(_metadata.file_path) IN ({', '.join(files)})") if is_short else F.lit(True)
-
-
-def _analysed(df: DataFrame) -> DataFrame:
-    _ = df.columns  # Spark Connect resolves names only when asked
-    return df
+    return F.expr(f"{_FILE_HASH} IN ({', '.join(files)})") if is_short else F.lit(True)
 
 
 def _plan(df: DataFrame) -> str:
