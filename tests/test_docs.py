@@ -241,6 +241,7 @@ CHECKS = {
     "retrieval.md": check_retrieval,
     "spark-nlp.md": check_spark_nlp,
     "typed-answers.md": check_typed_answers,
+    "video.md": check_video,
 }
 
 

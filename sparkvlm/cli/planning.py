@@ -14,7 +14,7 @@ from sparkvlm.cli.messages import say
 from sparkvlm.cli.output import OutputPath
 from sparkvlm.core.declaration import SpeltDefault
 from sparkvlm.core.options import DEFAULT_FPS, FRAME_OPTIONS, Options, Reading
-from sparkvlm.images import sources
+from sparkvlm.images import formats, sources
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.video.sampling import SECONDS
 from sparkvlm.jobs import storage
@@ -52,6 +52,9 @@ def with_or_without_videos(
         return opened(True)
     if not (options.resumes and (names := storage.column_names(parts))):
         return opened(None)
+    if given.get("pages") == "together":  # a clip is one row, and there is no column of times to tell by
+        paths = (batch["path"].to_pylist() for batch in storage.batches(storage.open_dataset(parts), ["path"]))
+        return opened("path" in names and any(formats.is_named_as_video(path or "") for some in paths for path in some))
     may_have_frames = any(name.endswith(SECONDS) for name in names)
     table, config = opened(may_have_frames)
     if may_have_frames:  # unless that column is an answer, or the input's

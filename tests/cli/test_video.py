@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 import sparkvlm
 from sparkvlm.jobs.inputs.kinds import table_of
-from tests.cli.helpers import invoke, lines, written
+from tests.cli.helpers import SHORT, invoke, lines, written
 from tests.support import SIGLIP, checkpoint, document, encoded, object_store, one, tiny
 from tests.videos import H264, PHOTOS, SHOWN, clip, encoded_video, nearest_photo, needs_ffmpeg, photo, played
 
-pytestmark = needs_ffmpeg
+pytestmark = [needs_ffmpeg, pytest.mark.only_on(4)]
 EMBEDDER = ["--model", checkpoint("tiny_siglip"), "--precision", "fp32"]
 
 
@@ -86,6 +86,23 @@ def test_a_tables_videos_that_failed_unasked_can_be_redone(tmp_path):
     assert [(row["seconds"], row["error"]) for row in written(output, "seconds")] == [
         (second, None) for second in (*range(8), None)
     ]
+
+
+def test_an_output_of_whole_clips_goes_on_with_them(folder, tmp_path):
+    flags = [folder, "-o", tmp_path / "out", *SHORT, "--pages", "together", "--image-detail", "low", "--no-spark"]
+    invoke("run", *flags, "--fps", 1)
+    invoke("run", *flags, "--prune")
+    assert [(os.path.basename(row["path"]), row["error"]) for row in written(tmp_path / "out")] == [
+        ("cat.png", None),
+        ("clip.mp4", None),
+    ]
+
+
+def test_an_archives_videos(folder, tmp_path):
+    packed = shutil.make_archive(str(tmp_path / "shard"), "gztar", folder)
+    assert "clip.mp4 (a video; to read it, pass --fps 1)" in embed(packed, tmp_path / "out", "--no-spark")
+    embed(packed, tmp_path / "out", "--no-spark", "--resume", "--fps", 1)
+    assert len(places(tmp_path / "out")) == 9
 
 
 def test_frames_pages_and_faults_in_one_job(folder, tmp_path, mode):

@@ -302,6 +302,14 @@ def test_urls_stores_and_archives(tmp_path, monkeypatch):
     assert numbers(tmp_path / "shard.tar" / "a.mp4") == [0, 100, 190]
 
 
+def test_a_small_file_from_a_server_of_ranges_is_fetched_whole():
+    for data in encoded(picture(size=(4, 4))), encoded(photo("cat")), clip():
+        with serving(in_ranges(data)) as (url, seen):
+            assert rows(url, max_frames=1, allowed_hosts=["127.0.0.1"])[0].error is None and len(seen) == 1
+            fetched = Reader.of({"allowed_hosts": ["127.0.0.1"]}).read(url)
+            assert getattr(fetched, "data", fetched) == data
+
+
 def test_a_server_that_fails_part_of_the_way_gives_errors_to_try_again(monkeypatch):
     monkeypatch.setattr(web, "_RANGE_BYTES", 4096)
     monkeypatch.setattr("sparkvlm.images.video.track._BUFFER", 4096)

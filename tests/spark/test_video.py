@@ -9,7 +9,7 @@ from sparkvlm.images.reader import Reader
 from tests.support import checkpoint, encoded, one, tiny
 from tests.videos import SHOWN, clip, nearest_photo, needs_ffmpeg, photo
 
-pytestmark = needs_ffmpeg
+pytestmark = [needs_ffmpeg, pytest.mark.only_on(3)]
 
 
 @pytest.fixture

@@ -41,7 +41,8 @@ def _table_of(
         if image_col:
             raise ValueError("--image-col is for a list or a table. Every image in an archive gets a row.")
         return archives.archive_table(table, prompt_col, Limits(max_bytes or Limits.bytes))
-    if not table.count and path.is_dir() and any(path.rglob("*.parquet")):
+    is_guess = videos is None and table.has_videos  # a table may have videos beside its files
+    if (is_guess or not table.count) and path.is_dir() and any(path.rglob("*.parquet")):
         return parquet.parquet_table(source, image_col, prompt_col)
     if image_col or prompt_col:
         raise ValueError("--image-col and --prompt-col are for a list or a table, not a folder.")
