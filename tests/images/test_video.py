@@ -248,6 +248,18 @@ def test_damage_in_the_middle_loses_no_frame_silently(name):
             assert all(row.error or row.page.image == good.page.image for row, good in zip(found, whole, strict=True))
 
 
+@pytest.mark.parametrize("name", ["mp4", "mkv", "avi", "fragments"])
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_key_frame_that_is_wiped_out_is_reported_and_no_other_stands_in(name, lost):
+    data = counting(*CODINGS[name])
+    with av.open(io.BytesIO(data)) as container:
+        key = [bytes(packet) for packet in container.demux() if packet.is_keyframe][lost]
+    for options, numbers in ({"fps": 1}, range(0, 200, 10)), ({"key_frames": True}, range(0, 200, 25)):
+        found = rows(data.replace(key, bytes(len(key))), **options)
+        right = ["damaged_video" if number // 25 == lost else number for number in numbers]
+        assert [row.error_kind or number_on(image_of(row)) for row in found] == right
+
+
 def test_content_opens_no_other_file_or_address(tmp_path):
     (secret := tmp_path / "secret.mp4").write_bytes(clip())
     with serving(lambda _: (200, {}, clip())) as (url, seen):

@@ -141,5 +141,11 @@ class Track:
             if self.is_avi or packet.pts is None:
                 packet.pts = packet.dts
             if packet.size and packet.pts is not None:
+                packet.is_keyframe = packet.is_keyframe or self._is_listed_as_key(packet)
                 yield packet
         self._file.check()
+
+    def _is_listed_as_key(self, packet: Any) -> bool:
+        """FFmpeg finds H.264's key frames by their content. A damaged one would be passed over, and not reported."""
+        stamp, index = packet.pts if self._video.container == "matroska" else packet.dts, self.stream.index_entries
+        return stamp is not None and (at := index.search_timestamp(stamp)) >= 0 and index[at].timestamp == stamp
