@@ -123,6 +123,8 @@ def _cells(label: Label, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
             fields = json.loads(cell)
         if plain(column) in names or not isinstance(fields, dict):
             yield column, cell
+        elif column.endswith("scores") and not any(plain(column + name) in names for name in fields):
+            yield column, cell  # an output's own, which may have a thousand labels
         else:
             start = "" if plain(column) in _FOR_A_SOLE_ANSWER else f"{column}."
             yield from ((start + name, item) for name, item in fields.items() if item is not None)

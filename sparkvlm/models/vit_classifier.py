@@ -82,7 +82,7 @@ class VitClassifier(Vit):
             raise CheckpointError(
                 f"The head of {self.assets.folder} has {weight.shape[0]} output(s) on {weight.shape[-1]} values, and "
                 f"its config.json has {len(self.labels)} label(s) on {self.dimension}. "
-                "Name each output in id2label, numbered from 0."
+                "Name each output in id2label, numbered from 0. Beside a LoRA adapter, save its own config.json."
             )
         has_bias = "classifier.bias" in weights
         return {"weight": weight, "bias": weights.read("classifier.bias") if has_bias else np.zeros_like(weight[:, 0])}

@@ -176,6 +176,7 @@ def test_a_head_of_several_layers_and_a_missing_preprocessor_are_refused(tmp_pat
     ("options", "message"),
     [
         ({"choices": ["tabby"]}, "no label 'tabby'. Among its 4 are 'tabby, tabby cat'\\."),
+        ({"choices": ["cat"]}, "lone choice would be every image's answer"),
         ({"prompt": "What?"}, "takes no prompt"),
         ({"label_template": "A {}"}, "takes no label_template"),
         ({"questions": {"kind": {"choices": ["cat"]}}}, "takes no questions"),

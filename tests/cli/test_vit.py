@@ -71,6 +71,19 @@ def test_it_is_a_cascades_first_model(tmp_path):
     assert [row["answered_by"] for row in rows] == ["first" if item.confidence >= least else "second" for item in first]
 
 
+def test_a_filter_as_the_first_model_needs_several_labels_of_the_second(tmp_path):
+    with chat_server(lambda _: {"answer": []}) as mock:
+        flags = ["--first", checkpoint("tiny_vit_filter"), "--endpoint", mock.url, "-m", MODEL, "--choices", "unsafe"]
+        assert "Set multiLabel (--multi-label) for the second" in run(tmp_path, *flags, ok=False)
+        run(tmp_path, *flags, "--multi-label")
+    assert [(row["labels"], row["answered_by"]) for row in answers(tmp_path)] == [([], "second")] * 6
+
+
+def test_a_corrected_csv_as_labels_does_not_list_every_score_as_a_column(tmp_path):
+    run(tmp_path, "-m", checkpoint("tiny_vit"), "-o", output := tmp_path / "a.csv", count=1)
+    assert "has that name: confidence, scores, finish_reason" in invoke("evaluate", output, "--labels", output)
+
+
 def test_two_classifiers_make_a_cascade_without_choices(tmp_path):
     run(tmp_path, "--first", checkpoint("tiny_vit"), "-m", checkpoint("tiny_vit"), "--target-agreement", 0.5)
     assert [(row["answer"], row["answered_by"]) for row in answers(tmp_path)] == [(one.text, "first") for one in own()]

@@ -98,6 +98,8 @@ class ModelCascade(Descriptor):
             raise ValueError(_NOT_COMPARABLE)
         self.first_task.check(row_choices)
         self.first.check(self.first_task, row_choices)
+        if self.first_task.multi_label and not task.multi_label:
+            raise ValueError("The first model may give several labels. Set multiLabel (--multi-label) for the second.")
         if _answer_shapes(self.first_task) != _answer_shapes(task):
             raise ValueError(
                 "The cascade's two models differ in their questions' names or order, choices or schema. "

@@ -31,6 +31,8 @@ def check_task(family: ImageEncoder, task: Classify | Embed, row_choices: bool) 
     if isinstance(family, VitClassifier) and isinstance(task, Classify):  # `keywords_for` has seen the other options
         if problem := unknown_choice(family, task.choices or ()):
             raise ValueError(problem)
+        if len(task.choices or ()) == 1 and not task.multi_label:
+            raise ValueError("A lone choice would be every image's answer. Remove it, and read its score in scores.")
         return
     for question in questions_in(task) if isinstance(task, Classify) else ():
         if refused := question.options.set_beyond(CLASSIFYING):
