@@ -115,7 +115,7 @@ def worker_peak_bytes():
 
     # `as_dict` gives None for a child that has just ended.
     children = (child.as_dict(["pid", "cmdline"]) for child in psutil.Process().children(recursive=True))
-    workers = [child["pid"] for child in children if "pyspark.daemon" in (child["cmdline"] or ())]
+    workers = [child["pid"] for child in children if "sparkvlm.spark.daemon" in (child["cmdline"] or ())]
     statuses = (Path(f"/proc/{worker}/status").read_text() for worker in workers)
     return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
 

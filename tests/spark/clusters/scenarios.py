@@ -84,7 +84,7 @@ def our(word):
 
 
 def python_workers():
-    daemons = our("pyspark.daemon")
+    daemons = our("sparkvlm.spark.daemon")
     return [process for process in daemons if process.ppid() in {daemon.pid for daemon in daemons}]
 
 
