@@ -30,7 +30,7 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif"),
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *PAGED_EXTENSIONS),
 )
-VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi")
+VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".3gp", ".webm", ".mkv", ".avi")
 # By the names of FFmpeg's demuxers. Only these ever see a row's bytes: some of its others open files and addresses.
 _VIDEO_SIGNATURES = {
     # Photos use MP4's container too: HEIF's relatives and Canon's raw files. Early QuickTime files have no `ftyp`.

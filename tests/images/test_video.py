@@ -137,8 +137,23 @@ def test_a_trimmed_clip_starts_and_ends_where_its_edit_says(tmp_path):
     assert numbers[:4] == [33, 43, 53, 63] and numbers == list(map(number_on, played(path)))
 
 
-def test_sound_that_goes_on_adds_no_frames():
-    assert len(rows(clip("mkv", f"{SOUND} {H264} -c:a pcm_s16le"))) == 8
+@pytest.mark.parametrize(
+    ("suffix", "codecs"),
+    [("mp4", f"{H264} -c:a aac"), ("mkv", f"{H264} -c:a pcm_s16le -output_ts_offset 100"), ("webm", "-c:v libvpx")],
+)
+def test_the_last_slide_stays_while_the_sound_goes_on(suffix, codecs):
+    slides = "-vf select=eq(n\\,0)+eq(n\\,25)+eq(n\\,45)+eq(n\\,65) -vsync vfr"
+    found = rows(clip(suffix, f"-f lavfi -i sine=d=9.7 {slides} {codecs}"))
+    assert [round(row.seconds) for row in found] == list(range(10))
+    shown = 3 * ["astronaut"] + 2 * ["cat"] + 2 * ["coffee"] + 3 * ["rocket"]
+    assert [nearest_photo(image_of(row)) for row in found] == shown
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(8.2, 8), (9.7, 10)])
+@pytest.mark.parametrize("suffix", ["mkv", "avi"])
+def test_only_a_sound_that_clearly_outlasts_the_picture_adds_frames(suffix, seconds, count):
+    found = rows(clip(suffix, f"-f lavfi -i sine=d={seconds} {H264} -c:a pcm_s16le"))
+    assert [nearest_photo(image_of(row)) for row in found] == [*SHOWN, "rocket", "rocket"][:count]
 
 
 def test_a_long_wait_for_a_key_frame_holds_few_packets(monkeypatch):

@@ -16,6 +16,7 @@ from sparkvlm.images.video.file import CheckedFile, VideoFile, damaged, truncate
 _ONLY_THIS_FILE = {"protocol_whitelist": "none", "enable_drefs": "0"}
 _BUFFER = 256 << 10
 _PRIMING = 0.05  # seconds by which a sound's codec may start before the picture; players leave them out
+_OVERRUN = 0.5  # seconds by which a sound may outlast the picture, as padding does, and add no frame
 _FAR = 2.0  # seconds of packets, past which a seek is quicker than reading on
 
 
@@ -81,7 +82,7 @@ class Track:
         return int((seconds + self._origin) // self.unit)
 
     def duration(self) -> float:
-        """Until the last frame ends. A header may count the sound too, or be missing, as in a browser's recording."""
+        """Until a player stops. It is measured, since a header may be wrong, or missing as in a browser's video."""
         index = self.stream.index_entries
         if self._video.container == "mp4" and len(index) and index[-1].pos + index[-1].size > self._video.size:
             raise truncated()
@@ -95,7 +96,20 @@ class Track:
             raise no_picture()
         if self._video.container == "mp4" and self.stream.duration and not self._is_fragmented():
             end = self.seconds((self.stream.start_time or 0) + self.stream.duration)  # it has the edits
+        # The last frame stays on the screen while the sound goes on. A screen recording's last slide is one frame.
+        if self._container.streams.audio and (sound := self._sound_end(end)) > end + _OVERRUN:
+            end = sound
         return round(end, 6)
+
+    def _sound_end(self, after: float) -> float:
+        if not self._seek(max(0.0, after - _FAR)):
+            self._open()
+        self._is_at_start = False
+        packets = (packet for packet in self._container.demux(*self._container.streams.audio) if packet.pts)
+        ends = ((packet.pts + (packet.duration or 0)) * packet.time_base for packet in packets if not packet.is_discard)
+        end = float(max(ends, default=0)) - self._origin
+        self._file.check()
+        return end
 
     def _is_fragmented(self) -> bool:
         return self.stream.frames < len(self.stream.index_entries)
