@@ -72,7 +72,8 @@ def test_decoded_pixels_are_compared_only_with_pixels():
     red, blue = (Pixels(2, 2, 3, Image.new("RGB", (2, 2), colour).tobytes()) for colour in ("red", "blue"))
     now = {"same": red, "other": blue, "file": encoded(picture())}
     labels = [Label((name,), images={pictures_of(red, None, Reader()).content}) for name in now]
-    assert split_by_change(labels, [(label, now[str(label)], None) for label in labels], Reader())[1] == ["other"]
+    images = [(label, now[str(label)], None, None) for label in labels]
+    assert split_by_change(labels, images, Reader())[1] == ["other"]
 
 
 def test_a_wrong_answers_label_is_shown_on_its_row_alone(tmp_path):
