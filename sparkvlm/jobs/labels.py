@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sparkvlm.images import sources
+from sparkvlm.core.outcome import COLLISION_PREFIX
+from sparkvlm.images import formats, sources
 from sparkvlm.images.addresses import shown
+from sparkvlm.images.video.sampling import SECONDS, time_in
 from sparkvlm.jobs import storage
 from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.exported_csv import unescaped
@@ -23,6 +25,7 @@ from sparkvlm.questions.cells import cell_to_text
 from sparkvlm.review.page import LABELS_VERSION, MARK_COLUMN
 
 _IDS = ("rowid", "id", "key")
+_TIME = COLLISION_PREFIX + SECONDS
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Labels:
                 for label in self._labels(columns):
                     index[_file_names(label.key)].append(label)
             self.unlabelled += 1
-            key = tuple(_text(name, row.get(name)) for name in columns.values())
+            key = _key({name: time_in(row) if name == _TIME else row.get(name) for name in columns.values()})
             for label in index.get(_file_names(key), ()):
                 self._match(label, key, row)
         if not columns:
@@ -78,7 +81,7 @@ class Labels:
         given = [[headers.plain(name)] for name in self._key]
         for usual in given or ([_IDS[0]], headers.PATH_NAMES, *([name] for name in _IDS[1:])):
             if not given and (pair := self._in_both(usual, names)):
-                return {**pair, **self._in_both([PAGE], names)}
+                return {**pair, **self._in_both([PAGE], names), **self._time_column(next(iter(pair)), names)}
         pairs = [self._in_both(usual, names) for usual in given]
         if not (pairs and all(pairs)):
             raise ValueError(
@@ -86,6 +89,13 @@ class Labels:
                 f"{', '.join(self._key) or 'a path or an id'}. Name columns that both have with --key (key=)."
             )
         return {theirs: ours for pair in pairs for theirs, ours in pair.items()}
+
+    def _time_column(self, path: str, names: list[str]) -> dict[str, str]:
+        """The labels' column of frames' times. Unless it is filled for a video, `seconds` is a label like any other."""
+        theirs = headers.find(self._names, None, [headers.plain(_TIME), SECONDS])
+        videos = (record for record in self._records if formats.is_named_as_video(str(record.get(path))))
+        is_filled = theirs and any(record.get(theirs) not in (None, "") for record in videos)
+        return {theirs: _TIME} if theirs and is_filled and {SECONDS, _TIME} & {*names} else {}
 
     def _in_both(self, usual: Sequence[str], names: list[str]) -> dict[str, str]:
         theirs = headers.find(self._names, None, usual)
@@ -98,7 +108,7 @@ class Labels:
     def _labels(self, columns: Mapping[str, str]) -> Iterator[Label]:
         labels: dict[tuple[str, ...], Label] = {}
         for record in self._records:
-            key = tuple(_text(ours, record.get(theirs)) for theirs, ours in columns.items())
+            key = _key({ours: record.get(theirs) for theirs, ours in columns.items()})
             label = labels.setdefault(key, Label(key))
             label.images.update(_images_in(record.get(MARK_COLUMN)))
             for name, cell in record.items():
@@ -149,10 +159,18 @@ def _images_in(mark: object) -> list[str]:
     return re.findall(r" image=(?!row-)(\S+)", str(mark))
 
 
+def _key(cells: Mapping[str, Any]) -> tuple[str, ...]:
+    """A frame is known by its time, if that is given, since its page changes with the frames that are read."""
+    texts = {column: _text(column, cell) for column, cell in cells.items()}
+    return tuple("" if column == PAGE and texts.get(_TIME) else text for column, text in texts.items())
+
+
 def _text(column: str, cell: Any) -> str:
     text = (cell_to_text(cell) or "").strip()
     if column == PAGE:
         return text.removesuffix(".0") or "1"
+    if column == _TIME and re.fullmatch(r"\d+(\.\d*)?", text):
+        return f"{float(text):.2f}"
     if headers.plain(column) not in headers.PATH_NAMES:
         return text
     return _composed(shown(sources.local_path(text))).replace("\\", "/").removeprefix("./")

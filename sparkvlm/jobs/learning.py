@@ -21,7 +21,7 @@ from sparkvlm.jobs.local.worker import Place, Worker, page_times
 from sparkvlm.jobs.outputs import Row
 
 _ANSWER_COLUMNS = ("answer", "label", "labels")
-_ORDER, _PLACE, _TIME = "_sparkvlm_order", "_sparkvlm_place", "_sparkvlm_seconds"
+_ORDER, _PLACE, _TIME = "_sparkvlm_order", "_sparkvlm_place", "sparkvlm_seconds"
 
 
 def labelled_rows(

@@ -198,3 +198,14 @@ def test_each_version_of_the_review_pages_labels(labels, unknown):
     assert right == {"kind": 1, "tags": 2, "bill.total": 2, "bill.day": 3}
     assert (found.unknown_labels, found.unused_columns) == (unknown, [])
     assert ("none of the choices: furnature" in str(found)) == bool(unknown)
+
+
+def test_labels_with_times_fit_the_frames_of_another_rate():
+    frames = [{"path": "a.mp4", "page": at + 1, "seconds": float(at), "answer": name} for at, name in enumerate("xy")]
+    output = [{"path": "b.pdf", "page": at + 1, "seconds": None, "answer": name} for at, name in enumerate("pq")]
+    labels = [
+        {"file": "a.mp4", "page": at + 1, "Seconds": time, "label": name}
+        for at, (time, name) in enumerate([("0", "x"), ("0.5", "x"), ("1.0", "y")])
+    ]
+    found = sparkvlm.evaluate(output + frames, [*labels, {"file": "b.pdf", "page": 2, "label": "q"}])
+    assert (found.scores["answer"].right, found.scores["answer"].rows, found.unmatched) == (3, 3, ["a.mp4 0.50"])
