@@ -56,7 +56,7 @@ class WorkList:
 
 @dataclass(frozen=True)
 class Step:
-    """The pending keys with `after` < position <= `last`. A position is a key's hash, so a step is a random sample."""
+    """The pending keys with `after` < position <= `last`. A position is a hash, so a step is a random sample."""
 
     after: int
     last: int

@@ -15,8 +15,9 @@ from sparkvlm.jobs.columns import BOOKKEEPING
 from sparkvlm.jobs.fingerprint import RunFingerprint
 from sparkvlm.spark import annotations as A
 from sparkvlm.spark.udf.worker import OUTCOME_PREFIX
+from sparkvlm.spark.writing.file_input import FileInput
 from sparkvlm.spark.writing.outcome import outcome_columns
-from sparkvlm.spark.writing.runner import Work
+from sparkvlm.spark.writing.work import Work
 from sparkvlm.spark.writing.work_list import FrameInput
 
 
@@ -74,13 +75,14 @@ def work_of(
         )
 
     return Work(
-        FrameInput(df, key, version, inputs),
+        source := FrameInput(df, key, version, inputs),
         key,
         kept,
         lambda rows, tasks: written_of(answering.transform(rows, key, tasks)),
         written_of(answered).schema,
         page=answering.page if answering.page in added else None,
         version=version,
+        files=FileInput.of(source, kept),
         backends=answering.backends,
         start=answering.start,
         has_foreign_code=answering.has_foreign_code,

@@ -26,8 +26,9 @@ from sparkvlm.spark.udf.fan_out import fan_out
 from sparkvlm.spark.udf.remote import remote_udf
 from sparkvlm.spark.udf.sharing import Sharing
 from sparkvlm.spark.udf.worker import Inference
-from sparkvlm.spark.writing.runner import SparkRunner, Work
+from sparkvlm.spark.writing.runner import SparkRunner
 from sparkvlm.spark.writing.target import Target
+from sparkvlm.spark.writing.work import Work
 from sparkvlm.spark.writing.work_list import KEY_VERSION, as_cells, cells_of, key_of
 
 _QUIET = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}

@@ -1,4 +1,4 @@
-"""Recognises a dead worker among Spark's errors, and makes rows for keys that no model answered."""
+"""Recognises a dead worker or a deleted file among Spark's errors, and makes rows for keys that no model answered."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.writing.outcome import outcome_of_annotations
 
 _DEATHS = re.compile(r"worker exited unexpectedly|MemoryError|ExecutorLostFailure|bad_alloc|Failed to allocate memory")
+_NOT_FOUND = re.compile(r"FileNotFoundException|FILE_NOT_EXIST")
 _REFUSAL = re.compile(r"sparkvlm\.core\.errors\.EndpointError: (.*)")
 
 
@@ -35,6 +36,10 @@ def plain_errors() -> Iterator[None]:
         if _DEATHS.search(str(error)):
             raise WorkerDied(str(error)) from error
         raise
+
+
+def is_missing_file(error: Exception) -> bool:
+    return bool(_NOT_FOUND.search(str(error)))
 
 
 def error_rows(cells: DataFrame, schema: StructType, kept: Sequence[str], error: RowError) -> DataFrame:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import AtomicType, BinaryType, StructField, StructType
 
-from sparkvlm.backends.descriptor import Descriptor
-from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError, WorkerDied
-from sparkvlm.core.outcome import USAGE
+from sparkvlm.core.errors import TRANSIENT_ERRORS, RowError
 from sparkvlm.core.usage import Usage
 from sparkvlm.images.addresses import shown
-from sparkvlm.jobs import journal, queries, steps
+from sparkvlm.jobs import journal, queries
 from sparkvlm.jobs.claim import Claim
 from sparkvlm.jobs.columns import BOOKKEEPING, DONE, FINGERPRINT, RETRY, STATE, TIME, VERSION, check_same_columns
 from sparkvlm.jobs.job import EXAMPLES, Answers, Audit, Overlap, Step, WorkList
@@ -27,34 +24,23 @@ from sparkvlm.spark import annotations as A
 from sparkvlm.spark.files import files_of
 from sparkvlm.spark.session import task_slots, temporary_view
 from sparkvlm.spark.udf import sharing
-from sparkvlm.spark.writing import failures, work_list
-from sparkvlm.spark.writing.outcome import outcome_columns
+from sparkvlm.spark.writing import failures
 from sparkvlm.spark.writing.sinks import FIRST_VERSION, STALE, FileSink, MergeSink, Sink
-from sparkvlm.spark.writing.sizes import in_one_task
+from sparkvlm.spark.writing.sizes import in_few_tasks, in_one_task
+from sparkvlm.spark.writing.step import StepRows
 from sparkvlm.spark.writing.target import FILE, Target
-from sparkvlm.spark.writing.work_list import CELLS, KEY, KEY_VERSION, POSITION, REASON, Input, Staged, cells_of, key_of
-
-_ROWS_A_PARTITION = 64  # where the cluster's size is unknown: enough to be worth loading the model for
-_PAGES_A_KEY = 20  # a guess, for planning only
-_FILTERED = RowError("filtered_out", "A stage of the job dropped this row. To leave it out, filter the input.")
-
-
-@dataclass(frozen=True)
-class Work:
-    """What a job reads, and what it makes of each row."""
-
-    input: Input
-    key: Sequence[str]
-    kept: Sequence[str]  # the input's columns that are written, the key among them
-    # From some of the input's rows, and a number of tasks, to the output's rows without their bookkeeping.
-    transform: Callable[[DataFrame, int], DataFrame]
-    schema: StructType  # of what that returns
-    page: str | None = None  # the column that tells a key's rows apart
-    has_foreign_code: bool = False  # which may drop or multiply rows
-    version: Sequence[str] = ()
-    required: Sequence[str] = ()  # columns that an existing output must have
-    backends: Sequence[Descriptor] = ()
-    start: Callable[[str, bool], Usage] = lambda fingerprint, resuming: Usage()  # as `Runner.start`
+from sparkvlm.spark.writing.work import Work
+from sparkvlm.spark.writing.work_list import (
+    CELLS,
+    KEY,
+    KEY_VERSION,
+    POSITION,
+    REASON,
+    Staged,
+    Stager,
+    in_step,
+    key_of,
+)
 
 
 class SparkRunner:
@@ -101,9 +87,11 @@ class SparkRunner:
     def fingerprints(self) -> Collection[str | None]:
         if (existing := self._target.read()) is None:
             return ()
-        latest = F.coalesce(F.max(F.unix_micros(TIME)), F.lit(0))
-        found = dict(map(tuple, self._target.table(self._schema).groupBy(FINGERPRINT).agg(latest).collect()))
-        self._newest = int(max(found.values())) if found else None
+        # Without groups, the shuffle has one partition. A set drops nulls, but not a struct that holds one.
+        totals = F.collect_set(F.struct(FINGERPRINT)), F.coalesce(F.max(F.unix_micros(TIME)), F.lit(0))
+        distinct, latest = self._target.table(self._schema).agg(*totals).collect()[0]
+        found = [row[0] for row in distinct]
+        self._newest = int(latest) if found else None
         # An empty output may change its schema.
         self._unused = not found and _types(existing.schema) != _types(self._schema)
         return found
@@ -143,14 +131,19 @@ class SparkRunner:
         self._overwriting = overwrite
         with self._views:
             compare = None if self._newest is None else self._compared
-            self._staged = work_list.stage(self._work.input, self._work.key, compare, self._keep, self._options.sample)
+            work, stager = self._work, Stager(self._work.key, compare, self._keep, self._slots)
+            if work.files:
+                self._staged = stager.of_listing(work.files.listing())
+            else:
+                self._staged = stager.of_rows(work.input, self._options.sample)
             counts = self._staged.counts
             overlap = Overlap(counts.written, counts.gone, self._gone_keys)
             yield WorkList(counts.keys, counts.pending, self._newest or 0, overlap)
 
     def _compared(self, keys: DataFrame) -> DataFrame:
         redo_doubled = int(not self._target.holds_plain_files())
-        found = self._query(queries.REASONS, keys, self._output()[1], join="FULL", redo_doubled=redo_doubled)
+        output = in_few_tasks(self._output()[1], self._slots, F.col(KEY))
+        found = self._query(queries.REASONS, keys, output, join="FULL", redo_doubled=redo_doubled)
         # A run without versions must not take a row's away.
         return found.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "_job_last_version")).drop("_job_last_version")
 
@@ -181,15 +174,8 @@ class SparkRunner:
         return Step(after, int(last or 0), int(count))
 
     def answer(self, step: Step, fingerprint: str, micros: int, error: RowError | None, spent: Usage) -> Answers:
-        work, staged = self._work, self._staged_rows(step)
-        name = self.claim.name(f"step{micros}")
-        if error:
-            rows = failures.error_rows(cells_of(staged), work.schema, work.kept, error)
-        else:
-            tasks = self._slots or 1 + step.keys // _ROWS_A_PARTITION
-            with failures.plain_errors(), sharing.publish_usage(self._spark, work.backends, spent):
-                rows = self._scratch.keep(name, work.transform(cells_of(staged).repartition(tasks), tasks))
-        rows, tallies, replaces = self._verified(step, staged, rows)
+        answering = self._step_rows(step, f"step{micros}")
+        rows, tallies, replaces = answering.failed(error) if error else answering.answered(spent)
         count = sum(tally.rows for tally in tallies)
 
         def commit(clear: bool) -> int:
@@ -203,7 +189,7 @@ class SparkRunner:
                 )
             elif kept < step.keys:
                 self._sink.replace(self._with_bookkeeping(new, fingerprint, micros), count)
-            self._scratch.drop(name)
+            answering.drop()
             return int(kept)
 
         return Answers(tallies, commit)
@@ -223,46 +209,8 @@ class SparkRunner:
             F.when(again, RETRY).otherwise(DONE).alias(STATE),
         )
 
-    def _verified(self, step: Step, staged: DataFrame, rows: DataFrame) -> tuple[DataFrame, list[Tally], bool]:
-        """The rows with their keys' versions, their totals, and whether any takes an older row's place."""
-        work = self._work
-        keyed = rows.select("*", key_of(work.key), F.lit(True).alias("_job_answered"))
-        asked, keyed = (self._in_one_task(df, step.keys) for df in (staged.select(KEY, KEY_VERSION, REASON), keyed))
-        joined = asked.join(keyed.hint("merge"), KEY, "left")  # a broadcast would be a job of its own
-        distinct = F.count_distinct(F.struct(KEY, *map(A.column, filter(None, [work.page]))))
-        served = [
-            F.sum(F.coalesce(name, F.lit(0)) if name in outcome_columns(work.backends) else F.lit(0)) for name in USAGE
-        ]
-        groups = joined.groupBy("_job_answered", "error_kind", REASON).agg(
-            F.count(F.lit(1)), F.sum("prompt_tokens"), F.sum("output_tokens"), F.max("error"), distinct, *served
-        )
-        found = groups.collect()
-        missing = sum(int(group[3]) for group in found if not group[0])
-        if missing and work.has_foreign_code:
-            dropped = cells_of(staged.join(keyed, KEY, "left_anti"))
-            return self._verified(
-                step, staged, rows.unionByName(failures.error_rows(dropped, work.schema, work.kept, _FILTERED))
-            )
-        doubled = 0 if work.has_foreign_code else sum(int(group[3] - group[7]) for group in found)
-        if missing or doubled:
-            raise steps.lost_rows(step, step.keys - missing + doubled)
-        tallies = [
-            Tally(
-                kind, reason != queries.AGAIN, int(count), int(prompt or 0), int(output or 0), example, *map(int, used)
-            )
-            for _, kind, reason, count, prompt, output, example, _, *used in found
-        ]
-        return joined, tallies, any(group[2] != queries.NEW for group in found)
-
     def check_workers(self, step: Step) -> None:
-        row = failures.harmless(cells_of(self._staged_rows(step)).limit(1))
-        try:
-            with failures.plain_errors():
-                self._work.transform(row.repartition(1), 1).collect()
-        except WorkerDied as died:
-            raise died.__cause__ or died from None
-        except Exception:  # a stage may well refuse a made-up row, and its worker lived to say so
-            return
+        self._step_rows(step, "check").check_workers()
 
     def prune(self) -> None:
         gone = self._reviewed().where("gone = 1")
@@ -274,15 +222,12 @@ class SparkRunner:
             self._target.keep_columns(self._schema)
         if not (counts.pending or self._sink.has_changed_rows):  # the work list's comparison still holds
             return Audit(0, 0, ())
-        size = counts.keys + counts.gone
-        keys, table, output = (self._in_one_task(df, size) for df in (self._staged.keys, *self._output()))
+        size = self._work.likely_rows(counts.keys + counts.gone)
+        keys, table, output = (in_one_task(df, size) for df in (self._staged.keys, *self._output()))
         missing, doubled = self._query(queries.AUDIT, keys, output, started=started).collect()[0]
         groups = table.groupBy("error_kind").agg(F.count(F.lit(1)), F.max("error")).collect()
         tallies = [Tally(kind, True, int(count), example=example) for kind, count, example in groups]
         return Audit(int(missing), int(doubled), tallies)
-
-    def _in_one_task(self, df: DataFrame, keys: int) -> DataFrame:
-        return in_one_task(df, keys * (_PAGES_A_KEY if self._work.page else 1))
 
     def _reviewed(self) -> DataFrame:
         return self._query(queries.REVIEWED, self._staged.keys, self._output()[1])
@@ -325,8 +270,9 @@ class SparkRunner:
         }
         return self._spark.sql(query.format(**views, **values))
 
-    def _staged_rows(self, step: Step) -> DataFrame:
-        return self._staged.rows.where((F.col(POSITION) > step.after) & (F.col(POSITION) <= step.last))
+    def _step_rows(self, step: Step, name: str) -> StepRows:
+        staged = self._staged.rows.where(in_step(step))
+        return StepRows(self._work, step, staged, self._scratch, self.claim.name(name), self._slots)
 
     def _keep(self, name: str, df: DataFrame) -> DataFrame:
         return self._scratch.keep(self.claim.name(name), df, secret=CELLS)  # which may hold signed URLs

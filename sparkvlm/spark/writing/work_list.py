@@ -14,9 +14,10 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DateType, IntegralType, StringType, TimestampType
 
+from sparkvlm.jobs.job import Step
 from sparkvlm.jobs.queries import GIVES_VERSION, NEW
 from sparkvlm.spark import annotations as A
-from sparkvlm.spark.writing.sizes import in_one_task, sent_to_all
+from sparkvlm.spark.writing.sizes import in_few_tasks, in_one_task, sent_to_all
 
 # The names are those of jobs/queries.py.
 KEY, KEY_VERSION, REASON, POSITION = "_job_key", "_job_version", "_job_reason", "_job_position"
@@ -24,8 +25,8 @@ _STALE, _UNVERSIONED, _IS_BAD = "_job_stale", "_job_unversioned", "_job_is_bad"
 CELLS = "_job_cell_"  # prefixes the input's own columns, so that they cannot clash with those above
 # A query plan with one of these nodes runs the user's code.
 _USER_CODE = re.compile(r"EvalPython|InPandas|InArrow|DeserializeToObject|UDF\(")
-_FILE, _FILE_HASH = "_job_file", "xxhash64(_metadata.file_path)"  # stands for the file that a row comes from
-_NAMED_FILES = 20_000  # the most in one filter, which Spark takes a second or two to plan
+_FILE, FILE_HASH = "_job_file", "xxhash64(_metadata.file_path)"  # stands for the file that a row comes from
+NAMED_FILES = 20_000  # the most in one filter, which Spark takes a second or two to plan
 
 
 class Input(Protocol):
@@ -45,17 +46,21 @@ class FrameInput:
 
     def keys(self) -> DataFrame | None:
         bounded = [A.column(name).alias(f"bound_{at}") for at, name in enumerate(self._bounded)]
-        keys = self.df.select(*self._identity(), *bounded)
-        if _USER_CODE.search(plan := _plan(keys)):
+        keys = self.df.select(*self.identity(), *bounded)
+        if _USER_CODE.search(plan := physical_plan(keys)):
             return None
+        if self.names_files(plan):
+            return self.df.select(*self.identity(), *bounded, F.expr(FILE_HASH).alias(_FILE))
+        return keys
+
+    def names_files(self, plan: str) -> bool:
+        """Whether FILE_HASH can be selected. `plan` is that of a query on the input."""
         # A cached table's files need not be there any longer, and naming them would read them again.
         if "InMemoryFileIndex" in plan and "InMemoryRelation" not in plan:
             with contextlib.suppress(AnalysisException):  # a view or a union hides its rows' files
                 _ = self.df["_metadata"]["file_path"]  # this fails quietly, and Spark 4 logs a failure in SQL
-                with_files = self.df.select(*self._identity(), *bounded, F.expr(_FILE_HASH).alias(_FILE))
-                _ = with_files.columns  # Spark Connect resolves names only when asked
-                return with_files
-        return keys
+                return bool(self.df.select(F.expr(FILE_HASH)).columns)  # Spark Connect resolves names only when asked
+        return False
 
     def rows(self, pending: DataFrame | None) -> DataFrame:
         df = self.df
@@ -64,7 +69,7 @@ class FrameInput:
             # On the key's own columns, which lets Spark move the join below the user's UDFs.
             wanted = pending.select(*(F.col(KEY)[f"_{at}"].alias(name) for at, name in enumerate(self.key)))
             df = df.where(within & _in_files_of(pending)).join(sent_to_all(wanted, count), list(self.key), "left_semi")
-        return df.select(*self._identity(), *as_cells(df, self.columns))
+        return df.select(*self.identity(), *as_cells(df, self.columns))
 
     @property
     def _bounded(self) -> list[str]:
@@ -82,7 +87,7 @@ class FrameInput:
                 within &= A.column(name).between(*(F.lit(end).cast(self.df.schema[name].dataType) for end in found))
         return int(count), within
 
-    def _identity(self) -> list[Column]:
+    def identity(self) -> list[Column]:
         texts = [F.coalesce(self._text(name), F.lit("null")) for name in self.version]
         version = F.concat_ws(" ", *texts) if texts else F.lit(None).cast("string")
         return [key_of(self.key), version.alias(KEY_VERSION)]
@@ -98,12 +103,12 @@ def _in_files_of(pending: DataFrame) -> Column:
     """A filter by which Spark reads only the files that hold these keys, whatever the keys' order."""
     if _FILE not in pending.columns:
         return F.lit(True)
-    files = [str(row[0]) for row in pending.select(_FILE).coalesce(1).distinct().limit(_NAMED_FILES + 1).collect()]
-    is_short = 0 < len(files) <= _NAMED_FILES
-    return F.expr(f"{_FILE_HASH} IN ({', '.join(files)})") if is_short else F.lit(True)
+    files = [str(row[0]) for row in pending.select(_FILE).coalesce(1).distinct().limit(NAMED_FILES + 1).collect()]
+    is_short = 0 < len(files) <= NAMED_FILES
+    return F.expr(f"{FILE_HASH} IN ({', '.join(files)})") if is_short else F.lit(True)
 
 
-def _plan(df: DataFrame) -> str:
+def physical_plan(df: DataFrame) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as plan:
         df.explain()
     return plan.getvalue()
@@ -111,6 +116,10 @@ def _plan(df: DataFrame) -> str:
 
 def key_of(names: Sequence[str]) -> Column:
     return F.struct(*(A.column(name).alias(f"_{at}") for at, name in enumerate(names))).alias(KEY)
+
+
+def in_step(step: Step) -> Column:
+    return (F.col(POSITION) > step.after) & (F.col(POSITION) <= step.last)
 
 
 def as_cells(df: DataFrame, names: Sequence[str]) -> list[Column]:
@@ -139,47 +148,55 @@ class Staged:
     counts: Counts
 
 
-def stage(
-    source: Input,
-    key: Sequence[str],
-    compare: Callable[[DataFrame], DataFrame] | None,
-    keep: Callable[[str, DataFrame], DataFrame],
-    sample: int | None,
-) -> Staged:
-    """Build the work list. `keep` stores a DataFrame in the scratch space under a name.
+@dataclass(frozen=True)
+class Stager:
+    """Builds the work list."""
 
-    `compare` joins keys with the output as `queries.REASONS` does, and is None if there is no output yet. With
-    `sample`, only that many pending keys need their rows: the first by position.
-    """
+    key: Sequence[str]
+    compare: Callable[[DataFrame], DataFrame] | None  # joins keys with the output, if any, as `queries.REASONS` does
+    keep: Callable[[str, DataFrame], DataFrame]  # stores a DataFrame in the scratch space, under a name
+    slots: int | None  # how many tasks can run at once, if that is known
 
-    def reasoned(df: DataFrame) -> DataFrame:
-        return compare(_with_bad_keys(df, key)) if compare else df.withColumn(REASON, F.lit(NEW))
+    def of_listing(self, listing: DataFrame) -> Staged:
+        """For rows that have a POSITION, and no images."""
+        return self._checked("input", _positioned(self._reasoned(listing, self.slots), F.col(POSITION)))
 
-    def checked(stored: DataFrame) -> Staged:
-        counts = _compared_counts(stored) if compare else _counts(stored, key)
+    def of_rows(self, source: Input, sample: int | None) -> Staged:
+        """With `sample`, only that many pending keys need their rows: the first by position."""
+        if (self.compare or sample) and (keys := source.keys()) is not None:
+            staged = self._checked("keys", self._reasoned(keys, self.slots))
+            if not staged.counts.pending:
+                return staged
+            wanted = min(staged.counts.pending, sample or staged.counts.pending)
+            pending = staged.rows.where(F.col(REASON).isNotNull())
+            pending = pending.orderBy(_position()).limit(wanted) if sample else pending
+            listed = sent_to_all(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), wanted)
+            # Prefer the version that is read with the row, which can include a hash of its image.
+            rows = source.rows(pending).join(listed, KEY)
+            rows = rows.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "listed"))
+            rows = self.keep("pending", _positioned(rows, _position()))
+            if _counts(in_one_task(rows, wanted), self.key) == Counts(wanted, wanted, 0):
+                return replace(staged, rows=rows)
+            # The input changed between reading its keys and its rows, so read both in a single pass.
+        return self._checked("input", _positioned(self._reasoned(source.rows(None), None), _position()))
+
+    def _reasoned(self, df: DataFrame, slots: int | None) -> DataFrame:
+        if self.compare is None:
+            return df.withColumn(REASON, F.lit(NEW))
+        return self.compare(_with_bad_keys(in_few_tasks(df, slots, F.col(KEY)), self.key))
+
+    def _checked(self, name: str, df: DataFrame) -> Staged:
+        stored = self.keep(name, df)
+        if self.compare:
+            counts = _compared_counts(stored)
+        else:
+            counts = _counts(in_few_tasks(stored.select(KEY), self.slots, *_key_cells(self.key)), self.key)
         if counts.bad:
             raise ValueError(
-                f"The key {', '.join(key)} is null or repeated in {counts.bad} row(s), so a resumed "
+                f"The key {', '.join(self.key)} is null or repeated in {counts.bad} row(s), so a resumed "
                 "job could not tell which are done. Drop those rows, or add a column to the key."
             )
         return Staged(stored.where(F.col(KEY).isNotNull()).select(KEY, KEY_VERSION, REASON), stored, counts)
-
-    if (compare or sample) and (keys := source.keys()) is not None:
-        staged = checked(keep("keys", reasoned(keys)))
-        if not staged.counts.pending:
-            return staged
-        wanted = min(staged.counts.pending, sample or staged.counts.pending)
-        pending = staged.rows.where(F.col(REASON).isNotNull())
-        pending = pending.orderBy(_position()).limit(wanted) if sample else pending
-        listed = sent_to_all(pending.select(KEY, F.col(KEY_VERSION).alias("listed"), REASON), wanted)
-        # Prefer the version that is read with the row, which can include a hash of its image.
-        rows = source.rows(pending).join(listed, KEY)
-        rows = rows.withColumn(KEY_VERSION, F.coalesce(KEY_VERSION, "listed"))
-        rows = keep("pending", _positioned(rows))
-        if _counts(in_one_task(rows, wanted), key) == Counts(wanted, wanted, 0):
-            return replace(staged, rows=rows)
-        # The input changed between reading its keys and its rows, so read both in a single pass.
-    return checked(keep("input", _positioned(reasoned(source.rows(None)))))
 
 
 def _key_cells(key: Sequence[str]) -> list[Column]:
@@ -216,7 +233,7 @@ def _position() -> Column:
     return F.shiftrightunsigned(F.xxhash64(KEY), 1)
 
 
-def _positioned(df: DataFrame) -> DataFrame:
+def _positioned(df: DataFrame, position: Column) -> DataFrame:
     """Add POSITION and sort by it, so that a step reads one range of each file. Done rows' cells become null."""
     pending = F.col(REASON).isNotNull()
     cells = [
@@ -224,6 +241,6 @@ def _positioned(df: DataFrame) -> DataFrame:
         for item in df.schema
         if item.name.startswith(CELLS)
     ]
-    position = F.when(pending, _position()).alias(POSITION)
+    position = F.when(pending, position).alias(POSITION)
     compared = [name for name in (_STALE, _UNVERSIONED, _IS_BAD) if name in df.columns]
     return df.select(KEY, KEY_VERSION, REASON, *compared, position, *cells).sortWithinPartitions(POSITION)
