@@ -189,9 +189,12 @@ def departments(arguments):
         for is_listed in (True, False):
             asked = [(item, right, [c for c in some if is_listed or c != right]) for item, right, some in rows if right]
             requests = [sparkvlm.Request(None, [item["path"]], choices=some) for item, _, some in asked]
-            given = [result.value for result in model.generate(requests, multi_label=True, on_error="fail")]
+            results = list(model.generate(requests, multi_label=True, on_error="fail"))
+            given = [result.value for result in results]
             found = sum(right in labels for (_, right, _), labels in zip(asked, given, strict=True))
             counts = {"found": found, "others_given": sum(map(len, given)) - found, "no_label": given.count([])}
+            missed = [(r.scores, right) for (_, right, _), r in zip(asked, results, strict=True) if not r.value]
+            counts["of_those_best_is_right"] = sum(max(scores, key=scores.get) == right for scores, right in missed)
             print(json.dumps({"labels": name, "right_one_listed": is_listed, "rows": len(asked), **counts}), flush=True)
 
 

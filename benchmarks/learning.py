@@ -55,6 +55,7 @@ def embedded(model, items, task, cache=None):
         requests, asked = [Request(None, [item["path"]]) for item in items], {"multi_label": task.multi_label}
         results = list(Model(untrained(model, Loading())).generate(requests, choices=task.choices, **asked))
         if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(list(map(vars, results))))
     return [
         Row(found, item["label"], item.get("part"), task.choices) for found, item in zip(results, items, strict=True)

@@ -2,7 +2,8 @@
 
 python -m benchmarks.orders TILES.jsonl OBJECTS.jsonl [--cache FOLDER]
 
-The page has a random three fifths of a set. Accuracy is measured on the other two fifths.
+The page has a random three fifths of a set. Accuracy is measured on the other two fifths. Where learning is
+refused, the answers stay zero-shot's.
 """
 
 import argparse
@@ -25,7 +26,7 @@ def accuracy(task, rows, order, count, seed):
     listed = [
         seen[at] for at in ordered([Entry.of({"id": f"{seed} {at}", **row}) for at, row in enumerate(cells)], order)
     ]
-    return learning.accuracy(fresh, learning.learnt_from(task, listed[:count], listed[count:]))
+    return learning.accuracy(fresh) + learning.gain(fresh, task, listed[:count], listed[count:]) / 100
 
 
 if __name__ == "__main__":
