@@ -13,7 +13,7 @@ import click
 
 from sparkvlm.cli.messages import say
 from sparkvlm.core.logs import clock
-from sparkvlm.images import sources
+from sparkvlm.images import formats, sources
 from sparkvlm.images.video.sampling import time_in
 from sparkvlm.jobs.vectors.groups import GROUP, IS_DOCUMENT, KEEP, MARGIN, SIMILARITY, SIZE
 
@@ -80,6 +80,8 @@ def search(source: str, text: str | None, image: str | None, k: int, **flags: An
     from sparkvlm.cli.export import write_table
     from sparkvlm.jobs.storage import rows_of
 
+    if text and formats.is_named_as_image(text) and os.path.isfile(text):
+        raise click.UsageError(f"{text} is a file, and TEXT is searched for as words. Pass it with --image.")
     target, table = _target(source, flags), _open(source, flags["column"])
     found = table.search(text, image, k, flags["model"])
     if not len(found):

@@ -108,6 +108,8 @@ def test_what_cannot_be_done_is_refused(embedded, tmp_path, monkeypatch):
         "another model or revision": ["search", ours, "a cat", "-m", checkpoint("tiny_siglip")],
         "gives no vectors": ["search", ours, "a cat", "-m", checkpoint("qwen2vl")],
         "either a text or an image": ["search", ours],
+        "The text is empty": ["search", ours, " "],
+        "Pass it with --image": ["search", ours, embedded / "photos/blue.png"],
         "The query got no vector": ["search", ours, "--image", embedded / "photos/broken.png"],
         "does not say which model": ["search", plain, "a cat"],
         "vectors have 2 numbers": ["search", plain, "a cat", "-m", checkpoint("tiny_clip")],

@@ -119,6 +119,8 @@ def check_query(text: object, image: object, k: object) -> None:
         raise ValueError("Search for either a text or an image.")
     if not (text is None or isinstance(text, str)):
         raise TypeError(f"The text is a string, not {type(text).__name__}. Pass an image as image=.")
+    if text is not None and not text.strip():
+        raise ValueError("The text is empty. Give some words to search for.")
     if not (isinstance(k, int) and k >= 1):
         raise ValueError(f"k must be a whole number, 1 or more; got {k!r}.")
 
