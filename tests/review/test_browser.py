@@ -342,6 +342,31 @@ def test_a_spreadsheets_labels_are_imported_by_the_ends_of_their_paths(user, tmp
     assert user.states() == {"00.png": "accepted", "01.png": "corrected"}
     (labels := tmp_path / "mine.jsonl").write_text("path,label")
     assert user.import_(labels) == "mine.jsonl was not imported. Each line must be a JSON object."
+    (labels := tmp_path / "mine.csv").write_text("file,label\n00.png,caf\u00e9", encoding="cp1252")
+    assert "It is not UTF-8" in user.import_(labels)
+
+
+@pytest.mark.parametrize("user", ["laptop"], indirect=True)
+def test_an_import_takes_the_labels_beside_an_outputs_answers(user, tmp_path):
+    opened(user, tmp_path, [chosen("kind", "food", KINDS)] * 3)
+    (labels := tmp_path / "mine.csv").write_text("path,kind,label\n00.png,food,toy\n01.png,food,\n02.png,food,food")
+    user.import_(labels)
+    assert user.states() == {"00.png": "corrected", "02.png": "accepted"}
+
+
+@pytest.mark.parametrize("user", ["laptop"], indirect=True)
+def test_the_order_stays_and_the_filters_say_what_is_shown_after_a_reload_or_back(user, tmp_path):
+    opened(user, tmp_path, [chosen("kind", kind, KINDS) for kind in KINDS * 4])
+    first = user.texts(".name")
+    user.page.select_option("#order", "random")
+    assert (sample := user.texts(".name")) != first
+    user.page.reload()
+    assert user.texts(".name") == sample
+    user.page.select_option("#label", "kind: toy")
+    user.open(tmp_path / "00.png")
+    user.page.go_back()
+    shown = user.page.input_value("#order"), user.page.input_value("#label"), user.texts(".name")
+    assert shown == ("random", "", sample)
 
 
 @pytest.mark.parametrize("user", ["laptop"], indirect=True)

@@ -97,6 +97,7 @@ for (const id of ["label", "problem", "order", "open"])
     target.blur();
     filter();
   });
+byId("order").addEventListener("change", storeOrder);
 byId("search").addEventListener("input", filter);
 byId("zoom-field").addEventListener("change", ({ target }) => {
   const field = current.fields[target.selectedIndex - 1];
@@ -115,5 +116,6 @@ addEventListener("storage", () => {
 
 loadMarks();
 loadSteps();
+loadOrder();
 filter();
 drawMarks();

@@ -1,5 +1,13 @@
 // Turns a labels file into marks, and says what it leaves out.
 
+function textOf(bytes) {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new Misfit("It is not UTF-8. Save it as 'CSV UTF-8'.");
+  }
+}
+
 function recordsInJsonLines(text) {
   const records = text.split("\n").filter(line => line.trim()).map(parsed);
   if (!records.every(isObject)) throw new Misfit("Each line must be a JSON object.");
@@ -22,7 +30,7 @@ function originOf(record) {
 // Gives pairs of a field and a label, such pairs for a question that has changed, and a reason for each one left out.
 function sortLabels(records) {
   const fitting = [], reworded = [], reasons = [];
-  const rowsOf = rowFinder(), byImage = Map.groupBy(rows, row => row.image);
+  const rowsOf = rowFinder(), labelIn = labelFinder(records), byImage = Map.groupBy(rows, row => row.image);
   for (const record of records) {
     const origin = originOf(record), keyed = rowsOf(record), cells = cellsIn(record, plain);
     const moved = byImage.get(origin.image)?.find(row => row.fields.some(origin.asked));
@@ -43,7 +51,7 @@ async function importLabels(file) {
   try {
     if (!/\.(csv|tsv|jsonl|ndjson)$/i.test(file.name)) throw new Misfit("Save the labels as .csv, .tsv or .jsonl.");
     const read = /\.[ct]sv$/i.test(file.name) ? recordsInCsv : recordsInJsonLines;
-    const { fitting, reworded, reasons } = sortLabels(read(await file.text()));
+    const { fitting, reworded, reasons } = sortLabels(read(textOf(await file.arrayBuffer())));
     const question = `${reworded.length} label(s) were made for another prompt or other choices. Import those too?`;
     if (reworded.length && confirm(question)) fitting.unshift(...reworded);
     else reasons.push(...reworded.map(() => "were made for another question"));

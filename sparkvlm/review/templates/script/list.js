@@ -1,10 +1,20 @@
 // Decides which rows are on show and in what order, and which one the keys act on.
 
+const ORDER = `${HISTORY} order`;  // it survives a reload, or a random sample would go on with the hardest rows
+
 let found = [];  // the rows that pass the filters
 let first = 0;  // the place in `found` of the first row on show
 let current = null;
 
 const onShow = () => found.slice(first, first + settings.pageRows);
+
+function loadOrder() {
+  withStorage(() => byId("order").value = sessionStorage.getItem(ORDER) ?? byId("order").value);
+}
+
+function storeOrder() {
+  withStorage(() => sessionStorage.setItem(ORDER, byId("order").value));
+}
 
 function searchedText(row) {
   return [row.name, ...row.fields.flatMap(field => [field.answer, labelOf(field)])].join("\n").toLowerCase();

@@ -1,6 +1,6 @@
 // Finds the row and the field that a record of a labels file is for, as jobs/labels.py does for `evaluate`.
 
-const SOLE_NAMES = ["label", "labels", "answer", "expected"];
+const LABEL_NAMES = ["label", "expected"];  // of a column that is surely no model's answer
 
 const plain = name => name.replace(/[^\p{L}\p{N}]/gu, "").toLowerCase();
 const keyName = name => settings.pathNames.includes(plain(name)) ? "path" : plain(name);
@@ -33,10 +33,21 @@ function rowFinder() {
   };
 }
 
-function labelIn(cells, { row, name }) {
+// The names of the columns that may hold a field's label, the likeliest first.
+function namesFor({ row, name }) {
   const lastPart = text => text.split(".").at(-1), short = lastPart(name);
   const isShortEnough = row.fields.filter(other => lastPart(other.name) === short).length === 1;
   const own = [name, ...isShortEnough ? [short] : []].filter(one => !Object.hasOwn(row.key, one));
-  const names = [`answer.${name}`, ...own, ...row.fields.length === 1 ? SOLE_NAMES : []];
-  return cells.get(names.map(plain).find(one => cells.has(one)));
+  return [`answer.${name}`, ...own, ...row.fields.length === 1 ? ["answer", "labels", ...LABEL_NAMES] : []].map(plain);
+}
+
+// Returns a function that gives a field's label among a record's cells. In a copy of an output, the model's answer
+// stands beside a column of labels, and only those count.
+function labelFinder(records) {
+  const filled = records.map(record => [...cellsIn(record, plain).keys()]);
+  const beside = new Set(filled.filter(names => LABEL_NAMES.some(one => names.includes(one))).flat());
+  return (cells, field) => {
+    const names = namesFor(field), hasAnswers = names.some(one => !LABEL_NAMES.includes(one) && beside.has(one));
+    return cells.get((field.row.fields.length === 1 && hasAnswers ? LABEL_NAMES : names).find(one => cells.has(one)));
+  };
 }
