@@ -51,7 +51,7 @@ _FOR_SCHEMA = {
 @click.option("--output", "-o", required=True, metavar="FOLDER", help="Where to write what is learnt.")
 @click.option("--labels", required=True, metavar="FILE", help="The right values: CSV, TSV, JSON Lines or Parquet.")
 @click.option("--model", "-m", help=f"With --choices, the embedder.  [default: {DEFAULT_EMBEDDER}]")
-@click.option("--label-col", help="With --choices, the labels' column of answers.  [default: answer or label]")
+@click.option("--label-col", help="With --choices, the labels' column of answers.  [default: label or answer]")
 @click.option("--key", multiple=True, help="A column that tells rows apart.  [default: row_id, or path]")
 @click.option("--image-col", help="A list's or table's column of images or documents.")
 @click.option("--overwrite", is_flag=True, help="Replace what the folder has learnt before.")

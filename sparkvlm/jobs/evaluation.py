@@ -14,15 +14,13 @@ from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.changed_images import LabelledImage, split_by_change
 from sparkvlm.jobs.inputs.headers import plain
-from sparkvlm.jobs.labels import Label, Labels
+from sparkvlm.jobs.labels import LABEL_NAMES, SOLE_NAMES, Label, Labels, added_to_output, columns_to_read
 from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.review.answers import Answer, answers_in
 from sparkvlm.review.comparing import is_right, items_in, shown
 from sparkvlm.review.entries import Entry
 from sparkvlm.review.line_items import LineItems
 from sparkvlm.review.scores import Evaluation, Mark, Score
-
-_FOR_A_SOLE_ANSWER = ("label", "labels", "answer", "expected")
 
 
 def evaluate(
@@ -47,19 +45,20 @@ def evaluate_rows(
     table, wrong = Labels(labels, key), []
     found = table.matched(rows_in(output))
     if not (with_row := [label for label in found if label.rows]):
-        raise ValueError(f"No label's key is in the output; one is {next(map(str, found), '')!r}. Check --key (key=).")
+        raise ValueError("The labels have no rows. Add one for each image that you have checked.")
     current, changed = split_by_change(with_row, map(_with_image, with_row), reader)
     matched = [(label, answers_in(label.rows[0]).answers) for label in current]
     names = _names([answer for _, answers in matched for answer in answers])
     if not names:
         raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
     marks, pairs, unused = defaultdict(list), defaultdict(list), dict[str, None]()
-    unknown = dict[str, None]()
-    for label, answers in matched:
+    unknown, cells = dict[str, None](), [dict(_cells(label, names)) for label in current]
+    checked = _checked(cells, names)
+    for (label, answers), own in zip(matched, cells, strict=True):
         by_name = {answer.name: answer for answer in reversed(answers)}
         expected = {}
-        for column, cell in _cells(label, names):
-            if (name := names.get(plain(column))) is None:
+        for column, cell in own.items():
+            if (name := checked.get(column)) is None:
                 unused[column] = None
                 continue
             answer = None if name not in by_name or by_name[name].failed else by_name[name]
@@ -77,6 +76,12 @@ def evaluate_rows(
             f"No column of the labels ({', '.join(unused)}) is named like an answer "
             f"({', '.join(dict.fromkeys(names.values()))}). Rename one."
         )
+    may_be_answers = not wrong and not any(plain(column) in LABEL_NAMES for column in checked)
+    if may_be_answers and (added := added_to_output(unused, current[0].rows[0])):
+        raise ValueError(
+            f"The labels only repeat the output's answers, and their column {added[0]!r} is named like no answer. "
+            f"Put it in the place of the column that it corrects ({', '.join(checked)}), or remove it."
+        )
     scores = {}
     for name, some in marks.items():
         try:
@@ -84,7 +89,17 @@ def evaluate_rows(
         except ValueError as error:
             raise ValueError(f"A line in the labels for {name!r} cannot be read: {error}") from None
     unmatched = [str(label) for label in found if not label.rows]
-    return Evaluation(scores, unmatched, table.unlabelled, list(unused), list(unknown), changed), wrong
+    unlabelled = table.unlabelled + sum(bool(own) and not own.keys() & checked.keys() for own in cells)
+    return Evaluation(scores, unmatched, unlabelled, list(unused), list(unknown), changed), wrong
+
+
+def _checked(cells: Sequence[Row], names: Mapping[str, str]) -> dict[str, str]:
+    """Map each column of the labels that is compared to the name of its answer."""
+    columns = defaultdict(list)
+    for column in dict.fromkeys(column for own in cells for column in own):
+        if name := names.get(plain(column)):
+            columns[name].append(column)
+    return {column: name for name, some in columns.items() for column in columns_to_read(some, cells)}
 
 
 def _with_image(label: Label) -> LabelledImage:
@@ -108,7 +123,7 @@ def _names(answers: Sequence[Answer]) -> dict[str, str]:
     for name, answer in known.items():
         short[plain(answer.field or name)].append(name)
     return {
-        **(dict.fromkeys(_FOR_A_SOLE_ANSWER, *known) if len(known) == 1 else {}),
+        **(dict.fromkeys(SOLE_NAMES, *known) if len(known) == 1 else {}),
         **{field: names[0] for field, names in short.items() if len(names) == 1},
         **{plain(answer.question + (answer.field or "")): name for name, answer in known.items()},
         **{plain(name): name for name in known},
@@ -126,5 +141,5 @@ def _cells(label: Label, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
         elif column.endswith("scores") and not any(plain(column + name) in names for name in fields):
             yield column, cell  # an output's own, which may have a thousand labels
         else:
-            start = "" if plain(column) in _FOR_A_SOLE_ANSWER else f"{column}."
+            start = "" if plain(column) in SOLE_NAMES else f"{column}."
             yield from ((start + name, item) for name, item in fields.items() if item is not None)

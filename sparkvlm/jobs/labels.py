@@ -7,12 +7,12 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sparkvlm.core.outcome import COLLISION_PREFIX
+from sparkvlm.core.outcome import COLLISION_PREFIX, DETAILS, OPTIONAL, OUTCOME
 from sparkvlm.images import formats, sources
 from sparkvlm.images.addresses import shown
 from sparkvlm.images.video.sampling import SECONDS, time_in
@@ -24,6 +24,8 @@ from sparkvlm.jobs.outputs import Row, rows_in
 from sparkvlm.questions.cells import cell_to_text
 from sparkvlm.review.page import LABELS_VERSION, MARK_COLUMN
 
+LABEL_NAMES = ("label", "expected")  # of a column that is surely no model's answer
+SOLE_NAMES = (*LABEL_NAMES, "labels", "answer")  # of the column that checks an output's only answer
 _IDS = ("rowid", "id", "key")
 _TIME = COLLISION_PREFIX + SECONDS
 
@@ -39,10 +41,19 @@ class Label:
     def __str__(self) -> str:
         return " ".join(filter(None, self.key))
 
+    def add(self, cells: Row) -> None:
+        for name, cell in cells.items():
+            if (earlier := self.cells.setdefault(name, cell)) != cell:
+                raise ValueError(
+                    f"{self} has two labels for {name!r}: {str(earlier)[:60]!r} and {str(cell)[:60]!r}. "
+                    "Remove one, or add to the key."
+                )
+
 
 class Labels:
-    def __init__(self, labels: Any, key: Sequence[str]) -> None:
-        self._key, is_path = key, isinstance(labels, (str, os.PathLike))
+    def __init__(self, labels: Any, key: Sequence[str], table: str = "output") -> None:
+        """`table` is what messages call the rows that the labels are for."""
+        self._key, self._table, is_path = key, table, isinstance(labels, (str, os.PathLike))
         location = os.fspath(labels) if is_path else None
         self._file = (
             Path(sources.local_path(location)).expanduser() if location and not sources.is_uri(location) else None
@@ -53,7 +64,10 @@ class Labels:
         self.unlabelled = 0
 
     def matched(self, rows: Iterable[Row]) -> list[Label]:
-        """Every label, with the one output row that it matches or with none. Other rows are not kept in memory."""
+        """Every label, with the one row that it matches or with none. Other rows are not kept in memory.
+
+        Labels that name one row in different ways become one.
+        """
         index: dict[tuple[str, ...], list[Label]] = defaultdict(list)
         columns: dict[str, str] = {}
         for row in rows:
@@ -66,15 +80,25 @@ class Labels:
             for label in index.get(_file_names(key), ()):
                 self._match(label, key, row)
         if not columns:
-            raise ValueError("The output has no rows. Run the job first.")
+            remedy = "Run the job first" if self._table == "output" else "Check its path"
+            raise ValueError(f"The {self._table} has no rows. {remedy}.")
         labels = [label for some in index.values() for label in some]
         if several := next((label for label in labels if len(label.rows) > 1), None):
             raise ValueError(
                 f"The label for {several} fits {len(several.rows)} rows. Give the labels the whole path, and a "
                 "`page` or `row_id` column, or name the key's columns with --key (key=)."
             )
-        self.unlabelled -= len({id(row) for label in labels for row in label.rows})
-        return labels
+        if labels and not any(label.rows for label in labels):
+            raise ValueError(
+                f"No label's key is in the {self._table}; one is {str(labels[0])!r}. If the files have moved, keep "
+                "only the ends of their paths. Or name other columns with --key (key=)."
+            )
+        by_row: dict[int, Label] = {}
+        for label in labels:
+            (first := by_row.setdefault(id(label.rows[0] if label.rows else label), label)).add(label.cells)
+            first.images |= label.images
+        self.unlabelled -= sum(bool(label.rows and label.cells) for label in by_row.values())
+        return list(by_row.values())
 
     def _key_columns(self, names: list[str]) -> dict[str, str]:
         """Map each key column of the labels to the output's column for it."""
@@ -84,8 +108,9 @@ class Labels:
                 return {**pair, **self._in_both([PAGE], names), **self._time_column(next(iter(pair)), names)}
         pairs = [self._in_both(usual, names) for usual in given]
         if not (pairs and all(pairs)):
+            ours = ", ".join(name for name in names if not name.startswith(("_", COLLISION_PREFIX)))
             raise ValueError(
-                f"The labels ({', '.join(self._names)}) and the output ({', '.join(names)}) do not share "
+                f"The labels ({', '.join(self._names)}) and the {self._table} ({ours}) do not share "
                 f"{', '.join(self._key) or 'a path or an id'}. Name columns that both have with --key (key=)."
             )
         return {theirs: ours for pair in pairs for theirs, ours in pair.items()}
@@ -107,14 +132,14 @@ class Labels:
 
     def _labels(self, columns: Mapping[str, str]) -> Iterator[Label]:
         labels: dict[tuple[str, ...], Label] = {}
-        for record in self._records:
+        for number, record in enumerate(self._records, 1):
+            filled = {name: cell for name, cell in record.items() if cell is not None and str(cell).strip()}
             key = _key({ours: record.get(theirs) for theirs, ours in columns.items()})
+            if not any(theirs in filled for theirs, ours in columns.items() if ours != PAGE or len(columns) == 1):
+                key = (f"(label {number}, with no {next(iter(columns))})", *[""] * (len(key) - 1))
             label = labels.setdefault(key, Label(key))
             label.images.update(_images_in(record.get(MARK_COLUMN)))
-            for name, cell in record.items():
-                filled = name not in (*columns, MARK_COLUMN) and cell is not None and str(cell).strip()
-                if filled and label.cells.setdefault(name, cell) != cell:
-                    raise ValueError(f"{label} has two labels for {name!r}. Remove one, or add to the key.")
+            label.add({name: cell for name, cell in filled.items() if name not in (*columns, MARK_COLUMN)})
         return iter(labels.values())
 
     def _match(self, label: Label, key: tuple[str, ...], row: Row) -> None:
@@ -128,6 +153,30 @@ class Labels:
 
     def _relative_to_file(self, path: str) -> str:
         return _composed(os.path.normpath(lists.listed_path(path, self._file))) if self._file else path
+
+
+def columns_to_read(columns: Collection[str], rows: Sequence[Row]) -> list[str]:
+    """Of the columns that name one answer, those that hold its labels. `rows` are each label's filled cells.
+
+    Files that were joined have one of them in each row. A copy of an output has the model's answer beside the label.
+    """
+    if not any(sum(name in row for name in columns) > 1 for row in rows):
+        return list(columns)
+    # The review page writes `answer.` before a field that is named like a key.
+    found = [name for name in columns if headers.plain(name) in LABEL_NAMES or name.startswith("answer.")]
+    if len(found) == 1:
+        return found
+    if any(len({cell_to_text(row.get(name)) for name in found or columns}) > 1 for row in rows):
+        differing = " and ".join(found or columns)
+        raise ValueError(f"The labels' columns {differing} are for the same answer, and differ. Keep the right one.")
+    return [*(found or columns)][:1]
+
+
+def added_to_output(columns: Collection[str], known: Collection[str]) -> list[str]:
+    """If labels with these columns are a copy of an output, the columns that are neither ours nor `known`."""
+    ours = {"answer", PAGE, SECONDS, *OUTCOME, *OPTIONAL, *known}
+    others = (name for name in columns if name.partition(".")[0] not in ours and not name.endswith(DETAILS))
+    return [name for name in others if "finish_reason" in columns and not name.startswith(COLLISION_PREFIX)]
 
 
 def _stored(location: str, file: Path | None, key: str | None) -> Iterable[Row]:

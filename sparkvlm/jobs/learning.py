@@ -16,11 +16,10 @@ from sparkvlm.jobs.columns import PAGE
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.inputs.table import IMAGE, Table
-from sparkvlm.jobs.labels import Label, Labels
+from sparkvlm.jobs.labels import SOLE_NAMES, Label, Labels, added_to_output, columns_to_read
 from sparkvlm.jobs.local.worker import Place, Worker, page_times
 from sparkvlm.jobs.outputs import Row
 
-_ANSWER_COLUMNS = ("answer", "label", "labels")
 _ORDER, _PLACE, _TIME = "_sparkvlm_order", "_sparkvlm_place", "sparkvlm_seconds"
 
 
@@ -36,9 +35,7 @@ def labelled_rows(
 
 
 def _matched(rows: Iterable[Row], labels: str, key: Sequence[str], tell: Callable[[str], object]) -> list[Label]:
-    found = Labels(labels, key).matched(rows)
-    if not any(label.rows for label in found):
-        raise ValueError(f"No label's key is in the input; one is {next(map(str, found), '')!r}. Check --key.")
+    found = Labels(labels, key, "input").matched(rows)
     if unmatched := [str(label) for label in found if not label.rows]:
         tell(f"{len(unmatched)} label(s) match no document of the input, such as {unmatched[0]}.")
     return [label for label in found if label.rows]
@@ -85,17 +82,24 @@ class LabelledImages:
     def labels(self, column: str | None) -> list[tuple[Label, Any]]:
         """Those that have a cell in that column, each with its cell, in the input's order."""
         names = list(dict.fromkeys(name for label in self._labels for name in label.cells))
-        wanted = [plain(column)] if column else _ANSWER_COLUMNS
-        found = [name for usual in wanted for name in names if plain(name) == usual] or ([] if column else names)
-        if not found or (len(found) > 1 and plain(found[0]) not in wanted):
+        wanted = [plain(column)] if column else SOLE_NAMES
+        own = [name for name in names if name not in ("path", PAGE)]  # the page exports those beside a row_id
+        found = [name for name in names if plain(name) in wanted] or (own if len(own) == 1 and not column else [])
+        if not found:
             raise ValueError(
-                f"The labels have no filled column {column or ' or '.join(_ANSWER_COLUMNS[:2])}. "
+                f"The labels have no filled column {column or 'label or answer'}. "
                 f"Name one with --label-col: {', '.join(names) or 'they have none'}."
             )
+        found = columns_to_read(found, [label.cells for label in self._labels])
+        if found == ["answer"] and not column and (added := added_to_output(names, self._table.columns)):
+            raise ValueError(
+                "The labels are a copy of an output, so their column answer may be the model's. "
+                f"Name the column of right answers with --label-col: {', '.join([*found, *added])}."
+            )
         by_place: dict[Place, tuple[Label, Any]] = {}
-        for label in (label for label in self._labels if found[0] in label.cells):
-            first, cell = by_place.setdefault(label.rows[0][_PLACE], (label, label.cells[found[0]]))
-            if cell != label.cells[found[0]]:
+        for label, cell in ((one, one.cells[name]) for one in self._labels for name in found if name in one.cells):
+            first, earlier = by_place.setdefault(label.rows[0][_PLACE], (label, cell))
+            if cell != earlier:
                 raise ValueError(f"{first} and {label} are the same row, with different labels. Remove one.")
         return list(by_place.values())
 

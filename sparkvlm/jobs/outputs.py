@@ -51,8 +51,14 @@ def _stored(path: str) -> Iterator[Row]:
 
 
 def _json_lines(path: str) -> Iterator[Row]:
-    with open(path, encoding="utf-8") as file:
-        yield from (json.loads(line) for line in file if line.strip())
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                yield from [dict(json.loads(line).items())] if line.strip() else ()
+            except (ValueError, AttributeError):
+                raise ValueError(
+                    f"Line {number} of {path} is not a JSON object in UTF-8. Pass the file as `sparkvlm run` wrote it."
+                ) from None
 
 
 def _dict(row: Any) -> Row:

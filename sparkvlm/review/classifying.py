@@ -138,8 +138,9 @@ def _check_balanced(right: int, labelled: int, unlabelled: int) -> None:
         raise ValueError(
             f"Zero-shot is right on only {right:,} of the {labelled:,} labelled rows, so they seem to be corrections "
             f"or hard rows. Learning from those alone makes other answers worse: it takes {needed} unlabelled rows "
-            f"too, and has {unlabelled}. Add the other images to the input (in Spark, with a null label). If the "
-            "labelled rows are a fair sample, set unlabelledRows=0 (--unlabelled-rows 0)."
+            f"too, and has {unlabelled}. Add the other images to the input (in Spark, with a null label), or label "
+            "more rows that zero-shot gets right. If the labelled rows are a fair sample, "
+            "set unlabelledRows=0 (--unlabelled-rows 0)."
         )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sparkvlm.questions.words import folded
 from sparkvlm.review.answers import Answer
 from sparkvlm.review.comparing import NULL, is_right, shown, unmatched_items
 from sparkvlm.review.line_items import LineItems
@@ -39,11 +40,20 @@ class Mark:
         """`answer` is None for a row that failed, which counts as wrong."""
         if answer is None:
             return cls(False, 0.0, [(shown(label), "(error)")])
-        right, pairs = is_right(answer.value, label, date_order, loose), [(shown(label), shown(answer.value))]
+        is_choice = isinstance(label, str) and not answer.has_tags and label != NULL and label in (answer.scores or ())
+        right = label == answer.value if is_choice else is_right(answer.value, label, date_order, loose)
+        pairs = [] if right else [(_spelt(label, answer), shown(answer.value))]
         if not right and isinstance(answer.value, list) and label != NULL:
             missed, extra = unmatched_items(answer.value, label, date_order, loose)
-            pairs = [(shown(item), "(missed)") for item in missed] + [("(extra)", shown(item)) for item in extra]
-        return cls(right, answer.confidence or 0.0, [] if right else pairs)
+            pairs = [(_spelt(item, answer), "(missed)") for item in missed]
+            pairs += [("(extra)", shown(item)) for item in extra]
+        return cls(right, answer.confidence or 0.0, pairs)
+
+
+def _spelt(label: Any, answer: Answer) -> str:
+    """The label as its choice is spelt, so that "Cat " and "cat" count as one confusion."""
+    text, choices = shown(label).strip(), answer.scores or ()
+    return text if text in choices else next((one for one in choices if folded(one) == folded(text)), text)
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,7 @@ class Evaluation:
     scores: dict[str, Score]
     unmatched: list[str]
     unlabelled: int  # how many rows of the output have no label
-    unused_columns: list[str]  # label columns that match no answer's name
+    unused_columns: list[str]  # label columns that check no answer
     unknown_labels: list[str]  # labels that are none of their question's choices
     changed: list[str]  # the keys of the labels that were left out, since their image has changed
 
@@ -121,7 +131,7 @@ class Evaluation:
             f"{len(self.unmatched)} label(s) are unmatched, since no row has their key: {keys}": self.unmatched,
             f"{len(self.changed)} label(s) are left out, since their image has changed: {changed}": self.changed,
             f"{self.unlabelled} row(s) have no label.": self.unlabelled,
-            f"Not compared, since no answer has that name: {', '.join(self.unused_columns)}": self.unused_columns,
+            f"Columns of the labels that are not compared: {', '.join(self.unused_columns)}": self.unused_columns,
             f"Counted as wrong, but none of the choices: {unknown}": self.unknown_labels,
         }
         return [note for note, applies in notes.items() if applies]

@@ -63,6 +63,31 @@ def test_several_labels(tmp_path):
     assert list(map(sorted, answers(tmp_path, "labels"))) == [["red", "warm"], []] * 16
 
 
+def test_labels_beside_an_outputs_answers_are_learnt_and_the_answers_are_not(tmp_path):
+    def learn(header, line, *flags, **how):
+        (file := tmp_path / "mine.csv").write_text(
+            "\n".join([header, *(f"{at:02}.png,{line(at)}" for at in range(24))])
+        )
+        given = ["--labels", file, "--choices", "yes,no", *embedder("tiny_dinov2"), "--overwrite", *flags]
+        return invoke("learn", tmp_path / "photos", *given, "-o", tmp_path / "learnt", **how)
+
+    def copied(at):
+        return f"{ANSWERS[1 - at % 2]},stop,{ANSWERS[at % 2] * (at < 20)}"
+
+    labelled(tmp_path)
+    assert "20 labelled" in learn("path,answer,finish_reason,label", copied)
+    run(tmp_path, "-m", tmp_path / "learnt")
+    assert answers(tmp_path) == ANSWERS * 16
+    assert "--label-col: answer, truth" in learn("path,answer,finish_reason,truth", copied, ok=False)
+    assert "24 labelled" in learn("path,answer,label", lambda at: ["yes,", ",no"][at % 2])  # two files, joined
+
+
+@pytest.mark.parametrize("flags", [["--choices", "yes,no", *embedder()], ["--schema", "answer INT", "--ocr", "none"]])
+def test_a_bad_key_is_answered_with_the_inputs_columns(tmp_path, flags):
+    said = invoke(*labelled(tmp_path), *flags, "--key", "sku", ok=False)
+    assert "and the input (path, page) do not share sku" in said
+
+
 def test_labels_belong_to_pages(tmp_path):
     (tmp_path / "photos").mkdir()
     first, *others = (Image.new("RGB", (60, 40), colour) for colour in ("red", "blue", "darkred", "navy"))

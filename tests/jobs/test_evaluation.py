@@ -1,3 +1,4 @@
+import csv
 import datetime
 import json
 from decimal import Decimal
@@ -25,6 +26,63 @@ def test_accuracy_confusions_coverage_and_unmatched_keys():
     assert score.confusions == {("cat", "dog"): 1, ("dog", "(error)"): 1}
     assert (score.above(0.9), score.above(0.999)) == ((0.9, 0.6, 2 / 3), None)
     assert "above 0.9: 60% of rows, 67% right" in str(found)
+
+
+@pytest.mark.parametrize("column", ["label", "Expected"])
+def test_labels_beside_an_outputs_answers_are_compared_and_the_answers_are_not(column):
+    output = [{"id": at, "answer": "cat", "finish_reason": "stop"} for at in range(4)]
+    labels = [{**row, column: label} for row, label in zip(output, ["cat", "dog", "dog", None], strict=True)]
+    found = sparkvlm.evaluate(output, labels)
+    assert (found.scores["answer"].right, found.scores["answer"].rows, found.unlabelled) == (1, 3, 1)
+    assert sparkvlm.evaluate(output, [{**row, "labels": "cat"} for row in output]).scores["answer"].rows == 4
+    joined = [{"id": 0, "answer": "cat"}, {"id": 1, column: "dog"}]
+    assert sparkvlm.evaluate(output, joined).accuracy == 0.5
+    for name, message in ("truth", "only repeat the output's answers"), ("labels", "answer and labels are for"):
+        with pytest.raises(ValueError, match=message):
+            sparkvlm.evaluate(output, [{**row, name: "dog"} for row in output])
+
+
+def test_a_row_counts_once_and_each_label_with_no_key_is_listed():
+    twice = [{"file": name, "label": "cat"} for name in ("0.png", "/data/pets/0.png", "1.png", None, " ")]
+    found = sparkvlm.evaluate(OUTPUT, twice)
+    assert (found.scores["answer"].right, found.scores["answer"].rows, found.unlabelled) == (1, 2, 3)
+    assert found.unmatched == ["(label 4, with no file)", "(label 5, with no file)"]
+    with pytest.raises(ValueError, match="two labels for 'label': 'cat' and 'dog'"):
+        sparkvlm.evaluate(OUTPUT, [*twice, {"file": "pets/0.png", "label": "dog"}])
+
+
+def test_a_label_is_the_choice_that_it_spells():
+    scores = {"Cardigan": 0.6, "cardigan": 0.3, "top hat": 0.1}
+    output = [{"id": at, "answer": "Cardigan", "confidence": 0.6, "scores": scores} for at in range(4)]
+    labels = [{"id": at, "label": text} for at, text in enumerate(["Cardigan", "cardigan", "TOP HAT ", "Top\xa0hat"])]
+    score = sparkvlm.evaluate(output, labels).scores["answer"]
+    assert (score.right, score.confusions) == (1, {("top hat", "Cardigan"): 2, ("cardigan", "Cardigan"): 1})
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells"),
+    [
+        (",", ["007", "4006381333931", "2018-04-03", "9.50", "True", "0.75"]),
+        (",", ["7", "4.00638E+12", "4/3/2018", "9.5", "TRUE", "75%"]),
+        (";", ["7", "4,00638E+12", "03.04.2018", "9,5", "WAHR", "0,75"]),
+        ("\t", ["7", "4006381333931", "03-04-2018", "9,5", "WAAR", "75,0 %"]),
+    ],
+)
+def test_an_output_that_a_spreadsheet_saved_again(tmp_path, delimiter, cells):
+    bill = {"code": "007", "ean": "4006381333931", "day": "2018-04-03", "total": 9.5, "paid": True}
+    header = ["path", "answer", *bill, "confidence", "finish_reason"]
+    with (out := tmp_path / "out.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([header, ["a", json.dumps(bill), *cells, "stop"], [""] * 9])
+    found = sparkvlm.evaluate(out, [{"path": "a", **bill}])
+    assert ([score.curve for score in found.scores.values()], found.unlabelled) == ([[(0.75, 1, 1)]] * 5, 0)
+
+
+def test_an_output_in_json_lines_that_an_editor_saved_again(tmp_path):
+    (out := tmp_path / "out.jsonl").write_text(json.dumps(OUTPUT[0]), encoding="utf-8-sig")
+    assert sparkvlm.evaluate(out, LABELS).accuracy == 1
+    out.write_text(json.dumps(OUTPUT, indent=1))
+    with pytest.raises(ValueError, match=r"Line 1 of .* is not a JSON object"):
+        sparkvlm.evaluate(out, LABELS)
 
 
 @pytest.mark.parametrize(("count", "total", "expected"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])

@@ -129,7 +129,7 @@ def _delimited(text: str, path: Path, image_col: str | None, flag: str, usual: S
         if header is not None:
             return _body(reader, [name.strip() for name in header], path)
     wanted = repr(image_col) if image_col else "path, url, file or image"
-    raise ValueError(f"{path} has no header row with a column named {wanted}. Add one, or pass {flag}.")
+    raise ValueError(f"{path} has no header row with a column named {wanted}. Add one, or name another with {flag}.")
 
 
 def _is_header(row: list[str], image_col: str | None, usual: Sequence[str]) -> bool:
