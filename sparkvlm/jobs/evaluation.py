@@ -10,6 +10,7 @@ from typing import Any
 
 from sparkvlm.backends.classifier.head import NONE_OF_THESE
 from sparkvlm.core.options import Constraints
+from sparkvlm.core.outcome import DETAILS
 from sparkvlm.images.reader import Reader
 from sparkvlm.images.sources import Access
 from sparkvlm.jobs.changed_images import LabelledImage, split_by_change
@@ -52,7 +53,8 @@ def evaluate_rows(
     if not names:
         raise ValueError("The labelled rows hold no answers, and a vector is none. Pass the output of a question.")
     marks, pairs, unused = defaultdict(list), defaultdict(list), dict[str, None]()
-    unknown, cells = dict[str, None](), [dict(_cells(label, names)) for label in current]
+    unknown, columns = dict[str, None](), {column for label in current for column in label.cells}
+    cells = [dict(_cells(label, names, columns)) for label in current]
     checked = _checked(cells, names)
     for (label, answers), own in zip(matched, cells, strict=True):
         by_name = {answer.name: answer for answer in reversed(answers)}
@@ -130,15 +132,20 @@ def _names(answers: Sequence[Answer]) -> dict[str, str]:
     }
 
 
-def _cells(label: Label, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
-    """A label's columns and values. A JSON object under a question's name gives one for each of its fields."""
+def _cells(label: Label, names: Mapping[str, str], columns: set[str]) -> Iterator[tuple[str, Any]]:
+    """A label's columns and values. A JSON object under a question's name gives one for each of its fields.
+
+    A copy of an output has its fields in `columns` too, and those are the ones that people correct.
+    """
     for column, cell in label.cells.items():
         fields = cell
         with contextlib.suppress(ValueError, TypeError):
             fields = json.loads(cell)
         if plain(column) in names or not isinstance(fields, dict):
             yield column, cell
-        elif column.endswith("scores") and not any(plain(column + name) in names for name in fields):
+        elif column == "answer" and any({name, f"answer_{name}"} & columns for name in fields):
+            continue
+        elif column.endswith((*DETAILS, "field_source")) and not any(plain(column + name) in names for name in fields):
             yield column, cell  # an output's own, which may have a thousand labels
         else:
             start = "" if plain(column) in SOLE_NAMES else f"{column}."

@@ -42,6 +42,15 @@ def test_labels_beside_an_outputs_answers_are_compared_and_the_answers_are_not(c
             sparkvlm.evaluate(output, [{**row, name: "dog"} for row in output])
 
 
+def test_of_a_copied_output_the_fields_own_columns_are_the_labels():
+    bill = {"shop": "A", "total": 9}
+    row = {**bill, "answer": json.dumps(bill), "field_confidence": dict.fromkeys(bill, 0.5)}
+    output = [{"id": at, **row} for at in range(3)]
+    found = sparkvlm.evaluate(output, [{**one, "total": n} for one, n in zip(output, [9, 8, None], strict=True)])
+    assert {name: (one.right, one.rows) for name, one in found.scores.items()} == {"shop": (3, 3), "total": (1, 2)}
+    assert found.unused_columns == ["field_confidence"]
+
+
 def test_a_row_counts_once_and_each_label_with_no_key_is_listed():
     twice = [{"file": name, "label": "cat"} for name in ("0.png", "/data/pets/0.png", "1.png", None, " ")]
     found = sparkvlm.evaluate(OUTPUT, twice)
