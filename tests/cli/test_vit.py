@@ -81,7 +81,7 @@ def test_a_filter_as_the_first_model_needs_several_labels_of_the_second(tmp_path
 
 def test_a_corrected_csv_as_labels_does_not_list_every_score_as_a_column(tmp_path):
     run(tmp_path, "-m", checkpoint("tiny_vit"), "-o", output := tmp_path / "a.csv", count=1)
-    assert "has that name: confidence, scores, finish_reason" in invoke("evaluate", output, "--labels", output)
+    assert "not compared: confidence, scores, finish_reason" in invoke("evaluate", output, "--labels", output)
 
 
 def test_two_classifiers_make_a_cascade_without_choices(tmp_path):
