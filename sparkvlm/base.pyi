@@ -176,7 +176,7 @@ class ImageAssembler(Stage):
     renderTimeout: Setting
     def getRenderTimeout(self) -> Any: ...
     def setRenderTimeout(self: _S, value: float | None) -> _S:
-        """Seconds for each page of a PDF"""
+        """Seconds for each page of a PDF, or frame of a video"""
     maxImageBytes: Setting
     def getMaxImageBytes(self) -> Any: ...
     def setMaxImageBytes(self: _S, value: int | None) -> _S:

@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 import tarfile
 
@@ -214,6 +215,19 @@ def test_limits(tmp_path):
     assert error_of(path, fps=1e9) == "too_many_pages"
     assert error_of(path, fps=1, allowed_roots=[]) == "not_allowed"
     assert "--fps" in rows(path, pages="each")[0].error
+
+
+@pytest.mark.parametrize("coding", [("mp4", H264), ("avi", "-c:v mpeg4 -g 25")])
+def test_a_decoder_that_falls_behind_a_player_is_stopped(coding, monkeypatch):
+    def kinds(seconds_a_packet, **options):
+        monkeypatch.setattr(decoding, "monotonic", itertools.count(0, seconds_a_packet).__next__)
+        return [row.error_kind for row in rows(clip(*coding), **options)]
+
+    assert kinds(1, fps=1) == [None] * 8  # over a minute in all
+    assert kinds(1 / RATE, max_frames=2, render_timeout=1.5) == [None] * 2  # as fast as it plays
+    slow = kinds(1, fps=1, render_timeout=4)
+    assert len(slow) == 8 and set(slow[2:]) == {"render_timeout"}
+    assert kinds(1, min_frame_change=0.3, render_timeout=4) == ["render_timeout"]
 
 
 def test_without_pyav_the_error_names_the_extra(monkeypatch):

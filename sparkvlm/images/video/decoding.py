@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 import av
@@ -22,33 +23,72 @@ _MOST_HELD = 16 << 20  # bytes of packets that wait to be needed
 _A_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mpeg2video")
 
 
-def frames_at(track: Track, times: Sequence[float], threads: int) -> Iterator[Any]:
-    """For each of the times, which ascend, a frame or a RowError."""
-    context = track.stream.codec_context
+def frames_at(track: Track, times: Sequence[float], threads: int, timeout: float) -> Iterator[Any]:
+    """For each of the times, which ascend, a frame or a RowError. Raises one if a frame takes too long."""
+    context, decoder = track.stream.codec_context, _Decoder(track, threads, timeout)
     is_selective = context.codec.canonical_name in _A_FRAME_A_PACKET or context.codec.intra_only
     is_selective = is_selective and not (track.is_avi and context.has_b_frames)
     for stretch in track.stretches(times):
-        yield from (_selectively if is_selective else _exhaustively)(track, stretch, threads)
+        for frame in (_selectively if is_selective else _exhaustively)(track, stretch, decoder):
+            decoder.restart_clock()
+            yield frame
 
 
-def _decoder(track: Track, threads: int) -> Any:
-    context = track.stream.codec_context
-    if context.is_open:
-        context.flush_buffers()
-    else:
+class _Decoder:
+    """A wanted frame may take `timeout` seconds longer to decode than the frames that lead up to it take to play.
+
+    Only the time in the decoder counts, and not that of fetching the video or of answering about a frame.
+    """
+
+    def __init__(self, track: Track, threads: int, timeout: float) -> None:
+        self._track, self._threads, self._timeout = track, threads, timeout
+        self.restart_clock()
+
+    @property
+    def context(self) -> Any:
+        return self._track.stream.codec_context
+
+    def restart_clock(self) -> None:
+        self._spent, self._earliest, self._latest = 0.0, math.inf, -math.inf
+
+    def start(self) -> None:
+        """After each seek, which may have opened the track again."""
+        if (context := self.context).is_open:
+            context.flush_buffers()
+            return
         # Otherwise a decoder paints over damage with parts of earlier frames. That of H.264 marks such frames, and
         # if told to stop, it would also stop at a sound video's references to what came before a seek.
         strictness = "crccheck" if context.codec.canonical_name == "h264" else "crccheck+explode"
-        context.options = {"err_detect": strictness, "max_pixels": str(track.most_pixels)}
-        context.thread_type, context.thread_count = "AUTO", threads
-    return context
+        context.options = {"err_detect": strictness, "max_pixels": str(self._track.most_pixels)}
+        context.thread_type, context.thread_count = "AUTO", self._threads
+
+    def decoded(self, packet: Any) -> list[Any] | None:
+        """The frames that come out for the packet, or None for a fault."""
+        started = monotonic()
+        try:
+            frames = self.context.decode(packet)
+        except av.FFmpegError:
+            frames = None
+        self._count(monotonic() - started, packet)
+        return None if frames is None or any(frame.is_corrupt for frame in frames) else frames
+
+    def _count(self, spent: float, packet: Any) -> None:
+        self._spent += spent
+        if packet is not None:
+            self._earliest, self._latest = min(self._earliest, packet.pts), max(self._latest, packet.pts)
+        if self._spent > self._timeout + max(0, self._latest - self._earliest) * self._track.unit:
+            raise RowError(
+                "render_timeout",
+                f"The video's decoder fell {self._timeout:g} seconds behind a player. Scale the video down, or raise "
+                "renderTimeout (render_timeout).",
+            )
 
 
 def _lost(seconds: float) -> RowError:
     return damaged(f"the frame at {seconds:g} s does not decode")
 
 
-def _selectively(track: Track, times: Sequence[float], threads: int, trusts_keys: bool = True) -> Iterator[Any]:
+def _selectively(track: Track, times: Sequence[float], decoder: _Decoder, trusts_keys: bool = True) -> Iterator[Any]:
     """Decodes the wanted frames, and those that they refer to.
 
     A live stream's key frames may only begin to refresh the picture, so that the next frames never come out. It is
@@ -56,10 +96,11 @@ def _selectively(track: Track, times: Sequence[float], threads: int, trusts_keys
     """
     packets = track.packets(times[0] + _SLACK - (0 if trusts_keys else _LONGEST_REFRESH))
     stamps = [track.timestamp(seconds + _SLACK) for seconds in times]
-    selection, done, end = _Selection(_decoder(track, threads)), 0, range(len(times), len(times))
+    decoder.start()
+    selection, done, end = _Selection(decoder), 0, range(len(times), len(times))
     for shown, frame in itertools.chain(selection.frames(_planned(packets, stamps, trusts_keys)), [(end, None)]):
         if shown.start > done and trusts_keys and not selection.has_met_fault:
-            yield from _selectively(track, times[done:], threads, trusts_keys=False)
+            yield from _selectively(track, times[done:], decoder, trusts_keys=False)
             return
         yield from map(_lost, times[done : shown.start])
         yield from [frame] * (shown.stop - max(done, shown.start))
@@ -107,7 +148,7 @@ def _has_by(packets: Iterable[Any], stamp: int) -> bool:
 class _Selection:
     """Holds packets back until a wanted frame needs them. Those that none needs are never decoded."""
 
-    def __init__(self, decoder: Any) -> None:
+    def __init__(self, decoder: _Decoder) -> None:
         self._decoder, self.has_met_fault = decoder, False
         self._held: list[_Planned] = []
         self._is_in_step = False  # whether the decoder has had every packet before the held ones, without a fault
@@ -142,11 +183,11 @@ class _Selection:
                 self._latest = max(self._latest, packet.pts)
                 if shown:
                     self._wanted[packet.pts] = shown, self._latest
-                self._decoder.skip_frame = "DEFAULT" if shown else "NONREF"
+                self._decoder.context.skip_frame = "DEFAULT" if shown else "NONREF"
                 yield from self._decode(packet)
 
     def _decode(self, packet: Any) -> Iterator[tuple[range, Any]]:
-        if (frames := _decoded(self._decoder, packet)) is None:
+        if (frames := self._decoder.decoded(packet)) is None:
             self._is_in_step, self.has_met_fault = False, True
             self._wanted.clear()
             self._unproven.clear()
@@ -164,22 +205,13 @@ class _Selection:
             yield from ((shown, frame) for shown, _, frame in self._unproven)
         self._wanted.clear()
         self._unproven.clear()
-        self._decoder.flush_buffers()
+        self._decoder.context.flush_buffers()
 
 
-def _decoded(decoder: Any, packet: Any) -> list[Any] | None:
-    """The frames that come out for the packet, or None for a fault."""
-    try:
-        frames = decoder.decode(packet)
-    except av.FFmpegError:
-        return None
-    return None if any(frame.is_corrupt for frame in frames) else frames
-
-
-def _exhaustively(track: Track, times: Sequence[float], threads: int) -> Iterator[Any]:
+def _exhaustively(track: Track, times: Sequence[float], decoder: _Decoder) -> Iterator[Any]:
     """Decodes every frame, for a video whose packets do not say which frame they will give."""
     done, current = 0, None
-    for seconds, frame in itertools.chain(_every_frame(track, times[0], threads), [(math.inf, None)]):
+    for seconds, frame in itertools.chain(_every_frame(track, times[0], decoder), [(math.inf, None)]):
         while current and done < len(times) and times[done] + _SLACK < seconds:
             yield current[0] or _lost(times[done])
             done += 1
@@ -189,23 +221,24 @@ def _exhaustively(track: Track, times: Sequence[float], threads: int) -> Iterato
     yield from map(_lost, times[done:])
 
 
-def _every_frame(track: Track, start: float, threads: int) -> Iterator[tuple[float, Any]]:
+def _every_frame(track: Track, start: float, decoder: _Decoder) -> Iterator[tuple[float, Any]]:
     """Each frame with its time. None stands for all from a fault up to the next key frame."""
     packets = track.packets(start - _REORDER * track.frame_seconds)
-    decoder, seconds, is_in_step = _decoder(track, threads), -math.inf, True
+    decoder.start()
+    seconds, is_in_step = -math.inf, True
     for packet in itertools.chain(packets, [None]):
         if not is_in_step and (packet is None or not packet.is_keyframe):
             continue
-        is_in_step = (frames := _decoded(decoder, packet)) is not None
+        is_in_step = (frames := decoder.decoded(packet)) is not None
         if frames is None:
-            decoder.flush_buffers()
+            decoder.context.flush_buffers()
             yield seconds + track.frame_seconds, None
             continue
         for frame in frames:
-            if not (track.is_avi and decoder.has_b_frames):
+            if not (track.is_avi and decoder.context.has_b_frames):
                 seconds = track.seconds(frame.pts)
             elif frame.dts is not None:  # that of the packet that pushed it out of the decoder
-                seconds = track.seconds(frame.dts) - decoder.reorder_depth * track.frame_seconds
+                seconds = track.seconds(frame.dts) - decoder.context.reorder_depth * track.frame_seconds
             else:
                 seconds = max(0.0, seconds + track.frame_seconds)
             yield seconds, frame

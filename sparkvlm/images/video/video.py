@@ -121,7 +121,7 @@ class Video:
         try:
             with opened(self._file, self._limits.frame_pixels) as track:
                 display = Display(float(track.stream.sample_aspect_ratio or 1), self._limits)
-                for frame in frames_at(track, times, threads):
+                for frame in frames_at(track, times, threads, self._limits.seconds):
                     yield frame if isinstance(frame, RowError) else convert(display, frame)
                     left -= 1
         except RowError as error:
