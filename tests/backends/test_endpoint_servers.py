@@ -157,6 +157,13 @@ def test_a_reasoning_model_is_asked_in_its_own_terms(caplog, monkeypatch):
     assert caplog.text.count("rejected temperature. The model samples") == 1
 
 
+def test_rejections_do_not_spend_a_request_budget_many_times_over():
+    with chat_server(reasoning_model, seconds=0.05) as mock:
+        results = list(sparkvlm.connect(mock.url, MODEL, request_budget=12).generate(["Hi"] * 20))
+    assert (len(mock.seen), sum(not item.error for item in results)) == (12, 9)  # three fields are rejected, once each
+    assert mock.peak > 1
+
+
 @pytest.mark.parametrize(
     ("connection", "options"),
     [({}, {"do_sample": True, "temperature": 0.5}), ({}, {"temperature": 0}), ({"extra_body": {"temperature": 0}}, {})],

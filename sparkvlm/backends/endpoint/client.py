@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import math
 import random
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
@@ -49,11 +50,23 @@ class Client:
         self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
         self._dialect, self._room = Dialect(host_of(self._url)), room
         self._fatal: str | None = None
+        self._first, self._has_asked = threading.Lock(), False
 
     def send(self, exchange: Exchange) -> Reply:
         """Get the reply to a question. Raises RowError, or EndpointError if the whole job must stop."""
         may_raise_limit = "max_tokens" in exchange.body and "max_tokens" not in exchange.fixed
-        return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
+        with self._alone_if_first():
+            return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
+
+    @contextlib.contextmanager
+    def _alone_if_first(self) -> Iterator[None]:
+        """One question finds what the server takes. If all did at once, their rejections could spend the budget."""
+        with self._first:
+            is_first, self._has_asked = not self._has_asked, True
+            if is_first and self.quota.budget.requests < math.inf:
+                yield
+                return
+        yield
 
     def _accepted(self, exchange: Exchange, body: Body) -> Reply:
         """Send the request, revising it for as long as the server names something that can be changed."""
