@@ -31,6 +31,20 @@ def test_reasoning_in_the_text_is_not_the_answer(opening, closing, is_in_templat
     assert (result.text, result.confidence) == ("A cat", pytest.approx(0.5))
 
 
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "<think>A dog?</think>\n<think>No.</think>\n",
+        "<think>A dog?\n</think>\n</think>\n\n",
+        "I end with </think> soon. A dog?</think>",
+        "<thinking>A dog?</thinking>\n",
+    ],
+)
+def test_no_part_of_the_reasoning_is_the_answer(thought):
+    assert asked(f"{thought}A cat")[0].text == "A cat"
+    assert asked(thought + '{"tag": "</think>"}', output_schema="tag STRING")[0].value == {"tag": "</think>"}
+
+
 def test_fields_and_choices_are_read_after_the_reasoning():
     assert asked('Say {"n": 1}?</think>{"n": 2}', output_schema="n INT")[0].value == {"n": 2}
     assert asked('<think>{"answer": "a"}</think>\n{"answer": "b"}', choices=["a", "b"])[0].text == "b"

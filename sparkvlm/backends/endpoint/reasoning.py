@@ -6,21 +6,27 @@ import re
 from typing import Any
 
 # As models and servers write them: <think>, <mm:think>, <thought>, [THINK], and those of Kimi, Command and Gemma.
-_OPENING = re.compile(r"<(\w+:)?think>|<thought>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|channel>")
-_CLOSING = re.compile(r"</(\w+:)?think>|</thought>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<channel\|>")
+_OPENING = re.compile(r"<(\w+:)?think(ing)?>|<thought>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|channel>")
+_CLOSING = re.compile(r"</(\w+:)?think(ing)?>|</thought>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<channel\|>")
 _JSON = re.compile(r'\s*(```\w*\s*)?\{\s*"')
 
 
 def split(text: str) -> tuple[str, str]:
-    """The reasoning with its tags, and the answer. A chat template may have written the opening tag itself."""
+    """The reasoning with its tags, and the answer. A model may reason in several blocks, or close one twice."""
+    answer = text
+    while end := _block_end(answer):
+        answer = answer[end:].lstrip()
+    return text[: len(text) - len(answer)], answer
+
+
+def _block_end(text: str) -> int:
+    """Where the reasoning that the text starts with ends, or 0. A chat template may have written its opening tag."""
     opening, closing = _OPENING.search(text), _CLOSING.search(text)
     if opening and not text[: opening.start()].strip():
-        end = closing.end() if closing else len(text)
-    elif closing and not is_json(text) and not (opening and opening.start() < closing.start()):
-        end = closing.end()
-    else:  # any tags are part of the answer, which may quote them
-        return "", text
-    return text[:end], text[end:].lstrip()
+        return closing.end() if closing else len(text)
+    if closing and not is_json(text) and not (opening and opening.start() < closing.start()):
+        return closing.end()
+    return 0  # any tags are part of the answer, which may quote them
 
 
 def is_json(text: str) -> bool:
