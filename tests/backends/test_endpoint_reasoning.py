@@ -161,6 +161,11 @@ def test_a_context_too_small_for_the_higher_limit_loses_no_row():
         assert [item.text for item in answers(mock, 3, max_concurrency=1)] == ["A"] * 3
 
 
+def test_finding_that_a_model_reasons_costs_a_request_budget_one_request():
+    with chat_server(thinker("OpenAI"), seconds=0.05) as mock:
+        assert sum(not item.error for item in answers(mock, 20, request_budget=8)) == 7
+
+
 def test_short_replies_do_not_let_many_long_ones_overrun_the_budget():
     def reply(seen):
         is_cut = (limit := seen.body["max_tokens"]) == 200

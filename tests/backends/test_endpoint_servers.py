@@ -157,9 +157,10 @@ def test_a_reasoning_model_is_asked_in_its_own_terms(caplog, monkeypatch):
     assert caplog.text.count("rejected temperature. The model samples") == 1
 
 
-def test_rejections_do_not_spend_a_request_budget_many_times_over():
+@pytest.mark.parametrize("limit", [None, 700])
+def test_rejections_do_not_spend_a_request_budget_many_times_over(limit):
     with chat_server(reasoning_model, seconds=0.05) as mock:
-        results = list(sparkvlm.connect(mock.url, MODEL, request_budget=12).generate(["Hi"] * 20))
+        results = list(sparkvlm.connect(mock.url, MODEL, request_budget=12).generate(["Hi"] * 20, max_new_tokens=limit))
     assert (len(mock.seen), sum(not item.error for item in results)) == (12, 9)  # three fields are rejected, once each
     assert mock.peak > 1
 

@@ -8,14 +8,14 @@ import logging
 import math
 import random
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
 from sparkvlm.backends.endpoint.connection import Connection
 from sparkvlm.backends.endpoint.dialect import Body, Dialect
 from sparkvlm.backends.endpoint.faults import Rejected, Transient
-from sparkvlm.backends.endpoint.limits import Allowance, Capacity, CircuitBreaker, Mark, Pacer, WorkerQuota
+from sparkvlm.backends.endpoint.limits import Allowance, Capacity, CircuitBreaker, FirstAlone, Mark, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.backends.endpoint.room import ReasoningRoom
 from sparkvlm.core.errors import EndpointError, RowError
@@ -50,36 +50,28 @@ class Client:
         self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
         self._dialect, self._room = Dialect(host_of(self._url)), room
         self._fatal: str | None = None
-        self._first, self._has_asked = threading.Lock(), False
+        self._first_request, self._first_question = FirstAlone(quota.budget), FirstAlone(quota.budget)
 
     def send(self, exchange: Exchange) -> Reply:
         """Get the reply to a question. Raises RowError, or EndpointError if the whole job must stop."""
         may_raise_limit = "max_tokens" in exchange.body and "max_tokens" not in exchange.fixed
-        with self._alone_if_first():
+        # With the user's limit, a cut reply is judged by the others in flight, so they must not wait for it.
+        with self._first_question.turn() if may_raise_limit else contextlib.nullcontext():
             return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
-
-    @contextlib.contextmanager
-    def _alone_if_first(self) -> Iterator[None]:
-        """One question finds what the server takes. If all did at once, their rejections could spend the budget."""
-        with self._first:
-            is_first, self._has_asked = not self._has_asked, True
-            if is_first and self.quota.budget.requests < math.inf:
-                yield
-                return
-        yield
 
     def _accepted(self, exchange: Exchange, body: Body) -> Reply:
         """Send the request, revising it for as long as the server names something that can be changed."""
-        draft = self._dialect.draft(body, exchange.fixed)
-        while True:
-            try:
-                reply = self._retried(exchange, draft.body)
-            except Rejected as error:
-                if not draft.revise(error.complaint):
-                    raise
-            else:
-                self._dialect.learn(draft)
-                return reply
+        with self._first_request.turn():
+            draft = self._dialect.draft(body, exchange.fixed)
+            while True:
+                try:
+                    reply = self._retried(exchange, draft.body)
+                except Rejected as error:
+                    if not draft.revise(error.complaint):
+                        raise
+                else:
+                    self._dialect.learn(draft)
+                    return reply
 
     def _retried(self, exchange: Exchange, body: Body) -> Reply:
         with self._breaker.admitted():

@@ -192,6 +192,22 @@ class Allowance:
         return left.requests >= count and left.tokens >= count * (self._largest if is_known else math.inf)
 
 
+class FirstAlone:
+    """Under a request budget, one finds what the server needs. If all did at once, that could spend the budget."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._lock, self._is_open = threading.Lock(), math.isinf(budget.requests)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._lock:
+            if not self._is_open:
+                self._is_open = True
+                yield
+                return
+        yield
+
+
 class CircuitBreaker:
     """In an outage, one request at a time tries the server, and the others fail at once."""
 
