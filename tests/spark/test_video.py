@@ -2,7 +2,7 @@ import pytest
 from pyspark.ml import Pipeline
 
 import sparkvlm
-from sparkvlm.annotator import ImageEmbeddings
+from sparkvlm.annotator import CLIPForZeroShotClassification, ImageEmbeddings
 from sparkvlm.base import ImageAssembler
 from sparkvlm.functions import generate
 from sparkvlm.images.reader import Reader
@@ -29,6 +29,17 @@ def test_the_assembler_gives_a_row_to_each_frame_of_bytes(spark):
         (at + 1, at, f"{at}.0") for at in range(8)
     ]
     assert [(item.frame.seconds, nearest_photo(item.rgb())) for item in pictures] == list(enumerate(SHOWN))
+
+
+def test_a_label_does_not_take_the_place_of_a_frames_time(spark):
+    table = spark.createDataFrame([(clip(),)], "image binary")
+    frames = ImageAssembler(pages="together", maxFrames=2, outputCol="frames").transform(table)
+    stage = CLIPForZeroShotClassification.pretrained(str(checkpoint("tiny_siglip"))).setInputCols("frames")
+    (row,) = stage.setOutputCol("grade").setCandidateLabels(["firsts", "seconds"]).transform(frames).collect()
+    assert [(item.metadata["seconds"], "label_seconds" in item.metadata) for item in row.grade] == [
+        ("0.0", True),
+        ("7.0", True),
+    ]
 
 
 def test_write_shares_a_video_among_tasks_and_resumes(spark, folder, tmp_path):

@@ -13,6 +13,7 @@ from sparkvlm.core.errors import RowError
 from sparkvlm.core.options import Prompting
 from sparkvlm.core.outcome import OPTIONAL, OUTCOME
 from sparkvlm.core.request import Request, Result
+from sparkvlm.images.video.sampling import SECONDS
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.questions import templates
 from sparkvlm.questions.scores import ranked
@@ -84,6 +85,6 @@ class AnswerFormat:
 def _label_key(label: str, labels: Collection[str]) -> str:
     """A label that is named like another key gets a prefix."""
     key = label
-    while key in OWN_KEYS or key in IMAGE_KEYS or (key != label and key in labels):
+    while key in (*OWN_KEYS, *IMAGE_KEYS, SECONDS) or (key != label and key in labels):
         key = f"label_{key}"
     return key
