@@ -29,6 +29,7 @@ class Paging:
     range: str | None = Reading.page_range
     resolution: int = Reading.resolution
     sampling: FrameSampling = field(default_factory=FrameSampling)
+    keeps_text: bool = True  # whether a rendered page has its text layer, which takes longer to read than to draw
 
     def __post_init__(self) -> None:
         self._spans()
@@ -133,7 +134,7 @@ class Document:
     def _render(self, number: int) -> tuple[Image.Image, PageText | None]:
         picture = self.picture(number)
         image = picture.rgb()
-        return image, picture.own_text(image)
+        return image, picture.own_text(image) if self._paging.keeps_text else None
 
 
 def _png(image: Image.Image, text: PageText | None) -> bytes:

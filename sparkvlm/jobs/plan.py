@@ -45,7 +45,8 @@ class Plan:
 
     @property
     def reader(self) -> Reader:
-        return Reader.of(self.reading)
+        reader = Reader.of(self.reading)
+        return replace(reader, paging=replace(reader.paging, keeps_text=self.config.task.needs_text_layer))
 
     @property
     def seconds_column(self) -> str | None:

@@ -21,6 +21,7 @@ class Embed(Task, Batching, Viewing, TextLimit, Prefixing):
     annotation_type = "sentence_embeddings"
     text_role = "input"
     has_text_answer = False
+    needs_text_layer = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,6 +22,7 @@ class ReadText(Task):
     noun = "OCR"
     has_text_answer = False
     reads_one_page = True
+    needs_text_layer = False
 
     def columns(self, prefix: str, row_choices: bool) -> list[OutputColumn]:
         column = partial(OutputColumn, rename_on_collision=True)

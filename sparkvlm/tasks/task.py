@@ -28,6 +28,8 @@ class Task(ErrorHandling, Reading, PixelLimit):
     text_role: ClassVar[Literal["prompt", "input"] | None] = None
     reads_one_page: ClassVar[bool] = False  # whether a row may have only one, whose metadata its answer then keeps
     reads_whole_documents: ClassVar[bool] = False  # whether the command gives a row to a document, and not to a page
+    # False if a PDF page's text layer can change no result. It is part of the page's digest, which seeds sampling.
+    needs_text_layer: ClassVar[bool] = True
     # If set, a result's payload is a list of results that each get a row, and this column numbers them.
     row_number: ClassVar[str | None] = None
     cut_off_notice: ClassVar[str] = "answer(s) were cut short by --max-new-tokens. Raise it, with --redo cut_off."

@@ -18,6 +18,7 @@ import sparkvlm
 from sparkvlm import Request
 from sparkvlm.annotator import ImageToText
 from sparkvlm.base import ImageAssembler
+from sparkvlm.jobs.local.worker import Worker
 from sparkvlm.layout.order import rows_in_order
 from tests.cli.helpers import command, invoke, lines
 from tests.ocr_models import publishers_layout, wheel_folder
@@ -173,6 +174,14 @@ def test_the_command_with_a_resume_a_report_and_labels(folder, tmp_path, mode):
     assert sparkvlm.evaluate(out, [{"path": "b.png", "text": PRINTED}]).accuracy == 1
     invoke("report", out)
     assert (tmp_path / "out.html").read_text(encoding="utf-8").count(PROSE[0]) >= 1
+
+
+def test_the_command_reads_no_text_layer(folder, tmp_path, monkeypatch):
+    readers, of = [], Worker.of
+    monkeypatch.setattr(Worker, "of", lambda plan: readers.append(plan.reader) or of(plan))
+    invoke("ocr", folder / "a.pdf", "-o", tmp_path / "out.jsonl", "--ocr", wheel_folder(), "--no-spark")
+    monkeypatch.delattr("sparkvlm.images.pdf.Pdf.text")
+    assert readers[-1].document(folder / "a.pdf").page(1).text is None
 
 
 def test_the_default_model_comes_from_the_hub(folder, tmp_path):
