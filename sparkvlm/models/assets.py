@@ -65,9 +65,10 @@ class Assets:
         try:
             return (self.folder / name).read_text(encoding="utf-8-sig")
         except (FileNotFoundError, NotADirectoryError):
-            raise CheckpointError(
-                f"{self.folder} has no {name}. Pass the publisher's whole checkpoint, or its Hugging Face id."
-            ) from None
+            remedy = "Pass the publisher's whole checkpoint, or its Hugging Face id."
+            if steps := sorted(path.parent.name for path in self.folder.glob(f"checkpoint-*/{name}")):  # a Trainer's
+                remedy = f"Pass one of its checkpoints: {', '.join(steps)}."
+            raise CheckpointError(f"{self.folder} has no {name}. {remedy}") from None
 
     def json(self, name: str) -> dict[str, Any]:
         try:

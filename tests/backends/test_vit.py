@@ -164,6 +164,12 @@ def test_a_checkpoint_that_cannot_be_read_rightly_is_refused(changes, message, t
         edited(tmp_path, **changes)
 
 
+def test_a_trainers_output_folder_names_its_checkpoints(tmp_path):
+    edited_checkpoint("tiny_vit", tmp_path / "checkpoint-500")
+    with pytest.raises(CheckpointError, match="one of its checkpoints: checkpoint-500"):
+        sparkvlm.load(tmp_path)
+
+
 def test_a_head_of_several_layers_and_a_missing_preprocessor_are_refused(tmp_path):
     with pytest.raises(CheckpointError, match="no classification head of one linear layer"):
         with_tensors(tmp_path, lambda old: {name.replace("classifier", "classifier.0"): old[name] for name in old})
