@@ -31,6 +31,8 @@ EXTENSIONS = (
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *PAGED_EXTENSIONS),
 )
 VIDEO_EXTENSIONS = (".mp4", ".m4v", ".mov", ".3gp", ".webm", ".mkv", ".avi")
+_OTHER_VIDEO_EXTENSIONS = (".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".wmv", ".flv", ".ogv", ".mxf")
+_REPACK = "convert it to MP4, MOV, WebM, MKV or AVI"
 # By the names of FFmpeg's demuxers. Only these ever see a row's bytes: some of its others open files and addresses.
 _VIDEO_SIGNATURES = {
     # Photos use MP4's container too: HEIF's relatives and Canon's raw files. Early QuickTime files have no `ftyp`.
@@ -59,6 +61,12 @@ def is_named_as_video(path: str) -> bool:
     return path.lower().endswith(VIDEO_EXTENSIONS) and not is_companion(path)
 
 
+def why_skipped(path: str, otherwise: str) -> str:
+    """What to say of a file that a listing leaves out."""
+    is_video = path.lower().endswith(_OTHER_VIDEO_EXTENSIONS)
+    return f"a video of a kind that is not read; {_REPACK}" if is_video else otherwise
+
+
 def is_html(data: bytes) -> bool:
     return not (sniff(data) or video_container(data)) and bool(_HTML.search(data[:HEAD]))
 
@@ -84,7 +92,8 @@ def identify(data: bytes) -> str:
         )
     raise RowError(
         "not_an_image",
-        f"This is not an image in a known format. Convert it to one of: {', '.join(_SIGNATURES)}.",
+        f"This is not an image in a known format. Convert it to one of: {', '.join(_SIGNATURES)}. "
+        f"If it is a video, {_REPACK}.",
     )
 
 

@@ -230,6 +230,11 @@ def test_a_decoder_that_falls_behind_a_player_is_stopped(coding, monkeypatch):
     assert kinds(1, min_frame_change=0.3, render_timeout=4) == ["render_timeout"]
 
 
+def test_colours_that_cannot_be_converted_are_no_damage():
+    found = rows(clip("mp4", f"{H264} -bsf:v h264_metadata=matrix_coefficients=8"))  # YCgCo, which some FFmpegs take
+    assert len(found) == 8 and {row.error_kind for row in found} <= {None, "unsupported_video"}
+
+
 def test_without_pyav_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     (row,) = rows(clip())

@@ -7,11 +7,13 @@ import math
 import struct
 from typing import Any
 
+import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image, ImageFilter
 
 from sparkvlm.core.decoding import Array
+from sparkvlm.core.errors import RowError
 from sparkvlm.images.limits import Limits
 
 # By the signs of the first two rows and columns of the display matrix.
@@ -42,7 +44,7 @@ class Display:
     def image(self, frame: Any) -> Image.Image:
         size = max(1, round(frame.width * self._pixel_aspect)), frame.height
         self._limits.check_frame(*size)
-        plane = self._reformatter.reformat(frame, *size, "rgba", interpolation="BICUBIC", threads=1).planes[0]
+        plane = self._converted(frame, size, "rgba", Interpolation.BICUBIC).planes[0]
         image = Image.frombytes("RGB", size, plane, "raw", "RGBX", plane.line_size)
         if frame.color_trc in (_PQ, _HLG) or frame.color_primaries == _BT2020:
             image = image.filter(_colour_table(frame.color_trc, frame.color_primaries))
@@ -50,8 +52,16 @@ class Display:
 
     def small(self, frame: Any) -> Array:
         """A thumbnail to compare frames by. Averaging leaves out the noise of the camera and the codec."""
-        made = self._reformatter.reformat(frame, _SMALL, _SMALL, "rgb24", interpolation=Interpolation.AREA, threads=1)
-        return made.to_ndarray().astype(np.int16)
+        return self._converted(frame, (_SMALL, _SMALL), "rgb24", Interpolation.AREA).to_ndarray().astype(np.int16)
+
+    def _converted(self, frame: Any, size: tuple[int, int], layout: str, interpolation: Interpolation) -> Any:
+        try:
+            return self._reformatter.reformat(frame, *size, layout, interpolation=interpolation, threads=1)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            problem = f"The video's colours cannot be converted to RGB ({error.strerror}). Convert it to BT.709."
+            raise RowError("unsupported_video", problem) from error
 
     def _upright(self, image: Image.Image, frame: Any) -> Image.Image:
         if self._matrix is None:  # once, since asking keeps the frame alive until the garbage collector runs

@@ -84,16 +84,13 @@ class _Archive(Split):
             raise ValueError(f"{self._shown} cannot be read ({error.strerror or error}). Check the file.") from None
         images = [sample.image for sample in samples]
         reasons = {
+            **{item.name: formats.why_skipped(item.name, "not named as an image") for item in members},
             **{item.name: VIDEO_NOTICE for item in members if formats.is_named_as_video(item.name)},
             **{item.name: "not UTF-8 text" for sample in samples for item in sample.sidecars.values()},
             **{item.name: "added again later" for item in (*images, *texts)},
         }
         used = {*images, *texts}
-        skipped = [
-            f"{self._shown}/{item.name} ({reasons.get(item.name, 'not named as an image')})"
-            for item in members
-            if item not in used
-        ]
+        skipped = [f"{self._shown}/{item.name} ({reasons[item.name]})" for item in members if item not in used]
         columns = {key for sample in samples for key in sample.sidecars}
         return _Survey(len(samples), columns, skipped, any_documents(item.name for item in images))
 

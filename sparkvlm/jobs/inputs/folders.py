@@ -39,7 +39,7 @@ def local_table(pattern: str, videos: bool | None) -> Table:
         elif formats.is_named_as_video(path):
             clips.append(path)
         else:
-            skipped.append(f"{path} (not an image)")
+            skipped.append(f"{path} ({formats.why_skipped(path, 'not an image')})")
     if has_videos := _reads_videos(videos, clips, [*paths, *packed]):
         paths += clips
     else:
@@ -86,7 +86,7 @@ def store_table(uri: str, videos: bool | None) -> Table:
         skipped=[
             *(skipped_video(redact(item, is_whole_name=True)) for item in clips),
             *(
-                f"{redact(item, is_whole_name=True)} (not named as an image)"
+                f"{redact(item, is_whole_name=True)} ({formats.why_skipped(item, 'not named as an image')})"
                 for item in versions
                 if not (formats.is_named_as_image(item) or formats.is_named_as_video(item) or _is_archive(item))
             ),
