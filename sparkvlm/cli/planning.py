@@ -52,7 +52,7 @@ def with_or_without_videos(
         return opened(True)
     if not (options.resumes and (names := storage.column_names(parts))):
         return opened(None)
-    if given.get("pages") == "together":  # a clip is one row, and there is no column of times to tell by
+    if given.get("pages", "each") != "each":  # a clip is one row, and there is no column of times to tell by
         paths = (batch["path"].to_pylist() for batch in storage.batches(storage.open_dataset(parts), ["path"]))
         return opened("path" in names and any(formats.is_named_as_video(path or "") for some in paths for path in some))
     may_have_frames = any(name.endswith(SECONDS) for name in names)

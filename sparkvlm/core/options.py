@@ -240,7 +240,12 @@ class Reading(OptionGroup):
     page_range: str | None = option(None, "The pages to read, such as 1-3,7,10-", flag=True)
     resolution: int = option(150, "Dots an inch, for PDFs", rule=POSITIVE, param_default=None, flag=True)
     render_timeout: float = option(
-        30.0, "Seconds for each page of a PDF, or frame of a video", rule=POSITIVE, param_default=None, flag=True, fingerprint=None
+        30.0,
+        "Seconds for each page of a PDF, or frame of a video",
+        rule=POSITIVE,
+        param_default=None,
+        flag=True,
+        fingerprint=None,
     )
     max_image_bytes: int = option(256 << 20, "A larger file is refused", least=1, param_default=None, flag=True)
     max_pages: int = option(2000, "A longer document is refused", least=1, param_default=None, flag=True)

@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 import sparkvlm
 from sparkvlm.jobs.inputs.kinds import table_of
 from tests.cli.helpers import SHORT, invoke, lines, written
+from tests.mock_server import MODEL, chat_server
 from tests.support import SIGLIP, checkpoint, document, encoded, object_store, one, tiny
-from tests.videos import H264, PHOTOS, SHOWN, clip, encoded_video, nearest_photo, needs_ffmpeg, photo, played
+from tests.videos import H264, PHOTOS, SHOWN, clip, encoded_video, nearest_photo, needs_ffmpeg, photo, played, rows
 
 pytestmark = [needs_ffmpeg, pytest.mark.only_on(4)]
 EMBEDDER = ["--model", checkpoint("tiny_siglip"), "--precision", "fp32"]
@@ -88,8 +89,9 @@ def test_a_tables_videos_that_failed_unasked_can_be_redone(tmp_path):
     ]
 
 
-def test_an_output_of_whole_clips_goes_on_with_them(folder, tmp_path):
-    flags = [folder, "-o", tmp_path / "out", *SHORT, "--pages", "together", "--image-detail", "low", "--no-spark"]
+@pytest.mark.parametrize("how", [["--pages", "together"], ["--pages", "single", "--page-range", 1]])
+def test_an_output_of_whole_clips_goes_on_with_them(folder, tmp_path, how):
+    flags = [folder, "-o", tmp_path / "out", *SHORT, *how, "--image-detail", "low", "--no-spark"]
     invoke("run", *flags, "--fps", 1)
     invoke("run", *flags, "--prune")
     assert [(os.path.basename(row["path"]), row["error"]) for row in written(tmp_path / "out")] == [
@@ -119,6 +121,27 @@ def test_frames_pages_and_faults_in_one_job(folder, tmp_path, mode):
     for row in found[1:17]:
         nearest = max(range(8), key=lambda second: row["embedding"] @ vectors[second])
         assert SHOWN[nearest] == SHOWN[int(row["seconds"])]
+
+
+def test_a_camcorders_video_is_not_read_and_the_remedy_is_named(folder, tmp_path):
+    (folder / "00001.MTS").write_bytes(clip("ts"))
+    packed = shutil.make_archive(str(tmp_path / "shard"), "zip", folder)
+    for source in str(folder), packed:
+        (notice,) = table_of(source, None, "", videos=True).skipped
+        assert "00001.MTS (a video of a kind that is not read; convert it to MP4" in notice
+    assert "If it is a video, convert it to MP4" in rows(folder / "00001.MTS")[0].error
+
+
+def test_a_cascade_sends_up_the_frames_that_it_is_unsure_of(folder, tmp_path, mode):
+    own = {name: one(tiny("tiny_vit"), sparkvlm.Request(None, [photo(name)])) for name in PHOTOS}
+    hard = min(own, key=lambda name: own[name].confidence)
+    right = {name: item.text for name, item in own.items()} | {hard: min(own[hard].scores, key=own[hard].scores.get)}
+    flags = ["--first", checkpoint("tiny_vit"), "-p", "What?", "--choices", "|".join(own[hard].scores), "--fps", 10]
+    with chat_server(lambda seen: {"answer": right[nearest_photo(seen.images[0])]}) as mock:
+        invoke("run", folder / "clip.mp4", "-o", tmp_path / "out", "--endpoint", mock.url, "-m", MODEL, *flags, *mode)
+    found = written(tmp_path / "out", "seconds")
+    assert [(row["seconds"], row["answer"]) for row in found] == [(at / 10, right[SHOWN[at // 10]]) for at in range(80)]
+    assert {row["answered_by"] for row in found} == {"first", "second"}
 
 
 def test_a_long_videos_rows_share_a_state(folder, tmp_path, monkeypatch):
