@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import math
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field
 from sparkvlm.backends.endpoint.connection import Connection
 from sparkvlm.backends.endpoint.dialect import Body, Dialect
 from sparkvlm.backends.endpoint.faults import Rejected, Transient
-from sparkvlm.backends.endpoint.limits import Allowance, Capacity, CircuitBreaker, Mark, Pacer, WorkerQuota
+from sparkvlm.backends.endpoint.limits import Allowance, Capacity, CircuitBreaker, FirstAlone, Mark, Pacer, WorkerQuota
 from sparkvlm.backends.endpoint.reply import Reply
 from sparkvlm.backends.endpoint.room import ReasoningRoom
 from sparkvlm.core.errors import EndpointError, RowError
@@ -49,24 +50,28 @@ class Client:
         self._pacer, self._allowance, self._breaker = Pacer(quota), Allowance(quota.budget), CircuitBreaker()
         self._dialect, self._room = Dialect(host_of(self._url)), room
         self._fatal: str | None = None
+        self._first_request, self._first_question = FirstAlone(quota.budget), FirstAlone(quota.budget)
 
     def send(self, exchange: Exchange) -> Reply:
         """Get the reply to a question. Raises RowError, or EndpointError if the whole job must stop."""
         may_raise_limit = "max_tokens" in exchange.body and "max_tokens" not in exchange.fixed
-        return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
+        # With the user's limit, a cut reply is judged by the others in flight, so they must not wait for it.
+        with self._first_question.turn() if may_raise_limit else contextlib.nullcontext():
+            return self._room.reply(functools.partial(self._accepted, exchange), exchange.body, may_raise_limit)
 
     def _accepted(self, exchange: Exchange, body: Body) -> Reply:
         """Send the request, revising it for as long as the server names something that can be changed."""
-        draft = self._dialect.draft(body, exchange.fixed)
-        while True:
-            try:
-                reply = self._retried(exchange, draft.body)
-            except Rejected as error:
-                if not draft.revise(error.complaint):
-                    raise
-            else:
-                self._dialect.learn(draft)
-                return reply
+        with self._first_request.turn():
+            draft = self._dialect.draft(body, exchange.fixed)
+            while True:
+                try:
+                    reply = self._retried(exchange, draft.body)
+                except Rejected as error:
+                    if not draft.revise(error.complaint):
+                        raise
+                else:
+                    self._dialect.learn(draft)
+                    return reply
 
     def _retried(self, exchange: Exchange, body: Body) -> Reply:
         with self._breaker.admitted():
