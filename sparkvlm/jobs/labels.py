@@ -70,9 +70,10 @@ class Labels:
         """
         index: dict[tuple[str, ...], list[Label]] = defaultdict(list)
         columns: dict[str, str] = {}
+        rows, has_pages = _with_whether_paged(rows)
         for row in rows:
             if not columns:
-                columns = self._key_columns(list(row))
+                columns = self._key_columns(list(row), has_pages)
                 for label in self._labels(columns):
                     index[_file_names(label.key)].append(label)
             self.unlabelled += 1
@@ -100,12 +101,13 @@ class Labels:
         self.unlabelled -= sum(bool(label.rows and label.cells) for label in by_row.values())
         return list(by_row.values())
 
-    def _key_columns(self, names: list[str]) -> dict[str, str]:
+    def _key_columns(self, names: list[str], has_pages: bool) -> dict[str, str]:
         """Map each key column of the labels to the output's column for it."""
         given = [[headers.plain(name)] for name in self._key]
         for usual in given or ([_IDS[0]], headers.PATH_NAMES, *([name] for name in _IDS[1:])):
             if not given and (pair := self._in_both(usual, names)):
-                return {**pair, **self._in_both([PAGE], names), **self._time_column(next(iter(pair)), names)}
+                has_times = _TIME in names or (SECONDS in names and has_pages)  # a whole clip's is an answer
+                return pair | self._in_both([PAGE], names) | (self._time_column(*pair) if has_times else {})
         pairs = [self._in_both(usual, names) for usual in given]
         if not (pairs and all(pairs)):
             ours = ", ".join(name for name in names if not name.startswith(("_", COLLISION_PREFIX)))
@@ -115,12 +117,12 @@ class Labels:
             )
         return {theirs: ours for pair in pairs for theirs, ours in pair.items()}
 
-    def _time_column(self, path: str, names: list[str]) -> dict[str, str]:
+    def _time_column(self, path: str) -> dict[str, str]:
         """The labels' column of frames' times. Unless it is filled for a video, `seconds` is a label like any other."""
         theirs = headers.find(self._names, None, [headers.plain(_TIME), SECONDS])
         videos = (record for record in self._records if formats.is_named_as_video(str(record.get(path))))
         is_filled = theirs and any(record.get(theirs) not in (None, "") for record in videos)
-        return {theirs: _TIME} if theirs and is_filled and {SECONDS, _TIME} & {*names} else {}
+        return {theirs: _TIME} if theirs and is_filled else {}
 
     def _in_both(self, usual: Sequence[str], names: list[str]) -> dict[str, str]:
         theirs = headers.find(self._names, None, usual)
@@ -153,6 +155,12 @@ class Labels:
 
     def _relative_to_file(self, path: str) -> str:
         return _composed(os.path.normpath(lists.listed_path(path, self._file))) if self._file else path
+
+
+def _with_whether_paged(rows: Iterable[Row]) -> tuple[Iterator[Row], bool]:
+    """The same rows, and whether they are pages or frames. A file that failed has no page either way."""
+    same, ahead = itertools.tee(rows)
+    return same, next((bool(row.get(PAGE)) for row in ahead if row.get(PAGE) or not row.get("error")), True)
 
 
 def columns_to_read(columns: Collection[str], rows: Sequence[Row]) -> list[str]:

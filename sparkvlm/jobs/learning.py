@@ -12,7 +12,7 @@ from sparkvlm.backends.cluster import THIS_MACHINE, WorkerContext
 from sparkvlm.core.request import Request, Result
 from sparkvlm.images.reader import Reader, sources_in
 from sparkvlm.jobs.changed_images import LabelledImage, split_by_change
-from sparkvlm.jobs.columns import PAGE
+from sparkvlm.jobs.columns import PAGE, RESERVED
 from sparkvlm.jobs.config import JobConfig
 from sparkvlm.jobs.inputs.headers import plain
 from sparkvlm.jobs.inputs.table import IMAGE, Table
@@ -56,9 +56,14 @@ def _first(cell: Any) -> object:
 
 def cells_for(names: Sequence[str], label: Label) -> Row:
     """The label's cells, under those names. The review page and `run` put `answer` before a name that is taken."""
-    cells = {plain(column): cell for column, cell in label.cells.items()}
-    found = {name: cells.get(plain(f"answer_{name}"), cells.get(plain(name))) for name in names}
-    return {name: cell for name, cell in found.items() if cell is not None}
+    found = {}
+    for name in names:
+        prefixed = [column for column in label.cells if plain(column) == plain(f"answer_{name}")]
+        bare = [column for column in label.cells if plain(column) == plain(name)]
+        columns = prefixed if prefixed and name.lower() in RESERVED else [*prefixed, *bare]
+        if columns := columns_to_read(columns, [label.cells]):
+            found[name] = label.cells[columns[0]]
+    return found
 
 
 def answered(config: JobConfig, labels: Sequence[Label]) -> Iterator[Result]:

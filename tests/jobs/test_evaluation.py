@@ -276,3 +276,10 @@ def test_labels_with_times_fit_the_frames_of_another_rate():
     ]
     found = sparkvlm.evaluate(output + frames, [*labels, {"file": "b.pdf", "page": 2, "label": "q"}])
     assert (found.scores["answer"].right, found.scores["answer"].rows, found.unmatched) == (3, 3, ["a.mp4 0.50"])
+
+
+def test_a_whole_clips_answer_named_seconds_is_no_frames_time():
+    failed = {"path": "a.mp4", "page": None, "answer": None, "seconds": None, "error": "damaged"}
+    clip = {"path": "b.mp4", "page": None, "answer": '{"seconds": 4}', "seconds": 4, "error": None}
+    score = sparkvlm.evaluate([failed, clip], [{"path": "b.mp4", "seconds": 4}]).scores["seconds"]
+    assert (score.right, score.rows) == (1, 1)
