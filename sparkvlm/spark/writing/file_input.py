@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkvlm.jobs.job import Step
-from sparkvlm.spark.session import is_connect
+from sparkvlm.spark.session import is_connect, task_slots
 from sparkvlm.spark.writing.sizes import sent_to_all
 from sparkvlm.spark.writing.work_list import (
     FILE_HASH,
@@ -31,6 +31,7 @@ _ROW_BY_ROW = {"Project", "Filter", "Repartition", "RepartitionByExpression", "S
 _UNSTABLE = ("CURRENT_LIKE", "PLAN_EXPRESSION", "PYTHON_UDF", "SCALA_UDF")
 _CONTENT = re.compile(r"FileScan binaryFile \[[^]]*\bcontent#")
 _POSITION = f"shiftrightunsigned({FILE_HASH}, 1)"  # of the file and not the key, so that Spark can skip files by it
+_TASKS_A_SLOT = 4
 _POSITIONS_A_KEY = 100  # as many as take the room of one long key
 
 
@@ -51,7 +52,8 @@ class FileInput:
     def listing(self) -> DataFrame:
         """KEY, KEY_VERSION, POSITION and the kept cells."""
         df = self.frame.df
-        return df.select(*self.frame.identity(), F.expr(_POSITION).alias(POSITION), *as_cells(df, self.kept))
+        rows = df.select(*self.frame.identity(), F.expr(_POSITION).alias(POSITION), *as_cells(df, self.kept))
+        return _in_long_tasks(rows)
 
     def read(self, step: Step, staged: DataFrame) -> DataFrame:
         """The step's rows with all their cells. `staged` is its part of the work list."""
@@ -61,7 +63,12 @@ class FileInput:
         else:  # this also reads the range's files that are done
             df = df.withColumn(POSITION, F.expr(_POSITION)).where(in_step(step))
             df = df.join(sent_to_all(positions, step.keys // _POSITIONS_A_KEY), POSITION, "left_semi")
-        return replace(self.frame, df=df).rows(None)
+        return _in_long_tasks(replace(self.frame, df=df).rows(None))
+
+
+def _in_long_tasks(df: DataFrame) -> DataFrame:
+    """Spark gives a task at most 32 files, which takes less time to read than the task does to start."""
+    return df.coalesce(_TASKS_A_SLOT * (task_slots(df.sparkSession) or 1))
 
 
 def _is_among(positions: Sequence[int]) -> Column:

@@ -50,8 +50,9 @@ class SparkRunner:
     def __init__(self, target: Target, work: Work, options: JobOptions) -> None:
         self._target, self._work, self._options = target, work, options
         self._spark, self.name = target.spark, target.name
-        self._slots = options.num_partitions or task_slots(target.spark)
-        self.workers = self._slots or 1
+        self._slots = task_slots(target.spark)
+        self._tasks = options.num_partitions or self._slots  # in a step
+        self.workers = self._tasks or 1
         self._scratch = target.scratch
         self.claim = Claim(self._scratch, self.name)
         own = target.spark.createDataFrame([], ", ".join(map(" ".join, BOOKKEEPING.items()))).schema
@@ -272,7 +273,7 @@ class SparkRunner:
 
     def _step_rows(self, step: Step, name: str) -> StepRows:
         staged = self._staged.rows.where(in_step(step))
-        return StepRows(self._work, step, staged, self._scratch, self.claim.name(name), self._slots)
+        return StepRows(self._work, step, staged, self._scratch, self.claim.name(name), self._tasks)
 
     def _keep(self, name: str, df: DataFrame) -> DataFrame:
         return self._scratch.keep(self.claim.name(name), df, secret=CELLS)  # which may hold signed URLs

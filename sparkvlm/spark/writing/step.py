@@ -39,10 +39,10 @@ class StepRows:
     """`staged` is the step's part of the work list. What it stores in the scratch space has names from `prefix`."""
 
     def __init__(
-        self, work: Work, step: Step, staged: DataFrame, scratch: SparkScratch, prefix: str, slots: int | None
+        self, work: Work, step: Step, staged: DataFrame, scratch: SparkScratch, prefix: str, tasks: int | None
     ) -> None:
         self._work, self._step, self._staged, self._scratch, self._prefix = work, step, staged, scratch, prefix
-        self._spark, self._tasks = staged.sparkSession, slots or 1 + step.keys // _ROWS_A_PARTITION
+        self._spark, self._tasks = staged.sparkSession, tasks or 1 + step.keys // _ROWS_A_PARTITION
         self._stored: list[str] = []
 
     def answered(self, spent: Usage) -> Verified:
