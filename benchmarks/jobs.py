@@ -1,9 +1,10 @@
 """What the job engine costs on a tiny checkpoint: a first night, a rerun, and a night that adds 1% more rows.
 
-python benchmarks/jobs.py [--rows N ...] [--rounds N] [--against CHECKOUT] [--reruns] [--without-spark]
+python benchmarks/jobs.py [--rows N ...] [--rounds N] [--against CHECKOUT] [--reruns] [--files] [--without-spark]
 
 Run it on an idle machine. Each run has a new process and a new session, as a nightly job does. Figures are the
 medians of the rounds. `--against` names a checkout of another commit, which takes turns with this one.
+The input is a Parquet table or, with `--files`, a folder of photos that Spark reads as `binaryFile`.
 """
 
 import argparse
@@ -30,9 +31,10 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parent.parent
 CHECKPOINT = ROOT / "tests/data/reference/qwen2vl/checkpoint"
 FILE_ROWS, IMAGE_BYTES = 1000, 40_000
+SHARES = ("read", "shuffled", "scratch")  # bytes, which are given as a multiple of the input's size
 
 
-def add_rows(folder, first, end):
+def add_rows(folder, first, end, as_files):
     """Small photos, padded with noise to a thumbnail's size, so that the model is quick and the bytes count."""
     random = np.random.default_rng(first)
 
@@ -43,8 +45,16 @@ def add_rows(folder, first, end):
     folder.mkdir(parents=True, exist_ok=True)
     for start in range(first, end, FILE_ROWS):
         ids = range(start, min(end, start + FILE_ROWS))
-        pq.write_table(pa.table({"id": ids, "content": [image() for _ in ids]}), folder / f"{start}.parquet")
+        if as_files:
+            for number in ids:
+                (folder / f"{number}.jpg").write_bytes(image())
+        else:
+            pq.write_table(pa.table({"id": ids, "content": [image() for _ in ids]}), folder / f"{start}.parquet")
     return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def has_files(folder):
+    return (folder / "in/0.jpg").exists()
 
 
 def on_spark(folder):
@@ -65,24 +75,29 @@ def on_spark(folder):
     }
     spark = sparkvlm.start(master="local-cluster[2,1,2048]", memory="1g", params=settings)
     calls, java, heaps = spark.sparkContext.accumulator(0), spark._jvm.java.lang, []
+    scratch = [0]
 
     @F.udf("binary")
     def upstream(content):
         calls.add(1)
         return content
 
-    def note_heap(_=None):
+    def note_sizes(_=None):
+        scratch.append(sum(path.stat().st_size for path in folder.glob("spark/_sparkvlm/**/*")))
         java.System.gc()
         heaps.append(java.Runtime.getRuntime().totalMemory() - java.Runtime.getRuntime().freeMemory())
 
-    df = spark.read.parquet(str(folder / "in")).withColumn("content", upstream("content"))
+    if has_files(folder):
+        df = spark.read.format("binaryFile").load(str(folder / "in")).withColumnRenamed("path", "id")
+    else:
+        df = spark.read.parquet(str(folder / "in")).withColumn("content", upstream("content"))
     annotator = Qwen2VLTransformer.pretrained(CHECKPOINT).setParams(inputCols="image", outputCol="answer")
     model = PipelineModel(
         [ImageAssembler(inputCol="content", outputCol="image"), annotator.setMaxOutputLength(4).setPrecision("fp32")]
     )
     spark.sparkContext.setJobGroup("write", "")
-    stats = sparkvlm.write(model, df, folder / "spark", key="id", resume=True, progress=note_heap)
-    note_heap()
+    stats = sparkvlm.write(model, df, folder / "spark", key="id", resume=True, progress=note_sizes)
+    note_sizes()
     time.sleep(2)  # the counters arrive after the tasks
     store = spark.sparkContext._jsc.sc().statusStore().executorList(False)
     executors = [store.apply(at) for at in range(store.size())]
@@ -93,6 +108,7 @@ def on_spark(folder):
         "spark_jobs": len(spark.sparkContext.statusTracker().getJobIdsForGroup("write")),
         "read": sum(executor.totalInputBytes() for executor in executors),
         "shuffled": sum(executor.totalShuffleRead() for executor in executors),
+        "scratch": max(scratch),
         "upstream_calls": calls.value,
         "driver_heap_mb": max(heaps) / 1e6,
         "model_loaded": any(node.glob("bundles/*/sparkvlm.json")),
@@ -135,7 +151,7 @@ def nights(runner, folder, rows, checkout):
     yield "first", measure(runner, folder, checkout)
     yield "rerun", measure(runner, folder, checkout)
     before = set(folder.glob("in/*"))
-    add_rows(folder / "in", rows, rows + rows // 100)
+    add_rows(folder / "in", rows, rows + rows // 100, has_files(folder))
     yield "night", measure(runner, folder, checkout)
     for path in set(folder.glob("in/*")) - before:
         path.unlink()
@@ -154,6 +170,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--against", type=Path)
     parser.add_argument("--reruns", action="store_true", help="repeat only the rerun")
+    parser.add_argument("--files", action="store_true")
     parser.add_argument("--without-spark", action="store_true")
     parser.add_argument("--runner", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -169,12 +186,12 @@ def main():
         found = collections.defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
             for name in checkouts:
-                size = add_rows(Path(folder, name, "in"), 0, rows)
+                size = add_rows(Path(folder, name, "in"), 0, rows, arguments.files)
             for _, (name, checkout) in itertools.product(range(arguments.rounds), checkouts.items()):
                 for run, figures in (reruns if arguments.reruns else nights)(
                     runner, Path(folder, name), rows, checkout
                 ):
-                    figures.update({key: figures[key] / size for key in ("read", "shuffled") if key in figures})
+                    figures.update({key: figures[key] / size for key in SHARES if key in figures})
                     found[name, run].append(figures)
                     print(f"{rows} rows, {name} checkout, {run}: {figures['seconds']:.1f} s", file=sys.stderr)
         for (name, run), rounds in found.items():
