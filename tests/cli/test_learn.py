@@ -84,6 +84,8 @@ def test_labels_beside_an_outputs_answers_are_learnt_and_the_answers_are_not(tmp
 
 @pytest.mark.parametrize("flags", [["--choices", "yes,no", *embedder()], ["--schema", "answer INT", "--ocr", "none"]])
 def test_a_bad_key_is_answered_with_the_inputs_columns(tmp_path, flags):
+    if "--schema" in flags:
+        pytest.importorskip("sklearn")
     said = invoke(*labelled(tmp_path), *flags, "--key", "sku", ok=False)
     assert "and the input (path, page) do not share sku" in said
 
