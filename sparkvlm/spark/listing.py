@@ -23,7 +23,7 @@ from sparkvlm.images.sources import Access
 from sparkvlm.jobs.columns import VERSION
 from sparkvlm.jobs.inputs.kinds import table_of
 from sparkvlm.jobs.inputs.table import IMAGE, PROMPT, VIDEO_NOTICE, Table
-from sparkvlm.spark.session import task_slots
+from sparkvlm.spark.session import reading_tasks
 from sparkvlm.spark.udf.frames import in_frames, in_series
 from sparkvlm.spark.udf.remote import remote_map, remote_udf
 
@@ -84,7 +84,7 @@ def keys_of(spark: SparkSession, table: Table, access: Access) -> DataFrame:
 def rows_of(spark: SparkSession, table: Table, access: Access, splits: Sequence[int]) -> DataFrame:
     """The table's columns, PROMPT, VERSION and IMAGE."""
     schema = _strings(*table.columns, PROMPT, VERSION).add(IMAGE, _image_type(table.image_type))
-    tasks = min(len(splits) or 1, 4 * (task_slots(spark) or 16))  # several for each worker, since splits differ in size
+    tasks = min(len(splits) or 1, reading_tasks(spark))
     read = functools.partial(_read_rows, schema.names, access)
     return remote_map(_splits(spark, table, splits).repartition(tasks), read, schema)
 

@@ -137,6 +137,11 @@ def task_slots(spark: SparkSession) -> int | None:
     return max(1, context.defaultParallelism // int(float(context.getConf().get(_TASK_CPUS) or 1)))
 
 
+def reading_tasks(spark: SparkSession) -> int:
+    """How many tasks share the reading of an input: several for each slot, since its parts differ in size."""
+    return 4 * (task_slots(spark) or 16)
+
+
 def known_partitions(df: DataFrame) -> int | None:
     """The number of partitions, or None if counting them would run part of the query."""
     if is_connect(df.sparkSession) or df.isStreaming:

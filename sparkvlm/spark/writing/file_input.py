@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkvlm.jobs.job import Step
-from sparkvlm.spark.session import is_connect, task_slots
+from sparkvlm.spark.session import is_connect, reading_tasks
 from sparkvlm.spark.writing.sizes import sent_to_all
 from sparkvlm.spark.writing.work_list import (
     FILE_HASH,
@@ -31,7 +31,6 @@ _ROW_BY_ROW = {"Project", "Filter", "Repartition", "RepartitionByExpression", "S
 _UNSTABLE = ("CURRENT_LIKE", "PLAN_EXPRESSION", "PYTHON_UDF", "SCALA_UDF")
 _CONTENT = re.compile(r"FileScan binaryFile \[[^]]*\bcontent#")
 _POSITION = f"shiftrightunsigned({FILE_HASH}, 1)"  # of the file and not the key, so that Spark can skip files by it
-_TASKS_A_SLOT = 4
 _POSITIONS_A_KEY = 100  # as many as take the room of one long key
 
 
@@ -68,7 +67,7 @@ class FileInput:
 
 def _in_long_tasks(df: DataFrame) -> DataFrame:
     """Spark gives a task at most 32 files, which takes less time to read than the task does to start."""
-    return df.coalesce(_TASKS_A_SLOT * (task_slots(df.sparkSession) or 1))
+    return df.coalesce(reading_tasks(df.sparkSession))
 
 
 def _is_among(positions: Sequence[int]) -> Column:
