@@ -122,7 +122,9 @@ class FileSink(Sink):
         new_place = F.concat_ws("-", STATE, F.pmod(F.xxhash64(KEY), F.lit(new_files)))
         placed = rows.withColumn(_PLACE, F.coalesce(F.md5(FILE), new_place)).drop(KEY, FILE, STATE)
         self._check_claim()
-        target.write_files(placed.repartition(_PLACE), _PLACE, folder := f"{root}/{journal.FOLDER}/new")
+        # A new folder each time: Hadoop commits every task that it finds, and a store may still list deleted ones.
+        folder = f"{root}/{journal.FOLDER}/{uuid.uuid4().hex}"
+        target.write_files(placed.repartition(_PLACE), _PLACE, folder)
         staged: dict[str, str] = {}
         for source in (_tail(path, 4) for path in files_under(target.spark, folder)):
             if staged.setdefault(source.split("/")[-2].partition("=")[2], source) != source:
