@@ -1,6 +1,7 @@
 """A table that changes, answered every night."""
 
 import os
+import shutil
 
 import pytest
 from pyspark.sql import functions as F
@@ -8,6 +9,7 @@ from pyspark.sql import functions as F
 import sparkvlm
 from sparkvlm.base import ImageAssembler
 from sparkvlm.spark.session import changed_setting
+from sparkvlm.spark.writing.target import Target
 from tests.spark.helpers import assembler, expected, fitted, generated, images, read, stage, table
 from tests.spark.mishaps import check_fingerprints, check_mishaps
 from tests.spark.nights import check_nights
@@ -37,6 +39,29 @@ def test_rows_are_replaced_on_a_file_system_that_only_hadoop_knows(spark, tmp_pa
         df = table(spark, night)
         sparkvlm.write(generated(), df, "viewfs://mounts/data/out", key="id", version="content", resume=True)
     assert [row.answer for row in read(spark, tmp_path / "out")] == list(map(str.strip, expected(files[::2])))
+
+
+@pytest.mark.only_on(4)
+def test_a_rewrite_ignores_the_tasks_of_the_one_before(spark, tmp_path, monkeypatch):
+    """A store can list a task's folder after it was deleted. Here, the first rewrite's comes back during the prune."""
+    files, write_files, folders, copy = images(3), Target.write_files, [], str(tmp_path / "copy")
+
+    def haunted(self, rows, by, folder):
+        folders.append(folder.removeprefix("file:"))
+        task = f"{folders[0]}/_temporary/0/task_202601010000000_0001_m_000000"
+        if len(folders) > 1:
+            bring_back = F.udf(lambda: bool(shutil.copytree(copy, task, dirs_exist_ok=True)), "boolean")
+            rows = rows.where(bring_back.asNondeterministic()())
+        write_files(self, rows, by, folder)
+        if len(folders) == 1:
+            shutil.copytree(folders[0], copy, ignore=shutil.ignore_patterns("*_SUCCESS*"))
+
+    monkeypatch.setattr(Target, "write_files", haunted)
+    for night in files, files[::-2]:
+        df = table(spark, night).coalesce(1)
+        sparkvlm.write(generated(), df, tmp_path / "out", key="id", version="content", prune=True, numPartitions=1)
+    assert len(folders) == 2
+    assert [row.answer for row in read(spark, tmp_path / "out")] == list(map(str.strip, expected(files[::-2])))
 
 
 @pytest.mark.only_on(4)
