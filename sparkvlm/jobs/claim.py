@@ -54,7 +54,7 @@ class Claim:
 
     def check(self) -> None:
         """Raise if a newer job has taken over the output."""
-        if max((name for name in self._names() if name.endswith("_claim")), default="") != self.name("claim"):
+        if not self._is_newest(self._names()):
             raise JobError(
                 f"Another job has taken over {self._output}, so this one stops. What it had written is kept. "
                 "Run one job at a time on an output."
@@ -75,10 +75,15 @@ class Claim:
                 raise
         finally:
             names = self._names()
-            for name in (ours := [name for name in names if name.startswith(self.id)]):
+            # The owner drops all, since an earlier job's task may have written late, from a host that was cut off.
+            ours = names if self._is_newest(names) else [name for name in names if name.startswith(self.id)]
+            for name in ours:
                 self._scratch.drop(name)
             if ours == names:
                 self._scratch.close()
+
+    def _is_newest(self, names: list[str]) -> bool:
+        return max((name for name in names if name.endswith("_claim")), default="") == self.name("claim")
 
     def _names(self) -> list[str]:
         return [name for name in self._scratch.names() if re.match(r"\d{6}_[0-9a-f]{8}_", name)]
